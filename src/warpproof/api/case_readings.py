@@ -12,19 +12,20 @@ from warpproof.budget import Budget
 from warpproof.findings import Report, Stop
 from warpproof.ir.types import PRED
 from warpproof.launch.model import Case
+from warpproof.machine.inputs import Inputs
 from warpproof.machine.run import Side
 
 
 class _Reader(CaseCheck):
     form: Form
 
-    def _run_side(self, role: Role) -> Side:
-        side, terms = super()._run_side(role), self.prover.terms
+    def _run_side(self, role: Role, inputs: Inputs | None = None) -> Side:
+        side, terms = super()._run_side(role, inputs), self.prover.terms
         bitwise.require_repeatable(self.record)
         forms = Forms(terms, self.budget, self.targets[0], {})
-        inputs = [(it.name, it.spelling) for it in self.case.arrays if it.kind in ("in", "inout")]
-        parts = [named(repr(sorted(inputs)))]
-        for array in sorted(self.arrays, key=lambda it: it.name):
+        given = [(it.name, it.spelling) for it in self.case.arrays if it.kind in ("in", "inout")]
+        parts = [named(repr(sorted(given))), *([self.form] if self.is_second_call else [])]
+        for array in sorted(self._compared(side), key=lambda it: it.name):
             indices = storage_of(side, array.name).written_elements()
             it = read_output(side, array, indices)
             if not it.is_known.all():

@@ -1,10 +1,12 @@
 """Checks a case: launches of PTX or CUDA kernels on declared arrays."""
 
 import math
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from warpproof.api import obligations
 from warpproof.api.checking import Check, clean
@@ -12,14 +14,16 @@ from warpproof.api.comparison import Pair
 from warpproof.api.conditions import Conditions, solve
 from warpproof.api.kernels import Kernels
 from warpproof.api.options import Options
-from warpproof.api.outputs import element_type, read_output, storage_of
+from warpproof.api.outputs import element_type, read_output, written_elements
 from warpproof.api.reference_beside import Written, reference_beside
 from warpproof.budget import Budget
 from warpproof.findings import InputError, Report, Stop, Verdict, Witness
 from warpproof.graph import show
-from warpproof.launch.model import Case
-from warpproof.machine.inputs import Inputs
+from warpproof.launch.model import Array, Case
+from warpproof.machine.inputs import SECOND_CALL_MARK, Inputs, LeftBehind, unset_variables
+from warpproof.machine.record import Gather
 from warpproof.machine.run import Launches, Side, run_side
+from warpproof.machine.storage import Paged
 from warpproof.parallel.beside import has_second_core
 from warpproof.render import snippets
 
@@ -52,6 +56,9 @@ class CaseCheck(Check):
         self.arrays = [it for it in outputs if case.check is None or it.name in case.check]
         self._sides: dict[str, Launches] = {}
         self._pairs: list[Pair] | None = None
+        self._gathers: dict[Role, list[Gather]] = {}
+        self._ranges: list[str] = []
+        """Those that index inputs must be in."""
         self.record.assume("arrays do not overlap")
 
     def run(self, kernels: Kernels, edited: Launches | None = None) -> Report:
@@ -59,10 +66,10 @@ class CaseCheck(Check):
 
     def generate(self, kernels: Kernels, edited: Launches | None = None) -> Conditions:
         """Runs the sides. `edited` takes the place of the candidate's own programs."""
-        report, inputs = (
-            self.conclude(lambda: self._decide(kernels, edited)),
-            list(self.case.arrays),
-        )
+        report, arrays = self.conclude(lambda: self._decide(kernels, edited)), self.case.arrays
+        inputs = [*arrays, *unset_variables(self.graph)]
+        if self.has_second_call or self.is_second_call:
+            inputs += [replace(it, name=it.name + SECOND_CALL_MARK) for it in arrays]
         snippet = partial(snippets.for_case, self.case, self._sides)
         self.complete_witness(inputs, lambda: snippet(report))
         jobs = partial(_jobs, self.case, kernels) if edited is None else None
@@ -93,33 +100,81 @@ class CaseCheck(Check):
         if self._may_run_both_at_once():
             self._pairs = self._run_both_at_once()
             return _UNDECIDED
-        first = self._run_side("reference") if case.reference else None
-        second = (
-            first if first and case.candidate == case.reference else self._run_side("candidate")
-        )
+        sides = self._run_both(self.inputs, self.inputs)
         if self.options.print_outputs:
-            self._show_outputs(second)
+            self._show_outputs(sides[-1])
         self.after_both_sides()
-        if first is None:
-            return clean(self._scope())
-        self._pairs = self._paired(first, second)
-        return _UNDECIDED
+        pairs = self._paired(*sides) if case.reference else None
+        if any(states := [side.variables.changed() for side in sides]):
+            pairs = self._call_again(states, pairs)
+        self._pairs = pairs
+        return _UNDECIDED if case.reference else clean(self._scope())
+
+    def _run_both(self, first: Inputs, second: Inputs) -> list[Side]:
+        case = self.case
+        sides = [self._run_side("reference", first)] if case.reference else []
+        is_same = case.candidate == case.reference
+        return sides + (sides if is_same else [self._run_side("candidate", second)])
+
+    def _call_again(self, states: list[LeftBehind], pairs: list[Pair] | None) -> list[Pair] | None:
+        """On fresh inputs, and the module variables as the first call left them."""
+        fresh = Inputs(self.graph, self.case.arrays, mark=SECOND_CALL_MARK)
+        first, second = copy(fresh), copy(fresh)
+        first.left_behind, second.left_behind = states[0], states[-1]
+        self.is_second_call = True
+        sides = self._run_both(first, second)
+        self.after_both_sides()
+        self.is_second_call, self.has_second_call = False, True
+        return None if pairs is None else pairs + self._paired(*sides)
+
+    def after_both_sides(self) -> None:
+        gathers, self._gathers = self._gathers, {}
+        if any(gathers.values()):
+            from warpproof.api.gathers import Gathers
+
+            check = Gathers(self.record, self.prover)
+            for number, role in enumerate(sorted(gathers, reverse=True)):
+                self.report.side = role if self.case.reference else None
+                if number:
+                    check.check_candidate(gathers[role])
+                elif ranges := check.check_alone(gathers[role], role == "reference"):
+                    self._ranges.append(ranges)
+                    self.record.assume(f"indices are in range: {ranges}")
+                obligations.discharge(self.record, self.prover)
+        super().after_both_sides()
+
+    def _compared(self, side: Side) -> list[Array]:
+        """With the inputs that it writes after all, unless the user has picked the arrays."""
+        if self.case.check is not None:
+            return self.arrays
+        storages = ((it, side.arrays[it.name]) for it in self.case.arrays)
+        return [
+            it for it, own in storages if it.is_output or (isinstance(own, Paged) and own.stores)
+        ]
 
     def _paired(self, *sides: Side) -> list[Pair]:
         pairs = []
-        for array in self.arrays:
-            indices = np.union1d(*(storage_of(it, array.name).written_elements() for it in sides))
-            pairs.append(Pair(array, indices, *(read_output(it, array, indices) for it in sides)))
+        for array in dict.fromkeys(it for side in sides for it in self._compared(side)):
+            indices = np.union1d(*(written_elements(it, array) for it in sides))
+            outputs = (read_output(it, array, indices) for it in sides)
+            pairs.append(Pair(sides[0].inputs.marked(array), indices, *outputs))
         return pairs
 
     def _may_run_both_at_once(self) -> bool:
         case, options = self.case, self.options
         needs_the_runs = self.ran or options.locates or options.print_outputs
         has_two = bool(case.reference) and case.candidate != case.reference
+        variables = (
+            it for side in self._sides.values() for program, _ in side for it in program.variables
+        )
+        needs_the_runs = needs_the_runs or any(it.space == "global" for it in variables)
         return has_two and not needs_the_runs and self.budget.may_fork and has_second_core()
 
     def _written(self, side: Side) -> Written:
-        indices = [storage_of(side, it.name).written_elements() for it in self.arrays]
+        """Nothing if there is more to it than its outputs."""
+        if any(self._gathers.values()) or self._compared(side) != self.arrays:
+            return []
+        indices = [written_elements(side, it) for it in self.arrays]
         return [(own, read_output(side, it, own)) for it, own in zip(self.arrays, indices)]
 
     def _run_both_at_once(self) -> list[Pair]:
@@ -135,7 +190,12 @@ class CaseCheck(Check):
                 fault = end
             record.obligations.clear()
             own = take()
-        if own and not fault and all(np.array_equal(a[0], b[0]) for a, b in zip(own, theirs)):
+        if (
+            own
+            and not fault
+            and theirs
+            and all(np.array_equal(a[0], b[0]) for a, b in zip(own, theirs))
+        ):
             self.after_both_sides()
             return [Pair(it, a[0], a[1], b[1]) for it, a, b in zip(self.arrays, own, theirs)]
         if own is None or not fault:
@@ -149,17 +209,23 @@ class CaseCheck(Check):
         self.after_both_sides()
         return self._paired(first, second)
 
-    def _run_side(self, role: Role) -> Side:
+    def _run_side(self, role: Role, inputs: Inputs | None = None) -> Side:
         self.report.side = role if self.case.reference else None
         name = f"the {role}" if self.case.reference else "kernel"
         self.before_side()
-        side = run_side(self.record, self.inputs, self._sides[role], self.case.blocks, name)
-        for array in self.arrays:
-            read_output(side, array, storage_of(side, array.name).written_elements())
+        self.record.gathers = self._gathers[role] = []
+        launches, blocks = self._sides[role], self.case.blocks
+        side = run_side(self.record, inputs or self.inputs, launches, blocks, name)
+        for array in self._compared(side):
+            read_output(side, array, written_elements(side, array))
         obligations.discharge(self.record, self.prover)
         return side
 
     def _scope(self) -> str:
+        ranges = f", for {self._ranges[0]}" if self._ranges else ""
+        return self._blocks() + ranges + ", on each of two calls" * self.has_second_call
+
+    def _blocks(self) -> str:
         blocks, launches = self.case.blocks, self.case.candidate + self.case.reference
         if blocks == "all" or all(math.prod(launch.grid) == 1 for launch in launches):
             return "over the whole grid"
@@ -169,7 +235,7 @@ class CaseCheck(Check):
     def _show_outputs(self, side: Side) -> None:
         terms = self.prover.terms
         for array in self.arrays:
-            indices = storage_of(side, array.name).written_elements()[: self.options.print_outputs]
+            indices = written_elements(side, array)[: self.options.print_outputs]
             output = read_output(side, array, indices)
             type = element_type(terms, array, output.values)
             for index, ref, is_known in zip(indices, output.values.tolist(), output.is_known):

@@ -37,6 +37,8 @@ class Check:
         self.targets: list[str] = []
         """Each side's architecture, where bits are compared."""
         self.ran: Ran | None = None
+        self.has_second_call = self.is_second_call = False
+        """Whether one was needed, since the first left state behind; and whether it is running."""
         if self.graph.is_bitwise:
             from warpproof.api import bitwise
 
@@ -56,6 +58,7 @@ class Check:
         except Stop as end:
             report.finding, report.witness = end.finding, end.witness
             report.verdict, report.summary = end.finding.verdict, end.finding.message
+            report.summary += ", on a second call" * self.is_second_call
         except MemoryError:
             report.summary = f"ran out of memory while {self.budget.stage()}"
         if readings := literals.describe(self.prover.readings):

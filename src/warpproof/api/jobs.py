@@ -14,8 +14,11 @@ from msgspec.structs import replace
 from warpproof.api.kernels import Kernels
 from warpproof.findings import InputError, Witness
 from warpproof.ir.accumulation import capability
+from warpproof.ir.program import Program, source_name
 from warpproof.ir.types import TYPES
+from warpproof.launch import spelling
 from warpproof.launch.model import ELEMENT_BYTES, Array, Case, Launch, Structure, Symbol
+from warpproof.machine.inputs import VARIABLE_MARK
 from warpproof.machine.run import Launches
 from warpproof.machine.simulation import Simulation
 from warpproof.simulator.arrays import Contents, from_numpy
@@ -97,10 +100,38 @@ def _symbols(launches: tuple[Launch, ...]) -> set[str]:
     return {it.name for it in given if isinstance(it, Symbol)}
 
 
+def _variables(
+    replayed: dict[str, Any], witness: Witness | None
+) -> dict[str, tuple[int | float, ...]]:
+    """Takes out of a witness its values for module variables."""
+    found = {it: replayed.pop(it).ravel().tolist() for it in list(replayed) if _is_variable(it)}
+    witness = witness or Witness({})
+    for name in filter(_is_variable, witness.arrays):
+        array = spelling.array("_", f"{witness.arrays[name]}:in")
+        values = witness.inputs.get(name, {})
+        number = float if TYPES[array.type or ""].is_float else int
+        found[name] = [number(values.get(at, 0)) for at in range(array.length)]
+    return {name.removeprefix(VARIABLE_MARK): tuple(it) for name, it in found.items()}
+
+
+def _is_variable(name: str) -> bool:
+    return name.startswith(VARIABLE_MARK)
+
+
+def _setting(
+    launch: Launch, variables: dict[str, tuple[int | float, ...]], program: Program
+) -> Launch:
+    unset = {source_name(it.name) for it in program.variables if not it.has_initialiser}
+    given = {name: it for name, it in variables.items() if name in unset} | dict(launch.globals)
+    return replace(launch, globals=tuple(given.items()))
+
+
 def job_of(case: Case, launches: tuple[Launch, ...], kernels: Kernels, setup: Setup) -> Job:
     """For one side of the case."""
-    programs = [(kernels.load(it, as_written=True), it) for it in launches]
     replayed, witness = setup.replayed(), setup.witness
+    variables = _variables(replayed, witness)
+    programs = [(kernels.load(it, as_written=True), it) for it in launches]
+    programs = [(program, _setting(it, variables, program)) for program, it in programs]
     hints = {name: it.partition("[")[0] for name, it in witness.arrays.items()} if witness else {}
     hints |= {name: f"{it.dtype.kind}{8 * it.itemsize}" for name, it in replayed.items()}
     both = programs + [(kernels.load(it, as_written=True), it) for it in case.reference]

@@ -4,12 +4,14 @@ from pathlib import Path
 
 from warpproof.findings import InputError
 from warpproof.ir.program import Program, source_name
+from warpproof.launch.gpus import gpu_for
 from warpproof.launch.model import Build, Launch
+from warpproof.machine import limits
 from warpproof.machine.parameters import check_launch
 from warpproof.ptx.lower import program_as_written, program_of
 from warpproof.ptx.parser import parse_text
 from warpproof.ptx.syntax import Function, Module
-from warpproof.sources.cuda import Modules, load_module
+from warpproof.sources.cuda import Modules, is_cuda, load_module
 
 
 class Kernels:
@@ -42,7 +44,19 @@ class Kernels:
         program = (program_as_written if as_written else program_of)(module, entry)
         check_launch(program, launch)
         _check_globals(module, launch)
+        _check_limits(module, program, launch)
         return program
+
+
+def _check_limits(module: Module, program: Program, launch: Launch) -> None:
+    """PTX by itself does not say what it will be assembled for, and sm_90a has more room."""
+    gpu = gpu_for(module.target, launch.build.arch)
+    limits.require_launchable(program, launch, gpu)
+    if is_cuda(launch.file):
+        limits.require_static_shared(program, gpu)
+    elif program.static_shared > gpu.static_shared:
+        text = f"the PTX is assembled for sm_90a, since {gpu.arch} has less static shared memory"
+        program.assumptions = program.assumptions | {text}
 
 
 def _check_globals(module: Module, launch: Launch) -> None:

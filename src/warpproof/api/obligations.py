@@ -1,8 +1,11 @@
 """Has the prover settle the questions that the machine left open."""
 
-import numpy as np
+from collections.abc import Iterator
 
-from warpproof.findings import Witness
+import numpy as np
+from msgspec.structs import replace
+
+from warpproof.findings import Finding, Witness
 from warpproof.graph.terms import walk
 from warpproof.ir.operations import select
 from warpproof.ir.types import PRED, UNSIGNED, Lanes, Type
@@ -14,7 +17,7 @@ def discharge(record: Record, prover: Prover) -> None:
     """Raises a fault that can happen. One that can be neither shown nor ruled out is a doubt."""
     obligations, record.obligations = record.obligations, []
     record.budget.stage = lambda: "deciding whether a fault can happen"
-    for it in obligations:
+    for it in (part for whole in obligations for part in _defined(record, whole)):
         if it.values and _have_one_form(record, prover, it.values, it.bits):
             continue
         record.assume("inputs are finite")
@@ -32,6 +35,25 @@ def discharge(record: Record, prover: Prover) -> None:
         reason = outcome.reason or "the values are equal over the reals, but their bits may differ"
         message = f"cannot rule out {finding.verdict}: {finding.message}; {reason}"
         record.doubts(message, *finding.events)
+
+
+def _defined(record: Record, obligation: Obligation) -> Iterator[Obligation]:
+    """A fault behind a branch on an undefined value is first of all the fault of that branch."""
+    tainted = np.flatnonzero(record.poison.is_tainted(obligation.conditions))
+    if len(tainted):
+        exposures = [record.poison.exposure(it) for it in obligation.conditions[tainted].tolist()]
+
+        def finding(at: int) -> Finding:
+            fault = obligation.finding(int(tainted[at]))
+            use = f"whether there is a fault ({fault.verdict})"
+            return record.undefined_finding(exposures[at].culprit, use, *fault.events)
+
+        yield Obligation(np.array([it.condition for it in exposures]), finding)
+        conditions = obligation.conditions.copy()
+        conditions[tainted] = [it.value for it in exposures]
+        yield replace(obligation, conditions=conditions)
+    else:
+        yield obligation
 
 
 def _have_one_form(record: Record, prover: Prover, values: tuple[Lanes, Lanes], bits: int) -> bool:

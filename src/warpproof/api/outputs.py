@@ -46,10 +46,17 @@ def storage_of(side: Side, name: str) -> Paged:
     return storage
 
 
+def written_elements(side: Side, array: Array) -> Lanes:
+    storage = side.arrays[array.name]
+    return storage.written_elements() if isinstance(storage, Paged) else np.zeros(0, REFS)
+
+
 def read_output(side: Side, array: Array, indices: Lanes) -> Output:
-    storage, first = storage_of(side, array.name), side.inputs.firsts.get(array.name, 0)
+    storage, first = side.arrays[array.name], side.inputs.firsts.get(array.name, 0)
     own = indices + first if array.kind == "out" else np.zeros_like(indices)
     skipped = -1 if side.skipped is None else origin_of(side.skipped)
+    if not isinstance(storage, Paged):  # an input, which only the other side writes
+        return settled(side.record, array, indices, storage.initial(indices), own, lambda _: None)
     writer = storage.writers(array.width)
     return settled(side.record, array, indices, storage.elements(indices), own, writer, skipped)
 

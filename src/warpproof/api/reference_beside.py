@@ -52,7 +52,7 @@ def reference_beside(
 
         check.budget.progress, check.prover.has_other_means = watch, False
         written = run()
-        if not (record.doubt or check.prover.readings):
+        if written and not (record.doubt or check.prover.readings):
             visits = [counts for _, _, counts in record.visits]
             result = _Result(Parcel.since(graph, mark), written, remarks(), visits)
             pickle.dump(result, pipe, protocol=5)

@@ -96,7 +96,7 @@ class Accesses:
         address += access.offset + layout.WINDOWS[access.space]
         return [
             (when, it, address - it.start)
-            if it and access.space in (it.space, "generic")
+            if it and it.space in access.spaces
             else (when, None, address)
             for when, it in self.setting.origins(address)
         ]

@@ -23,9 +23,9 @@ from warpproof.findings import InputError
 from warpproof.ir import layout
 from warpproof.ir.program import Program, source_name
 from warpproof.ir.types import TYPES, U32, UNSIGNED, Type
+from warpproof.launch.gpus import MAX_GRID, MAX_THREADS
 from warpproof.launch.model import ELEMENT_BYTES, Family, Launch, ShapedLaunch
 from warpproof.machine.batch import Batch
-from warpproof.machine.parameters import MAX_GRID, MAX_THREADS
 
 
 class Allocation(Struct, eq=False):

@@ -12,6 +12,8 @@ copy, commit, wait_group, bulk_copy, mbarrier, tensor_map       see machine/copi
 exchange      any            any                               Exchange
 masked        the access's   guard, the access's               a load, store or atomic
 require                      condition                         Requirement
+    proxy_fence                  a tensor map's address?           the `Proxy` kinds that it orders
+    grid_wait, grid_trigger                                        see machine/dependent.py
 
 These end a block, since threads may part or wait there:
 
@@ -24,6 +26,8 @@ wait_phase    done           address, parity or state          PhaseWait
 """
 
 import re
+from collections.abc import Iterator
+from enum import Enum
 from typing import Any
 
 from msgspec import Struct
@@ -46,6 +50,30 @@ class Instruction(Struct, eq=False):
     detail: Any = None
 
 
+class Via(Enum):
+    """What makes an access. It decides which synchronisation can order that access."""
+
+    THREAD = "a thread"
+    READ_ONLY_CACHE = "`ld.global.nc`"
+    WARP = "a whole warp"
+    WGMMA = "`wgmma`"
+    BULK_COPY = "a bulk copy"
+    TENSOR_MAP = "a tensor copy's map"
+    MBARRIER = "an mbarrier"
+
+
+class Proxy(Enum):
+    """What a proxy fence orders, with the instruction that asks for it."""
+
+    SHARED = "fence.proxy.async.shared::cta"
+    GLOBAL = "fence.proxy.async.global"
+    MAP_RELEASE = "fence.proxy.tensormap::generic.release"
+    MAP_ACQUIRE = "fence.proxy.tensormap::generic.acquire"
+
+
+SPACES = frozenset(["global", "shared", "local", "const", "param"])
+
+
 class Access(Struct, frozen=True):
     space: str
     """A state space, or "generic"."""
@@ -55,6 +83,15 @@ class Access(Struct, frozen=True):
     scope: str | None = None
     """Set for a relaxed, acquiring or releasing access, and for an atomic."""
     is_volatile: bool = False
+    via: Via = Via.THREAD
+    within: frozenset[str] = SPACES
+    """Where a generic address may point."""
+    declared: Type | None = None
+    """The type that a load names, unless it names only bits."""
+
+    @property
+    def spaces(self) -> frozenset[str]:
+        return self.within if self.space == "generic" else frozenset([self.space])
 
 
 class Atomic(Struct, frozen=True):
@@ -162,6 +199,7 @@ class Variable(Struct, frozen=True):
     """Declared `.u` or `.s`, where `.b` would leave it open."""
     fixed: int = 0
     """Bytes that dynamic shared memory has besides those of the launch."""
+    has_initialiser: bool = True
 
 
 class Program(Struct):
@@ -187,6 +225,11 @@ class Program(Struct):
     """On AMD, how many lanes have one program counter."""
     hidden: list[Variable] = []
     """The parameters that AMD's runtime adds."""
+    static_shared: int = 0
+    """Bytes of shared memory that the kernel declares, with their padding."""
+
+    def instructions(self) -> Iterator[Instruction]:
+        return (it for block in self.blocks for it in (*block.body, block.last))
 
 
 def source_name(name: str) -> str:

@@ -119,6 +119,10 @@ class Launch(Struct, frozen=True):
     dynamic_shared: int = 0
     globals: tuple[tuple[str, tuple[int | float, ...]], ...] = ()
     build: Build = Build()
+    is_dependent: bool | None = None
+    """Whether it may start before the last has ended. None: if its kernel waits for that one."""
+    registers: int = 0
+    """For each thread, where the assembler has said."""
 
     @property
     def module(self) -> tuple[Path, Build]:

@@ -6,7 +6,8 @@ block's last barrier, the warp's last one if they share a warp, and an entry in 
 A row has a column for each thread and each asynchronous agent. Most kernels only need row 0.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from msgspec import Struct
@@ -139,12 +140,30 @@ class Clocks:
         for unit in () if present is whole else np.flatnonzero((present > 0) & ~whole).tolist():
             self.synchronise(lanes[lanes // width == unit])
 
+    @contextmanager
+    def as_warps(self) -> Iterator[None]:
+        """For accesses that a warp makes as a whole: they follow all that any lane knows of."""
+        before = self.now
+        rows = before.rows.reshape(-1, WARP)
+        if self._uses_rows and (is_mixed := (rows != rows[:, :1]).any(axis=1)).any():
+            rows = rows.copy()
+            for warp in np.flatnonzero(is_mixed).tolist():
+                rows[warp] = self._row(self.table[rows[warp]].max(axis=0))
+            self.now = replace(before, rows=rows.ravel())
+        try:
+            yield
+        finally:
+            self.now = before
+
+    def follows(self, moment: Moment, lanes: Lanes, others: Lanes, time: Lanes | int) -> Lanes:
+        """Whether each lane, at the moment, knew of what another of its block did at that time."""
+        known: Lanes = (self.table[moment.rows[lanes], others % self.stride] > time) | (
+            moment.blocks[lanes // self.stride] > time
+        )
+        known |= (lanes == others) & (moment.time >= time)
+        known |= (lanes // WARP == others // WARP) & (moment.warps[lanes // WARP] > time)
+        return known
+
     def knows(self, lanes: Lanes, others: Lanes, time: int) -> Lanes:
         """For each lane, whether it knows of what all the others of its block did at that time."""
-        now, mine = self.now, lanes[:, None]
-        known = self.table[now.rows[mine], others % self.stride] > time
-        known |= (mine == others) | (
-            (mine // WARP == others // WARP) & (now.warps[mine // WARP] > time)
-        )
-        result: Lanes = known.all(axis=1) | (now.blocks[lanes // self.stride] > time)
-        return result
+        return np.asarray(self.follows(self.now, lanes[:, None], others, time).all(axis=1))

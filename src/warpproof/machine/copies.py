@@ -10,10 +10,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.findings import Location, Stop
+from warpproof.findings import Finding, Location, Stop
 from warpproof.graph.refs import BITS, REFS, Value
 from warpproof.ir import layout
-from warpproof.ir.program import Access, Copy, Instruction
+from warpproof.ir.program import Access, Copy, Instruction, Via
 from warpproof.ir.types import S32, Lanes
 from warpproof.machine import accesses, atomics, indirect, tensor_maps
 from warpproof.machine.clocks import NEVER
@@ -22,8 +22,6 @@ from warpproof.machine.log import READ, Flight
 from warpproof.machine.mbarriers import Mbarriers
 from warpproof.machine.memory import Memory, Request, pick
 from warpproof.machine.sites import Site
-
-PROXY_FENCES = "proxy fences are in place around bulk copies and `wgmma`"
 
 
 class Pending(Struct):
@@ -61,6 +59,20 @@ class Copies:
     def __init__(self, memory: Memory, mbarriers: Mbarriers) -> None:
         self.memory, self.mbarriers, self.graph = memory, mbarriers, memory.graph
         self.queues: dict[str, Queue] = defaultdict(lambda: Queue(len(memory.batch.exists)))
+        self._bulk: list[tuple[int, Flight, Location]] = []
+        """Each bulk copy's use of shared memory, with the lane that started it."""
+
+    def require_over(self) -> None:
+        """At the end of a batch. A block that has exited has given up its shared memory."""
+        memory, clocks = self.memory, self.memory.clocks
+        rows = clocks.now.rows.reshape(-1, memory.batch.stride)
+        for lane, flight, location in self._bulk:
+            seen = clocks.table[rows[lane // memory.batch.stride], flight.columns[0]].max()
+            if flight.waited[0] == NEVER and seen <= flight.signalled[0]:
+                message = "a block exits while a bulk copy may still be using its shared memory"
+                advice = "Wait for it first: with `cp.async.bulk.wait_group`, or at its mbarrier."
+                event = memory.event(lane, "starts the copy", location)
+                memory.record.fault(Finding("race", message, (event,), advice))
 
     def wait(self, lanes: Lanes, queue: str, allowed: int, only_reads: bool) -> None:
         time = self.memory.clocks.tick() - 1
@@ -144,7 +156,6 @@ class Copies:
     def bulk_copy(self, it: Instruction, lanes: Lanes, operands: list[int]) -> None:
         """For one thread, with concrete operands."""
         (to, start, barrier, *extent), copy = operands, it.detail
-        self.memory.record.assume(PROXY_FENCES)
         is_load = copy.destination.space == "shared"
         near, far = (copy.destination, copy.source) if is_load else (copy.source, copy.destination)
         near_address, far_address = (to, start) if is_load else (start, to)
@@ -157,10 +168,17 @@ class Copies:
         near_address = (near_address + near.offset) & 0xFFFFFFFF
         if copy.rank:
             tiling = self._tiling(
-                Request(Site(replace(far, size=4), 32, it.location, 64), lanes, far_address),
+                Request(
+                    Site(replace(far, size=4, via=Via.TENSOR_MAP), 32, it.location, 64),
+                    lanes,
+                    far_address,
+                ),
                 copy.rank,
             )
-            addresses, inside = tiling.tile([S32.signed_value(coordinate) for coordinate in extent])
+            corner = [S32.signed_value(coordinate) for coordinate in extent]
+            if problem := tiling.refuses(corner, is_load):
+                raise Stop(*problem, self.memory.event(int(lanes[0]), "copies", it.location))
+            addresses, inside = tiling.tile(corner)
             width, fill = (
                 tiling.type.bits // 8,
                 tiling.type.mask >> 1 if tiling.fills_with_nan else 0,
@@ -192,6 +210,7 @@ class Copies:
             )
         if is_load:
             flight = Flight.of("a bulk copy", 1)
+            self._bulk.append((int(lanes[0]), flight, it.location))
             data = np.full(len(inside), fill, REFS)
             if inside.any():
                 request = self._request(
@@ -203,7 +222,7 @@ class Copies:
                 [self.graph.as_value(data)],
             )
             for target, _ in self.mbarriers.find(
-                Request(Site(Access("shared", 8), 1, it.location), lanes, barrier)
+                Request(Site(Access("shared", 8, via=Via.MBARRIER), 1, it.location), lanes, barrier)
             ):
                 target.phases[-1].flights.append((flight, np.array([0])))
                 self.mbarriers.signal(target, lanes, it.location, owed=-width * len(inside))
@@ -220,6 +239,7 @@ class Copies:
         addresses: Lanes,
     ) -> None:
         pending = self.queues["bulk"].add("a bulk copy", lanes)
+        self._bulk.append((int(lanes[0]), pending.reads, location))
         values = self.memory.read(
             self._request("shared", width, location, lanes, sources, pending.reads)
         )
@@ -240,7 +260,7 @@ class Copies:
         addresses: Lanes,
         flight: Flight,
     ) -> Request:
-        site, count = Site(Access(space, width), 1, location), len(addresses)
+        site, count = Site(Access(space, width, via=Via.BULK_COPY), 1, location), len(addresses)
         return Request(
             site, np.repeat(lanes, count), addresses.astype(BITS), 1, flight, np.zeros(count, REFS)
         )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from msgspec.structs import replace
 
+from warpproof import findings
 from warpproof.findings import Event
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, NODE, REFS, Value
@@ -14,7 +15,7 @@ from warpproof.ir import layout
 from warpproof.ir.operations import binary, is_arithmetic_on_floats, meaning, operation, select
 from warpproof.ir.types import PRED, U64, UNSIGNED, Lanes
 from warpproof.machine.memory import Memory, Request, pick
-from warpproof.machine.record import Fault
+from warpproof.machine.record import Fault, Gather
 from warpproof.machine.sites import Site
 
 Alternatives = list[tuple[int, int]]
@@ -93,20 +94,30 @@ def _allocations(graph: Graph, site: Site, refs: list[int]) -> set[int]:
     }
 
 
-def _gather(memory: Memory, site: Site, addresses: Lanes, event: Event) -> list[Lanes]:
+def _gather(
+    memory: Memory, site: Site, lanes: Lanes, addresses: Lanes, paths: Lanes
+) -> list[Lanes]:
     graph, count = memory.graph, len(addresses)
     keys = _allocations(graph, site, addresses.tolist())
-    storage = memory.storages.get(keys.pop())
-    is_input = storage is not None and site.space in (storage.space, "generic") and not keys
+    storage, batch = memory.storages.get(keys.pop()), memory.batch
+
+    def event(at: int) -> Event:
+        who = f"{batch.thread_name(int(lanes[at]))} of {batch.block_name(int(lanes[at]))}"
+        return Event(f"{who} reads {findings.count(site.total, 'byte')}", site.location)
+
+    is_input = storage is not None and storage.space in site.spaces and not keys
     if storage is None or not is_input or storage.source is None or site.size < storage.width:
-        raise memory.record.needs_values(int(addresses[0]), "an address", event)
-    memory.record.assume(f"reads of `{storage.name}` at indices from the inputs are in bounds")
+        user = memory.event(int(lanes[0]), "uses it", site.location)
+        raise memory.record.needs_values(int(addresses[0]), "an address", user)
     type = graph.sources[storage.source].type.storage
     fetch, elements = operation("gather", type, U64, detail=storage.source), []
     for step in range(0, site.total, storage.width):
         shift = graph.as_refs((site.offset + step - storage.base) & U64.mask, count)
         offsets = graph.on_refs(binary("add", U64), addresses, shift)
         elements.append(graph.nodes(fetch.code, count, offsets))
+        if not step:
+            sizes = storage.size, storage.width, site.total, site.alignment, storage.base
+            memory.record.gathers.append(Gather(storage.name, *sizes, offsets, paths, event))
     each = site.size // storage.width
     parts = (elements[at : at + each] for at in range(0, len(elements), each))
     return [graph.join(part, 8 * storage.width) for part in parts]
@@ -171,11 +182,11 @@ def perform(memory: Memory, request: Request, action: Action, is_read: bool) -> 
             event = who(int(lanes[at[np.argmin(known)]]))
             if not is_read:
                 raise memory.record.needs_values(int(addresses.min()), "an address", event)
-            merge(
-                at[~known],
-                conditions[~known],
-                list(_gather(memory, site, addresses[~known], event)),
-            )
+            rest = at[~known]
+            paths = graph.both(pick(request.condition, rest), graph.as_value(conditions[~known]))
+            paths = graph.as_refs(paths, len(rest))
+            gathered = _gather(memory, site, lanes[rest], addresses[~known], paths)
+            merge(rest, conditions[~known], list(gathered))
         if known.any():
             at, conditions = at[known], conditions[known]
             done, values = _attempt(memory, request, at, conditions, addresses[known], action)

@@ -1,11 +1,14 @@
 """The accesses to one array or variable that may yet take part in a race."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from warpproof.findings import Location
 from warpproof.graph.refs import Value
+from warpproof.ir.program import Via
 from warpproof.ir.types import Lanes
 from warpproof.machine.clocks import NEVER, Clocks, Moment
 
@@ -48,6 +51,12 @@ class Entry(Struct, eq=False):
     """Each access's index in `flight`."""
     shift: int = 0
     """Still to be added to `positions`, which most entries never need."""
+    via: Via = Via.THREAD
+
+    @property
+    def starts(self) -> Lanes:
+        """Each access's position."""
+        return np.broadcast_to(self.positions + self.shift, len(self.lanes))
 
     def subset(self, chosen: Lanes) -> "Entry":
         def pick(value: Value) -> Value:
@@ -64,13 +73,20 @@ class Entry(Struct, eq=False):
 
 
 class Log:
-    def __init__(self) -> None:
+    def __init__(self, monitors: Sequence[Callable[[Entry], None]] = ()) -> None:
+        self.monitors = monitors
+        """They check each access against rules other than those of barriers."""
         self.entries: list[Entry] = []
         self.has_news = False
         """Whether a check could find something that the last one did not."""
         self._has_writes = False
 
     def add(self, entry: Entry) -> None:
+        self._keep(entry)
+        for monitor in self.monitors:
+            monitor(entry)
+
+    def _keep(self, entry: Entry) -> None:
         self.entries.append(entry)
         self._has_writes |= entry.kind != READ
         self.has_news = self._has_writes
@@ -95,5 +111,5 @@ class Log:
                     flight.signalled[entry.owners] < known
                 )
             if not done.all():
-                self.add(entry.subset(~done) if done.any() else entry)
+                self._keep(entry.subset(~done) if done.any() else entry)
         self.has_news = False

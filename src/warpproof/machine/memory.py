@@ -10,6 +10,7 @@ from warpproof.findings import Event, Finding, Location, count
 from warpproof.graph.refs import BITS, REFS, Value, is_concrete
 from warpproof.ir import layout
 from warpproof.ir.operations import select
+from warpproof.ir.program import Via
 from warpproof.ir.types import UNSIGNED, Lanes
 from warpproof.machine import sites
 from warpproof.machine.clocks import Clocks
@@ -19,7 +20,7 @@ from warpproof.machine.record import Fault, Record
 from warpproof.machine.simulation import Touch
 from warpproof.machine.sites import Site, Sites
 from warpproof.machine.spans import Span, Spans
-from warpproof.machine.storage import Cells, Contents, Dense, Paged, Storage
+from warpproof.machine.storage import Cells, Contents, Dense, Paged, Storage, Stored
 
 Place = tuple[Storage, Value, Lanes | None]
 """Where some lanes' accesses fall, and which lanes, if not all."""
@@ -110,7 +111,7 @@ class Memory:
     def _holder(self, site: Site, generic: int) -> Storage | None:
         """Where one access falls, if it is good."""
         storage = self.storages.get(layout.allocation_key(generic))
-        if storage is None or site.space not in (storage.space, "generic"):
+        if storage is None or storage.space not in site.spaces:
             return None
         fits = 0 <= generic - storage.base <= storage.size - site.total
         return storage if fits and not generic % site.alignment else None
@@ -129,7 +130,7 @@ class Memory:
             storage.base <= first
             and span.high + site.offset + site.total <= storage.base + storage.size
             and not (span.bits | first) % site.alignment
-            and site.space in (storage.space, "generic")
+            and storage.space in site.spaces
         )
         return span if is_good else None
 
@@ -204,6 +205,7 @@ class Memory:
                     site.scope,
                     values,
                     shift=shift,
+                    via=site.via,
                 )
             )
         return storage, span.cells(site.size), shift // site.size
@@ -270,7 +272,7 @@ class Memory:
         is_bad = generic % site.alignment != 0
         for key in np.unique(keys).tolist():
             storage, chosen = self.storages.get(key), keys == key
-            if storage is None or site.space not in (storage.space, "generic"):
+            if storage is None or storage.space not in site.spaces:
                 is_bad |= chosen
                 continue
             offsets = generic - storage.base
@@ -306,6 +308,7 @@ class Memory:
             values,
             request.flight,
             pick(request.owners, chosen),
+            via=site.via,
         )
         storage.log.add(entry)
 
@@ -341,6 +344,8 @@ class Memory:
         for place in self.places(request, READ):
             storage, positions, chosen = place
             values = storage.read(positions, site.size, site.count)
+            if site.via is Via.READ_ONLY_CACHE and isinstance(storage, Paged):
+                self._require_fresh(request, storage, positions, chosen)
             if self.idle and type(storage) is Paged and storage.log is not None:
                 values = self._unless_idle(self.idle, request, place, values)
             elif storage.log is not None:
@@ -353,6 +358,25 @@ class Memory:
         for chosen, values in parts:
             results[:, chosen] = [self.graph.as_refs(value, 0) for value in values]
         return [self.graph.as_value(row) for row in results]
+
+    def _require_fresh(
+        self, request: Request, storage: Paged, positions: Value, chosen: Lanes | None
+    ) -> None:
+        """The read-only cache does not see the launch's own stores, whatever orders them."""
+        site, lanes, graph = request.site, pick(request.lanes, chosen), self.graph
+        positions = np.broadcast_to(positions, len(lanes))
+        paths = graph.as_refs(pick(request.condition, chosen), len(lanes))
+        for store, reads, conditions in storage.stores_under(positions, site.total):
+
+            def finding(at: int, where: Location = store.location, reads: Lanes = reads) -> Finding:
+                what = storage.describe(int(storage.offset_of(positions[reads[at]])))
+                read = self.event(int(lanes[reads[at]]), "reads it by `.nc`", site.location)
+                advice = "The read-only cache may not see the store. Use a plain load."
+                events = Event("the kernel writes", where), read
+                return Finding("race", f"global memory {what}", events, advice)
+
+            both = graph.both(graph.as_value(paths[reads]), graph.as_value(conditions))
+            self.record.fault_if(graph.as_refs(both, len(reads)), finding)
 
     def _unless_idle(
         self, idle: IdleReads, request: Request, place: Place, values: list[Value]
@@ -382,7 +406,8 @@ class Memory:
                 )
                 raise self._fault(request.site, lanes, addresses, WRITE)
             if isinstance(storage, Paged):
-                storage.stores.append((positions, request.site.total, request.site.location))
+                site, condition = request.site, pick(request.condition, chosen)
+                storage.stores.append(Stored(positions, site.total, site.location, condition))
             yield storage, positions, chosen
 
     def _writable(

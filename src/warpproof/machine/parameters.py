@@ -9,12 +9,11 @@ from warpproof.graph.refs import REFS
 from warpproof.ir import layout
 from warpproof.ir.program import Program, Variable
 from warpproof.ir.types import F16, F32, F64, TYPES, U32, UNSIGNED, Lanes, Type
+from warpproof.launch.gpus import MAX_BLOCK, MAX_THREADS
 from warpproof.launch.model import Launch, Parameter, Pointer, Scalar, Structure, Symbol, TensorMap
 from warpproof.machine import tensor_maps
 from warpproof.machine.inputs import Inputs, encoded
 
-MAX_THREADS = 1024
-MAX_GRID = (2**31 - 1, 65535, 65535)
 _FLOATS = {2: F16, 4: F32, 8: F64}
 
 Piece = tuple[int, int, int]
@@ -27,6 +26,8 @@ def check_launch(program: Program, launch: Launch) -> None:
         raise InputError(
             f"{where}: a block of {threads:,} threads is past the limit of {MAX_THREADS:,}"
         )
+    if launch.block[2] > MAX_BLOCK[2] and not program.wave:
+        raise InputError(f"{where}: a block has at most {MAX_BLOCK[2]} threads along z")
     required, most = program.directives.get("reqntid"), program.directives.get("maxntid")
     if required and (*required, 1, 1)[:3] != launch.block:
         wanted, given = (",".join(map(str, extents)) for extents in (required, launch.block))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from warpproof.findings import Event, Finding, Location, Passage, Stop
+from warpproof.ir.program import Via
 from warpproof.ir.types import Lanes
 from warpproof.machine import idle_reads
 from warpproof.machine.atomics import ATOMIC
@@ -111,12 +112,13 @@ class _Accesses:
         self.storage, self.clocks, self.record, self.unit = storage, clocks, record, unit
         self.entries = storage.log.entries
         self.kinds = {READ: _READ, WRITE: _WRITE}
-        table = np.empty((16, len(chosen)), np.int64)
+        table = np.empty((17, len(chosen)), np.int64)
         bounds = np.searchsorted(chosen, starts)
         for number in np.flatnonzero(np.diff(bounds)).tolist():
             span = slice(bounds[number], bounds[number + 1])
             for row, values in enumerate(self._columns(number, chosen[span] - starts[number])):
                 table[row, span] = values
+        self.has_warp_accesses = any(it.via in (Via.WARP, Via.WGMMA) for it in self.entries)
         self.in_turn = [number for kind, number in self.kinds.items() if kind == EXCHANGE]
         self.rounding = [
             n for kind, n in self.kinds.items() if kind.startswith(("add f", "add bf"))
@@ -125,7 +127,7 @@ class _Accesses:
         self.cell = cells[order]
         (
             self.entry, self.index, self.kind, self.scope, self.thread, self.condition, self.time,
-            self.block_time, self.warp_time, self.row, self.start, self.only_reads,
+            self.block_time, self.warp_time, self.row, self.start, self.only_reads, self.by_warp,
             self.is_async, self.waited, self.column, self.signalled,
         ) = table[:, order]  # fmt: skip
 
@@ -151,6 +153,7 @@ class _Accesses:
             moment.rows[lanes],
             moment_of(batch, 0),
             entry.kind == READ,
+            entry.via in (Via.WARP, Via.WGMMA),
             *ending,
         )
 
@@ -163,6 +166,8 @@ class _Accesses:
         ordered |= (mine // WARP == theirs // WARP) & (over < self.warp_time[second])
         if wave := self.clocks.now.batch.wave:  # it has one program order
             ordered |= (mine // wave == theirs // wave) & (self.entry[first] < self.entry[second])
+        if self.has_warp_accesses:
+            ordered |= self._is_ordered_by_warp(first, second)
         if row.any():
             ordered |= over < table[row, mine % stride]
             ordered |= self.signalled[first] < table[row, self.column[first]]
@@ -175,6 +180,20 @@ class _Accesses:
                     mine[ask], since[ask], theirs[ask], until[ask]
                 )
         return result
+
+    def _is_ordered_by_warp(self, first: Lanes, second: Lanes) -> Lanes:
+        """An access that a warp makes as a whole has its place in the program of every lane."""
+        mine, over, stride = self.thread[first], self.waited[first], self.clocks.stride
+        is_done = np.where(
+            self.is_async[first], over < self.time[second], self.entry[first] < self.entry[second]
+        )
+        is_shared = (self.by_warp[first] | self.by_warp[second]) == 1
+        ordered: Lanes = is_shared & is_done & (mine // WARP == self.thread[second] // WARP)
+        if (row := self.row[second]).any():
+            rows, which = np.unique(row, return_inverse=True)
+            of_warps = self.clocks.table[rows, :stride].reshape(len(rows), -1, WARP).max(axis=2)
+            ordered |= (self.by_warp[first] == 1) & (over < of_warps[which, mine % stride // WARP])
+        return ordered
 
     def _may_conflict(self, first: Lanes, second: Lanes) -> Lanes:
         both_read = self.only_reads[first] & self.only_reads[second] == 1
@@ -192,6 +211,8 @@ class _Accesses:
         same_cell = self.cell[1:] == self.cell[:-1]
         same_run = same_cell & (self.kind[1:] == self.kind[:-1])
         chained = same_run & self.is_ordered(positions[:-1], positions[1:])
+        if self.has_warp_accesses:  # a warp's read does not pass its order on to a lane's
+            chained &= (self.by_warp[1:] == self.by_warp[:-1]) | (self.kind[1:] != _READ)
         run = np.concatenate([[0], np.cumsum(~same_run)])
         loose = same_run & ~chained
         if (

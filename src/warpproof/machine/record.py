@@ -28,6 +28,24 @@ class Obligation(Struct):
     bits: int = 0
 
 
+class Gather(Struct):
+    """Reads of an input at offsets that depend on the inputs. Their bounds are checked later."""
+
+    name: str
+    size: int
+    """Of the array, in bytes."""
+    width: int
+    """Of one of its elements."""
+    total: int
+    """Of one read."""
+    alignment: int
+    base: int
+    offsets: Lanes
+    paths: Lanes
+    event: Callable[[int], Event]
+    """Takes a read's position."""
+
+
 class Made(Struct):
     instruction: Instruction
     batch: Batch
@@ -75,6 +93,7 @@ class Record:
         """If a list, each step of a symbolic run adds what it computed or loaded."""
         self.poison, self.shapes = Poison(graph), Shapes(graph)
         self.obligations: list[Obligation] = []
+        self.gathers: list[Gather] = []
         self.doubt: Finding | None = None
         """Why this one schedule may not speak for all. A fault found later is still reported."""
         self.visits: list[tuple[str, Program, list[int]]] = []
@@ -96,6 +115,19 @@ class Record:
 
     def doubts(self, message: str, *events: Event) -> None:
         self.doubt = self.doubt or Finding("unknown", message, events)
+
+    def fault(self, finding: Finding) -> None:
+        """Raises it. But a concrete run goes on after a race, to show what comes of it."""
+        if self.simulation is None or finding.verdict != "race":
+            raise stop(finding)
+        self.simulation.race = self.simulation.race or finding
+
+    def fault_if(self, conditions: Lanes, finding: Callable[[int], Finding]) -> None:
+        """Leaves to the prover what is not certain."""
+        if (is_certain := conditions == 1).any():
+            self.fault(finding(int(is_certain.argmax())))
+        elif conditions.any():
+            self.obligations.append(Obligation(conditions, finding))
 
     def undefined_finding(self, culprit: int, use: str, *events: Event) -> Finding:
         verdict, what = self.graph.explain(culprit)
@@ -140,6 +172,8 @@ class Record:
         return bits
 
     def needs_values(self, ref: int, use: str, event: Event) -> Stop:
+        if (exposure := self.poison.exposure(ref)).condition:
+            return stop(self.undefined_finding(exposure.culprit, use, event))
         order, uses = walk(self.graph.parts, [ref])
         numbers = {source_of(it) for it in uses if is_input(it)}
         numbers |= {it.detail for _, it, _ in order if it.name == "gather"}

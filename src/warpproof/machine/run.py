@@ -4,26 +4,28 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
-import numpy as np
+from msgspec import Struct
 
 from warpproof.findings import InputError, Stop, count
 from warpproof.ir import layout
-from warpproof.ir.program import Program, Variable, source_name
-from warpproof.ir.types import F32, F64, U8, UNSIGNED, Lanes
+from warpproof.ir.program import Program, source_name
 from warpproof.launch.model import Launch, Triple
 from warpproof.machine import kernarg, parameters, races
 from warpproof.machine.batch import WARP, Batch, lanes_of
 from warpproof.machine.clocks import Clocks
+from warpproof.machine.dependent import footprints
 from warpproof.machine.handoffs import FENCES, NO_FENCES, Handoffs
 from warpproof.machine.idle_reads import IdleReads, ReadsRace
-from warpproof.machine.inputs import Inputs, encoded, table
+from warpproof.machine.inputs import Inputs, table
 from warpproof.machine.log import Log
 from warpproof.machine.memory import InputWritten, Memory
 from warpproof.machine.record import Record
 from warpproof.machine.scheduler import Scheduler
 from warpproof.machine.storage import Cells, Dense, Paged, Storage
 from warpproof.machine.units import Units
+from warpproof.machine.variables import Variables
 
 Launches = list[tuple[Program, Launch]]
 _LANES_IN_BATCH = 1 << 14
@@ -43,6 +45,27 @@ def chosen_blocks(launch: Launch, blocks: str | Triple) -> range:
     return range(first, first + 1)
 
 
+class Features(Struct):
+    """What a launch has that needs its accesses to be watched."""
+
+    is_asynchronous: bool
+    has_proxies: bool
+    triggers: bool
+    is_dependent: bool
+
+    @staticmethod
+    def of(program: Program, launch: Launch) -> "Features":
+        kinds = {
+            it.detail.name if it.kind == "collective" else it.kind for it in program.instructions()
+        }
+        return Features(
+            "copy" in kinds,
+            not kinds.isdisjoint(["bulk_copy", "wgmma"]),
+            "grid_trigger" in kinds,
+            "grid_wait" in kinds if launch.is_dependent is None else launch.is_dependent,
+        )
+
+
 def run_side(
     record: Record,
     inputs: Inputs,
@@ -54,7 +77,8 @@ def run_side(
     """`started` is for those who want to see the memory after a fault too."""
     # Observers must not see a run that starts again.
     written_inputs = set(inputs.arrays if record.simulation and record.simulation.observers else ())
-    obligations, visits = len(record.obligations), len(record.visits)
+    written_inputs |= _watched(inputs, launches)
+    obligations, visits, gathers = len(record.obligations), len(record.visits), len(record.gathers)
     earlier = record.simulation.launches if record.simulation else 0
     idle, doubt = IdleReads(record), record.doubt
     while True:
@@ -63,7 +87,7 @@ def run_side(
             for idle.launch, (program, launch) in enumerate(launches):
                 side.launch(program, launch, chosen_blocks(launch, blocks))
         except InputWritten as surprise:
-            if inputs.are_declared:
+            if inputs.are_declared and surprise.name in inputs.arrays:
                 text = (
                     f"`{surprise.name}` is declared as an input, but {surprise.location} writes it."
                 )
@@ -78,9 +102,18 @@ def run_side(
         else:
             idle.warn()
             return side
-        del record.obligations[obligations:], record.visits[visits:]
+        del record.obligations[obligations:], record.visits[visits:], record.gathers[gathers:]
         if record.simulation:
             record.simulation.launches = earlier
+
+
+def _watched(inputs: Inputs, launches: Launches) -> set[str]:
+    """The arrays whose reads a dependent launch needs to know of, though nothing writes them."""
+    features = [Features.of(*it) for it in launches]
+    is_continued = inputs.given is not None or any(it.is_dependent for it in features[1:])
+    if is_continued and any(it.triggers for it in features):
+        return set(inputs.arrays)
+    return set(inputs.unfinished) if features and features[0].is_dependent else set()
 
 
 class Side:
@@ -97,9 +130,11 @@ class Side:
         self.arrays = {name: self._array(name, name in written_inputs) for name in inputs.arrays}
         self.skipped: int | None = None
         """The undefined ref for what a block that did not run may have written."""
-        self.variables: dict[tuple[object, str], Paged] = {}
-        self._given: dict[tuple[object, str], tuple[int | float, ...]] = {}
-        """Module variables keep their values from one launch to the next."""
+        self.variables = Variables(inputs, written_inputs)
+        self.unfinished = inputs.unfinished
+        """What the next launch may overtake, if it is a dependent one."""
+        self.may_overtake = False
+        """Whether the last launch may have let the next start before an earlier one ended."""
 
     def _array(self, name: str, is_written: bool) -> Storage:
         inputs, array = self.inputs, self.inputs.arrays[name]
@@ -121,60 +156,8 @@ class Side:
             storage.source = inputs.source(name)
         return storage
 
-    def _variable(self, it: Variable, launch: Launch) -> Storage:
-        graph, base = self.graph, it.address + layout.WINDOWS[it.space]
-        size, width = (
-            it.fixed + launch.dynamic_shared if it.size is None else it.size,
-            min(max(it.type.bits // 8, 1), 8),
-        )
-        name = source_name(it.name)
-        if it.space in ("shared", "local"):
-            storage: Storage = Dense(
-                graph, name, it.space, base, size, width, lambda offsets: offsets + unwritten
-            )
-            unwritten = graph.add_origin(
-                "uninitialized",
-                lambda at: f"{it.space} memory {storage.describe(at)}, which nothing wrote",
-            )
-            return storage
-        key, is_set_now = (
-            (launch.module, it.name),
-            bool({it.name, name} & dict(launch.globals).keys()),
-        )
-        if key in self.variables and not is_set_now:
-            return self.variables[key]
-        given = self._given.get(key, self._given.get((launch.module, name)))
-        data = it.initial if given is None else _given_bytes(it, given, size)
-        values = np.frombuffer(data + bytes(2 * width - len(data) % width), f"<u{width}").astype(
-            np.uint64
-        )
-        contents = table(graph.as_refs(values, 0))
-        kind = Paged if it.space == "global" else Storage
-        storage = kind(
-            graph,
-            name,
-            it.space,
-            base,
-            size,
-            width,
-            lambda at: contents(_clipped(at, len(values) - 1)),
-        )
-        if isinstance(storage, Paged):
-            storage.allocate()
-            self.variables[key] = storage
-        return storage
-
     def _storages(self, program: Program, launch: Launch) -> list[Storage]:
-        self._given |= {(launch.module, name): values for name, values in launch.globals}
-        storages = [
-            *self.arrays.values(),
-            *(self._variable(it, launch) for it in program.variables),
-        ]
-        storages += [
-            it
-            for (module, _), it in self.variables.items()
-            if module == launch.module and it not in storages
-        ]
+        storages = [*self.arrays.values(), *self.variables.storages(program, launch)]
         if program.wave:
             return storages + kernarg.segment(self.inputs, program, launch)
         for position, (declared, given) in enumerate(zip(program.parameters, launch.parameters)):
@@ -198,22 +181,20 @@ class Side:
         record, threads = self.record, lanes_of(launch, program.wave)
         for text in sorted(program.assumptions):
             record.assume(text)
-        if any(extent > most for extent, most in zip(launch.grid, parameters.MAX_GRID)):
-            record.warnings[
-                f"The grid {launch.grid} is past CUDA's limits, so a GPU would refuse the launch."
-            ] = None
         storages, clocks = self._storages(program, launch), Clocks(-(-threads // WARP) * WARP)
         total = blocks.stop - blocks.start
-        is_asynchronous = any(
-            it.kind in ("copy", "bulk_copy") for block in program.blocks for it in block.body
+        memory, features = Memory(record, clocks, storages), Features.of(program, launch)
+        memory.idle, simulation = self.idle, record.simulation
+        earlier = self.unfinished if features.is_dependent else {}
+        units = Units(memory, program, earlier)
+        monitors = [units.proxies.see] * features.has_proxies + [units.dependency.see] * bool(
+            earlier
         )
         logged = [it for it in storages if isinstance(it, Cells) and it.space != "local"]
         for storage in logged:
             others = threads * (total if storage.space == "global" else 1) > 1
-            storage.log = Log() if others or is_asynchronous else None
-        memory = Memory(record, clocks, storages)
-        memory.idle = self.idle
-        units, simulation = Units(memory, program), record.simulation
+            is_needed = others or monitors or features.is_asynchronous or features.triggers
+            storage.log = Log([partial(it, storage) for it in monitors]) if is_needed else None
         if simulation:
             simulation.launches += 1
         if units.hands_over:
@@ -244,10 +225,15 @@ class Side:
         for storage, positions, size in memory.updated if is_partial else ():
             cells = [self.skipped + positions + at for at in range(0, size, storage.granule)]
             storage.write(positions, storage.granule, cells)
+        self.may_overtake = features.is_dependent and not units.dependency.holds_back
+        earlier = earlier if self.may_overtake else {}
+        self.unfinished = {}
         for storage in logged:
-            storage.log = None
             if isinstance(storage, Paged):
+                own = footprints(storage, features.triggers)
+                self.unfinished[storage.name] = [*earlier.get(storage.name, ()), *own]
                 storage.end_launch(self.skipped if is_partial else None)
+            storage.log = None
 
     def _batches(
         self, scheduler: Scheduler, launch: Launch, blocks: range, logged: list[Cells]
@@ -282,6 +268,7 @@ class Side:
             )
             memory.clocks.start(Batch(launch, range(first, first + size), done, wave))
             yield scheduler
+            scheduler.units.end_batch()
             done += size
             is_due = done >= 2 * checked or done == total
             checked = done if is_due else checked
@@ -300,20 +287,3 @@ class Side:
                     f"{estimate:,.0f} s, and the {done:,} that ran showed no fault",
                     advice="Check part of it with --blocks first|last|X,Y,Z, or raise --timeout.",
                 )
-
-
-def _clipped(indices: Lanes | int, last: int) -> Lanes | int:
-    return min(indices, last) if isinstance(indices, int) else np.minimum(indices, last)
-
-
-def _given_bytes(it: Variable, values: tuple[int | float, ...], size: int) -> bytes:
-    """nvcc declares arrays as bytes, so there the count of values says how wide each is."""
-    type, what = it.type, f"global `{it.name}`"
-    if type is U8 and len(values) != size and size % len(values) == 0:
-        type = UNSIGNED.get(8 * size // len(values), U8)
-    if not type.is_float and any(isinstance(value, float) for value in values):
-        type = {32: F32, 64: F64}.get(type.bits, type)
-    data = encoded(values, type, what).astype(f"<u{type.bits // 8}").tobytes()
-    if len(data) != size:
-        raise InputError(f"{what} has {size} bytes, but the values given fill {len(data)}")
-    return data

@@ -275,7 +275,7 @@ class Scheduler:
         """Returns where the whole group goes on, unless it has split up."""
         block, graph = self.program.blocks[number], self.graph
         taken = graph.concrete(condition)
-        if taken is None:
+        if taken is None and not self._may_go_either_way(graph.as_refs(condition, 1)):
             condition = self.record.defined(
                 condition, group.lanes, group[PATH], "a branch", self.units.user(block.last)
             )
@@ -300,6 +300,14 @@ class Scheduler:
         self._enqueue(ready, block.successors[1], group.part(taken == 0))
         return None
 
+    def _may_go_either_way(self, conditions: Lanes) -> bool:
+        """A branch on unwritten memory does no harm yet: all that it decides becomes unwritten."""
+        poison = self.record.poison
+        if self.record.simulation or not len(tainted := conditions[poison.is_tainted(conditions)]):
+            return False
+        culprits = {poison.exposure(it).culprit for it in set(tainted.tolist())}
+        return all(it and self.graph.explain(it)[0] == "uninitialized" for it in culprits)
+
     def _explore(self, number: int, group: Group, condition: Lanes) -> Lanes:
         """Runs both arms of a branch on the inputs, and merges their registers with `select`.
 
@@ -309,7 +317,9 @@ class Scheduler:
         self._explored = self._explored + 1 if self._nesting else 0
         if self._nesting == MAX_NESTING or self._explored == MAX_PATHS:
             event = self.units.user(block.last)(int(group.lanes[0]))
-            raise self.record.needs_values(int(condition.min()), "a loop's bound", event)
+            tainted = condition[self.record.poison.is_tainted(condition)]
+            culprit = tainted[0] if len(tainted) else condition.min()
+            raise self.record.needs_values(int(culprit), "a loop's bound", event)
         live, arms = self.live[goal], []
         finishes = np.zeros((2, len(condition)), bool)
         self._nesting += 1

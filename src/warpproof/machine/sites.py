@@ -23,11 +23,14 @@ class Site:
         "scope",
         "size",
         "space",
+        "spaces",
         "total",
+        "via",
     )
 
     def __init__(self, access: Access, values: int, location: Location, alignment: int = 0) -> None:
         self.space, self.size, self.scope = access.space, access.size, access.scope
+        self.spaces, self.via = access.spaces, access.via
         self.count, self.total, self.location = values, access.size * values, location
         self.alignment = alignment or self.total
         self.offset = access.offset + layout.WINDOWS[access.space]
@@ -58,7 +61,11 @@ def explain(storages: dict[int, Storage], site: Site, pointer: int) -> tuple[Ver
     """`pointer` is what the register held."""
     address = ((pointer & site.mask) + site.offset) % (1 << 64)
     storage = storages.get(layout.allocation_key(address))
-    if storage is None or site.space not in (storage.space, "generic"):
+    if storage is not None and site.space == "generic" and storage.space not in site.spaces:
+        needed = " or ".join(sorted(site.spaces))
+        where = f"{storage.space} memory `{storage.name}`"
+        return "out-of-bounds", f"the address is in {where}, but must be in {needed} memory"
+    if storage is None or storage.space not in site.spaces:
         own = (address - layout.WINDOWS[site.space]) % (1 << 64)
         space = "any" if site.space == "generic" else site.space
         message = f"address {own:#x} is not in {space} memory that the kernel was given"

@@ -1,6 +1,6 @@
 """The contents of one array or variable, as cells of refs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -179,20 +179,47 @@ class Dense(Cells):
         self.cells = np.tile(self.initial(np.arange(0, self.stride, granule)), copies)
 
 
+class Stored(Struct):
+    """One instruction's accesses to global memory: as a rule, stores."""
+
+    positions: Value
+    size: int
+    location: Location
+    condition: Value = 1
+
+
+class Footprint(Struct):
+    """A launch's reads, or its writes, of one array."""
+
+    kind: str
+    accesses: list[Stored]
+    offset_of: Callable[[Value], Value] = lambda positions: positions
+
+
+def overlaps(first: Lanes, first_size: int, second: Value, second_size: int) -> tuple[Lanes, Lanes]:
+    """Every pair of accesses that share a byte, as positions in the two arrays of starts."""
+    second = np.array(second, ndmin=1)
+    order = np.argsort(second, kind="stable")
+    low = np.searchsorted(second[order], first - second_size, side="right")
+    counts = np.searchsorted(second[order], first + first_size) - low
+    steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.repeat(np.arange(len(first)), counts), order[np.repeat(low, counts) + steps]
+
+
 class Writers(Struct):
     """Says where each element of an array was last written."""
 
     slots: Lanes
-    stores: list[tuple[Value, int, Location]]
+    stores: list[Stored]
     width: int
 
     def __call__(self, index: int) -> Location | None:
         page, rest = divmod(index * self.width, _PAGE)
         at = self.slots.item(page) << _PAGE_BITS | rest
         found = (
-            where
-            for starts, size, where in reversed(self.stores)
-            if np.any((starts <= at) & (at < starts + size))
+            it.location
+            for it in reversed(self.stores)
+            if np.any((it.positions <= at) & (at < it.positions + it.size))
         )
         return next(found, None)
 
@@ -207,8 +234,9 @@ class Paged(Cells):
         self.cells = np.zeros(_PAGE // self.granule, REFS)
         self.written = np.zeros(len(self.cells), np.uint8)
         """1 where this launch wrote, and 2 where an earlier one did."""
-        self.stores: list[tuple[Value, int, Location]] = []
-        """The positions and size of each, for a finding that asks who wrote an element."""
+        self.stores: list[Stored] = []
+        self.earlier_stores = 0
+        """How many of them earlier launches made."""
 
     def locate(self, offsets: Value) -> Value:
         pages = offsets >> _PAGE_BITS
@@ -241,9 +269,23 @@ class Paged(Cells):
     def writers(self, width: int) -> "Writers":
         return Writers(self._slots, self.stores, width)
 
+    def stores_under(self, positions: Lanes, size: int) -> Iterator[tuple[Stored, Lanes, Lanes]]:
+        """This launch's stores to what is accessed: which accesses each meets, and on what path."""
+        assert self.written is not None
+        cells = (positions[:, None] + np.arange(0, size, self.granule)) // self.granule
+        for store in self.stores[self.earlier_stores :] if (self.written[cells] == 1).any() else ():
+            accesses, lanes = overlaps(positions, size, store.positions, store.size)
+            if len(accesses):
+                paths = self.graph.as_refs(store.condition, lanes.max() + 1)
+                yield store, accesses, paths[lanes]
+
     def written_elements(self) -> Lanes:
         assert self.written is not None
         return np.unique(self.offset_of(np.flatnonzero(self.written) * self.granule) // self.width)
+
+    def has_changed(self) -> bool:
+        written = self.written_elements()
+        return len(written) > 0 and bool((self.elements(written) != self.initial(written)).any())
 
     def elements(self, indices: Lanes) -> Lanes:
         return self.refs(self.locate(indices * self.width), self.width) if len(indices) else indices
@@ -255,4 +297,4 @@ class Paged(Cells):
             others = np.flatnonzero(self.written[: len(self._pages) * _PAGE // self.granule] != 1)
             self.cells[others] = unknown + self.offset_of(others * self.granule) // self.width
             self.initial = lambda indices: indices + unknown
-        self.written[self.written != 0] = 2
+        self.written[self.written != 0], self.earlier_stores = 2, len(self.stores)

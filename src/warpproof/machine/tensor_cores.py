@@ -9,11 +9,11 @@ from warpproof.findings import Stop
 from warpproof.graph.refs import BITS, INDEX_MASK, REFS, Value, is_open, origin_of
 from warpproof.ir import layout
 from warpproof.ir.operations import binary, operation, select
-from warpproof.ir.program import Access, Fragment, MatrixAccess, Product
+from warpproof.ir.program import Access, Fragment, MatrixAccess, Product, Via
 from warpproof.ir.types import S32, S64, U32, U64, UNSIGNED, Lanes, Type
 from warpproof.machine import fragments
 from warpproof.machine.batch import WARP
-from warpproof.machine.copies import PROXY_FENCES, Pending, Queue
+from warpproof.machine.copies import Pending, Queue
 from warpproof.machine.groups import Group
 from warpproof.machine.log import READ
 from warpproof.machine.memory import Memory, Request
@@ -79,21 +79,17 @@ class TensorCores:
         elements = matrices.reshape(-1, *fragments.shape(it))[:, matrix, row, column].swapaxes(0, 1)
         return self._registers(elements, fragments.register_bits(it), it.type.bits)
 
-    def _access(
-        self, meeting: Meeting, site: Site, addresses: _Addresses, values: Lanes | None
-    ) -> Lanes:
-        """Reads or writes one element for each address. It orders its warp before and after."""
+    def _access(self, site: Site, addresses: _Addresses, values: Lanes | None) -> Lanes:
+        """Reads or writes one element for each address."""
         memory, (lanes, address, shape) = self.memory, addresses
-        self.clocks.synchronise_each(meeting.lanes, WARP)
-        if values is None:
-            read = memory.read_quickly(site, lanes, address, 1)
-            (value,) = read or memory.read(Request(site, lanes, address))
-            values = self.graph.as_refs(value, 0).reshape(shape)
-        elif not memory.write_quickly(
-            site, lanes, address, stored := [self.graph.as_value(values.ravel())]
-        ):
-            memory.write(Request(site, lanes, address), stored)
-        self.clocks.synchronise_each(meeting.lanes, WARP)
+        with self.clocks.as_warps():
+            if values is None:
+                read = memory.read_quickly(site, lanes, address, 1)
+                (value,) = read or memory.read(Request(site, lanes, address))
+                return self.graph.as_refs(value, 0).reshape(shape)
+            stored = [self.graph.as_value(values.ravel())]
+            if not memory.write_quickly(site, lanes, address, stored):
+                memory.write(Request(site, lanes, address), stored)
         return values
 
     def _remembered(
@@ -157,7 +153,7 @@ class TensorCores:
         bits = 16 if it.is_transposed else 32
         site = Site(replace(it.access, size=bits // 8), 1, meeting.location)
         stored = self._elements(values, len(meeting.lanes), 32, bits) if values else None
-        elements = self._access(meeting, site, addresses, stored)
+        elements = self._access(site, addresses, stored)
         return [] if values else self._registers(elements, 32, bits)
 
     def _transpose(self, meeting: Meeting, _: None, value: Value) -> list[Value]:
@@ -194,7 +190,7 @@ class TensorCores:
         )
         whole, bits = fragments.register_bits(it.fragment), it.fragment.type.bits
         stored = self._elements(values, len(meeting.lanes), whole, bits) if values else None
-        elements = self._access(meeting, Site(it.access, 1, meeting.location), addresses, stored)
+        elements = self._access(Site(it.access, 1, meeting.location), addresses, stored)
         return [] if values else self._registers(elements, whole, bits)
 
     def _multiply(self, meeting: Meeting, it: Product, *values: Value) -> list[Value]:
@@ -246,8 +242,7 @@ class TensorCores:
         self, meeting: Meeting, it: Product, descriptor: Value, accumulates: Value, *values: Value
     ) -> list[Value]:
         graph, count, first = self.graph, len(meeting.lanes), it.a.registers or 1
-        self.clocks.synchronise_each(meeting.lanes, WARP)
-        self.memory.record.assume(PROXY_FENCES)
+        self.clocks.tick()
         pending = self.queue.add("`wgmma`", meeting.lanes)
         groups = meeting.lanes % self.memory.batch.stride // (WARP * _WARPS_IN_GROUP)
         pending.reads.columns[:] = np.array(
@@ -299,11 +294,12 @@ class TensorCores:
             tiles.append(offsets + self._slot_at((bits & 0x3FFF) << 4))
         addresses = np.array(tiles)
         owners = np.repeat(np.arange(0, len(meeting.lanes), WARP), addresses[0].size)
-        site = Site(Access("shared", it.type.bits // 8), 1, meeting.location)
+        site = Site(Access("shared", it.type.bits // 8, via=Via.WGMMA), 1, meeting.location)
         request = Request(
             site, meeting.lanes[owners], addresses.ravel().view(BITS), 1, pending.reads, owners
         )
-        return self.graph.as_refs(self.memory.read(request)[0], 0).reshape(addresses.shape)
+        with self.clocks.as_warps():
+            return self.graph.as_refs(self.memory.read(request)[0], 0).reshape(addresses.shape)
 
     def _slot_at(self, offset: int) -> int:
         """A descriptor keeps only an address's offset. This gives back the rest."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from warpproof.findings import InputError
+from warpproof.findings import InputError, Verdict
 from warpproof.ir.layout import TENSOR_MAP_BYTES, TENSOR_MAP_FIELDS
 from warpproof.ir.types import TYPES, Lanes, Type
 from warpproof.launch.model import Array, TensorMap
@@ -44,6 +44,18 @@ class Tiling(Struct, frozen=True):
     steps: list[int]
     swizzle: int
     fills_with_nan: bool
+
+    def refuses(self, corner: list[int], is_load: bool) -> tuple[Verdict, str] | None:
+        """Why a box may not start there."""
+        if (start := corner[0] * self.strides[0]) % 16:
+            return "misaligned", f"a tensor copy's box starts at byte {start}, not a multiple of 16"
+        if not is_load and min(corner) < 0:
+            where = tuple(reversed(corner))
+            return (
+                "out-of-bounds",
+                f"a tensor copy to global memory starts below zero, at {where}",
+            )
+        return None
 
     def tile(self, corner: list[int]) -> tuple[Lanes, Lanes]:
         """The address of each element of the box, in order, and whether it is inside the tensor."""

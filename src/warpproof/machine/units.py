@@ -16,9 +16,11 @@ from warpproof.machine import accesses, handoffs, masks, warps
 from warpproof.machine.accesses import Step
 from warpproof.machine.barriers import Barriers
 from warpproof.machine.copies import Copies
+from warpproof.machine.dependent import Dependency, Unfinished
 from warpproof.machine.groups import PATH, Group
 from warpproof.machine.mbarriers import Mbarriers
-from warpproof.machine.memory import Memory
+from warpproof.machine.memory import Memory, pick
+from warpproof.machine.proxies import Proxies
 from warpproof.machine.record import Made
 from warpproof.machine.tensor_cores import TensorCores
 
@@ -27,7 +29,8 @@ _LANES_REMEMBERED = 1 << 13
 
 
 class Units:
-    def __init__(self, memory: Memory, program: Program) -> None:
+    def __init__(self, memory: Memory, program: Program, earlier: Unfinished) -> None:
+        self.proxies, self.dependency = Proxies(memory), Dependency(memory, earlier)
         self.memory, self.graph, self.record = memory, memory.graph, memory.record
         self.program, self._unknowns = program, 0
         self._used = flow.used_registers(program.blocks) if self.record.simulation else set()
@@ -57,10 +60,16 @@ class Units:
 
     def start_batch(self) -> None:
         self.memory.start_batch()
+        self.proxies.start_batch()
+        self.dependency.start_batch()
         self.barriers = Barriers(self.memory, self.concrete)
         self.mbarriers = Mbarriers(self.memory)
         self.copies = Copies(self.memory, self.mbarriers)
         self.tensor_cores = TensorCores(self.memory, self.copies.queues["wgmma"])
+
+    def end_batch(self) -> None:
+        self.copies.require_over()
+        self.dependency.end_batch()
 
     def user(self, it: Instruction) -> Callable[[int], Event]:
         batch = self.memory.batch
@@ -119,6 +128,8 @@ class Units:
             return masks.access(self.memory, it)
         if it.kind in ("load", "store"):
             return (accesses.load if it.kind == "load" else accesses.store)(self.memory, it)
+        if it.kind in ("proxy_fence", "grid_wait", "grid_trigger"):
+            return partial(self._order, it)
         if it.kind != "atomic":
             return lambda group: self._asynchronous(it, group)
         update = accesses.atomic(self.memory, it, not self._used.isdisjoint(it.results))
@@ -203,6 +214,19 @@ class Units:
             group[result] = found[0]
 
         return binary
+
+    def _order(self, instruction: Instruction, group: Group) -> None:
+        """A fence or a wait counts only for the threads that run it on every input."""
+        is_certain = self.graph.as_refs(group[PATH], len(group.lanes)) == 1
+        if instruction.kind == "grid_trigger":
+            self.dependency.trigger(group.lanes)
+        elif instruction.kind == "grid_wait":
+            self.dependency.wait(group.lanes[is_certain])
+        else:
+            address = self.concrete(group, instruction, 0, "a fence") if instruction.operands else 0
+            self.proxies.fence(
+                group.lanes[is_certain], instruction.detail, pick(address, is_certain)
+            )
 
     def _asynchronous(self, it: Instruction, group: Group) -> None:
         lanes = group.lanes

@@ -9,7 +9,15 @@ from warpproof.ir import flow, library
 from warpproof.ir.builder import Builder, Word
 from warpproof.ir.program import Program
 from warpproof.ir.types import F32, PRED, U32, U64
-from warpproof.ptx import arithmetic, integers, matrix, memory, synchronisation, syntax
+from warpproof.ptx import (
+    arithmetic,
+    integers,
+    matrix,
+    memory,
+    synchronisation,
+    syntax,
+    wgmma_fences,
+)
 from warpproof.ptx.statement import (
     LOWERINGS,
     Context,
@@ -93,7 +101,7 @@ class _Lowering:
         self.module, self.entry = module, entry
         self.builder = Builder(module.location(entry.line))
         self.context = Context(self.builder, self._special, self.builder.variable(PRED))
-        self.variables = Variables(module, self.builder)
+        self.variables = Variables(module, entry, self.builder)
         self.specials: dict[str, Word] = {}
         self._lowered, self._prints = 0, False
         self.calls: list[tuple[Function, int]] = []
@@ -118,6 +126,7 @@ class _Lowering:
         results = {it.name: self.variables.declare(it) for it in entry.results}
         self._inline(entry, {**parameters, **results})
         self.builder.emit("exit", [], [])
+        wgmma_fences.require_fences(self.builder)
         variables = self.variables.finish()
         return Program(
             name=entry.name,
@@ -133,6 +142,7 @@ class _Lowering:
             directives=entry.directives,
             has_fences=self.context.has_fences,
             prints=self._prints,
+            static_shared=self.variables.static_shared,
         )
 
     def _special(self, name: str) -> Word | None:

@@ -2,10 +2,14 @@
 
 import re
 
+from msgspec.structs import replace
+
 from warpproof.ir import operations
 from warpproof.ir.builder import Word
-from warpproof.ir.program import Collective, Fragment, MatrixAccess, Product
+from warpproof.ir.program import Collective, Fragment, MatrixAccess, Product, Via
 from warpproof.ir.types import F16, F64, PRED, U32, U64, Type
+from warpproof.ptx import wgmma_fences
+from warpproof.ptx.memory import SHARED, WRITABLE
 from warpproof.ptx.statement import Statement, Unsupported, lowers
 from warpproof.ptx.syntax import Items, Operand
 
@@ -70,7 +74,8 @@ def _move_matrices(it: Statement) -> None:
     registers = registers or it.next_vector()
     if len(registers) != count:
         it.malformed(f"expected {count} registers")
-    base, access = it.access(address, it.space(), 4)
+    base, access = it.access(address, it.space(), 4, SHARED)
+    access = replace(access, via=Via.WARP)
     what = Collective(it.opcode, MatrixAccess(access, it.has("trans"), count), is_aligned=True)
     values = [] if is_load else [it.read(register, U32) for register in registers]
     _together(it, registers if is_load else [], [base, *values], what)
@@ -93,7 +98,8 @@ def _move_fragment(it: Statement) -> None:
     registers, address = (it.next_vector(), it.next()) if is_load else ([], it.next())
     registers = registers or it.next_vector()
     fragment = _fragment(it, role, type, shapes[role], len(registers), "wmma")
-    base, access = it.access(address, space, type.bits // 8)
+    base, access = it.access(address, space, type.bits // 8, WRITABLE)
+    access = replace(access, via=Via.WARP)
     stride = it.take(U32) if it.operands else it.constant(shapes[role][not is_transposed])
     what = Collective(it.opcode, MatrixAccess(access, is_transposed, 1, fragment), is_aligned=True)
     values = [] if is_load else [it.read(register, _register_type(type)) for register in registers]
@@ -160,9 +166,11 @@ def _warpgroup_multiply(it: Statement) -> None:
 
 @lowers("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group")
 def _warpgroup_order(it: Statement) -> None:
-    """All forms. A missing `wgmma.fence` is not detected."""
+    """All forms."""
     it.flags("sync", "aligned")
     if it.opcode == "wgmma.commit_group":
         it.builder.emit("commit", [], [], "wgmma")
     elif it.opcode == "wgmma.wait_group":
         _together(it, [], [], Collective("wgmma.wait", it.take_integer(), is_aligned=True))
+    else:
+        it.builder.emit(wgmma_fences.FENCE, [], [])

@@ -4,13 +4,15 @@ from msgspec.structs import replace
 
 from warpproof.ir import layout
 from warpproof.ir.builder import Word, joined
-from warpproof.ir.program import Access, Atomic, Collective, Copy
+from warpproof.ir.program import Access, Atomic, Collective, Copy, Proxy, Via
 from warpproof.ir.types import PRED, S32, U32, U64, UNSIGNED, Type
 from warpproof.ptx.statement import Memory, Registers, Statement, Unsupported, lowers
 from warpproof.ptx.syntax import Address, Items, Name, Operand
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
 ORDERINGS = ("relaxed", "acquire", "release", "acq_rel")
+SHARED, WRITABLE = frozenset(["shared"]), frozenset(["global", "shared"])
+_HOLDING_MAPS = frozenset(["param", "const", "global"])
 _ATOMICS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
 
 
@@ -35,8 +37,9 @@ def _vector_length(it: Statement) -> int:
 def _load_or_store(it: Statement) -> None:
     """Every state space, vectors, `.volatile`, `.nc` and cache hints. Not `.b128` or `.mmio`."""
     _drop_hints(it)
-    it.flags("weak", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt")
-    is_volatile = it.has("volatile")
+    it.flags("weak", "ca", "cg", "cs", "lu", "cv", "wb", "wt")
+    is_volatile, via = it.has("volatile"), Via.READ_ONLY_CACHE if it.has("nc") else Via.THREAD
+    is_typed = any(modifier[0] in "fsu" and modifier[1:].isdigit() for modifier in it.modifiers)
     scope = it.require(*SCOPES) if it.choice(*ORDERINGS) else None
     space, length, (type, count) = it.space(), _vector_length(it), it.packed_type()
     type = U32 if count > 1 else type
@@ -51,7 +54,9 @@ def _load_or_store(it: Statement) -> None:
             _through_register(it, it.target(address.base, type), address.offset, values, type)
             return
     base, access = it.access(address, space, type.bits // 8)
-    access = replace(access, scope=scope, is_volatile=is_volatile)
+    access = replace(
+        access, scope=scope, is_volatile=is_volatile, via=via, declared=type if is_typed else None
+    )
     if is_store:
         it.builder.emit("store", [], [base, *(it.read(value, type) for value in values)], access)
     else:
@@ -101,7 +106,7 @@ def _atomic(it: Statement) -> None:
     if type.bits < 16:
         it.malformed("an atomic needs at least 16 bits")
     results = it.next_vector() if it.opcode == "atom" else []
-    base, access = it.access(it.next(), space, type.bits // 8)
+    base, access = it.access(it.next(), space, type.bits // 8, WRITABLE)
     whole = UNSIGNED[min(count * type.bits, 64)]
     values = [
         part
@@ -182,7 +187,9 @@ def _bulk_copy(it: Statement) -> None:
         reduction = Atomic(Access("global", 0, scope="gpu"), name, U32 if rank else it.type())
     addresses = it.next(), it.next()
     (to, destination), (start, source) = (
-        it.access(address, "generic" if rank and space == "global" else space, 16)
+        it.access(address, "generic", 16, _HOLDING_MAPS)
+        if rank and space == "global"
+        else it.access(address, space, 16)
         for address, space in zip(addresses, spaces)
     )
     rest = [item for address in addresses if isinstance(address, Address) for item in address.rest]
@@ -203,7 +210,7 @@ def _replace_field(it: Statement) -> None:
     """Every field."""
     it.flags("tile", "b1024")
     offset, size, count = layout.TENSOR_MAP_FIELDS[it.require(*layout.TENSOR_MAP_FIELDS)]
-    base, access = it.access(it.next(), it.space(), size)
+    base, access = it.access(it.next(), it.space(), size, WRITABLE)
     ordinal = it.take_integer() if count > 1 else 0
     if not 0 <= ordinal < count:
         it.malformed(f"there is no dimension {ordinal}")
@@ -225,4 +232,5 @@ def _publish_map(it: Statement) -> None:
         it.builder.emit("load", words, [start], replace(source, offset=source.offset + offset))
         at = replace(destination, offset=destination.offset + offset)
         it.builder.emit("store", [], [to, *words], at)
+    it.builder.emit("proxy_fence", [], [], (Proxy.MAP_RELEASE,))
     it.builder.emit("collective", [], everyone, meet)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from warpproof.findings import InputError
 from warpproof.ir import floats
 from warpproof.ir.builder import Builder, Word
-from warpproof.ir.program import Access
+from warpproof.ir.program import SPACES, Access
 from warpproof.ir.types import F32, F64, PRED, TYPES, U32, U64, Type
 from warpproof.ptx import syntax
 from warpproof.ptx.syntax import Address, FloatBits, Items, Name, Operand
@@ -107,7 +107,7 @@ class Statement:
                 self.opcode, self.modifiers = longer, self.modifiers[length:]
                 break
         self.operands = list(instruction.operands)
-        context.has_fences |= self.opcode in ("fence", "membar") or (
+        context.has_fences |= self.opcode.partition(".")[0] in ("fence", "membar") or (
             self.opcode in ("ld", "st", "atom", "red") and not _FENCING.isdisjoint(self.modifiers)
         )
         self.scope, self.context, self.builder = scope, context, context.builder
@@ -236,15 +236,20 @@ class Statement:
             if type.is_signed and target.type.bits > type.bits:
                 self.builder.assign(target, target.view(type).resize(target.type))
 
-    def access(self, operand: Operand, space: str, size: int) -> tuple[Word, Access]:
+    def access(
+        self, operand: Operand, space: str, size: int, within: frozenset[str] = SPACES
+    ) -> tuple[Word, Access]:
+        """`within` has the state spaces that the instruction works on."""
         if not isinstance(operand, Address):
             self.malformed("expected an address in brackets")
         if operand.base is None:
-            return self.constant(0), Access(space, size, operand.offset)
+            return self.constant(0), Access(space, size, operand.offset, within=within)
         named = self.scope.get(operand.base.text)
         if isinstance(named, Memory) and space in ("generic", "param"):
             space = named.space
-        return self._value(operand.base), Access(space, size, operand.offset)
+            if space not in within:
+                self.malformed(f"`{self.opcode}` does not work on {space} memory")
+        return self._value(operand.base), Access(space, size, operand.offset, within=within)
 
     def _numbered(self, name: str) -> tuple[Registers | None, int]:
         match = _NUMBERED.fullmatch(name)

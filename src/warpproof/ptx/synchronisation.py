@@ -1,10 +1,12 @@
 """Lowers barriers, mbarriers, fences and the exchanges within a warp."""
 
+from msgspec.structs import replace
+
 from warpproof.ir.builder import Word
 from warpproof.ir.operations import binary, operation
-from warpproof.ir.program import Barrier, Collective, PhaseWait, Requirement
+from warpproof.ir.program import Access, Barrier, Collective, PhaseWait, Proxy, Requirement, Via
 from warpproof.ir.types import PRED, U32, U64
-from warpproof.ptx.memory import ORDERINGS, SCOPES
+from warpproof.ptx.memory import ORDERINGS, SCOPES, SHARED
 from warpproof.ptx.statement import Statement, Unsupported, lowers
 from warpproof.ptx.syntax import Name, Operand
 
@@ -84,10 +86,35 @@ def _active_mask(it: Statement) -> None:
     it.emit("activemask", [it.next()], it.type(), [], None)
 
 
-@lowers("fence", "membar", "nanosleep", "pmevent", "setmaxnreg", "griddepcontrol")
+@lowers("fence", "membar", "nanosleep", "pmevent", "setmaxnreg")
 def _no_effect(it: Statement) -> None:
     """No effect: a fence alone orders nothing between threads."""
     it.modifiers, it.operands = [], []
+
+
+@lowers("fence.proxy", "membar.proxy")
+def _proxy_fence(it: Statement) -> None:
+    """`.async` and `.tensormap`. No two addresses are aliases, so `.alias` has no effect."""
+    it.flags(*SCOPES)
+    kind = it.require("async", "async::generic", "tensormap::generic", "alias")
+    if kind == "async":
+        spaces = {"shared": [Proxy.SHARED], "global": [Proxy.GLOBAL]}
+        it.builder.emit("proxy_fence", [], [], spaces.get(it.space(), [Proxy.SHARED, Proxy.GLOBAL]))
+    elif kind == "async::generic":
+        raise Unsupported("a proxy fence between the blocks of a cluster")
+    elif kind != "alias" and it.require("acquire", "release") == "release":
+        it.builder.emit("proxy_fence", [], [], (Proxy.MAP_RELEASE,))
+    elif kind != "alias":
+        base, access = it.access(it.next(), "generic", it.take_integer())
+        address = base.resize(U64) + access.offset
+        it.builder.emit("proxy_fence", [], [address], (Proxy.MAP_ACQUIRE,))
+
+
+@lowers("griddepcontrol")
+def _grid_dependency(it: Statement) -> None:
+    """`.wait` and `.launch_dependents`."""
+    waits = it.require("wait", "launch_dependents") == "wait"
+    it.builder.emit("grid_wait" if waits else "grid_trigger", [], [])
 
 
 @lowers("warpproof")
@@ -99,8 +126,13 @@ def _contract(it: Statement) -> None:
     it.builder.emit("require", [], [~it.take(U32).equals(0)], contract)
 
 
+def _mbarrier_address(it: Statement) -> tuple[Word, Access]:
+    base, access = it.access(it.next(), it.space(), 8, SHARED)
+    return base, replace(access, via=Via.MBARRIER)
+
+
 def _mbarrier(it: Statement, name: str, results: list[Operand], operands: list[Word]) -> None:
-    base, access = it.access(it.next(), it.space(), 8)
+    base, access = _mbarrier_address(it)
     it.has("b64")
     if not operands and name != "inval":
         operands = [it.take(U32) if it.operands else it.constant(1)]
@@ -136,7 +168,7 @@ def _wait(it: Statement) -> None:
         raise Unsupported("an mbarrier wait that does not acquire")
     it.flags("b64", *SCOPES)
     result, by_parity = it.next(), it.has("parity")
-    base, access = it.access(it.next(), it.space(), 8)
+    base, access = _mbarrier_address(it)
     phase = it.take(U32 if by_parity else U64)
     if it.operands:
         it.next()  # how long to suspend

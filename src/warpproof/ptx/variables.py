@@ -3,7 +3,8 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, cached_property
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -12,9 +13,10 @@ from warpproof.ir.builder import Builder, Word
 from warpproof.ir.program import Variable
 from warpproof.ir.types import TYPES, U32, U64, Type
 from warpproof.ptx.statement import Memory, Registers, Unsupported, literal
-from warpproof.ptx.syntax import Address, Declaration, Function, Items, Module, Name, Operand
+from warpproof.ptx.syntax import Address, Declaration, Function, Items, Module, Name, Operand, Scope
 
 _WIDE = Type("b128", 128)
+_SHARED_WINDOW_ALIGNMENT = 1024
 _SHARED_SLOTS = 512
 """Shared addresses must fit 32 bits, so other variables take the slots past these at need."""
 
@@ -62,11 +64,31 @@ def pointed_to(module: Module) -> list[Function]:
     return [it for name, it in module.functions.items() if name in names and not it.is_entry]
 
 
+def _is_static_shared(variable: Declaration) -> bool:
+    return variable.space == "shared" and variable.extents[:1] != (None,)
+
+
+def _static_shared(scope: Scope | None) -> Iterator[Declaration]:
+    for statement in scope.statements if scope else ():
+        if isinstance(statement, Scope):
+            yield from _static_shared(statement)
+        elif isinstance(statement, Declaration) and _is_static_shared(statement):
+            yield statement
+
+
+def _names_in(bodies: list[Scope | None]) -> set[str]:
+    instructions = (it for body in bodies if body for it in body.instructions())
+    operands = (operand for it in instructions for operand in it.operands)
+    bases = (it.base if isinstance(it, Address) else it for it in operands)
+    return {it.text for it in bases if isinstance(it, Name)}
+
+
 class Variables:
     """Only variables that the kernel uses are placed."""
 
-    def __init__(self, module: Module, builder: Builder) -> None:
-        self.module, self.builder = module, builder
+    def __init__(self, module: Module, entry: Function, builder: Builder) -> None:
+        self.module, self.entry, self.builder = module, entry, builder
+        self.static_shared = 0
         self.placed: list[Variable] = []
         self._lasting: dict[int, Memory] = {}
         self.at_module_scope = {name: self.declare(it) for name, it in module.variables.items()}
@@ -99,7 +121,8 @@ class Variables:
         if space == "global":
             address = layout.variable_address(self._numbers.setdefault(it.name, len(self._numbers)))
         elif space == "shared":
-            address = self._shared_address(size, alignment)
+            self.static_shared += size
+            address = self._shared_address(size, max(alignment, self._packed_alignment(it)))
         else:
             address = layout.slot_address(_SHARED_SLOTS + self._other_slots)
             self._other_slots += 1
@@ -107,14 +130,45 @@ class Variables:
             address += alignment % layout.MAX_VARIABLE_BYTES  # it is promised no more
         initial = self._initial(it, size)
         self.placed.append(
-            Variable(it.name, space, address, size, type, initial, it.type[0] in "us")
+            Variable(
+                it.name,
+                space,
+                address,
+                size,
+                type,
+                initial,
+                it.type[0] in "us",
+                has_initialiser=it.initialiser is not None,
+            )
         )
         return self.builder.constant(address, U64)
+
+    @cached_property
+    def _shared(self) -> tuple[list[Declaration], list[Declaration]]:
+        """The static shared variables that the kernel declares, and others that it may have."""
+        callees = [it.body for it in self.module.functions.values() if not it.is_entry]
+        others = [it for body in callees for it in _static_shared(body)]
+        if outer := [it for it in self.module.variables.values() if _is_static_shared(it)]:
+            named = _names_in([self.entry.body, *callees])
+            others += [it for it in outer if it.name in named]
+        return list(_static_shared(self.entry.body)), others
+
+    def _packed_alignment(self, variable: Declaration) -> int:
+        """ptxas packs a kernel's variables in their order, so those before one decide where it is.
+
+        Any of them may be dropped as unused, and those from outside the kernel may come anywhere.
+        """
+        own, others = self._shared
+        before = [*takewhile(lambda it: it is not variable, own), *others]
+        sizes = [size_in_bytes(it) for it in before if it is not variable]
+        return math.gcd(_SHARED_WINDOW_ALIGNMENT, *sizes)
 
     def _shared_address(self, size: int, alignment: int) -> int:
         if self._shared_slots == _SHARED_SLOTS:
             raise Unsupported(f"a kernel with more than {_SHARED_SLOTS} shared variables")
         offset = -(-self._shared_bytes // alignment) * alignment
+        if alignment < _SHARED_WINDOW_ALIGNMENT:
+            offset |= alignment  # it is promised no more
         self._shared_bytes, self._shared_slots = offset + size, self._shared_slots + 1
         return layout.slot_address(self._shared_slots - 1) + offset % (
             layout.SHARED_OFFSET_MASK + 1
@@ -129,7 +183,9 @@ class Variables:
     def finish(self) -> list[Variable]:
         if self._dynamic:
             it, word = self._dynamic
-            address = self._shared_address(0, max(it.alignment or 1, 16))
+            address = self._shared_address(
+                0, max(it.alignment or 1, 16, self._packed_alignment(it))
+            )
             self.builder.constants[word.register] = address
             self.placed.append(Variable(it.name, "shared", address, None, element_type(it)))
         return self.placed

@@ -98,6 +98,9 @@ class ConcreteInputs(Inputs):
 
         return sparse
 
+    def variable(self, name: str, type: Type, length: int) -> None:
+        """In a run it is zero, as on a GPU, unless it is set."""
+
     def symbol(self, name: str, type: Type, is_open: bool) -> int:
         """Newer compilers declare a float parameter as bits. Then the value given decides."""
         data, value = self.data, self.data.symbols.get(name)

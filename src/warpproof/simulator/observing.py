@@ -73,7 +73,7 @@ class Runs:
         it = Execution(self.prepared(job), self.budget, [*observers, *self.watches]).run()
         self._launches += it.simulation.launches
         self._steps += it.simulation.steps
-        for key, storage in it.side.variables.items():
+        for key, storage in it.side.variables.lasting.items():
             if len(written := storage.written_elements()):
                 refs = storage.elements(np.arange(written[-1] + 1))
                 bits = it.graph.bits_of(np.where(refs < CLOSED, 0, refs))

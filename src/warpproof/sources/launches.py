@@ -12,6 +12,7 @@ from warpproof.findings import InputError, Stop
 from warpproof.graph.refs import INPUT
 from warpproof.ir.program import Program, Variable
 from warpproof.launch import spelling
+from warpproof.launch.gpus import MAX_GRID
 from warpproof.launch.model import Array, Launch, Parameter, Pointer, Scalar, TensorMap
 from warpproof.machine import parameters
 from warpproof.machine.inputs import Inputs
@@ -61,7 +62,7 @@ def launch(
         )
         if shared > (most := host.gpu.shared_memory_per_block_optin):
             raise host.unable_to_launch(name, "shared memory", shared, most)
-        if any(extent > most for extent, most in zip(grid, parameters.MAX_GRID)):
+        if any(extent > most for extent, most in zip(grid, MAX_GRID)):
             raise Stop("unable-to-launch", f"the grid {grid} of `{name}` is past CUDA's limits")
         host.kernels[name] = None
         binding = host.binding(host)

@@ -1,0 +1,64 @@
+"""What a module variable holds, which compilers do not say: they declare an array as bytes."""
+
+from collections import defaultdict
+
+from warpproof.ir import layout
+from warpproof.ir.operations import is_arithmetic_on_floats
+from warpproof.ir.program import Instruction, Program, Variable
+from warpproof.ir.types import Type
+
+_MOVING = frozenset(["select", "bitcast"])
+
+
+def element_type(program: Program, variable: Variable) -> Type | None:
+    """The type that the kernel loads or uses its elements as, if that is one type."""
+    if variable.type.is_float or variable.is_integer:
+        return variable.type
+    instructions = list(program.instructions())
+    pointees = _pointees(program, instructions)
+    tables, held, declared = {variable.name}, set[int](), set[Type | None]()
+    for _ in range(3):  # its values may go through other variables, such as a shared copy
+        for instruction in instructions:
+            operands = instruction.operands
+            if instruction.kind == "load" and pointees[operands[0]] & tables:
+                held.update(instruction.results)
+                if variable.name in pointees[operands[0]]:
+                    declared.add(instruction.detail.declared)
+            elif instruction.kind == "store" and not held.isdisjoint(operands[1:]):
+                tables |= pointees[operands[0]]
+            elif _moves(instruction) and not held.isdisjoint(operands):
+                held.update(instruction.results)
+    used = {
+        type
+        for it in instructions
+        if it.kind == "compute" and is_arithmetic_on_floats(it.detail)
+        for register, type in zip(it.operands, it.detail.operands)
+        if register in held and type.is_float
+    }
+    # Halves are loaded as integers, and a compiler may copy floats as integers too.
+    types = used or declared - {None}
+    return types.pop() if len(types) == 1 else None
+
+
+def _moves(instruction: Instruction) -> bool:
+    return instruction.kind == "move" or (
+        instruction.kind == "compute" and instruction.detail.name in _MOVING
+    )
+
+
+def _pointees(program: Program, instructions: list[Instruction]) -> dict[int, set[str]]:
+    """For each register, the variables from whose addresses it may be computed."""
+    pointees: dict[int, set[str]] = defaultdict(set)
+    for variable in program.variables:
+        starts = variable.address, variable.address + layout.WINDOWS[variable.space]
+        for register, bits in program.constants.items():
+            if any(0 <= bits - start <= (variable.size or 0) for start in starts):
+                pointees[register].add(variable.name)
+    has_changed = True
+    while has_changed:
+        has_changed = False
+        for instruction in (it for it in instructions if it.kind in ("compute", "move")):
+            names = set[str]().union(*(pointees[it] for it in instruction.operands))
+            has_changed |= not names <= pointees[instruction.results[0]]
+            pointees[instruction.results[0]] |= names
+    return pointees

@@ -1,0 +1,47 @@
+"""What each architecture allows a launch. The figures are from NVIDIA's and AMD's manuals."""
+
+import re
+
+from msgspec import Struct
+
+MAX_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+REGISTERS = 1 << 16
+"""In a block, and in a multiprocessor."""
+_KIB = 1 << 10
+
+
+class Gpu(Struct, frozen=True):
+    """A typical one of its architecture."""
+
+    arch: str
+    name: str
+    processors: int
+    shared: int
+    """The bytes that a block may have, with dynamic shared memory."""
+    resident_threads: int = 2048
+    resident_blocks: int = 32
+    """Both are for one multiprocessor."""
+    static_shared: int = 48 * _KIB
+
+
+GPUS = {
+    80: Gpu("sm_80", "NVIDIA A100", 108, 163 * _KIB),
+    86: Gpu("sm_86", "NVIDIA A10", 72, 99 * _KIB, 1536, 16),
+    89: Gpu("sm_89", "NVIDIA L4", 58, 99 * _KIB, 1536, 24),
+    90: Gpu("sm_90", "NVIDIA H100", 132, 227 * _KIB, static_shared=227 * _KIB),
+    942: Gpu("gfx942", "AMD Instinct MI300X", 304, 64 * _KIB, static_shared=64 * _KIB),
+}
+_OTHERS = {
+    70: Gpu("sm_70", "NVIDIA V100", 80, 96 * _KIB),
+    75: Gpu("sm_75", "NVIDIA T4", 40, 64 * _KIB, 1024, 16),
+    120: Gpu("sm_120", "NVIDIA RTX 5090", 170, 99 * _KIB, 1536, 24, 99 * _KIB),
+}
+
+
+def gpu_for(*architectures: str) -> Gpu:
+    """The newest of them, since PTX for an older GPU runs on it."""
+    numbers = [int(it) for text in architectures for it in re.findall(r"(?:sm_?|gfx)(\d+)", text)]
+    known = GPUS | _OTHERS
+    return known[max([70, *(it for it in known if it <= max(numbers, default=80))])]

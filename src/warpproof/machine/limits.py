@@ -1,0 +1,70 @@
+"""Refuses a launch that a GPU, or its assembler, would refuse."""
+
+import math
+
+from warpproof.findings import Stop
+from warpproof.ir.program import Program, source_name
+from warpproof.launch.gpus import MAX_BLOCK, MAX_GRID, MAX_THREADS, REGISTERS, Gpu
+from warpproof.launch.model import Launch
+
+_MOST_BYTES = {"const": 64 << 10, "local": 512 << 10}
+_MOST_PARAMETER_BYTES = 32_764
+_RESERVED_SHARED = 1 << 10
+"""For each block, in a multiprocessor whose shared memory is that much more than a block's."""
+
+
+def shared_bytes(program: Program, launch: Launch) -> int:
+    fixed = sum(it.fixed for it in program.variables)
+    return program.static_shared + fixed + launch.dynamic_shared
+
+
+def require_launchable(
+    program: Program, launch: Launch, gpu: Gpu, is_cooperative: bool = False
+) -> None:
+    """Static shared memory is apart, since it depends on what the PTX is assembled for."""
+    threads, name = math.prod(launch.block), source_name(program.name)
+    most_block = (MAX_THREADS,) * 3 if program.wave else MAX_BLOCK
+    most_grid = [((1 << 32) - 1) // it for it in launch.block] if program.wave else MAX_GRID
+    parameters = sum(it.size or 0 for it in program.parameters)
+    needs = [
+        ("threads in a block", threads, MAX_THREADS),
+        *zip((f"threads along {axis}" for axis in "xyz"), launch.block, most_block),
+        *zip((f"blocks along {axis}" for axis in "xyz"), launch.grid, most_grid),
+        ("bytes of shared memory", shared_bytes(program, launch), gpu.shared),
+        ("registers", -(-threads // 32) * 32 * _allocated(launch.registers), REGISTERS),
+        ("bytes of parameters", parameters, _MOST_PARAMETER_BYTES),
+    ]
+    for space, most in _MOST_BYTES.items():
+        size = sum(it.size or 0 for it in program.variables if it.space == space)
+        needs.append((f"bytes of {space} memory", size, most))
+    if is_cooperative:
+        resident = gpu.processors * _resident_blocks(program, launch, gpu)
+        needs.append(("blocks at once for a cooperative launch", math.prod(launch.grid), resident))
+    for what, needed, most in needs:
+        if needed > most:
+            raise unable_to_launch(name, what, needed, most, gpu)
+
+
+def require_static_shared(program: Program, gpu: Gpu) -> None:
+    if program.static_shared > gpu.static_shared:
+        name, what = source_name(program.name), "bytes of static shared memory"
+        raise unable_to_launch(name, what, program.static_shared, gpu.static_shared, gpu)
+
+
+def unable_to_launch(kernel: str, what: str, needed: int, most: int, gpu: Gpu) -> Stop:
+    message = f"`{kernel}` needs {needed:,} {what}, and {gpu.arch} has {most:,}"
+    return Stop("unable-to-launch", message)
+
+
+def _resident_blocks(program: Program, launch: Launch, gpu: Gpu) -> int:
+    warp, reserved = program.wave or 32, 0 if program.wave else _RESERVED_SHARED
+    threads = -(-math.prod(launch.block) // warp) * warp
+    shared = max(shared_bytes(program, launch) + reserved, 1)
+    counts = [gpu.resident_threads // threads, (gpu.shared + reserved) // shared]
+    if launch.registers:
+        counts.append(REGISTERS // (threads * _allocated(launch.registers)))
+    return min(gpu.resident_blocks, *counts)
+
+
+def _allocated(registers: int) -> int:
+    return -(-registers // 8) * 8
