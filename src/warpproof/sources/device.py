@@ -1,6 +1,5 @@
 """Lets host code believe that it has a GPU. Its tensors stay on the CPU."""
 
-import math
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from warpproof.findings import InputError
+from warpproof.sources.attention import attention
 
 if TYPE_CHECKING:
     from warpproof.sources.host import Host
@@ -71,33 +71,6 @@ def _crosses(name: str, tensor: Tensor, *args: Any, **kwargs: Any) -> bool:
     return "cpu" in targets or (is_shared and any(map(_is_gpu, targets)))
 
 
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    """PyTorch's own decomposition scales by a rounded root of the scale, which no kernel does."""
-    if (host := Illusion.host) and host.heap.graph.is_bitwise and host.heap.is_symbolic(query):
-        raise host.abort(host.unsupported("the bits of PyTorch's attention depend on its back end"))
-    if enable_gqa:
-        key, value = (
-            it.repeat_interleave(query.size(-3) // it.size(-3), -3) for it in (key, value)
-        )
-    wide = torch.promote_types(query.dtype, torch.float32)
-    scores = query.to(wide) @ key.to(wide).mT * (query.size(-1) ** -0.5 if scale is None else scale)
-    if is_causal:
-        scores = scores.where(torch.ones(scores.shape[-2:], dtype=torch.bool).tril(), -math.inf)
-    if attn_mask is not None:
-        is_flag = attn_mask.dtype is torch.bool
-        scores = scores.where(attn_mask, -math.inf) if is_flag else scores + attn_mask
-    return (torch.dropout(scores.softmax(-1), dropout_p, True) @ value.to(wide)).to(query.dtype)
-
-
 class Illusion(TorchFunctionMode):
     """Also catches the ways to read a tensor that are not operators."""
 
@@ -125,7 +98,7 @@ class Illusion(TorchFunctionMode):
         if name == "data_ptr":
             host.note_address(sys._getframe(1))
         if name == "scaled_dot_product_attention":
-            return attention(*args, **kwargs)
+            return attention(host, *args, **kwargs)
         if args and isinstance(args[0], Tensor) and host.heap.is_symbolic(args[0]):
             return self._on_symbolic(host, func, name, args, kwargs)
         return func(*args, **kwargs)

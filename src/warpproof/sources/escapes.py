@@ -16,7 +16,8 @@ from torch.jit._fuser import optimized_execution
 from torch.utils._device import _device_constructors
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from warpproof.sources.device import Illusion, attention
+from warpproof.sources.attention import attention
+from warpproof.sources.device import Illusion
 from warpproof.sources.numpy_arrays import NumpyArray
 from warpproof.sources.tracing import values_of
 
@@ -98,7 +99,7 @@ class _Guards:
 
     def attending(self, _: Any, *args: Any, **kwargs: Any) -> Any:
         """For calls from PyTorch's own Python, which `Illusion` does not see."""
-        return attention(*args, **kwargs)
+        return attention(self.host, *args, **kwargs)
 
     def one_hot(self, original: Any, tensor: Tensor, num_classes: int = -1) -> Any:
         """As on a GPU, where it does not read the labels to check them."""
