@@ -1,20 +1,66 @@
 """Arrays of refs with a type, and arithmetic on them that broadcasts as NumPy's does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 
+from warpproof.budget import Budget
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, CLOSED, NODE
 from warpproof.ir import floats
 from warpproof.ir.operations import Operation, binary, dot, extract, operation, select
-from warpproof.ir.types import F32, PRED, S32, S64, U32, Lanes, Type
+from warpproof.ir.types import BF16, E4M3, F32, F64, PRED, S32, S64, U8, U32, Lanes, Type
 from warpproof.launch.spelling import as_float
 
 Number = int | float
 _SIGNLESS = frozenset(["add", "sub", "mul", "and", "or", "xor", "shl", "eq"])
 _ON_TRUTHS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_CHUNK = 1 << 20
+_budget: ContextVar[Budget | None] = ContextVar("budget", default=None)
+
+
+@contextmanager
+def watched_by(budget: Budget) -> Iterator[None]:
+    """Within it, arithmetic on large arrays stops at the budget's limits."""
+    token = _budget.set(budget)
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+
+
+def _check_budget() -> None:
+    if budget := _budget.get():
+        budget.check()
+
+
+@cache
+def _saturates_e4m3() -> bool:
+    """Older versions of PyTorch give NaN instead."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        return bool(torch.full((), 1e3).to(torch.float8_e4m3fn).float().isfinite())
+
+
+def _on_the_way(source: Type, type: Type) -> Type | None:
+    """What a cast goes through on a GPU, where that changes its result.
+
+    c10 takes a float to uint8 through int64, and nvcc takes it to the other narrow integers
+    through 32 bits. So they wrap, and do not saturate. The narrow floats are made from an f32.
+    """
+    if type.bits >= 32:
+        return None
+    if type.is_float:
+        is_rounded_twice = source is F64 or (type is BF16 and source.bits >= 32)
+        is_clamped = type is E4M3 and not (source.is_float and source.bits > 8)
+        return F32 if source is not F32 and (is_rounded_twice or is_clamped) else None
+    if not source.is_float:
+        return None
+    return S64 if type is U8 else S32 if type.is_signed else U32
 
 
 def compute_type(type: Type) -> Type:
@@ -61,7 +107,11 @@ class Elements:
         arrays = np.broadcast_arrays(self.refs, *(other.refs for other in others))
         if not arrays[0].size:
             return Elements(self.graph, arrays[0], type)
-        refs = self.graph.on_refs(it, *(array.ravel() for array in arrays))
+        operands, parts = [array.ravel() for array in arrays], []
+        for start in range(0, arrays[0].size, _CHUNK):
+            _check_budget()
+            parts.append(self.graph.on_refs(it, *(row[start : start + _CHUNK] for row in operands)))
+        refs = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return Elements(self.graph, refs.reshape(arrays[0].shape), type)
 
     def to(self, type: Type) -> "Elements":
@@ -72,6 +122,22 @@ class Elements:
             return ~self.equals(0)
         if source is PRED:
             return self.choose(self.like(1, type), self.like(0, type))
+        if middle := _on_the_way(source, type):
+            return self.to(middle).to(type)
+        if type is E4M3 and _saturates_e4m3():
+            return self._clamped(floats.largest(type))._converted(type)
+        return self._converted(type)
+
+    def _clamped(self, limit: float) -> "Elements":
+        """As `cvt.satfinite` does it, so NaN stays."""
+        result, type = self, self.type
+        for name, bound in (("min", limit), ("max", -limit)):
+            step = operation(name, type, type, type, flags=frozenset(["NaN"]))
+            result = result._made(step, type, self.like(bound))
+        return result
+
+    def _converted(self, type: Type) -> "Elements":
+        source = self.type
         if type.is_float or source.is_float:
             flags = frozenset([] if type.is_float else ["rz"])
             result = self._made(operation("convert", type, source, flags=flags), type)
@@ -137,11 +203,21 @@ class Elements:
         columns = other.to(self.type).transpose(0, 2, 1)
         zeros = np.zeros((count, rows, columns.shape[1]), self.refs.dtype)
         if length < 2 or not zeros.size or not type.is_float:
-            return (self.to(type)[:, :, None] * columns[:, None]).reduce("add", 0)
+            return self.to(type)._summed_products(columns)
         it = dot(type, self.type, self.type, type, length)
+        _check_budget()
         return Elements(
             self.graph, self.graph.dot_products(it, self.refs, columns.refs, zeros), type
         )
+
+    def _summed_products(self, columns: "Elements") -> "Elements":
+        """A band of rows at a time, since all the products together may not fit in memory."""
+        step = max(_CHUNK // max(columns.refs.size, 1), 1)
+        bands = [
+            (self[:, start : start + step, None] * columns[:, None]).reduce("add", 0).refs
+            for start in range(0, max(self.shape[1], 1), step)
+        ]
+        return self.with_refs(np.concatenate(bands, axis=1))
 
     def reduce(self, name: str, identity: Number) -> "Elements":
         """Along the last axis."""

@@ -1,8 +1,7 @@
 """Runs PyTorch's operators on shadows, by a rule of ours or else by PyTorch's decomposition."""
 
-import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,28 +11,31 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from warpproof.findings import Stop
-from warpproof.sources import marks
-from warpproof.sources.elements import Elements, compute_type
-from warpproof.sources.heap import MAX_ELEMENTS, require_small, type_of, within
+from warpproof.sources import marks, overlaps
+from warpproof.sources.attention import attention
+from warpproof.sources.elements import Elements, compute_type, watched_by
+from warpproof.sources.heap import require_small, spend, type_of
 from warpproof.sources.indexing import CHOSEN, DECOMPOSITIONS, put_where
+from warpproof.sources.likeness import Operator, hollow, likeness, tensors_in
 from warpproof.sources.operators import COMPARISONS, GENERAL, POINTWISE
+from warpproof.sources.resizing import RESIZING
 from warpproof.sources.windows import WINDOWED
 
 if TYPE_CHECKING:
     from warpproof.sources.host import Host
 
-Operator = Any
-_RULES = GENERAL | WINDOWED
+_RULES = GENERAL | WINDOWED | RESIZING
+_COMPOSITE = DispatchKey.CompositeImplicitAutograd
 ALLOCATING = frozenset(
     ["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"]
 )
 _READING_NO_VALUES = frozenset(
     ["zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "is_same_size"]
 )
-_VIEWING = frozenset(["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_", "resize_"])
+_VIEWING = frozenset(["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_"])
 _READING = frozenset(["_local_scalar_dense", "equal", "allclose", "nonzero", "is_nonzero"])
 _MOVING: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(["cat", "flip", "repeat", "roll", "tril", "triu", "embedding"], (0,)),
@@ -51,30 +53,8 @@ _STORING = {
 """The same, where indices may repeat."""
 
 
-def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
-
-
 def _has_kernel(operator: Operator, key: DispatchKey) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key))
-
-
-def _hollow(tensor: Tensor, device: str) -> Tensor:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
-
-
-def _places(tensor: Tensor) -> Any:
-    """Where in its storage each element is."""
-    count = tensor.untyped_storage().nbytes() // tensor.element_size()
-    return within(np.arange(count), tensor) * tensor.element_size()
-
-
-def _overlap_partly(first: Tensor, second: Tensor) -> bool:
-    if first is second or first.untyped_storage() is not second.untyped_storage():
-        return False
-    places = _places(first), _places(second)
-    is_same = np.array_equal(places[0].ravel(), places[1].ravel())
-    return not is_same and bool(np.isin(*places).any())
 
 
 def values_of(host: "Host", indices: Tensor) -> Tensor:
@@ -118,18 +98,25 @@ class Tracer(TorchDispatchMode):
 
     def _dispatch(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         heap, tags = self.heap, operator.tags
-        if _has_kernel(operator, DispatchKey.CompositeImplicitAutograd):
-            return self._through(operator, operator.decompose, args, kwargs)
+        if name == "scaled_dot_product_attention":
+            return self._through(operator, partial(attention, self.host), args, kwargs)
+        if _has_kernel(operator, _COMPOSITE):
+            # Not `decompose`, which prefers the Python version that only the compiler uses.
+            return self._through(operator, partial(operator._op_dk, _COMPOSITE), args, kwargs)
         if operator.namespace == "prims":
             return self._through(operator, operator.impl_aten, args, kwargs)
         if operator.namespace != "aten":
             return self._custom(operator, args, kwargs)
-        tensors = _tensors((args, kwargs))
+        tensors = tensors_in((args, kwargs))
         self._require_plain(operator, name, tensors, kwargs)
         outs = [it.name for it in operator._schema.arguments if it.is_out]
         if name in ALLOCATING and not outs:
             heap.allocate(result := operator(*args, **kwargs), self.host.location())
             return result
+        if name == "_efficientzerotensor" and not outs:  # which has no bytes to read
+            return torch.ops.aten.zeros(*args, **kwargs)
+        if name in ("resize_", "resize_as_"):
+            return self._resized(operator, args, kwargs)
         is_view = operator.is_view or torch.Tag.inplace_view in tags or name in _VIEWING
         if is_view or (name in _READING_NO_VALUES and not outs):
             return operator(*args, **kwargs)
@@ -150,6 +137,8 @@ class Tracer(TorchDispatchMode):
             if all(it is not None for it in real.values()):
                 args, kwargs = tree_map_only(Tensor, lambda it: real[id(it)], (args, kwargs))
                 return self._marked(operator(*args, **kwargs), tensors)
+        if name.endswith("attention_for_cpu"):  # a GPU's has another layout
+            raise self._not_covered(operator)
         if name in _READING:
             raise self.host.reads_values()
         self._list(operator)
@@ -160,8 +149,8 @@ class Tracer(TorchDispatchMode):
         if any(name in table for table in (POINTWISE, COMPARISONS, _RULES)):
             return self._computed(operator, name, args, kwargs)
         if function := DECOMPOSITIONS.get(name) or decomposition_table.get(operator):
-            likeness = self._likeness(operator, args, kwargs)
-            return self._decomposed(operator, function, likeness, args, kwargs)
+            likes = self._likeness(operator, args, kwargs)
+            return self._decomposed(operator, function, likes, args, kwargs)
         raise self._not_covered(operator)
 
     def _require_plain(
@@ -176,6 +165,19 @@ class Tracer(TorchDispatchMode):
         if is_odd and any(map(self.heap.is_symbolic, tensors)):
             raise self._not_covered(operator)
 
+    def _resized(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        """What a storage gains is unwritten, whatever its real bytes happen to be."""
+        tensor: Tensor = args[0]
+        size = tensor.untyped_storage().nbytes()
+        operator(*args, **kwargs)
+        if not tensor.is_meta and (grown := tensor.untyped_storage().nbytes()) > size:
+            require_small(grown // tensor.element_size(), "a resized tensor")
+            if not self.heap.is_symbolic(tensor):
+                shadow = self.heap.shadow(tensor)
+                shadow.refs = shadow.refs[: size // shadow.width]
+                spend(tensor)
+        return tensor
+
     def _real(self, tensor: Tensor) -> Tensor | None:
         """With its axes in the same order in memory, on which a result's strides depend."""
         real = self.heap.real(tensor)
@@ -186,14 +188,15 @@ class Tracer(TorchDispatchMode):
     def _covering(self, operator: Operator) -> Iterator[None]:
         """PyTorch has accepted the operands, so what goes wrong now is no fault of the user's."""
         try:
-            yield
+            with watched_by(self.host.record.budget):
+                yield
         except (Stop, MemoryError):
             raise
         except Exception as error:
             raise self._not_covered(operator) from error
 
     def _list(self, operator: Operator) -> None:
-        if all(_has_kernel(it, DispatchKey.CompositeImplicitAutograd) for it in self._active):
+        if all(_has_kernel(it, _COMPOSITE) for it in self._active):
             self.host.operators[str((*self._active, operator)[0].overloadpacket)] = None
 
     def _not_covered(self, operator: Operator) -> Exception:
@@ -232,6 +235,8 @@ class Tracer(TorchDispatchMode):
 
     def _for_each(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         is_scaled = name.startswith("addc") and len(args) == 4
+        if name.endswith("_"):
+            overlaps.require_independent(args[0], args[1:])
         with self._covering(operator), self.host.traced(functions=False):
             results = []
             for number in range(len(args[0])):
@@ -245,32 +250,37 @@ class Tracer(TorchDispatchMode):
         plain = f"__{name[3:]}" if name.startswith("__i") else name[:-1]
         if plain == "_index_put_impl":
             plain, args = "index_put", args[:4]
-        with self._covering(operator), self.host.traced(functions=False):
+        with self._covering(operator):
             functional = getattr(torch.ops.aten, plain)
             # Overloads that share a name need not share their operands, as with `pow`.
             if plain != "pow":
                 functional = getattr(functional, operator._overloadname or "default", functional)
-            result = functional(*args, **kwargs)
-        return self._assigned(args[0], result, _tensors(args[1:]))
+            operands = tensors_in((args[1:], kwargs))
+            overlaps.require_apart(args[0], operands, overlaps.is_pointwise(plain))
+            if plain not in ("fill", "zero"):
+                overlaps.require_distinct_elements(args[0])
+            with self.host.traced(functions=False):
+                result = functional(*args, **kwargs)
+        return self._assigned(args[0], result)
 
     def _into(self, operator: Operator, names: list[str], args: Any, kwargs: dict[str, Any]) -> Any:
-        likeness = _tensors(self._likeness(operator, args, kwargs))
-        outs = _tensors([kwargs.pop(name) for name in names])
+        likes = tensors_in(self._likeness(operator, args, kwargs))
+        outs = tensors_in([kwargs.pop(name) for name in names])
         functional = operator.overloadpacket
-        if any(it.name == "dtype" for it in operator._schema.arguments) or not _tensors(args):
+        if any(it.name == "dtype" for it in operator._schema.arguments) or not tensors_in(args):
             kwargs["dtype"] = kwargs.get("dtype") or outs[0].dtype
         with self._covering(operator):
             with self.host.traced(functions=False):
-                results = _tensors(functional(*args, **kwargs))
-            for out, result, like in zip(outs, results, likeness, strict=True):
+                results = tensors_in(functional(*args, **kwargs))
+            for out, result, like in zip(outs, results, likes, strict=True):
                 if out.shape != result.shape:
+                    overlaps.require_apart(out, tensors_in((args, kwargs)))
                     out.resize_(result.shape).as_strided_(like.shape, like.stride())
-                self._assigned(out, result, _tensors(args))
+                self._assigned(out, result)
+            overlaps.require_fit_outputs(functional.__name__, outs, tensors_in((args, kwargs)))
         return (outs[0] if len(outs) == 1 else tuple(outs)) if operator._schema.returns else None
 
-    def _assigned(self, target: Tensor, source: Tensor, operands: list[Tensor]) -> Tensor:
-        if any(_overlap_partly(target, it) for it in operands):
-            raise self.host.unsupported("an operator writes over part of what it reads")
+    def _assigned(self, target: Tensor, source: Tensor) -> Tensor:
         if not (self.heap.is_symbolic(target) or target.untyped_storage().resizable()):
             raise self.host.unsupported("this writes to memory that a NumPy array shares")
         values = self.heap.read(source)
@@ -282,7 +292,7 @@ class Tracer(TorchDispatchMode):
         return any(heap.is_symbolic(it) and heap.shadow(it).is_from_kernel for it in tensors)
 
     def _marked(self, results: Any, operands: list[Tensor]) -> Any:
-        for result in _tensors(results) if self._is_from_kernel(operands) else ():
+        for result in tensors_in(results) if self._is_from_kernel(operands) else ():
             self.heap.shadow(result).is_from_kernel = True
         return results
 
@@ -290,14 +300,14 @@ class Tracer(TorchDispatchMode):
         self,
         operator: Operator,
         function: Callable[..., Any],
-        likeness: Any,
+        likes: Any,
         args: Any,
         kwargs: dict[str, Any],
     ) -> Any:
         """A decomposition may give other strides than the operator does, or an operand itself."""
         with self._covering(operator):
             results = self._through(operator, function, args, kwargs)
-        taken = {it.untyped_storage() for it in _tensors((args, kwargs))}
+        taken = {it.untyped_storage() for it in tensors_in((args, kwargs))}
 
         def conformed(result: Any, like: Any) -> Any:
             if like is None or not isinstance(result, Tensor) or result.shape != like.shape:
@@ -309,29 +319,31 @@ class Tracer(TorchDispatchMode):
             taken.add(storage)
             return result
 
-        if isinstance(likeness, list | tuple):
-            return type(likeness)([conformed(*pair) for pair in zip(results, likeness)])
-        return results if operator._schema.is_mutable else conformed(results, likeness)
+        if isinstance(likes, list | tuple):
+            return type(likes)([conformed(*pair) for pair in zip(results, likes)])
+        return results if operator._schema.is_mutable else conformed(results, likes)
 
     def _computed(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        likeness = self._likeness(operator, args, kwargs)
-        sources = _tensors(args[1:] if name in ("copy", "fill", "zero") else args)
+        likes = self._likeness(operator, args, kwargs)
+        sources = tensors_in(args[1:] if name in ("copy", "fill", "zero") else args)
         start = self.heap.graph.size
         with self._covering(operator):
-            if not any(it.numel() for it in _tensors(likeness)):
-                return likeness
-            values = self._by_rule(name, _tensors(likeness)[0].dtype, args, kwargs)
-            is_one = isinstance(likeness, Tensor)
+            if not any(it.numel() for it in tensors_in(likes)):
+                return likes
+            values = self._by_rule(name, tensors_in(likes)[0].dtype, args, kwargs)
+            is_one = isinstance(likes, Tensor)
             results = tuple(
                 None if like is None else self._tensor(like, part, sources)
-                for like, part in ([(likeness, values)] if is_one else zip(likeness, values))
+                for like, part in ([(likes, values)] if is_one else zip(likes, values))
             )
         if self.heap.graph.is_bitwise:
-            marks.mark(self.host, [*self._active, operator], sources, _tensors(results), start)
+            marks.mark(self.host, [*self._active, operator], sources, tensors_in(results), start)
         return results[0] if is_one else results
 
     def _by_rule(self, name: str, dtype: torch.dtype, args: Any, kwargs: dict[str, Any]) -> Any:
-        type = compute_type(type_of(dtype))
+        type = type_of(dtype)
+        # An 8-bit float that is only chosen must not saturate on its way back.
+        type = type if name == "where" and type.bits == 8 else compute_type(type)
         operands, options = tree_map_only(Tensor, self.heap.read, (args, kwargs))
         if name in _RULES:
             return _RULES[name](type, *operands, **options)
@@ -344,41 +356,13 @@ class Tracer(TorchDispatchMode):
         return (COMPARISONS | POINTWISE)[name](*operands, **options)
 
     def _likeness(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-        """The results' shapes, strides and types. Raises what PyTorch would for these operands.
-
-        It runs the operator on stand-ins, since the `meta` device is laxer and errs in strides.
-        """
-        name = operator.overloadpacket.__name__
-        divides = any(it in name for it in ("div", "remainder", "mod"))
-
-        def blank(tensor: Tensor) -> Tensor:
-            if not self.heap.is_symbolic(tensor):
-                return tensor.clone()
-            return _hollow(tensor, "cpu").fill_(int(divides))
-
-        def on_meta() -> Any:
-            given, options = tree_map_only(Tensor, lambda it: _hollow(it, "meta"), (args, kwargs))
-            results = operator(
-                *given, **{key: it for key, it in options.items() if key != "device"}
-            )
-            for it in _tensors(results):
-                require_small(it.numel(), f"the result of `{operator.overloadpacket}`")
-            return results
-
-        if math.prod(it.numel() for it in _tensors(args)[:3]) > MAX_ELEMENTS:
-            with suppress(RuntimeError):  # before the real one takes all memory
-                on_meta()
         try:
-            given, options = tree_map_only(Tensor, blank, (args, kwargs))
-            return operator(*given, **options)
-        except RuntimeError as error:
-            if not isinstance(error, NotImplementedError) and "not implemented" not in str(error):
-                raise
-        with self._covering(operator):  # a type that only a GPU has the operator for
-            return tree_map_only(Tensor, lambda it: _hollow(it, "cpu"), on_meta())
+            return likeness(self.heap, operator, args, kwargs)
+        except NotImplementedError as error:
+            raise self._not_covered(operator) from error
 
     def _tensor(self, like: Tensor, values: Elements, sources: list[Tensor]) -> Tensor:
-        result, location = _hollow(like, "cpu"), self.host.location()
+        result, location = hollow(like), self.host.location()
         if values.refs.size == like.numel():
             values = values.reshape(*like.shape)
         self.heap.allocate(result, location)
@@ -392,7 +376,7 @@ class Tracer(TorchDispatchMode):
             return CHOSEN[name] if values and max(values) < args[0].shape[args[1]] else None
         if name == "index_put" and args[2].numel() == 1:
             *others, mask = args[1]
-            if not _tensors(others) and mask is not None and mask.dtype is torch.bool:
+            if not tensors_in(others) and mask is not None and mask.dtype is torch.bool:
                 return put_where
         return None
 
@@ -400,10 +384,10 @@ class Tracer(TorchDispatchMode):
         if "reduce" in kwargs:
             raise self._not_covered(operator)
         if function := self._without_values(name, args):
-            likeness = self._likeness(operator, args, kwargs)
-            return self._decomposed(operator, function, likeness, args, kwargs)
+            likes = self._likeness(operator, args, kwargs)
+            return self._decomposed(operator, function, likes, args, kwargs)
         positions = (_MOVING | _STORING)[name]
-        sources = _tensors([args[at] for at in positions if at < len(args)])
+        sources = tensors_in([args[at] for at in positions if at < len(args)])
         given = [
             it if at in positions else tree_map_only(Tensor, partial(values_of, self.host), it)
             for at, it in enumerate(args)
