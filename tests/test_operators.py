@@ -12,61 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves
+from eager import check, check_gradients
 
 import warpproof
-from warpproof.budget import Budget
-from warpproof.graph.build import Graph
-from warpproof.graph.refs import INDEX_MASK, source_of
-from warpproof.graph.terms import Terms, walk
-from warpproof.machine.record import Record
-from warpproof.prove.evaluate import Evaluation
-from warpproof.sources.device import pretend_gpu
-from warpproof.sources.examples import Examples
-from warpproof.sources.host import Host
-from warpproof.sources.tuning import Tuning
 
 F = torch.nn.functional
-
-
-def traced(function, examples):
-    """The tensors that a function returns, each with what its graph gives for the examples."""
-    graph, given = Graph(), Examples([function], examples)
-    host = Host(Record(graph, Budget(60, None, None)), "the function", "sm_80", Tuning())
-    arguments, _ = given.place(host.heap, given.declare(graph), 0, function)
-    with pretend_gpu("sm_80"):
-        results = tree_leaves(host.call(lambda: function(*arguments)))
-
-    def value(ref, type):
-        number = given.tensors[graph.sources[source_of(ref)].name].flatten()[ref & INDEX_MASK]
-        return float(number) if type.is_float else int(number) & type.mask
-
-    terms, evaluation = Terms(graph), Evaluation(graph.sources, value)
-    for result in (it for it in results if isinstance(it, torch.Tensor)):
-        elements = host.heap.read(result)
-        type = elements.type
-        refs = [terms.read(ref, type) for ref in elements.refs.ravel().tolist()]
-        evaluation.run(walk(terms.parts, refs)[0])
-        numbers = [evaluation.value(ref, type) for ref in refs]
-        convert = float if type.is_float else type.signed_value
-        yield result, [np.nan if it is None else convert(it) for it in numbers]
-
-
-def check(function, examples):
-    expected = tree_leaves(function(*(it.clone() for it in examples)))
-    expected = [it for it in expected if isinstance(it, torch.Tensor)]
-    for wanted, (result, numbers) in zip(expected, traced(function, examples), strict=True):
-        assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
-        assert strides(result) == strides(wanted)
-        if wanted.is_floating_point():
-            error = max(1e-4, 8 * torch.finfo(wanted.dtype).eps)
-            np.testing.assert_allclose(numbers, wanted.flatten().tolist(), error, error)
-        else:
-            assert numbers == wanted.flatten().tolist()
-
-
-def strides(tensor):
-    return [it for it, size in zip(tensor.stride(), tensor.shape) if size > 1 and tensor.numel()]
 
 
 def inputs():
@@ -161,6 +111,14 @@ DIFFERENTIABLE = table("""
     pad(image, (1, 2, 0, 1), 'replicate'); x.roll(1, 1); x.flip(0); x.tril(); x.triu(1); diag(v)
     x.repeat_interleave(2, 1); x.T.reshape(-1); v.expand(2, 4) * 2; x.unfold(1, 2, 1) * 2
     interpolate(line, scale_factor=2); interpolate(image, (3, 7)); pixel_shuffle(image, 2)
+    interpolate(image, (3, 7), mode='bilinear'); interpolate(line, 7, mode='linear')
+    interpolate(q, scale_factor=2, mode='bicubic', align_corners=True); sgn(x); x.sgn() * y
+    interpolate(image, scale_factor=1.1, mode='bilinear')
+    interpolate(line, scale_factor=1.1, mode='linear'); interpolate(image, scale_factor=1.1)
+    interpolate(volume, scale_factor=1.2, mode='trilinear'); interpolate(q, 1, mode='bicubic')
+    interpolate(image, scale_factor=(1, 1.7), mode='bicubic'); interpolate(volume, (2, 7, 3))
+    interpolate(image, scale_factor=0.6, mode='nearest-exact'); interpolate(image, 3, mode='area')
+    interpolate(image, (1, 6), mode='bilinear', align_corners=True)
     F.unfold(image, 2); x ** 2; x ** 17; x ** -3; p ** 1.5; p ** 0.3; 2 ** x; p ** y; 1 - x
     x / y; p.rsqrt(); p.log1p(); x.expm1(); x.erf(); x.sinh(); x.asinh(); p.atanh(); x.abs()
     lerp(x, y, p); addcmul(x, y, p, value=2); maximum(x, y); logaddexp(x, y); x + double
@@ -168,8 +126,11 @@ DIFFERENTIABLE = table("""
 OTHERS = table("""
     tied.argmax(1); tied.argmin(1, True); tied.argmax(); tied.min(0); x.prod(1); x.cumprod(1)
     x.aminmax(dim=1); x.logcumsumexp(1); x.clamp(y, p); x ** arange(4.); x ** tensor(3)
-    interpolate(image, (3, 7), mode='bilinear'); interpolate(line, 7, mode='linear')
-    interpolate(q, scale_factor=2, mode='bicubic', align_corners=True)
+    x.to(uint8); (x * 300).to(uint8); (x * 1e5).to(int16); (x * 300).char()
+    (x * 1e3).to(float8_e4m3fn); (x * 9).to(float8_e5m2); double.half(); j.bfloat16()
+    interpolate(line, scale_factor=1.1)
+    addmm(w, w.clone(), w.T.clone(), out=w); add(x, y, out=y); x.copy_(x); where(m, x, y, out=x)
+    x[0].add_(x[1]), x; cumsum(x[0], 0, out=x[1]), x; x.resize_(2, 3) + 1; x.resize_(2).resize_(12)
     F.fold(image[0, :, :4, 0], 3, 2)
     (lambda a, b: (F.batch_norm(x, a, b, training=True), a, b))(v, w[0])
     (lambda a: (F.batch_norm(ones(3, 4), a, a + 1, training=True), a, v))(empty(4).zero_())
@@ -213,16 +174,7 @@ def test_values_and_layouts(text):
 
 @pytest.mark.parametrize("text", DIFFERENTIABLE)
 def test_gradients(text):
-    function, examples = function_of(text)
-
-    def gradients(*arguments):
-        result = tree_leaves(function(*(it.requires_grad_() for it in arguments)))[0]
-        seed = torch.arange(result.numel()).view(result.shape).cos().to(result.dtype)
-        # Attention's fused gradients have strides of their own.
-        found = torch.autograd.grad(result, arguments, seed, allow_unused=True)
-        return [it.contiguous() for it in found if it is not None]
-
-    check(gradients, examples)
+    check_gradients(*function_of(text), has_layout=False)
 
 
 def verdict(reference, candidate, *examples, **options):

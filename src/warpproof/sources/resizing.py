@@ -104,7 +104,7 @@ def _cubic_weights(fraction: Lanes) -> list[Lanes]:
 
 
 def _taps(x: Elements, axis: _Axis, is_cubic: bool, aligns_corners: bool) -> Taps:
-    real = np.float32 if x.type is F32 else np.float64
+    real: Any = np.float32 if x.type is F32 else np.float64
     at = np.arange(axis.after, dtype=real)
     if aligns_corners:
         source = at * (real(axis.before - 1) / real(max(axis.after - 1, 1)))
