@@ -21,6 +21,7 @@ from warpproof.ptx.statement import (
     Unsupported,
 )
 from warpproof.ptx.syntax import Declaration, Function, Items, Label, Module, Name, Operand
+from warpproof.ptx.targets import check_target
 from warpproof.ptx.variables import Variables, function_address, pointed_to
 
 FAMILIES = (arithmetic, integers, memory, synchronisation, matrix)
@@ -79,6 +80,8 @@ def _too_long(place: Location) -> InputError:
 
 def lower(module: Module, entry: Function) -> Program:
     try:
+        if not module.programs:  # or else it has passed already
+            check_target(module)
         if _inlined_size(module, entry, {}) > MAX_INSTRUCTIONS:
             raise _too_long(module.location(entry.line))
         return _Lowering(module, entry).program()

@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from warpproof.findings import InputError
+from warpproof.findings import InputError, Stop
 from warpproof.launch.model import Build
+from warpproof.ptx.targets import Architecture, architecture
 from warpproof.sources.cuda import Modules, load_module
 
 
@@ -34,9 +35,23 @@ class Kernel:
             raise InputError("this kernel runs only in a function that warpproof is checking")
         build = replace(self._build, arch=host.arch)
         module, entry = load_module(self._file, self._name, build, self._modules)
+        if not _loads_on(host.arch, module.target):
+            with host.engine():
+                raise Stop(
+                    "unable-to-launch",
+                    f"{self._file} is for {module.target}, so it cannot be loaded on "
+                    f"{host.arch}; pass its GPU as `arch`, or compile it again",
+                )
         launch(
             module, entry, self._name or entry.name, grid, block, shared, lambda _: list(arguments)
         )
+
+
+def _loads_on(arch: str, target: str) -> bool:
+    gpu, needed = architecture(arch), architecture(target)
+    if gpu is None or needed is None:
+        return arch.startswith("gfx") == target.startswith("gfx")
+    return Architecture(gpu.number, "a").covers(needed)  # a GPU has all of its own features
 
 
 def _extents(it: int | Sequence[int]) -> Sequence[int]:
