@@ -119,3 +119,65 @@ def dot(a, b, c, arch, tmp_path):
 def test_tensor_cores_accumulate_as_their_generation_does(a, b, on_a100, on_h100, tmp_path):
     found = [(dot(a, b, 1.0, arch, tmp_path) - 1) * 2**23 for arch in ("sm_80", "sm_90")]
     assert found == [on_a100, on_h100]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        # As ptxas 13.0 folds them. Half a subnormal step below 2^-126 is a 24-bit number.
+        "mul.rn.ftz.f32 00800000 3F7FFFFF = 00000000",
+        "mul.rn.ftz.f32 80800000 3F7FFFFF = 80000000",
+        "mul.rn.ftz.f32 00800001 3F7FFFFE = 00800000",
+        "mul.rn.f32 00800000 3F7FFFFF = 00800000",
+        "div.full.ftz.f32 00FFFFFF 40000000 = 00000000",
+        "cvt.rn.ftz.f32.f64 380FFFFFE0000000 = 00000000",
+        "cvt.rn.ftz.f32.f64 380FFFFFFF000000 = 00800000",
+        "div.approx.f32 7F7FFFFF 7F7FFFFF = 00000000",
+        "div.approx.f32 3F800000 FF000000 = 80000000",
+        "div.approx.f32 7E800000 7E800000 = 3F800000",
+        "div.approx.f32 00000001 00000001 = 3F800000",
+        "div.approx.ftz.f32 7F7FFFFF 7F7FFFFF = 00000000",
+        "div.full.ftz.f32 7F7FFFFF 7F7FFFFF = 3F800000",
+        "rcp.approx.f32 7F000000 = 00400000",
+        "rcp.approx.ftz.f32 7E800001 = 00000000",
+        "sqrt.approx.ftz.f32 80000001 = 80000000",
+        "lg2.approx.f32 00000001 = C3150000",
+        "ex2.approx.f32 C3100000 = 00000020",
+        "sin.approx.f32 00000001 = 00000000",
+        # From the ISA.
+        "div.approx.f32 7F800000 7F7FFFFF = 7FFFFFFF",
+        "div.approx.f32 3F800000 FF800000 = 80000000",
+        "rcp.approx.f32 80000000 = FF800000",
+        "rsqrt.approx.f32 80000000 = FF800000",
+        "rsqrt.approx.f32 7F800000 = 00000000",
+        "sqrt.approx.f32 FF800000 = 7FFFFFFF",
+        "lg2.approx.ftz.f32 80000001 = FF800000",
+        "ex2.approx.f32 FF800000 = 00000000",
+        "sin.approx.f32 80000000 = 80000000",
+        "cos.approx.f32 7F800000 = 7FFFFFFF",
+        "tanh.approx.f32 80000001 = 80000001",
+        "tanh.approx.f32 FF800000 = BF800000",
+        "rcp.approx.ftz.f64 4000000012345678 = 3FE0000000000000",
+        "rcp.approx.ftz.f64 4008000000000000 = 3FD5555500000000",
+        "rcp.approx.ftz.f64 800FFFFF00000000 = FFF0000000000000",
+        "rcp.approx.ftz.f64 7FE0000000000000 = 0000000000000000",
+        "rcp.approx.ftz.f64 FFFFFFFFFFFFFFFF = 7FFFFFFF00000000",
+        "rsqrt.approx.ftz.f64 BFF0000000000000 = 7FFFFFFF00000000",
+        "rsqrt.approx.ftz.f64 4010000012345678 = 3FE0000000000000",
+        "abs.f64 FFF8000000000001 = FFF8000000000001",
+        "abs.f64 FFF0000000000000 = 7FF0000000000000",
+    ],
+)
+def test_the_ends_of_the_range(row):
+    opcode, *operands, _, result = row.split()
+    bits, register = 4 * len(result), "%f0" if len(result) == 8 else "%fd0"
+    literals = ", ".join(f"0{'f' if len(it) == 8 else 'd'}{it}" for it in operands)
+    body = f"{opcode} {register}, {literals}; st.global.b{bits} [%y], {register};"
+    assert support.run(body, {"y": f"u{bits}[1]:out"}).arrays["y"][0] == int(result, 16)
+
+
+def test_a_proof_knows_that_a_huge_divisor_gives_zero():
+    divided = "div.approx.f32 %f0, 0f7F7FFFFF, 0f7F7FFFFF; st.global.f32 [%y], %f0;"
+    for stored, verdict in (("0f3F800000", "different"), ("0f00000000", "equivalent")):
+        plain = f"mov.f32 %f0, {stored}; st.global.f32 [%y], %f0;"
+        assert support.compare(plain, divided, {"y": "f32[1]:out"}).verdict == verdict

@@ -85,6 +85,7 @@ IN_DOUBLES: dict[str, Callable[..., Any]] = {
 """Each function in double precision, with no rounding to its own format."""
 
 _NEVER_ROUND = frozenset(["neg", "abs", "min", "max", "copysign", "saturate", "convert", "round"])
+_UPPER_WORD = 0xFFFFFFFF << 32
 _CORRECTLY_ROUNDED = frozenset(["add", "sub", "mul", "fma", "div", "rcp", "sqrt"])
 
 
@@ -146,6 +147,13 @@ def _flushed(values: Lanes, type: Type) -> Lanes:
     return np.where(np.abs(values) < 2.0 ** _RANGE[type][0], np.copysign(0.0, values), values)
 
 
+def _flushed_result(result: Lanes, value: Lanes, type: Type, mode: str) -> Lanes:
+    """As ptxas folds it: tiny is what stays below the normal numbers when rounded to full
+    precision. Doubling `value` gives it the bit that a subnormal number lacks."""
+    is_tiny = np.abs(rounded(2 * value, type, mode)) < 2.0 ** (_RANGE[type][0] + 1)
+    return np.where(is_tiny, np.copysign(0.0, result), result)
+
+
 def _sum(a: Lanes, b: Lanes, mode: str) -> tuple[Lanes, Lanes]:
     """The sum, and what rounding it to a double left out."""
     total = -(-a - b) if mode == "rm" else a + b  # x - x is -0 when rounding down
@@ -181,6 +189,26 @@ def _in_doubles(name: str, mode: str, x: Sequence[Lanes]) -> tuple[Lanes, Any]:
     if name == "dot":
         return value, np.all([operand == 0 for operand in x], axis=0)
     return value, name == "mul" or name in _NEVER_ROUND
+
+
+def _approximated(name: str, type: Type, is_flushing: bool, x: Sequence[Lanes]) -> tuple[Lanes, Any]:
+    """`.approx`: the nearest value, except where the ISA or ptxas gives another."""
+    if type is F64 and is_flushing:  # only the upper words are read and written
+        upper = (x[0].view(np.uint64) & _UPPER_WORD).view(np.float64)
+        value, exact = _in_doubles(name, "rn", [upper])
+        short = ((value.view(np.uint64) + (1 << 31)) & _UPPER_WORD).view(np.float64)
+        return short, exact & (upper == x[0]) & (short == value)
+    if type is F64 and name in _CORRECTLY_ROUNDED:
+        return _in_software(name, "rn", x)
+    if name == "sin" and type is F32:
+        x = [_flushed(x[0], type)]
+    value, exact = _in_doubles(name, "rn", x)
+    if name == "div":  # it multiplies by a reciprocal, and flushes that
+        is_huge = (np.abs(x[1]) > 2.0**126) & np.isfinite(x[1])
+        # Where the quotient is far from zero, zero is no rounding of it, but the defined result.
+        exact = np.where(is_huge & (x[0] != 0), np.abs(value) >= 2.0**-126, exact)
+        value = np.where(is_huge, x[0] * np.copysign(0.0, x[1]), value)
+    return value, exact
 
 
 def _in_software(name: str, mode: str, x: Sequence[Lanes]) -> tuple[Lanes, Lanes]:
@@ -229,6 +257,8 @@ def evaluate(
     mode = min(flags & ROUNDINGS, default="rn")
     if name in ("neg", "abs", "copysign") and "ftz" not in flags:
         sign = ~bits[0] if name == "neg" else bits[0] * (name == "copysign")
+        if name == "abs" and type is F64:  # which passes a NaN through unchanged
+            sign = bits[0] * np.isnan(decode(bits[0], F64))
         return bits[-1] & (type.mask >> 1) | sign & type.sign, np.full(bits[0].shape, True)
     if not operands[0].is_float:
         value, exact = _from_integer(bits[0], operands[0], type, mode)
@@ -242,18 +272,24 @@ def evaluate(
             if name == "convert":
                 return to_integer(x[0], operands[0], type, mode), True
             return IN_DOUBLES[name](*x).astype(np.uint64), True
-        in_software = type is F64 and name in _CORRECTLY_ROUNDED
-        value, exact = (_in_software if in_software else _in_doubles)(name, mode, x)
+        if "approx" in flags:
+            value, exact = _approximated(name, type, "ftz" in flags, x)
+        elif type is F64 and name in _CORRECTLY_ROUNDED:
+            value, exact = _in_software(name, mode, x)
+        else:
+            value, exact = _in_doubles(name, mode, x)
         if "NaN" in flags:
             value = np.where(np.isnan(x[0]) | np.isnan(x[1]), np.nan, value)
     result = rounded(value, type, mode)
     if "ftz" in flags and (name != "convert" or type is F32):
-        result = _flushed(result, type)
+        result = _flushed_result(result, value, type, mode)
     exact = exact & (result == value)
     if "ftz" in flags and operands[0].is_float:
         exact &= np.all([v == decode(b, t) for v, b, t in zip(x, bits, operands)], axis=0)
     if type is F64 is operands[0] and "approx" not in flags and np.isnan(result).any():
         return np.where(np.isnan(result), _double_nan(bits), encode(result, type)), exact
+    if type is F64 and flags >= {"approx", "ftz"}:
+        return encode(result, type) & _UPPER_WORD, exact
     return encode(result, type), exact
 
 
