@@ -114,6 +114,8 @@ class Witness(Struct, frozen=True):
     sizes: dict[str, int] = {}
     """From `bounds`: the value of each name, and the block that has the fault."""
     block: tuple[int, int, int] | None = None
+    symbols: dict[str, str] = {}
+    """The type of each symbolic parameter."""
 
 
 class BarrierUse(Struct, frozen=True):

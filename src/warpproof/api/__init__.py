@@ -259,7 +259,7 @@ def files_of(subjects: Sequence[Subject | None], *outputs: File | None) -> Files
 def is_python(subject: Subject) -> bool:
     if not isinstance(subject, str | PathLike):
         raise InputError(f"expected a file or a function, not a {type(subject).__name__}")
-    return Path(subject).suffix == ".py"
+    return Path(subject).suffix.lower() == ".py"
 
 
 def refuse(kind: str, **options: object) -> None:

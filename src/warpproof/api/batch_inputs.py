@@ -80,7 +80,9 @@ def _headers(file: Path, build: Build) -> Iterator[Path]:
         for top in sources.folders:
             folders = itertools.islice(os.walk(top, followlinks=True), _MOST_FILES)
             files = (Path(folder, name) for folder, _, names in folders for name in sorted(names))
-            yield from itertools.islice((it for it in files if it.suffix in _HEADERS), _MOST_FILES)
+            yield from itertools.islice(
+                (it for it in files if it.suffix.lower() in _HEADERS), _MOST_FILES
+            )
 
 
 def _model_inputs(model: Path) -> set[Path]:
@@ -94,7 +96,7 @@ def _model_inputs(model: Path) -> set[Path]:
         if is_cuda(file):
             found.update(_headers(file, Build()))
         with suppress(InputError):
-            if file.suffix == ".py" and (tree := parsed(text := read_text(file))):
+            if file.suffix.lower() == ".py" and (tree := parsed(text := read_text(file))):
                 if "sys.path" in text:
                     roots += _likely_roots(file, tree)
                 places = dict.fromkeys(_mentioned(file, tree, roots))
@@ -124,7 +126,7 @@ def _mentioned(file: Path, tree: ast.AST, roots: list[Path]) -> Iterator[Path]:
             for alias in node.names:
                 yield from _modules(bases, f"{node.module or ''}.{alias.name}")
     for text in _strings(tree):
-        if text.endswith(_NAMED):
+        if text.lower().endswith(_NAMED):
             yield from (folder / text for folder in (file.parent, *roots, Path.cwd()))
         elif all(map(str.isidentifier, text.split("."))):  # perhaps for `import_module`
             yield from _modules(roots, text)
@@ -155,7 +157,7 @@ def watch_reads() -> dict[str, str]:
             name = arguments[0]
         else:
             return
-        if isinstance(name, str | Path) and str(name).endswith(suffixes):
+        if isinstance(name, str | Path) and str(name).lower().endswith(suffixes):
             path = os.path.abspath(name)
             if path not in read and not path.startswith(installed):
                 read[path] = ""  # taking the digest comes here again

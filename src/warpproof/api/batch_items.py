@@ -71,7 +71,7 @@ def find_items(paths: Sequence[Path], root: Path | None, build: Build) -> list[I
 
 
 def _items_in(file: Path, root: Path | None, build: Build) -> list[Item]:
-    if file.suffix == ".py":
+    if file.suffix.lower() == ".py":
         read_text(file)
         return [Item(file, file.name, file)]
     return [Item(file, case.name, case) for case in read_cases(file, root, build)]
@@ -90,7 +90,7 @@ def _search(top: Path) -> Iterator[Path]:
         )
         for name in sorted(names):
             path = Path(folder, name)
-            if name.startswith(".") or path.suffix not in (".toml", ".py"):
+            if name.startswith(".") or path.suffix.lower() not in (".toml", ".py"):
                 continue
             if not os.access(path, os.R_OK) or (path.is_file() and _is_for_checking(path)):
                 yield path
@@ -102,7 +102,7 @@ def _is_for_checking(path: Path) -> bool:
         text = read_text(path)
     except InputError:  # empty or binary
         return False
-    return _is_model_file(text) if path.suffix == ".py" else _is_case_file(text)
+    return _is_model_file(text) if path.suffix.lower() == ".py" else _is_case_file(text)
 
 
 def _is_case_file(text: str) -> bool:

@@ -73,7 +73,7 @@ def verify(
         shrink=shrink,
         sizes=dict(sizes or {}),
     )
-    if for_models != for_cases and not any(it.suffix == ".py" for it in sources):
+    if for_models != for_cases and not any(it.suffix.lower() == ".py" for it in sources):
         name = next(name for name, value in for_models.for_python().items() if value)
         raise InputError(f"`{name}` applies only to model files, and the batch has none")
     works = [

@@ -81,9 +81,9 @@ class Check:
             fixed: dict[str, dict[int, Number]] = {
                 it.name: dict(enumerate(it.values)) for it in inputs if it.values
             }
-            self.report.witness = replace(
-                witness, inputs=witness.inputs | fixed, arrays=arrays, snippet=snippet()
-            )
+            symbols = {it: types[it] for it in witness.inputs if it in types and it not in arrays}
+            self.report.witness = witness = replace(witness, arrays=arrays, symbols=symbols)
+            self.report.witness = replace(witness, inputs=witness.inputs | fixed, snippet=snippet())
 
     def after_both_sides(self) -> None:
         self.report.side = None

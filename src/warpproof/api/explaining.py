@@ -21,7 +21,7 @@ def diff(
     **options: Any,
 ) -> Report:
     """`compare`, and after `different` the report's `divergence`. It also takes a case file."""
-    if callable(reference) or Path(reference).suffix != ".toml":
+    if callable(reference) or Path(reference).suffix.lower() != ".toml":
         refuse("anything but a case file", case=case, root=root)
         return compare(reference, candidate, *examples, locate=True, **options)
     given = {key: options.pop(key) for key in Launching.__struct_fields__ if key in options}

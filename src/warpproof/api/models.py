@@ -26,6 +26,7 @@ from warpproof.api.options import Options
 from warpproof.api.streams import output_to_standard_error
 from warpproof.budget import Budget
 from warpproof.findings import Event, InputError, Location, Report, Stop
+from warpproof.launch.text import decoded
 from warpproof.sources import shrinking
 from warpproof.sources.device import Illusion, pretend_gpu
 from warpproof.sources.heap import require_small
@@ -35,11 +36,13 @@ from warpproof.sources.model_files import MAKERS, ModelFile, Sizes, as_written
 MAX_POINTS = 1000
 _GRACE_SECONDS = 2
 _LOADER = """\
-import ast, os, sys
-def run(path, edits):  # the edits set the sizes
+import ast, linecache, os, sys
+def run(path, encoding, edits):  # the edits set the sizes
     sys.path.insert(0, os.path.dirname(path))
-    with open(path, 'rb') as file:
-        tree = ast.parse(file.read().rstrip(b'\\0\\x1a \\t\\r\\n'))
+    with open(path, encoding=encoding, errors='replace') as file:
+        text = file.read().lstrip('\\ufeff').rstrip('\\0\\x1a\\ufffd \\t\\n')
+    linecache.cache[path] = 0, None, [it + '\\n' for it in text.split('\\n')], path  # for Triton
+    tree = ast.parse(text)
     for at in sorted(edits, reverse=True):
         tree.body[at : at + 1] = ast.parse(edits[at]).body
     exec(compile(tree, path, 'exec'), names := {'__name__': 'model', '__file__': path})
@@ -227,7 +230,10 @@ def _shrunk(file: ModelFile, given: Sizes, budget: Budget) -> Sizes:
 
 
 def _preamble(files: list[ModelFile], edits: list[dict[int, str]], classes: list[str]) -> str:
-    loads = ", ".join(f"run({file.filename!r}, {it!r})" for file, it in zip(files, edits))
+    loads = ", ".join(
+        f"run({file.filename!r}, {decoded(file.path)[1]!r}, {it!r})"
+        for file, it in zip(files, edits)
+    )
     lines = [_LOADER, f"files = [{loads}]"]
     for role, name in zip(("reference", "candidate")[-len(classes) :], classes):
         make = f"files[{-1 if name == 'ModelNew' else 0}][{name!r}]"

@@ -42,7 +42,7 @@ class Launching(Struct, kw_only=True):
 
     def read(self, file: File) -> Case:
         build = build_of(self.arch, self.includes, self.defines, self.nvcc)
-        if Path(file).suffix != ".toml":
+        if Path(file).suffix.lower() != ".toml":
             refuse("PTX or CUDA", case=self.case, root=self.root)
             shape = self.grid, self.block, self.params, self.dyn_shared, self.globals or {}
             launch = spelling.launch(Path(file), self.kernel, *shape, build)

@@ -13,7 +13,7 @@ from click import argument, option
 
 import warpproof
 from warpproof import api
-from warpproof.cli import batch, bench, bounds, classes, flesh, litmus, probing, simulation
+from warpproof.cli import batch, bench, bounds, classes, flesh, litmus, locales, probing, simulation
 from warpproof.cli.flags import (
     build_flags,
     case_flags,
@@ -151,6 +151,8 @@ def _fail(message: str) -> NoReturn:
 
 
 def main() -> None:
+    locales.leave_ascii()
+    locales.escape_output()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # and so would PyTorch
     if sys.platform == "linux" and len(os.sched_getaffinity(0)) > 1:

@@ -6,6 +6,7 @@ import math
 import re
 import sys
 from functools import reduce
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -82,18 +83,20 @@ def _function(text: str) -> Any:
     if not (place and name):
         raise InputError(f"`{text}` should read like numpy:sum or library.py:matmul")
     try:
-        module = _file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
+        is_file = place.lower().endswith(".py")
+        module = _file(Path(place)) if is_file else importlib.import_module(place)
         return reduce(getattr, name.split("."), module)
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot load `{text}`: {type(error).__name__}: {error}") from None
 
 
 def _file(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location("warpproof_probed", path)
-    assert spec is not None and spec.loader is not None
+    loader = SourceFileLoader("warpproof_probed", str(path))  # whatever the suffix's case
+    spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
+    assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.absolute().parent))
-    spec.loader.exec_module(module)
+    loader.exec_module(module)
     return module
 
 

@@ -83,7 +83,7 @@ def named(language: str, name: str) -> Target:
 
 def _driver(name: str) -> Target:
     device, environment = name, {}
-    if name.endswith(".json"):
+    if name.lower().endswith(".json"):
         if not os.path.isfile(name):
             raise InputError(f"{name}: there is no such driver manifest")
         variables = ("VK_ICD_FILENAMES", "VK_DRIVER_FILES")

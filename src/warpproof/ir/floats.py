@@ -191,7 +191,9 @@ def _in_doubles(name: str, mode: str, x: Sequence[Lanes]) -> tuple[Lanes, Any]:
     return value, name == "mul" or name in _NEVER_ROUND
 
 
-def _approximated(name: str, type: Type, is_flushing: bool, x: Sequence[Lanes]) -> tuple[Lanes, Any]:
+def _approximated(
+    name: str, type: Type, is_flushing: bool, x: Sequence[Lanes]
+) -> tuple[Lanes, Any]:
     """`.approx`: the nearest value, except where the ISA or ptxas gives another."""
     if type is F64 and is_flushing:  # only the upper words are read and written
         upper = (x[0].view(np.uint64) & _UPPER_WORD).view(np.float64)

@@ -27,7 +27,7 @@ def parse(text: str, name: str) -> Test:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{name}: the file is past the limit of {MAX_CHARACTERS:,} characters")
     is_dat3m = dat3m.HEADER.match(text)
-    if not is_dat3m and name.endswith(".litmus") and "NEWTHREAD" not in text:
+    if not is_dat3m and name.lower().endswith(".litmus") and "NEWTHREAD" not in text:
         raise InputError(f"{name}:1: a .litmus file must start with `Vulkan`")
     test = dat3m.parse(text, name) if is_dat3m else khronos.parse(text, name)
     if fault := _size_fault(test) or _name_fault(test) or _order_fault(test):

@@ -124,7 +124,7 @@ _TABLE = """
 8.5 80      mma sp::ordered_metadata
 8.4 89      mma e4m3|e5m2
 8.7 89      mma e4m3|e5m2 f16|m16n8k16
-8.7 120     mma sp|sp::ordered_metadata e4m3|e5m2 f16|m16n8k32
+8.7 120f    mma sp|sp::ordered_metadata e4m3|e5m2 f16|m16n8k32
 7.8 90      mma f64 !m8n8k4
 8.7 120f    mma e3m2|e2m3|e2m1|kind::f8f6f4|block_scale
 6.5 75      ldmatrix
@@ -140,11 +140,11 @@ _TABLE = """
 7.8 90      %cluster_ctarank|%cluster_nctarank
 8.1 90      %aggr_smem_size
 """
-_FIRST_VERSIONS = {
-    **{"70": "6.0", "72": "6.1", "75": "6.3", "80": "7.0", "86": "7.1", "87": "7.4", "88": "9.0"},
-    **{"89": "7.8", "90": "7.8", "90a": "8.0", "100": "8.6", "100f": "8.8", "101": "8.6"},
-    **{"101f": "8.8", "103": "8.8", "110": "9.0", "120": "8.7", "120f": "8.8", "121": "8.8"},
-}
+_NEW_TARGETS = """
+6.0 70  6.1 72  6.3 75  7.0 80  7.1 86  7.4 87  7.8 89  7.8 90  8.0 90a  8.6 100  8.6 101  8.7 120
+8.8 100f  8.8 101f  8.8 103  8.8 120f  8.8 121  9.0 88  9.0 110
+"""
+_FIRST_VERSIONS = {name: version for version, name in re.findall(r"(\S+) (\S+)", _NEW_TARGETS)}
 _RENAMED = {101: 110}
 _NEWER_REGISTERS = ("%cluster", "%ncluster", "%is_explicit_cluster", "%aggr_smem_size")
 

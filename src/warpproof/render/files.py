@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from warpproof.findings import InputError, Report, Witness
 from warpproof.launch.drafts import write_file
+from warpproof.render.snippets import NARROW_FLOATS
 
 _MOST_WITNESS_ELEMENTS = 1 << 27
-_NUMPY_TYPES = {"pred": "?"} | dict.fromkeys(["bf16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"], "f4")
+_NUMPY_TYPES = {"pred": "?"} | dict.fromkeys(NARROW_FLOATS, "f4")
 
 
 def check_writable(sources: Sequence[Path], paths: Sequence[Path]) -> None:

@@ -337,7 +337,9 @@ class _Page:
             self.listing(path).is_whole = True
 
     def listing(self, path: Path) -> _Listing:
-        new = _Listing(f"file-{len(self.listings) + 1}", path, path.suffix in _CODE_SUFFIXES)
+        new = _Listing(
+            f"file-{len(self.listings) + 1}", path, path.suffix.lower() in _CODE_SUFFIXES
+        )
         return self.listings.setdefault(os.path.realpath(path), new)
 
     def place(self, location: Location, remark: str) -> str:

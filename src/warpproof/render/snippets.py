@@ -4,11 +4,19 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from warpproof.findings import Report
-from warpproof.ir.program import Program
-from warpproof.launch.model import Case, Launch, Parameter, Pointer, Scalar, Symbol
+from warpproof.findings import Report, Witness
+from warpproof.ir import floats
+from warpproof.ir.program import Program, Variable
+from warpproof.ir.types import TYPES, Type
+from warpproof.launch.model import Array, Case, Launch, Parameter, Pointer, Scalar, Symbol
 
 _ROLES = ("reference", "candidate")
+NARROW_FLOATS = {
+    "bf16": "bfloat16",
+    "e4m3": "float8_e4m3fn",
+    **{it: f"float8_{it}" for it in ("e5m2", "e4m3fnuz", "e5m2fnuz")},
+}
+"""Those that NumPy lacks, by their names in ml_dtypes. An archive has their values as f32."""
 
 
 def _picked(report: Report) -> tuple[str | None, int | None]:
@@ -51,8 +59,8 @@ def for_functions(
         lines.append(f"inputs = [{', '.join(arguments)}]")
         if is_numpy and role == "reference":
             lines.append("inputs = [x.cpu().numpy() if torch.is_tensor(x) else x for x in inputs]")
-        floats = "[x for x in inputs if torch.is_tensor(x) and x.is_floating_point()]"
-        lines += [f"variables = [x.requires_grad_() for x in {floats}]"] * bool(seeds)
+        leaves = "[x for x in inputs if torch.is_tensor(x) and x.is_floating_point()]"
+        lines += [f"variables = [x.requires_grad_() for x in {leaves}]"] * bool(seeds)
         lines.append(f"output = {role}(*inputs)")
         if seeds and array and array.startswith("grad_"):
             lines.append(
@@ -67,47 +75,79 @@ def for_functions(
     return "\n".join(lines)
 
 
-def _argument(it: Parameter, size: int, is_float: bool) -> str:
-    if isinstance(it, Pointer):
-        return f"numpy.uint64(arrays[{it.array!r}].data.ptr + {it.offset})"
-    if isinstance(it, Scalar) and not isinstance(it.value, float):
-        return f"numpy.uint{8 * size}({it.value % (1 << 8 * size)})"
-    if isinstance(it, Scalar):
-        return f"numpy.float{8 * size}({str(it.value)!r})"
-    if isinstance(it, Symbol):
-        value = f"data[{it.name!r}].item() if {it.name!r} in data else 0"
-        return f"numpy.{'float' if is_float else 'int'}{8 * size}({value})"
+def _as_bytes(values: str, type: Type) -> str:
+    """CuPy lacks the narrow floats too, so they travel as unsigned integers."""
+    if type.name not in NARROW_FLOATS:
+        return values
+    return f"{values}.astype(ml_dtypes.{NARROW_FLOATS[type.name]}).view('u{type.bits // 8}')"
+
+
+def _as_numbers(array: str, type: Type) -> str:
+    if type.name not in NARROW_FLOATS:
+        return array
+    return f"cupy.asnumpy({array}).view(ml_dtypes.{NARROW_FLOATS[type.name]}).astype(float)"
+
+
+def _argument(given: Parameter, declared: Variable, symbols: Mapping[str, str]) -> str:
+    bits = 8 * (declared.size or 0)
+    if isinstance(given, Pointer):
+        return f"numpy.uint64(arrays[{given.array!r}].data.ptr + {given.offset})"
+    if isinstance(given, Scalar):
+        if not isinstance(given.value, float):
+            return f"numpy.uint{bits}({given.value % (1 << bits)})"
+        if given.type in NARROW_FLOATS:
+            return f"numpy.uint{bits}({floats.encode_one(given.value, TYPES[given.type]):#x})"
+        return f"numpy.float{bits}({str(given.value)!r})"
+    if isinstance(given, Symbol):
+        value = f"data[{given.name!r}].item() if {given.name!r} in data else 0"
+        type = TYPES.get(given.type or symbols.get(given.name, ""), declared.type)
+        if type.name in NARROW_FLOATS:
+            return _as_bytes(f"numpy.float32({value})", type)
+        if type.is_float:
+            return f"numpy.float{bits}({value})"
+        return f"numpy.uint{bits}(int({value}) % 2**{bits})"
     return "..."
+
+
+def _start(array: Array, type: Type) -> str:
+    values = f"data[{array.name!r}]"
+    if array.kind == "index":
+        values = f"numpy.arange({array.length}).astype({values}.dtype)"
+    return f"{array.name!r}: cupy.asarray({_as_bytes(values, type)})"
 
 
 def for_case(
     case: Case, sides: Mapping[str, Sequence[tuple[Program, Launch]]], report: Report
 ) -> str:
-    (array, index), lines = _picked(report), ["import cupy"]
+    (array, index), witness = _picked(report), report.witness or Witness({})
+    types = {name: TYPES[it.partition("[")[0]] for name, it in witness.arrays.items()}
+    numbers = {name: _as_numbers(f"arrays[{name!r}]", type) for name, type in types.items()}
+    lines = []
     for role, launches in sides.items():
         if not launches:
             continue
-        names = [it.name for it in case.arrays]
-        lines.append(f"arrays = {{name: cupy.asarray(data[name]) for name in {names}}}")
+        lines.append(f"arrays = {{{', '.join(_start(it, types[it.name]) for it in case.arrays)}}}")
         for program, launch in launches:
             tool, suffix = (
                 ("clang -x assembler", ".hsaco") if program.wave else ("nvcc -ptx", ".ptx")
             )
-            lines += [f"# Compile {launch.file.name!r} with {tool}."] * (
-                launch.file.suffix != suffix
-            )
+            path = launch.file
+            if path.suffix.lower() != suffix:
+                lines.append(f"# Compile {path.name!r} with {tool}.")
+                path = path.with_suffix(suffix)
             lines += [f"# Set the globals {dict(launch.globals)!r}."] * bool(launch.globals)
             arguments = [
-                _argument(it, declared.size or 0, declared.type.is_float)
-                for it, declared in zip(launch.parameters, program.parameters)
+                _argument(given, declared, witness.symbols)
+                for given, declared in zip(launch.parameters, program.parameters)
             ]
             shared = f", shared_mem={launch.dynamic_shared}" * bool(launch.dynamic_shared)
-            path = str(launch.file.with_suffix(suffix))
             lines += [
-                f"kernel = cupy.RawModule(path={path!r}).get_function({program.name!r})",
+                f"kernel = cupy.RawModule(path={str(path)!r}).get_function({program.name!r})",
                 f"arguments = ({''.join(f'{it}, ' for it in arguments).rstrip()})",
                 f"kernel({launch.grid}, {launch.block}, arguments{shared})",
             ]
-        shown = f"arrays[{array!r}].ravel()[{index}]" if array else "arrays"
+        every = ", ".join(f"{name!r}: {it}" for name, it in numbers.items())
+        shown = f"{numbers[array]}.ravel()[{index}]" if array in numbers else f"{{{every}}}"
         lines.append(f"print({role!r}, {shown})")
-    return "\n".join(lines)
+    needs_types = any("ml_dtypes." in it for it in lines)
+    return "\n".join(["import cupy, ml_dtypes" if needs_types else "import cupy", *lines])

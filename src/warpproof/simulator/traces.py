@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import msgspec
+import webencodings
 from msgspec import Struct
 
 from warpproof.findings import InputError
 from warpproof.launch.drafts import written
-from warpproof.launch.text import encoding_of
 from warpproof.observations import Hook, TraceEvent
 
 FORMAT, VERSION = "warpproof-trace", 1
@@ -50,10 +50,10 @@ def read(path: Path) -> Iterator[TraceEvent]:
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
     try:
         with path.open("rb") as file:
-            encoding = encoding_of(file.peek(2))
+            encoding = webencodings.decode(file.peek(3), "utf-8")[1].codec_info.name
             with io.TextIOWrapper(file, encoding, "replace") as decoded:
                 for number, line in enumerate(iter(partial(decoded.readline, _LONGEST), ""), 1):
-                    if text := line.strip("\0 \t\n"):
+                    if text := line.strip("\ufeff\0 \t\n"):
                         yield number, text.encode()
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {(error.strerror or '').lower()}") from None

@@ -27,7 +27,7 @@ def is_cuda(file: Path) -> bool:
 
 def parse_assembly(text: str, file: Path) -> Module:
     """PTX, or AMD's assembly."""
-    if file.suffix == ".amdgcn" or ".amdgcn_target" in text[:4096].split():
+    if file.suffix.lower() == ".amdgcn" or ".amdgcn_target" in text[:4096].split():
         from warpproof.gcn import parser
 
         return parser.parse_text(text, file)

@@ -47,7 +47,7 @@ def classes(
         if isinstance(kernel, str | PathLike):
             api.refuse("a file", configs=configs is not None, examples=len(examples), grid=grid)
             path = Path(kernel)
-            is_model = path.suffix == ".py"
+            is_model = path.suffix.lower() == ".py"
             runs = (
                 reader.of_model(path, shrink, sizes or {})
                 if is_model

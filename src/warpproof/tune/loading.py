@@ -29,7 +29,7 @@ def _example(text: str, number: int) -> Any:
 def subject(text: str, inputs: Sequence[str], arch: str) -> Iterator[tuple[Any, list[Any]]]:
     """Text that names no function is a file, and stays as it is."""
     file, _, name = text.rpartition(":")
-    if not file.endswith(".py"):
+    if not file.lower().endswith(".py"):
         yield text, list(inputs)
         return
     require_torch()
