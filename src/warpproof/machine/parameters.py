@@ -83,7 +83,9 @@ def _pieces(inputs: Inputs, given: Parameter, declared: Variable) -> list[Piece]
     pieces, end = [], 0
     for offset, field in given.fields:
         parts = _field(inputs, field, U32)
-        alignment = 64 if isinstance(field, TensorMap) else parts[0][1]
+        # CUDA 13 aligns a map to 128 bytes, and CUDA 12 to 64. The struct's address shows which.
+        alignment = max(math.gcd(declared.address, 128), 64)
+        alignment = alignment if isinstance(field, TensorMap) else parts[0][1]
         start = -(-end // alignment) * alignment if offset is None else offset
         if start < end:
             raise InputError(f"the field at byte {start} overlaps the one before it")

@@ -12,7 +12,7 @@ from typing import Any
 from warpproof.findings import InputError
 from warpproof.launch.model import Build
 from warpproof.sources.cuda_includes import Sources
-from warpproof.sources.cuda_standard import STAND_INS, write_stand_ins
+from warpproof.sources.cuda_standard import STAND_INS, WRAPPERS, write_headers
 
 _INSTALL = "run `pip install '.[cuda]'` in warpproof's folder"
 _HOST_CODE = re.compile(
@@ -84,13 +84,14 @@ class Nvrtc:
             return None
         options = _options(self._build, sources.folders)
         texts = sorted(sources.texts.items())
-        return "NVRTC", self._version, STAND_INS, options, sources.main, texts, ending
+        return "NVRTC", self._version, STAND_INS | WRAPPERS, options, sources.main, texts, ending
 
     def compile(self, sources: Sources, ending: str, root: Path) -> str:
         nvrtc = self._nvrtc
         main, folders = sources.stage(root / "files", ending)
-        standard = write_stand_ins(root / "standard")
-        options = _options(self._build, [*folders, standard, *self.libraries])
+        standard = write_headers(root / "standard", STAND_INS)
+        wrappers = write_headers(root / "wrappers", WRAPPERS)
+        options = _options(self._build, [wrappers, *folders, standard, *self.libraries])
         options.append(f"--pre-include={standard / 'cuda_runtime.h'}")
         options.append("--no-cache")  # its own cache would start the driver
         status, program = nvrtc.nvrtcCreateProgram(main.read_bytes(), os.fsencode(main), 0, [], [])
