@@ -25,7 +25,7 @@ mov.u32 %t, %tid.x; mad.lo.u32 %g, %ctaid.x, %ntid.x, %t;
 """
 
 
-def module(body, arrays, top="", parameters=()):
+def module(body, arrays, top="", parameters=(), target="sm_90a"):
     """`top` goes before the kernel. `parameters` are declarations that follow the arrays'."""
     declared = [f".param .u64 {name}_address" for name in arrays] + list(parameters)
     lines = []
@@ -36,15 +36,17 @@ def module(body, arrays, top="", parameters=()):
             f"mad.wide.u32 %{name}_t, %g, {width}, %{name};"
         )
     entry = f".visible .entry k({', '.join(declared)})"
-    return "\n".join([HEADER, top, entry, "{", _PROLOGUE, *lines, body, "ret;", "}", ""])
+    header = HEADER.replace("sm_90a", target)
+    return "\n".join([header, top, entry, "{", _PROLOGUE, *lines, body, "ret;", "}", ""])
 
 
 def _check(command, bodies, arrays, top, parameters, options):
     arrays, parameters = arrays or {}, parameters or {}
+    target = options.pop("target", "sm_90a")
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"k{number}.ptx") for number in range(len(bodies))]
         for path, body in zip(paths, bodies):
-            path.write_text(module(body, arrays, top, parameters))
+            path.write_text(module(body, arrays, top, parameters, target))
         return command(
             *paths,
             arrays=[f"{name}={spelling}" for name, spelling in arrays.items()],

@@ -267,7 +267,8 @@ def check(case, immediates=False):
     )
     given = ",".join(str(bits) for _, bits in operands)
     arrays = {"x": f"u64[{len(operands)}]:in={given}", "y": f"u64[{len(results)}]:out"}
-    found = [~bits % 2**64 for bits in outputs(kernel(case, immediates) + stores, arrays)["y"]]
+    left = outputs(kernel(case, immediates) + stores, arrays, target="sm_100a")["y"]
+    found = [~bits % 2**64 for bits in left]
     if case.endswith("= nan"):
         return found[0] & 0x7FFFFFFF > 0x7F800000 or [hex(found[0])]
     return found == [bits for _, bits in results] or [hex(bits) for bits in found]

@@ -128,7 +128,7 @@ def test_an_undeclared_name_is_bad_input(body, message):
     ],
 )
 def test_what_is_not_modelled_is_unsupported_with_its_line(line):
-    report = support.analyze(line)
+    report = support.analyze(line, target="sm_100a" if "tcgen05" in line else "sm_90a")
     assert (report.verdict, report.finding.events[0].location.text) == ("unsupported", line)
 
 

@@ -30,7 +30,7 @@ def results(body, mask=ALL, values=range(32)):
     """The %r0 of each lane in the mask, which starts with its value in %r1."""
     arrays = {"x": f"u32[32]:in={','.join(str(it % WORD) for it in values)}", "y": "u32[32]:out"}
     body = only(mask, f"ld.global.u32 %r1, [%x_t]; {body} {STORE}")
-    return outputs(body, arrays, block=32)["y"]
+    return outputs(body, arrays, block=32, target="sm_100a")["y"]
 
 
 def shuffled(mode, lane, b, c):

@@ -5,6 +5,7 @@ NVRTC passes inline assembly on unread, so only ptxas would refuse these modules
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -179,8 +180,8 @@ class _Need(Struct, frozen=True):
     starts: tuple[str, ...]
     modifiers: list[str]
 
-    def applies_to(self, form: str) -> bool:
-        return form.startswith(self.starts) and all(
+    def modifiers_fit(self, form: str) -> bool:
+        return all(
             any(f".{it}." in form for it in word.lstrip("!").split("|")) != word.startswith("!")
             for word in self.modifiers
         )
@@ -198,8 +199,9 @@ def _need(version: str, targets: str, starts: str, *modifiers: str) -> _Need:
 _NEEDS = [_need(*row.split()) for row in _TABLE.splitlines() if row]
 
 
-def _ordered(version: str) -> list[int]:
-    return [int(it) for it in re.findall(r"\d{1,9}", version)]
+@lru_cache(maxsize=64)
+def _ordered(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d{1,9}", version)))
 
 
 def _forms(module: Module) -> Iterator[tuple[str, str, Instruction]]:
@@ -233,7 +235,8 @@ def check_target(module: Module) -> None:
         if version < _ordered(need.version) or not any(map(target.covers, need.targets))
     ]
     for form, name, instruction in _forms(module):
-        if needs := [it for it in unmet if it.applies_to(f"{form}.{target}.")]:
+        form += f".{target}."
+        if needs := [it for it in unmet if form.startswith(it.starts) and it.modifiers_fit(form)]:
             location = module.location(instruction.line, instruction.source)
             raise InputError(f"{location}: `{name}` {_advice(needs, target, module)}")
 

@@ -9,10 +9,8 @@ from msgspec import Struct
 
 from warpproof.findings import InputError, Report, Witness
 from warpproof.launch.drafts import write_file
-from warpproof.render.snippets import NARROW_FLOATS
 
 _MOST_WITNESS_ELEMENTS = 1 << 27
-_NUMPY_TYPES = {"pred": "?"} | dict.fromkeys(NARROW_FLOATS, "f4")
 
 
 def check_writable(sources: Sequence[Path], paths: Sequence[Path]) -> None:
@@ -68,13 +66,15 @@ def _archive(witness: Witness, snippet: str) -> bytes | None:
 
     import numpy as np
 
-    arrays = {}
+    from warpproof.render.snippets import NARROW_FLOATS
+
+    arrays, dtypes = {}, {"pred": "?"} | dict.fromkeys(NARROW_FLOATS, "f4")
     for name, spelling in witness.arrays.items():
         type, _, extents = spelling.rstrip("]").partition("[")
         shape = [int(extent) for extent in extents.split(",") if extent]
         if np.prod(shape, dtype=float) > _MOST_WITNESS_ELEMENTS:
             return None
-        arrays[name] = np.zeros(shape, _NUMPY_TYPES.get(type) or f"{type[0]}{int(type[1:]) // 8}")
+        arrays[name] = np.zeros(shape, dtypes.get(type) or f"{type[0]}{int(type[1:]) // 8}")
     for name, values in witness.inputs.items():
         if name not in arrays:  # a symbolic parameter
             arrays[name] = np.array(list(values.values()))
