@@ -4,11 +4,13 @@ import json
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support import command, compare, module
 
 import warpproof as wp
 from examples import tunable
 
+BLAS, CUDNN = torch.backends.cuda.matmul, torch.backends.cudnn
 ARRAYS = {"x": "f32[4]:in", "y": "f32[1]:out"}
 LOAD = "ld.global.v4.f32 {%f1, %f2, %f3, %f4}, [%x];"
 
@@ -39,7 +41,7 @@ SUM = twice("add.rn", "%f1", "%f2", "%f3")
         (twice("add.rn", "%f1", ZERO, "%f2"), twice("add.rn", "%f1", "%f2", ZERO), "add.rn.f32 %f9, %f1, %f2"),
         (twice("add.rn", "%f1", ZERO, "%f2"), twice("add.rn", ZERO, "%f2", "%f1"), twice("add.rn", "%f1", "%f2", MINUS_ZERO)),
         (f"add.rn.f32 %f9, %f1, {THIRD}", "div.rn.f32 %f5, 1.0, 3.0; add.rn.f32 %f9, %f1, %f5", "rcp.approx.f32 %f5, 3.0; add.rn.f32 %f9, %f1, %f5"),
-        ("mul.rn.f32 %f5, %f1, %f2; add.rn.f32 %f9, %f5, %f3", "mul.rn.f32 %f5, %f1, %f2; add.f32 %f9, %f3, %f5", "mul.f32 %f5, %f1, %f2; add.f32 %f9, %f5, %f3"),
+        ("mul.rn.f32 %f5, %f1, %f2; add.rn.f32 %f9, %f5, %f3", "mul.rn.f32 %f5, %f1, %f2; add.f32 %f9, %f3, %f5", "fma.rn.f32 %f9, %f1, %f2, %f3"),
         ("mov.f32 %f9, %f1", "mov.b32 {%h1, %h2}, %f1; mov.b32 %f9, {%h1, %h2}", "cvt.rn.f16.f32 %h1, %f1; cvt.f32.f16 %f9, %h1"),
         (f"fma.rn.f32 %f9, {ZERO}, {ZERO}, %f1", f"fma.rn.f32 %f5, {ZERO}, {ZERO}, %f1; fma.rn.f32 %f9, {ZERO}, {ZERO}, %f5", "mov.f32 %f9, %f1"),
     ],
@@ -66,11 +68,6 @@ def test_another_order_has_trees_and_a_witness():
 )  # fmt: skip
 def test_the_reason_in_words(other, words):
     assert words in bits("mul.rn.f32 %f5, %f1, %f2; add.rn.f32 %f9, %f5, %f3", other).summary
-
-
-def test_what_ptxas_may_fuse_gets_a_warning():
-    report = bits(*["mul.f32 %f5, %f1, %f2; add.f32 %f9, %f5, %f3"] * 2)
-    assert report.verdict == "bit-identical" and "ptxas may fuse" in report.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -127,6 +124,124 @@ def test_a_pytorch_operator_matches_only_itself():
         == "unknown"
     )
     assert wp.compare(lambda x: x.sum(1), tunable.row_sum, x, mode="bits").verdict == "unknown"
+
+
+def with_setting(owner, name, value, function):
+    def changed(*arguments):
+        before = getattr(owner, name)
+        setattr(owner, name, value)
+        try:
+            return function(*arguments)
+        finally:
+            setattr(owner, name, before)
+
+    return changed
+
+
+def convolved(a, b):
+    return F.conv1d(a[None], b[..., None])
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value", "function"),
+    [
+        (BLAS, "allow_tf32", True, torch.mm),
+        (BLAS, "allow_tf32", True, lambda a, b: torch.addmm(a, a, b)),
+        (BLAS, "allow_tf32", True, lambda a, b: torch.mv(a, b[0])),
+        (BLAS, "allow_fp16_reduced_precision_reduction", False, lambda a, b: a.half() @ b.half()),
+        (BLAS, "allow_fp16_accumulation", True, lambda a, b: a.half() @ b.half()),
+        (CUDNN, "allow_tf32", False, convolved),
+        (CUDNN, "benchmark", True, convolved),
+        (CUDNN, "deterministic", True, convolved),
+        (CUDNN, "enabled", False, lambda a, b: F.batch_norm(a, None, None, training=True)),
+    ],
+)
+def test_an_operator_matches_only_under_the_same_settings(owner, name, value, function):
+    changed = with_setting(owner, name, value, function)
+    examples = torch.empty(4, 4), torch.empty(4, 4)
+    assert wp.compare(changed, changed, *examples, mode="bits").verdict == "bit-identical"
+    assert wp.compare(function, changed, *examples, mode="bits").verdict == "unknown"
+    sides = torch.add, with_setting(owner, name, value, torch.add)
+    assert wp.compare(*sides, *examples, mode="bits").verdict == "bit-identical"
+
+
+def under_autocast(x):
+    with torch.autocast("cuda", torch.float16):
+        return (x.view(4, 4) @ x.view(4, 4)).float()
+
+
+def into_a_transpose(x):
+    return torch.mm(x.view(4, 4), x.view(4, 4), out=x.new_empty(4, 4).T)
+
+
+def angles(x):
+    return torch.arange(16, device=x.device) * 0.37
+
+
+COSINES = torch.cos(torch.arange(16) * 0.37).tolist()
+
+
+@pytest.mark.parametrize(
+    ("original", "near_miss"),
+    [
+        (lambda x: x[1:].sum(), lambda x: x[1:].clone().sum()),
+        (lambda x: x[1:].softmax(0), lambda x: x[1:].clone().softmax(0)),
+        (lambda x: x.view(4, 4) @ x.view(4, 4), under_autocast),
+        (lambda x: x.view(4, 4) @ x.view(4, 4), into_a_transpose),
+        (lambda x: x / 3, lambda x: x / torch.full_like(x, 3)),
+        (lambda x: x * angles(x).cos(), lambda x: x * x.new_tensor(COSINES)),
+        (lambda x: x * angles(x).cos_(), lambda x: x * x.new_tensor(COSINES)),
+    ],
+)
+def test_what_else_picks_an_operators_kernel(original, near_miss):
+    x = torch.empty(16)
+    assert wp.compare(original, original, x, mode="bits").verdict == "bit-identical"
+    assert wp.compare(original, near_miss, x, mode="bits").verdict in ("unknown", "unsupported")
+
+
+def test_exact_operators_on_constants_give_constants():
+    values = (torch.arange(16) * 0.37).tolist()
+    sides = lambda x: x * torch.cat([angles(x)]), lambda x: x * x.new_tensor(values)
+    assert wp.compare(*sides, torch.empty(16), mode="bits").verdict == "bit-identical"
+
+
+@pytest.mark.parametrize(
+    ("function", "backward"),
+    [
+        (lambda x: x.cumsum(-1), False),
+        (lambda x: x.clone().index_add_(-1, torch.tensor([0, 0, 1, 1]), x), False),
+        (lambda x: F.conv_transpose2d(x, x), False),
+        (lambda x: F.conv2d(x, x), True),
+        (lambda x: F.adaptive_avg_pool2d(x, 3), True),
+        (lambda x: F.pad(x, (1, 1, 1, 1), "reflect"), True),
+        (lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"), True),
+    ],
+)
+def test_an_operator_that_adds_by_atomics_does_not_match_itself(function, backward):
+    report = wp.compare(function, function, torch.empty(1, 1, 4, 4), mode="bits", backward=backward)
+    assert report.verdict == "unsupported" and "an order that varies" in report.summary
+
+
+def test_cudnn_has_a_fixed_order_when_it_is_asked_to():
+    function = with_setting(CUDNN, "deterministic", True, lambda x: F.conv_transpose2d(x, x))
+    report = wp.compare(function, function, torch.empty(1, 1, 4, 4), mode="bits")
+    assert report.verdict == "bit-identical"
+
+
+def test_ptxas_works_out_the_reciprocal_of_a_literal():
+    literal, divide = "div.full.f32 %f9, %f1, 7.0", "div.full.f32 %f9, %f1, %f5"
+    given = {"parameters": {".param .f32 n": "float:7"}}
+    assert bits(literal, f"mov.f32 %f5, 7.0; {divide}", **given).verdict == "bit-identical"
+    report = bits(literal, f"ld.param.f32 %f5, [n]; {divide}", **given)
+    assert report.verdict == "unknown" and "on a constant" in report.summary
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("rn", "bit-identical"), ("approx", "bits-differ")])
+def test_an_approximation_of_constants_is_no_known_integer(name, verdict):
+    whole = f"div.{name}.f32 %f5, 49.0, 49.0; cvt.rzi.s32.f32 %r1, %f5"
+    assert bits(f"{whole}; cvt.rn.f32.s32 %f9, %r1", "mov.f32 %f9, 1.0").verdict == verdict
+    indexed = f"{whole}; mad.wide.s32 %rd1, %r1, 4, %x; ld.global.f32 %f9, [%rd1]"
+    assert bits(indexed, "mov.f32 %f9, %f2").verdict == verdict.replace("bits-differ", "unknown")
 
 
 def test_the_command_draws_both_trees(tmp_path):

@@ -32,13 +32,12 @@ def require_repeatable(record: Record) -> None:
         raise Stop("bits-differ", message, *record.unordered.events)
 
 
-def state_scope(record: Record, ran: Record, sides: list[Forms]) -> None:
+def state_scope(record: Record, sides: list[Forms]) -> None:
     record.assume("which NaN a result is does not count")
     if any(it.library for it in sides):
-        record.assume("a PyTorch operator gives the same bits whenever it gets the same operands")
-    if where := next(filter(None, (place(ran, it.contractible or 0) for it in sides)), None):
-        text = f"A `mul` and the `add` at {where} have no `.rn`, so ptxas may fuse them."
-        record.warnings[text] = None
+        record.assume("a PyTorch operator gives the same bits for the same operands and settings")
+    if any(it.choices for it in sides):
+        record.assume("one ptxas assembles all of the PTX, with no options but those of Triton")
 
 
 def place(record: Record, ref: int) -> Location | None:
@@ -51,7 +50,7 @@ def difference(ran: Record, sides: Sides, parting: Parting, what: str) -> Findin
     places = zip(sides.names, (place(ran, ref) for ref in parting.refs))
     events = tuple(Event(f"in {name}", where) for name, where in places if where)[::-1]
     if not parting.is_certain:
-        return Finding("unknown", f"{what} has no answer: {parting.reason}", events)
+        return Finding("unknown", f"{what} has no answer: {parting.reason}", events, parting.advice)
     trees = {name.removeprefix("the "): it for name, it in zip(sides.names, parting.trees or ())}
     return Finding("bits-differ", f"{what} has {parting.reason}", events, trees=trees)
 
@@ -78,7 +77,7 @@ class BitComparison:
                     )
                 )
         finally:
-            state_scope(self.record, self.ran, list(self.forms))
+            state_scope(self.record, list(self.forms))
 
     def _array(self, it: Pair) -> None:
         left, right, budget = it.reference, it.candidate, self.record.budget
@@ -99,6 +98,8 @@ class BitComparison:
         finding = difference(
             self.ran, sides, sides.parting(((roots[0], type), (roots[1], type))), f"`{element}`"
         )
+        if finding.verdict == "unknown":
+            raise stop(finding)
         witness = examples.witness(self.forms, roots, type)
         if witness is not None:
             witness = replace(witness, array=it.array.name, index=index, element=element)
@@ -106,7 +107,7 @@ class BitComparison:
                 f"The reference gives {witness.reference}, and the candidate {witness.candidate}."
             )
             finding = replace(finding, advice=advice)
-        elif finding.verdict == "bits-differ":
+        else:
             finding = replace(finding, advice="No input was found on which the bits differ.")
         raise stop(finding, witness)
 

@@ -33,7 +33,7 @@ class _Reader(CaseCheck):
             parts += [forms.of_all(it.values, element_type(terms, array, it.values))]
             parts += [forms.of_all(it.unwritten, PRED)]
         self.form = digest(*parts)
-        bitwise.state_scope(self.record, self.record, [forms])
+        bitwise.state_scope(self.record, [forms])
         return side
 
 

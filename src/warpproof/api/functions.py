@@ -148,6 +148,9 @@ class FunctionCheck(Check):
         self.tuning.forms.setdefault(whole_form(forms, written), self.tuning.config)
         if len(self.tuning.forms) > 1:
             first = next(iter(self.tuning.forms.values()))
+            if forms.choices:
+                message = f"the autotuners may choose apart, and {first} may give other bits"
+                raise Stop("unknown", message)
             raise Stop(
                 "bits-differ", f"the autotuners may choose apart, and {first} gives other bits"
             )

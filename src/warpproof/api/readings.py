@@ -82,7 +82,7 @@ class _Reader(FunctionCheck, Generic[T]):
         self.result = self.use(
             Reading(self.record, forms, self.examples.arrays(), written, others, self.examples.kept)
         )
-        bitwise.state_scope(self.record, self.record, [forms])
+        bitwise.state_scope(self.record, [forms])
         return "clean", scope
 
 

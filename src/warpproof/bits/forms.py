@@ -3,7 +3,7 @@
 A form does not depend on the graph that it was read from, so forms of different runs can be
 compared. Beyond swapping the operands of a commutative operation, it allows only what keeps every
 bit: regrouping a maximum or a minimum, moving a `+ 0` out of a sum, and repeating a step whose
-products are all of +0 and +0.
+products are all of +0 and +0. Where ptxas has a choice, its situation is part of the form.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,6 +13,7 @@ from warpproof.budget import Budget
 from warpproof.graph.refs import CLOSED, INDEX_MASK, NODE, source_of
 from warpproof.graph.terms import Terms, walk
 from warpproof.ir.operations import COMMUTATIVE, Operation, is_approximate
+from warpproof.ir.situations import Situation
 from warpproof.ir.types import Lanes, Type
 
 Form = bytes
@@ -25,6 +26,11 @@ _SIZE = 32
 
 def digest(*parts: bytes) -> Form:
     return blake2b(b"".join(parts), digest_size=_SIZE).digest()
+
+
+def operator_of(mark: str) -> str:
+    """The name of the outermost of PyTorch's operators in a mark of `Forms.library`."""
+    return mark.partition(";")[0].split()[0]
 
 
 def named(text: str) -> Form:
@@ -44,8 +50,8 @@ class Forms:
         self.terms, self.graph, self.budget = terms, terms.graph, budget
         self.target, self.library, self.namer = target, library, namer
         self.known: dict[int, Form] = {}
-        self.contractible: int | None = None
-        """An addition that ptxas may fuse with its product."""
+        self.choices: dict[int, Situation] = {}
+        """The nodes whose bits ptxas decides, operands first."""
         self._kinds: dict[Operation, Form] = {}
         self._constants: dict[int, Form] = {}
         self._extremes: dict[int, tuple[Form, frozenset[Form]]] = {}
@@ -56,7 +62,9 @@ class Forms:
         """All that decides what an operation does to bits."""
         flags = it.flags - {"rn"}
         detail = self.graph.sources[it.detail].name if it.name == "gather" else it.detail
+        detail = 0 if it.situation else detail
         where = self.target if is_approximate(it) else ""
+        where = where or self.target[:2] * _goes_by_vendor(it)
         return f"{it.name} {it.type} {it.operands} {sorted(flags)} {detail} {where}"
 
     def _kind(self, it: Operation) -> Form:
@@ -112,22 +120,55 @@ class Forms:
                 return forms[-1]
         if name == "dot":
             return self._dot(kind, it, operands, forms)
-        if name in ("add", "sub") and it.type.is_float:
-            if "rn" not in it.flags and any(map(self._is_loose_product, operands)):
-                self.contractible, kind = self.contractible or ref, digest(kind, b"contractible")
-            elif name == "add" and it.flags <= {"rn"}:
-                return self._sum(kind, forms)
+        if it.detail and (situation := self._situation(ref, it, operands)):
+            kind = digest(kind, named(f"{self.target} {situation.options} {situation.site}"))
+            if {*situation.products} <= {None, "rounded"} and not situation.constants:
+                kind = digest(kind, b"rounded")
+            else:
+                return self._chosen(kind, name, situation, forms)
+        if name == "add" and it.type.is_float and it.flags <= {"rn"}:
+            return self._sum(kind, forms)
         if name in COMMUTATIVE and forms[0] > forms[1]:
             forms[0], forms[1] = forms[1], forms[0]
         return digest(kind, *map(_whole, forms))
 
-    def _is_loose_product(self, ref: int) -> bool:
-        while NODE <= ref < CLOSED and ref not in self.library:
-            it, operands = self.graph.parts(ref)
-            if it.name not in ("neg", "abs"):
-                return it.name == "mul" and it.type.is_float and not it.flags - {"ftz"}
-            ref = operands[0]
-        return False
+    def _situation(self, ref: int, it: Operation, operands: tuple[int, ...]) -> Situation | None:
+        """As much of it as matters for these operands."""
+        situation = self.graph.situations.numbered[it.situation]
+        products, constants = situation.products, situation.constants
+        if not any(
+            fate == "rounded" or (fate and own < 0) for fate, own in zip(products, operands)
+        ):
+            products = ()  # an exact product is the same, fused or not
+        if constants and self._is_constant(operands[-1]):
+            pairs = zip(constants, operands)
+            constants = tuple(known if self._is_constant(own) else None for known, own in pairs)
+        else:
+            constants = ()
+        if not (products or constants):
+            return None
+        site = situation.site * ("open" in products + constants)
+        self.choices[ref] = Situation(products, constants, situation.options, site)
+        return self.choices[ref]
+
+    def _is_constant(self, ref: int) -> bool:
+        pending, seen = [ref], {ref}
+        for part in pending:
+            if part < NODE:
+                return False
+            if part < CLOSED:
+                pending += (fresh := set(self.graph.parts(part)[1]) - seen)
+                seen |= fresh
+        return True
+
+    def _chosen(self, kind: Form, name: str, situation: Situation, forms: list[Form]) -> Form:
+        """Of two products ptxas fuses the first, so those cannot swap."""
+        fates = situation.products or [None] * len(forms)
+        parts = [digest(named(str(fate)), _whole(form)) for fate, form in zip(fates, forms)]
+        may_swap = name in COMMUTATIVE and None in fates
+        return digest(
+            kind, named(str(situation.constants)), *(sorted(parts) if may_swap else parts)
+        )
 
     def _sum(self, kind: Form, forms: list[Form]) -> Form:
         """`(a + 0) + b` and `(a + b) + 0` agree, since a sum is -0 only if both terms are."""
@@ -150,6 +191,12 @@ class Forms:
         vectors = [digest(*map(_whole, part)) for part in (forms[:half], forms[half:-1])]
         is_symmetric = it.operands[0] is it.operands[half]
         return digest(kind, *(sorted(vectors) if is_symmetric else vectors), _whole(forms[-1]))
+
+
+def _goes_by_vendor(it: Operation) -> bool:
+    """No standard says what is flushed, or what integer a NaN becomes; with 64 bits they differ."""
+    is_to_integer = it.name == "convert" and it.operands[0].is_float and not it.type.is_float
+    return "ftz" in it.flags or (is_to_integer and 64 in (it.operands[0].bits, it.type.bits))
 
 
 def _whole(form: Form) -> Form:

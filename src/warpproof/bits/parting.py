@@ -4,8 +4,9 @@ from collections import Counter
 
 from msgspec import Struct
 
-from warpproof.bits import sums
-from warpproof.bits.forms import Form, Forms
+from warpproof.bits import choices, sums
+from warpproof.bits.choices import AsWritten, Unfused
+from warpproof.bits.forms import Form, Forms, operator_of
 from warpproof.bits.sums import Part, Typed
 from warpproof.findings import Tree
 from warpproof.graph import show
@@ -19,7 +20,8 @@ class Parting(Struct):
     refs: tuple[int, int]
     trees: tuple[Tree, Tree] | None = None
     is_certain: bool = True
-    """Not where an operator's own way of computing is not known."""
+    """Not where ptxas or one of PyTorch's operators decides."""
+    advice: str = ""
 
 
 class Sides:
@@ -34,6 +36,25 @@ class Sides:
         return f"{first} in {self.names[0]}, and {second} in {self.names[1]}"
 
     def parting(self, roots: Pair) -> Parting:
+        """For values whose forms have been found to differ."""
+        if not any(it.choices for it in self.forms):
+            return self._earliest(roots)
+        first, second = map(AsWritten.like, self.forms)
+        return self._by_ptxas(roots) or Sides((first, second), self.names)._earliest(roots)
+
+    def _by_ptxas(self, roots: Pair) -> Parting | None:
+        unfused = [Unfused.like(it) for it in self.forms]
+        if unfused[0].of(*roots[0]) != unfused[1].of(*roots[1]):
+            return None
+        if (found := choices.first_unmatched(self.forms, unfused)) is None:
+            return None
+        side, ref = found
+        form, others = unfused[side].known[ref], unfused[1 - side].known
+        twin = next((it for it in others if others[it] == form), roots[1 - side][0])
+        reason, advice = choices.explained(unfused[side].choices[ref])
+        return Parting(reason, (twin, ref) if side else (ref, twin), None, False, advice)
+
+    def _earliest(self, roots: Pair) -> Parting:
         """Goes down to the earliest difference, since all above it differs on its account."""
         (a, b), terms = roots, self.forms[0].terms
         found: Parting | Pair = (terms.read(*a), a[1]), (terms.read(*b), b[1])
@@ -87,9 +108,13 @@ class Sides:
         refs = pair[0][0], pair[1][0]
         if all(forms.library.get(ref) == tag for forms, ref in zip(self.forms, refs)):
             return self._unmatched(self._operands(pair)) or Parting("another operand", refs)
-        reason = (
-            f"it comes from PyTorch's `{tag.split()[0]}`, whose own way of computing is not known"
-        )
+        name = operator_of(tag)
+        reason = f"it comes from PyTorch's `{name}`, whose own way of computing is not known"
+        tags = [forms.library.get(ref, "") for forms, ref in zip(self.forms, refs)]
+        if all(it and operator_of(it) == name for it in tags):
+            facts = [it.split("; ")[1:] for it in tags]
+            unlike = next((own for own in zip(*facts) if own[0] != own[1]), None)
+            reason += f", with {self._both(*unlike)}" if unlike else ""
         return Parting(reason, refs, is_certain=False)
 
     def _shown(self, side: int, it: Typed, step: Operation | None) -> str:
@@ -165,8 +190,6 @@ class Sides:
             return f"a fused multiply-add in {fuser}, which rounds once and not twice"
         if fused[0]:
             return "a fused multiply-add, of another product on each side"
-        if any(it.contractible for it in self.forms):
-            return "a product and a sum without `.rn`, which ptxas may fuse"
         return "another rounding, or an added zero, in a sum of the same order"
 
     def _order(self, side: int, top: Part) -> int:
@@ -180,5 +203,5 @@ class Sides:
 
 
 def _core(it: Operation) -> str:
-    kind = "wgmma " * ("group" in it.flags)
+    kind = "wgmma " * ("group" in it.flags) + "wmma " * ("halved" in it.flags)
     return f"{kind}k{len(it.operands) // 2} on {it.operands[0]}"

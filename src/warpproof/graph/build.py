@@ -1,7 +1,8 @@
 """Applies operations to values: folds what is concrete and exact, and makes nodes of the rest."""
 
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -30,6 +31,9 @@ from warpproof.ir.operations import (
 )
 from warpproof.ir.types import PRED, Lanes
 
+if TYPE_CHECKING:
+    from warpproof.ir.situations import Situations
+
 Function = Callable[..., Value]
 _LAYOUT = frozenset(["pack", "extract", "select", "bitcast"])
 _MOST_REMEMBERED, _MOST_RECENT = 1 << 26, 64
@@ -52,6 +56,12 @@ class Graph(Store):
         self.in_flight = self.add_origin(
             "race", lambda _: "a `wgmma` accumulator that was read before its `wgmma.wait_group`"
         )
+
+    @cached_property
+    def situations(self) -> "Situations":
+        from warpproof.ir.situations import Situations
+
+        return Situations()
 
     def apply(self, it: Operation, *values: Value) -> Value:
         return self.function(it)(*values)
@@ -226,7 +236,7 @@ class Graph(Store):
                     return result
         count = int(left.sum())
         result[left] = self.nodes(it.code, count, *(operand[left] for operand in operands))
-        if bits is not None:
+        if bits is not None and not it.situation:
             closed = known & left
             self.hardware[result[closed] - NODE] = bits[closed]
             result[closed] += CLOSED - NODE

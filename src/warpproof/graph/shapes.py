@@ -41,10 +41,10 @@ class Shapes:
         """Whether two trees have shared a number, although they fuse different products."""
 
     def _number(self, it: Operation, name: str, operands: list[int], fresh: int) -> int:
-        if name in COMMUTATIVE and operands[0] > operands[1]:
+        if name in COMMUTATIVE and operands[0] > operands[1] and not it.detail:
             operands[0], operands[1] = operands[1], operands[0]
         is_fusable = it.type.is_float and name in ("add", "mul")
-        kind = (name, it.type, it.flags - {"rn"}) if is_fusable else it.code
+        kind = (name, it.type, it.flags - {"rn"}, it.detail) if is_fusable else it.code
         return self._first.setdefault((kind, *operands), fresh)
 
     def _product(self, fused: Operation, factors: list[int]) -> int:

@@ -42,11 +42,16 @@ class Operation:
         self.flags = flags
         """The rounding mode, `ftz`, `approx` and the like. The reals ignore all but `round`'s."""
         self.detail = detail
-        """The first bit of an `extract`, or the source of a `gather`."""
+        """The first bit of an `extract`, the source of a `gather`, or else the situation."""
         self.code = len(OPERATIONS)
 
     def __repr__(self) -> str:
         return ".".join([self.name, *sorted(self.flags), self.type.name])
+
+    @property
+    def situation(self) -> int:
+        """Not 0 if the text leaves its bits open. See ir/situations.py."""
+        return 0 if self.name in ("extract", "gather") else self.detail
 
     @property
     def rounding(self) -> str:

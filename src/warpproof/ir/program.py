@@ -24,6 +24,7 @@ wait_phase    done           address, parity or state          PhaseWait
 """
 
 import re
+from bisect import bisect_left
 from typing import Any
 
 from msgspec import Struct
@@ -164,6 +165,24 @@ class Variable(Struct, frozen=True):
     """Bytes that dynamic shared memory has besides those of the launch."""
 
 
+class Assembly(Struct, frozen=True):
+    """What ptxas goes by where the ISA leaves it a choice."""
+
+    digest: str
+    """Of the kernel's text, without its name, comments and debugging information."""
+    options: str
+    breaks: list[int]
+    """In order, the lines at which ptxas may end a block."""
+
+    @property
+    def fuses(self) -> bool:
+        return re.findall(r"-fmad[= ](\w+)", self.options)[-1:] != ["false"]
+
+    def is_straight(self, first: Location, last: Location) -> bool:
+        before, through = (bisect_left(self.breaks, it) for it in (first.line, last.line + 1))
+        return first.line <= last.line and before == through
+
+
 class Program(Struct):
     name: str
     location: Location
@@ -187,6 +206,8 @@ class Program(Struct):
     """On AMD, how many lanes have one program counter."""
     hidden: list[Variable] = []
     """The parameters that AMD's runtime adds."""
+    assembly: Assembly | None = None
+    """For PTX as it is written."""
 
 
 def source_name(name: str) -> str:

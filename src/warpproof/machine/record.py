@@ -143,6 +143,10 @@ class Record:
         order, uses = walk(self.graph.parts, [ref])
         numbers = {source_of(it) for it in uses if is_input(it)}
         numbers |= {it.detail for _, it, _ in order if it.name == "gather"}
+        if not numbers and any(it.situation for _, it, _ in order):
+            advice = "Compute it with integers, or with `.rn` instructions such as `div.rn`."
+            message = f"{use} depends on a rounding that is up to the hardware or to ptxas"
+            return Stop("unknown", message, event, advice=advice)
         self.needed = {self.graph.sources[number].name for number in numbers}
         names = " and ".join(f"`{self.graph.sources[number].name}`" for number in sorted(numbers))
         advice = f"Give {names} concrete values, as in --array 'ids=i32[4]:in=2,0,3,1'."

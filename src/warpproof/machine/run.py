@@ -52,6 +52,8 @@ def run_side(
     started: "Callable[[Side], None]" = lambda _: None,
 ) -> "Side":
     """`started` is for those who want to see the memory after a fault too."""
+    if record.graph.is_bitwise and not record.simulation:
+        launches = [(record.graph.situations.marked(own), launch) for own, launch in launches]
     # Observers must not see a run that starts again.
     written_inputs = set(inputs.arrays if record.simulation and record.simulation.observers else ())
     obligations, visits = len(record.obligations), len(record.visits)

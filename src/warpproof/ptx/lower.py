@@ -10,6 +10,7 @@ from warpproof.ir.builder import Builder, Word
 from warpproof.ir.program import Program
 from warpproof.ir.types import F32, PRED, U32, U64
 from warpproof.ptx import arithmetic, integers, matrix, memory, synchronisation, syntax
+from warpproof.ptx.assembly import assembly_of
 from warpproof.ptx.statement import (
     LOWERINGS,
     Context,
@@ -59,6 +60,7 @@ def program_as_written(module: Module, entry: Function) -> Program:
     if (key := f"{entry.name} as written") not in module.programs:
         own = module.lowering
         module.programs[key] = own(module, entry, True) if own else lower(module, entry)
+        module.programs[key].assembly = None if own else assembly_of(module, entry)
     return module.programs[key]
 
 

@@ -5,7 +5,7 @@ import re
 from warpproof.ir import operations
 from warpproof.ir.builder import Word
 from warpproof.ir.program import Collective, Fragment, MatrixAccess, Product
-from warpproof.ir.types import F16, F64, PRED, U32, U64, Type
+from warpproof.ir.types import F16, F64, PRED, TF32, U32, U64, Type
 from warpproof.ptx.statement import Statement, Unsupported, lowers
 from warpproof.ptx.syntax import Items, Operand
 
@@ -54,6 +54,8 @@ def _dot(it: Statement, a: Fragment, b: Fragment, c: Type, d: Type) -> operation
         rounding = it.flags("rn", "rz", "rm", "rp") - {"rn"}
         if it.opcode.startswith("wgmma"):
             rounding |= {"group"}
+        elif it.opcode.startswith("wmma") and a.type is TF32:
+            rounding |= {"halved"}  # ptxas makes two steps of four terms from it
         return operations.dot(d, a.type, b.type, c, a.columns, rounding)
     if a.type is PRED:
         it.flags("and", "popc")

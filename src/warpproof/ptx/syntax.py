@@ -120,6 +120,8 @@ class Module(Struct):
     """The kernels that have been lowered."""
     own_files: frozenset[int] = frozenset()
     """Those known to be the user's, even if their folder is named like a library's."""
+    ptxas_options: tuple[str, ...] = ()
+    """Those that it is known to be assembled with."""
     lowering: "Callable[[Module, Function, bool], Program] | None" = None
     """For AMD's assembly. It is told whether the kernel is wanted as it is written."""
 

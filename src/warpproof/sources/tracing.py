@@ -110,11 +110,20 @@ class Tracer(TorchDispatchMode):
         with self.host.engine():
             self.host.record.budget.check()
             try:
-                return self._dispatch(func, func.overloadpacket.__name__, args, dict(kwargs or {}))
+                dispatch = self._marking if self.heap.graph.is_bitwise else self._dispatch
+                return dispatch(func, func.overloadpacket.__name__, args, dict(kwargs or {}))
             except Stop as stop:
                 if stop.finding.verdict != "unsupported" or stop.finding.events:
                     raise
                 raise self.host.unsupported(stop.finding.message, stop.finding.advice) from stop
+
+    def _marking(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        run = partial(self._dispatch, operator, name, args, dict(kwargs))
+        composite = DispatchKey.CompositeImplicitAutograd
+        if operator.namespace != "aten" or _has_kernel(operator, composite):
+            return run()
+        is_outermost = all(_has_kernel(it, composite) for it in self._active)
+        return marks.dispatched(self.host, operator, args, kwargs, run, is_outermost)
 
     def _dispatch(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         heap, tags = self.heap, operator.tags
@@ -153,8 +162,6 @@ class Tracer(TorchDispatchMode):
         if name in _READING:
             raise self.host.reads_values()
         self._list(operator)
-        if heap.graph.is_bitwise:
-            marks.refuse_unordered(self.host, name, args, kwargs)
         if name in _MOVING or name in _STORING:
             return self._indexed(operator, name, args, kwargs)
         if any(name in table for table in (POINTWISE, COMPARISONS, _RULES)):

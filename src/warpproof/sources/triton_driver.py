@@ -13,6 +13,7 @@ from typing import Any, cast
 from unittest.mock import patch
 
 import torch
+from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import make_tensordesc_arg
 from triton.compiler import CompiledKernel
@@ -72,11 +73,21 @@ class _Driver:
         return None, None, 32, 0, 1024
 
 
+def _ptxas_options(metadata: Any) -> tuple[str, ...]:
+    """Those of Triton's `make_cubin` that a user decides."""
+    return (
+        *["--fmad=false"] * (not getattr(metadata, "enable_fp_fusion", True)),
+        *["--opt-level=0"] * bool(knobs.nvidia.disable_ptxas_opt),
+        *(getattr(metadata, "ptx_options", None) or "").split(),
+    )
+
+
 def module_of_kernel(kernel: Any) -> Module:
     if not hasattr(kernel, "warpproof_module"):
         language = "ptx" if "ptx" in kernel.asm else "amdgcn"
         module = parse_assembly(kernel.asm[language], Path(f"{kernel.name}.{language}"))
         kernel.warpproof_module = module
+        module.ptxas_options = _ptxas_options(kernel.metadata)
         # Triton's cache may serve a kernel that was compiled from a copy in another file.
         source = inspect.getsourcefile(kernel.src.fn.fn)
         if source and source not in module.files.values():

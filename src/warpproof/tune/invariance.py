@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_flatten_with_path
 from warpproof.api import bitwise, runs, without_cycle_collection
 from warpproof.api.functions import Task
 from warpproof.api.readings import Reading, Written, read
+from warpproof.bits.choices import Unfused
 from warpproof.bits.forms import Form, Forms, digest
 from warpproof.bits.parting import Sides
 from warpproof.budget import Budget
@@ -83,6 +84,15 @@ class _Row(Struct):
         return digest(*(self.forms.of_all(row, it.type) for it, row in self.outputs.values()))
 
 
+class _Choice(Struct):
+    """What the rows are under one of an autotuner's configs."""
+
+    config: str | None
+    form: Form
+    unfused: Form
+    depends_on_ptxas: bool
+
+
 class _Batches:
     def __init__(
         self,
@@ -96,7 +106,7 @@ class _Batches:
         self.widths = {self.names[at]: math.prod(arguments[at].shape[1:]) for at in batched}
         self.outputs: list[tuple[int, str]] = []
         """The size and the name of each tensor that the last run returned."""
-        self._first: tuple[Form, str | None] | None = None
+        self._first: _Choice | None = None
 
     def host_function(self) -> Callable[..., list[Tensor]]:
         def at_each_size(*arguments: Any) -> list[Tensor]:
@@ -136,6 +146,21 @@ class _Batches:
         }
         return _Row(f"row {row} of a batch of {size}", reading.renamed(namer), outputs)
 
+    def _require_one_class(self, rows: list[_Row], config: str | None) -> None:
+        own = _Choice(
+            config,
+            digest(*(it.form() for it in rows)),
+            digest(*(replace(it, forms=Unfused.like(it.forms)).form() for it in rows)),
+            any(it.forms.choices for it in rows),
+        )
+        first = self._first = self._first or own
+        if own.form == first.form:
+            return
+        message = f"the autotuner may choose {first.config}"
+        if own.unfused == first.unfused and (own.depends_on_ptxas or first.depends_on_ptxas):
+            raise Stop("unknown", f"{message}, for which ptxas may round otherwise")
+        raise Stop("bits-differ", f"{message}, which gives other bits")
+
     def check(self, tuning: Tuning, reading: Reading) -> int:
         """Returns how many elements it proved."""
         if len(reading.sides[0]) > len(self.outputs):
@@ -149,13 +174,8 @@ class _Batches:
             for number in range(size):
                 row = self._row(reading, size, number)
                 _require_alike(reading, firsts.setdefault(number * goes_by_place, row), row)
-        form = digest(*(it.form() for it in firsts.values()))
-        self._first = self._first or (form, tuning.config)
-        if form != self._first[0]:
-            raise Stop(
-                "bits-differ", f"the autotuner may choose {self._first[1]}, which gives other bits"
-            )
-        bitwise.state_scope(reading.record, reading.record, [it.forms for it in firsts.values()])
+        self._require_one_class(list(firsts.values()), tuning.config)
+        bitwise.state_scope(reading.record, [it.forms for it in firsts.values()])
         return sum(
             len(it.values)
             for (_, name), it in zip(self.outputs, reading.sides[0])

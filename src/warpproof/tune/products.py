@@ -55,7 +55,7 @@ def descriptor_of(reading: Reading) -> GemmDescriptor:
     reader = Reader(reading.forms, output.array.element(0), a[0], b[0])
     descriptor = reader.descriptor(int(output.values[0]), output.type)
     reading.forms.of(int(output.values[0]), output.type)
-    if reading.forms.contractible is not None:
+    if reading.forms.choices:
         refuse("a `mul` and an `add` have no `.rn`, so ptxas may or may not fuse them")
     return proved(descriptor, reading)
 

@@ -1,5 +1,6 @@
 """A hook for Triton's autotuner that keeps only the configs that give the reference's bits."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,8 @@ from warpproof.tune.classifying import Reader
 from warpproof.tune.launching import name_of, settings_of, task_of, tensor_in
 
 Hook = Callable[..., list[Any]]
+_RULES = "form 2"
+"""Changes with what counts as the same bits, so that forms by other rules are not reused."""
 
 
 def same_bits(reference: int = 0, *, timeout: float = 60.0) -> Hook:
@@ -115,10 +118,11 @@ class _Pruner:
             compiled = kernel.run(grid=self.grid, warmup=True, **named)
             grid = self.grid(named) if callable(self.grid) else self.grid
             return cache.key_of(
-                "form",
+                _RULES,
                 version("warpproof"),
                 torch.__version__,
                 compiled.hash,
+                os.environ.get("DISABLE_PTXAS_OPT"),
                 grid,
                 self._layout(named),
             )

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from warpproof.bits.forms import Forms
+from warpproof.bits.forms import Forms, operator_of
 from warpproof.findings import InputError, Stop
 from warpproof.graph import show
 from warpproof.graph.terms import walk
@@ -63,7 +63,7 @@ class Reader:
         steps = walk(terms.parts, [root])[0]
         for ref, *_ in steps:
             if ref in self.forms.library:
-                name = self.forms.library[ref].split()[0]
+                name = operator_of(self.forms.library[ref])
                 refuse(f"it uses PyTorch's `{name}`, whose own way of computing is not known")
         if steps and only_changes_format(steps[-1][1]):
             _, last, (root,) = steps.pop()

@@ -1,0 +1,107 @@
+"""Marks each instruction whose bits the text leaves open with the situation that settles them.
+
+Only a comparison of bits runs a marked program. Two marked operations match only if the assembler
+must treat them alike.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warpproof.findings import Stop
+from warpproof.ir.chains import Use
+from warpproof.ir.contraction import Contraction, Fate, is_product
+from warpproof.ir.foresight import Foresight
+from warpproof.ir.operations import is_approximate, operation
+from warpproof.ir.program import Assembly, Block, Instruction, Program
+
+Knowledge = Literal["literal", "open"]
+_MOST = 4096
+"""Each makes operations, whose codes have 16 bits."""
+_LONG_DIVISION = 0x5F7FFFFC
+"""Just under 2 ** 64. AMD's division of 64-bit integers scales a reciprocal by it."""
+
+
+class Situation(Struct, frozen=True):
+    """With no field set, it says only that the result of constants cannot be worked out."""
+
+    products: tuple[Fate | None, ...] = ()
+    """For each operand, the fate of a product in it."""
+    constants: tuple[Knowledge | None, ...] = ()
+    """For each operand of an approximate instruction, whether ptxas knows its value."""
+    options: str = ""
+    site: str = ""
+    """Where anything is open: the very kernel, and the instruction's place in it."""
+
+
+class Situations:
+    def __init__(self) -> None:
+        self.numbered = [Situation()]
+        """By `Operation.situation`."""
+        self._numbers: dict[Situation, int] = {}
+        self._programs: dict[int, tuple[Program, Program]] = {}
+
+    def marked(self, program: Program) -> Program:
+        if id(program) not in self._programs:
+            found = _in_ptx(program, program.assembly) if program.assembly else _on_amd(program)
+            blocks = [
+                Block([self._mark(it, found.get(it)) for it in own.body], own.last, own.successors)
+                for own in program.blocks
+            ]
+            self._programs[id(program)] = program, replace(program, blocks=blocks)
+        return self._programs[id(program)][1]
+
+    def _mark(self, instruction: Instruction, situation: Situation | None) -> Instruction:
+        if situation is None:
+            return instruction
+        if situation not in self._numbers:
+            if len(self.numbered) > _MOST:
+                raise Stop("unknown", f"ptxas decides the bits of over {_MOST:,} instructions")
+            self._numbers[situation] = len(self.numbered)
+            self.numbered.append(situation)
+        plain, number = instruction.detail, self._numbers[situation]
+        own = operation(plain.name, plain.type, *plain.operands, flags=plain.flags, detail=number)
+        return replace(instruction, detail=own)
+
+
+def _approximations(program: Program) -> list[Instruction]:
+    steps = (it for block in program.blocks for it in block.body if it.kind == "compute")
+    return [it for it in steps if is_approximate(it.detail)]
+
+
+def _on_amd(program: Program) -> dict[Instruction, Situation]:
+    """Its assembly is final. A division of integers corrects the reciprocal that it starts from."""
+    divides = _LONG_DIVISION in program.constants.values()
+    return {
+        it: Situation()
+        for it in _approximations(program)
+        if not (it.detail.name == "rcp" and (divides or "iflag" in it.location.text))
+    }
+
+
+def _knowledge(sight: Foresight, use: Use) -> Knowledge | None:
+    if sight.is_at_run_time(use):
+        return None
+    return "open" if sight.literal(use) is None else "literal"
+
+
+def _in_ptx(program: Program, assembly: Assembly) -> dict[Instruction, Situation]:
+    approximations = set(_approximations(program))
+    fuses = assembly.fuses and any(is_product(it) for own in program.blocks for it in own.body)
+    if not (approximations or fuses):
+        return {}
+    sight = Foresight(program)
+    contraction = Contraction(sight, assembly) if fuses else None
+    fates, unrounded = (contraction.fates, contraction.unrounded) if contraction else ({}, set())
+    chosen, found = approximations | unrounded | {user for user, _ in fates}, {}
+    for number, instruction in enumerate(sight.chains.places):
+        if instruction not in chosen:
+            continue
+        uses = [(instruction, position) for position in range(len(instruction.operands))]
+        products = tuple(map(fates.get, uses))
+        constants = tuple(_knowledge(sight, it) for it in uses if instruction in approximations)
+        products, constants = products * any(products), constants * any(constants[-1:])
+        site = f"{assembly.digest} {number}" * ("open" in products + constants)
+        found[instruction] = Situation(products, constants, assembly.options, site)
+    return found
