@@ -241,7 +241,38 @@ def test_an_approximation_of_constants_is_no_known_integer(name, verdict):
     whole = f"div.{name}.f32 %f5, 49.0, 49.0; cvt.rzi.s32.f32 %r1, %f5"
     assert bits(f"{whole}; cvt.rn.f32.s32 %f9, %r1", "mov.f32 %f9, 1.0").verdict == verdict
     indexed = f"{whole}; mad.wide.s32 %rd1, %r1, 4, %x; ld.global.f32 %f9, [%rd1]"
-    assert bits(indexed, "mov.f32 %f9, %f2").verdict == verdict.replace("bits-differ", "unknown")
+    assert bits(indexed, "mov.f32 %f9, %f2").verdict == verdict
+    counted = (
+        f"{whole}; mad.wide.s32 %rd1, %r1, 4, %y; st.global.f32 [%rd1+-4], %f1; mov.f32 %f9, %f1"
+    )
+    assert bits(counted, "mov.f32 %f9, %f1").verdict == verdict.replace("bits-differ", "unknown")
+
+
+@pytest.mark.parametrize(
+    ("test", "verdict"),
+    [
+        ("lt.f32 %p1, %f5, 8.001", "bit-identical"),
+        ("le.f32 %p1, %f5, 8.0", "bits-differ"),
+        ("ne.f32 %p1, %f5, 9.0", "bit-identical"),
+        ("ne.f32 %p1, %f5, 8.000001", "bits-differ"),
+    ],
+)
+def test_a_test_of_an_approximation_is_decided_only_beyond_its_error(test, verdict):
+    chosen = f"ex2.approx.f32 %f5, 3.0; setp.{test}; selp.f32 %f9, %f1, %f2, %p1"
+    assert bits(chosen, "mov.f32 %f9, %f1").verdict == verdict
+
+
+def test_wmma_on_tf32_is_not_one_step_of_mma():
+    def listed(register, count):
+        return "{" + ", ".join([register] * count) + "}"
+
+    start, results = "ld.global.b32 %r1, [%x]; mov.f32 %f1, 0.0;", "%f9, %f10, %f11, %f12"
+    a, types = listed("%r1", 4), "f32.tf32.tf32.f32"
+    mma = f"mma.sync.aligned.m16n8k8.row.col.{types} {{{results}}}, {a}, {listed('%r1', 2)}, {listed('%f1', 4)}"
+    wmma = f"wmma.mma.sync.aligned.row.col.m16n16k8.{types} {{{results}, %f13, %f14, %f15, %f16}}, {a}, {a}, {listed('%f1', 8)}"
+    bodies = (f"{start} {it}; st.global.f32 [%y_t], %f9;" for it in (mma, wmma))
+    report = compare(*bodies, ARRAYS | {"y": "f32[32]:out"}, mode="bits", block=32)
+    assert report.verdict == "bits-differ" and "other tensor cores" in report.summary
 
 
 def test_the_command_draws_both_trees(tmp_path):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from hashlib import blake2b
 
 from warpproof.budget import Budget
+from warpproof.graph.enclosures import is_constant
 from warpproof.graph.refs import CLOSED, INDEX_MASK, NODE, source_of
 from warpproof.graph.terms import Terms, walk
 from warpproof.ir.operations import COMMUTATIVE, Operation, is_approximate
@@ -140,9 +141,11 @@ class Forms:
             fate == "rounded" or (fate and own < 0) for fate, own in zip(products, operands)
         ):
             products = ()  # an exact product is the same, fused or not
-        if constants and self._is_constant(operands[-1]):
+        if constants and is_constant(self.graph, operands[-1]):
             pairs = zip(constants, operands)
-            constants = tuple(known if self._is_constant(own) else None for known, own in pairs)
+            constants = tuple(
+                known if is_constant(self.graph, own) else None for known, own in pairs
+            )
         else:
             constants = ()
         if not (products or constants):
@@ -150,16 +153,6 @@ class Forms:
         site = situation.site * ("open" in products + constants)
         self.choices[ref] = Situation(products, constants, situation.options, site)
         return self.choices[ref]
-
-    def _is_constant(self, ref: int) -> bool:
-        pending, seen = [ref], {ref}
-        for part in pending:
-            if part < NODE:
-                return False
-            if part < CLOSED:
-                pending += (fresh := set(self.graph.parts(part)[1]) - seen)
-                seen |= fresh
-        return True
 
     def _chosen(self, kind: Form, name: str, situation: Situation, forms: list[Form]) -> Form:
         """Of two products ptxas fuses the first, so those cannot swap."""

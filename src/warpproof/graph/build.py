@@ -29,7 +29,7 @@ from warpproof.ir.operations import (
     is_arithmetic_on_floats,
     meaning,
 )
-from warpproof.ir.types import PRED, Lanes
+from warpproof.ir.types import F32, PRED, Lanes
 
 if TYPE_CHECKING:
     from warpproof.ir.situations import Situations
@@ -50,6 +50,8 @@ class Graph(Store):
         super().__init__()
         self.is_bitwise = is_bitwise
         """Whether bits will be compared. Then nothing is taken for what it only approximates."""
+        self.has_open_constants = False
+        """Whether an operation on constants was left open, because the text leaves its bits so."""
         self._functions: dict[Operation, Function] = {}
         self._constant_results: dict[tuple[Operation, tuple[int, ...]], int] = {}
         self.division_by_zero = self.add_origin("unknown", lambda _: "an integer divided by zero")
@@ -94,6 +96,10 @@ class Graph(Store):
         if it not in self._functions:
             is_float = is_arithmetic_on_floats(it)
             self._functions[it] = self._on_floats(it) if is_float else self._on_integers(it)
+            if self.is_bitwise and is_float and it.operands[0] is F32 and not it.type.is_float:
+                from warpproof.graph.enclosures import Enclosures
+
+                self._functions[it] = Enclosures(self).deciding(it, self._functions[it])
         return self._functions[it]
 
     def _on_floats(self, it: Operation) -> Function:
@@ -236,7 +242,9 @@ class Graph(Store):
                     return result
         count = int(left.sum())
         result[left] = self.nodes(it.code, count, *(operand[left] for operand in operands))
-        if bits is not None and not it.situation:
+        if bits is not None and it.situation:
+            self.has_open_constants = True
+        elif bits is not None:
             closed = known & left
             self.hardware[result[closed] - NODE] = bits[closed]
             result[closed] += CLOSED - NODE

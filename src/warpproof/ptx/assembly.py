@@ -6,7 +6,9 @@ from hashlib import blake2b
 from warpproof.ir.program import Assembly
 from warpproof.ptx.syntax import Function, Instruction, Module
 
-_WITHOUT_EFFECT = re.compile(r"//.*|^[ \t]*\.(loc|file)\b[^;\n]*$|\.section\s[^}]*\}", re.MULTILINE)
+_WITHOUT_EFFECT = re.compile(
+    r"/\*(?s:.*?)\*/|//.*|^[ \t]*\.(loc|file)\b[^;\n]*$|\.section\s[^}]*\}", re.MULTILINE
+)
 _STRAIGHT = frozenset([
     "abs", "add", "and", "bfe", "bfi", "copysign", "cos", "cvt", "cvta", "ex2", "fma", "ld", "lg2",
     "lop3", "mad", "max", "min", "mov", "mul", "neg", "not", "or", "prmt", "selp", "setp", "shf",
