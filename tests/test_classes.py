@@ -145,7 +145,7 @@ def test_batch_invariance():
     ("function", "verdict"),
     [
         (lambda x: tunable.row_sum(x).flip(0), "bits-differ"),
-        (lambda x: tunable.row_sum(x * torch.arange(len(x))[:, None].exp2()), "bits-differ"),
+        (lambda x: tunable.row_sum(x * (1 + torch.arange(len(x))[:, None])), "bits-differ"),
         (lambda x: x.sum(1), "unknown"),
         (lambda x: x.mul_(2)[:, 0], "bit-identical"),
         (lambda x: x.mul_(len(x) + 1).new_zeros(len(x)), "bits-differ"),

@@ -157,7 +157,7 @@ def random_body(coin):
         if kind == "mul":
             lines.append(f"mul{coin.choice(['', '', '', '', '.rn', '.ftz'])}.f32 {made}, {loaded()}, {loaded()};")  # fmt: skip
         elif kind == "one":
-            lines.append(f"{coin.choice(['mov', 'mov', 'neg', 'abs'])}.f32 {made}, {a};")
+            lines.append(f"{coin.choice(['mov', 'mov', 'neg', 'neg.ftz', 'abs'])}.f32 {made}, {a};")
         elif kind == "other":
             lines.append(coin.choice([
                 f"max.f32 {made}, {a}, {loaded()};", f"selp.f32 {made}, {a}, {loaded()}, %p1;",
@@ -167,7 +167,7 @@ def random_body(coin):
                 f"@%p1 st.global.f32 [%y+{400 + 4 * step}], %f1; mov.f32 {made}, {a};",
                 f"mul.f32 {made}, {a}, {coin.choice(['1.0', '-1.0', '0.5', '2.0', '3.0', loaded()])};",
                 f"cvt.rn.f16.f32 %h1, {a}; cvt.f32.f16 {made}, %h1;", f"cvt.sat.f32.f32 {made}, {a};",
-                f"setp.lt.f32 %p2, {a}, 1.0; selp.f32 {made}, {loaded()}, 2.0, %p2;",
+                f"setp.lt.f32 %p2, {a}, {coin.choice([a, '1.0'])}; selp.f32 {made}, {loaded()}, 2.0, %p2;",
                 f"div.full.f32 {made}, {a}, {loaded()};", f"ex2.approx.f32 {made}, {a};",
                 f"mov.f32 {made}, {loaded()}; @%p1 mov.f32 {made}, {a};",
                 f"mov.b64 %rd1, {{{a}, %f1}}; mov.b64 {{{made}, %f2}}, %rd1;",

@@ -88,7 +88,7 @@ class Enclosures:
         return None if None in found else [it for it in found if it]
 
     def _exactly(self, ref: int) -> Bounds:
-        value = floats.decode_one(self.graph.concrete(ref) & F32.mask, F32)
+        value = floats.decode_one(self.graph.bits_of(np.array([ref])).item() & F32.mask, F32)
         return value, value
 
     def _of_node(self, ref: int, step: Operation, operands: tuple[int, ...]) -> Bounds | None:

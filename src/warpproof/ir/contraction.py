@@ -11,7 +11,7 @@ from typing import Literal, get_args
 from warpproof.ir import floats
 from warpproof.ir.chains import Use
 from warpproof.ir.foresight import Foresight, Unknown, is_shuffle
-from warpproof.ir.operations import Operation, is_approximate, is_arithmetic_on_floats
+from warpproof.ir.operations import COMPARISONS, Operation, is_approximate, is_arithmetic_on_floats
 from warpproof.ir.program import Assembly, Instruction
 from warpproof.ir.types import F32, PRED
 
@@ -70,7 +70,8 @@ class Contraction:
                 packs = name == "pack" and user.location is product.location
                 unpacks = name == "extract" and is_packed and id(user.location) in self._sums
                 is_near &= self.sight.chains.is_near(source, user)
-                if not (name in through or packs or unpacks):
+                flushes = name == "neg" and "ftz" in user.detail.flags - product.detail.flags
+                if flushes or not (name in through or packs or unpacks):
                     found.append((user, position))
                     is_near &= self.assembly.is_straight(product.location, user.location)
                 elif user not in seen:
@@ -103,8 +104,10 @@ class Contraction:
                 own, other = product.detail, user.detail
                 if own.type is not other.type or ("ftz" in own.flags) != ("ftz" in other.flags):
                     return True
-            elif not self._may_vanish(use, counts[user] > 1):
-                return True
+            elif not self._may_vanish(use, is_twice := counts[user] > 1):
+                operation = _operation(user)
+                if not (is_twice and operation and operation.name in COMPARISONS):  # which folds
+                    return True
         return False
 
     def _competes(self, uses: list[Use]) -> bool:

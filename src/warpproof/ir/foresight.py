@@ -72,7 +72,8 @@ class Foresight:
         self._has_locals = any(it.space == "local" for it in program.variables)
         self._literals: dict[Instruction, int | None] = {}
         self._unknowns: dict[Instruction, Unknown] = {}
-        effects, reached = [], {0}
+        effects: list[Instruction] = []
+        reached = {0}
         for number, block in enumerate(program.blocks):
             if number not in reached:
                 continue

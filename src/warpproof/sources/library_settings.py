@@ -47,6 +47,6 @@ def of_libraries(is_on_cpu: bool) -> dict[str, object]:
     settings |= {f"cudnn.{it}": getattr(backends.cudnn, it) for it in _CUDNN}
     settings |= {it: getattr(backends.cuda.matmul, it, None) for it in _CUBLAS}
     return settings | {
-        "preferred_blas_library": torch._C._get_blas_preferred_backend().name,
+        "preferred_blas_library": backends.cuda.preferred_blas_library(),
         **{it: os.environ.get(it) for it in _ENVIRONMENT},
     }
