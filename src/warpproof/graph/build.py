@@ -1,7 +1,8 @@
 """Applies operations to values: folds what is concrete and exact, and makes nodes of the rest."""
 
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -28,7 +29,10 @@ from warpproof.ir.operations import (
     is_arithmetic_on_floats,
     meaning,
 )
-from warpproof.ir.types import PRED, Lanes
+from warpproof.ir.types import F32, PRED, Lanes
+
+if TYPE_CHECKING:
+    from warpproof.ir.situations import Situations
 
 Function = Callable[..., Value]
 _LAYOUT = frozenset(["pack", "extract", "select", "bitcast"])
@@ -46,12 +50,20 @@ class Graph(Store):
         super().__init__()
         self.is_bitwise = is_bitwise
         """Whether bits will be compared. Then nothing is taken for what it only approximates."""
+        self.has_open_constants = False
+        """Whether an operation on constants was left open, because the text leaves its bits so."""
         self._functions: dict[Operation, Function] = {}
         self._constant_results: dict[tuple[Operation, tuple[int, ...]], int] = {}
         self.division_by_zero = self.add_origin("unknown", lambda _: "an integer divided by zero")
         self.in_flight = self.add_origin(
             "race", lambda _: "a `wgmma` accumulator that was read before its `wgmma.wait_group`"
         )
+
+    @cached_property
+    def situations(self) -> "Situations":
+        from warpproof.ir.situations import Situations
+
+        return Situations()
 
     def apply(self, it: Operation, *values: Value) -> Value:
         return self.function(it)(*values)
@@ -84,6 +96,10 @@ class Graph(Store):
         if it not in self._functions:
             is_float = is_arithmetic_on_floats(it)
             self._functions[it] = self._on_floats(it) if is_float else self._on_integers(it)
+            if self.is_bitwise and is_float and it.operands[0] is F32 and not it.type.is_float:
+                from warpproof.graph.enclosures import Enclosures
+
+                self._functions[it] = Enclosures(self).deciding(it, self._functions[it])
         return self._functions[it]
 
     def _on_floats(self, it: Operation) -> Function:
@@ -226,7 +242,9 @@ class Graph(Store):
                     return result
         count = int(left.sum())
         result[left] = self.nodes(it.code, count, *(operand[left] for operand in operands))
-        if bits is not None:
+        if bits is not None and it.situation:
+            self.has_open_constants = True
+        elif bits is not None:
             closed = known & left
             self.hardware[result[closed] - NODE] = bits[closed]
             result[closed] += CLOSED - NODE

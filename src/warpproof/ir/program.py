@@ -26,6 +26,7 @@ wait_phase    done           address, parity or state          PhaseWait
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from enum import Enum
 from typing import Any
@@ -202,6 +203,24 @@ class Variable(Struct, frozen=True):
     has_initialiser: bool = True
 
 
+class Assembly(Struct, frozen=True):
+    """What ptxas goes by where the ISA leaves it a choice."""
+
+    digest: str
+    """Of the kernel's text, without its name, comments and debugging information."""
+    options: str
+    breaks: list[int]
+    """In order, the lines at which ptxas may end a block."""
+
+    @property
+    def fuses(self) -> bool:
+        return re.findall(r"-fmad[= ](\w+)", self.options)[-1:] != ["false"]
+
+    def is_straight(self, first: Location, last: Location) -> bool:
+        before, through = (bisect_left(self.breaks, it) for it in (first.line, last.line + 1))
+        return first.line <= last.line and before == through
+
+
 class Program(Struct):
     name: str
     location: Location
@@ -226,7 +245,9 @@ class Program(Struct):
     hidden: list[Variable] = []
     """The parameters that AMD's runtime adds."""
     static_shared: int = 0
-    """Bytes of shared memory that the kernel declares, with their padding."""
+    """Bytes of shared memory that the kernel declares, without padding."""
+    assembly: Assembly | None = None
+    """For PTX as it is written."""
 
     def instructions(self) -> Iterator[Instruction]:
         return (it for block in self.blocks for it in (*block.body, block.last))

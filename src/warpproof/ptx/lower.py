@@ -18,6 +18,7 @@ from warpproof.ptx import (
     syntax,
     wgmma_fences,
 )
+from warpproof.ptx.assembly import assembly_of
 from warpproof.ptx.statement import (
     LOWERINGS,
     Context,
@@ -68,6 +69,7 @@ def program_as_written(module: Module, entry: Function) -> Program:
     if (key := f"{entry.name} as written") not in module.programs:
         own = module.lowering
         module.programs[key] = own(module, entry, True) if own else lower(module, entry)
+        module.programs[key].assembly = None if own else assembly_of(module, entry)
     return module.programs[key]
 
 
