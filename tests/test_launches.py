@@ -66,9 +66,10 @@ def test_a_grid_too_large_to_finish_is_refused_early():
     assert "too large" in report.summary and "--blocks" in report.finding.advice
 
 
-def test_a_grid_past_the_limits_of_cuda_is_only_a_warning():
+def test_a_grid_past_the_limits_of_cuda_cannot_be_launched():
+    assert support.analyze("", grid=(1, 70000)).verdict == "unable-to-launch"
     report = support.analyze("", grid=(1, 70000), blocks="first")
-    assert report.verdict == "clean" and "CUDA's limits" in report.warnings[0]
+    assert report.verdict == "clean" and "would refuse" in report.warnings[0]
 
 
 ENDLESS = "mov.u64 %rd1, 1; ld.global.f32 %f1, [%x]; L: add.u64 %rd1, %rd1, 2; {} "
@@ -139,7 +140,8 @@ def test_a_symbolic_parameter_is_in_the_witness():
 
 def test_each_side_can_set_a_global():
     body, top = "ld.global.u32 %r1, [N]; st.global.u32 [%y], %r1;", ".global .u32 N;"
-    assert support.outputs(body, Y, top=top) == {"y": [0]}
+    assert support.outputs(body, Y, top=top) == {"y": ["::N"]}
+    assert support.outputs(body, Y, top=".global .u32 N = 0;") == {"y": [0]}
     witness = support.compare(body, body, Y, top, globals={"N": 3}, globals2={"N": 4}).witness
     assert (witness.reference, witness.candidate) == (3, 4)
 

@@ -305,7 +305,8 @@ def test_cp_async_fills_what_it_does_not_read_with_zeros(rest, expected):
 SIGNALS = "shared::cluster.global.mbarrier::complete_tx::bytes"
 DONE = "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
 DONE_READING = DONE.replace("wait_group", "wait_group.read")
-FILL, REREAD = WRITE + "fence.proxy.async; bar.sync 0;", "ld.global.u32 %r0, [%y];"
+FENCED = "fence.proxy.async; bar.sync 0;"
+FILL, REREAD = WRITE + FENCED, "ld.global.u32 %r0, [%y];"
 PUT = "cp.async.bulk.global.shared::cta.bulk_group [%y], [tile], 256;"
 
 
@@ -330,7 +331,8 @@ def fetch(size=256, expected=256, source="%x"):
         ("odd size", init(1) + fetch(24, 24), "misaligned"),
         ("odd source", init(1) + fetch(source="%x+8"), "misaligned"),
         ("past the source", init(1) + fetch(source="%x+2032"), "out-of-bounds"),
-        ("refill", init(1) + fetch() + wait() + READ + "bar.sync 0;" + fetch() + wait(1), "clean"),
+        ("refill", init(1) + fetch() + wait() + READ + FENCED + fetch() + wait(1), "clean"),
+        ("unfenced", init(1) + fetch() + wait() + READ + "bar.sync 0;" + fetch() + wait(1), "race"),
         ("refill while read", init(1) + fetch() + wait() + READ + fetch() + wait(1), "race"),
         ("store", FILL + first(PUT + DONE + REREAD), "clean"),
         ("store before the barrier", WRITE + first(PUT + DONE), "race"),

@@ -28,6 +28,8 @@ class Budget:
         self.progress = progress
         self.may_fork = not max_memory
         """Whether a second process may help. The limit on memory would not see it."""
+        self.is_isolated = False
+        """Whether the check has a process to itself, which another one watches."""
         self.started = self._polled = time.monotonic()
         self.stage: Callable[[], str] = lambda: "reading the kernels"
 
@@ -42,11 +44,14 @@ class Budget:
     def remaining(self) -> float:
         return self.timeout - self.elapsed
 
+    def out_of_time(self) -> Stop:
+        message = f"stopped at the time limit of {self.timeout:g} s, while {self.stage()}"
+        return Stop("unknown", message, advice="Raise --timeout, or check fewer --blocks.")
+
     def check(self) -> None:
         now = time.monotonic()
         if now - self.started > self.timeout:
-            message = f"stopped at the time limit of {self.timeout:g} s, while {self.stage()}"
-            raise Stop("unknown", message, advice="Raise --timeout, or check fewer --blocks.")
+            raise self.out_of_time()
         if now - self._polled < _POLL_SECONDS:
             return
         self._polled = now

@@ -96,7 +96,19 @@ def analyze(
     )
     if callable(file) or is_python(file):
         refuse(
-            "Python", kernel=kernel, arrays=arrays, params=params, blocks=blocks, barriers=barriers
+            "Python",
+            kernel=kernel,
+            arrays=arrays,
+            params=params,
+            blocks=blocks,
+            barriers=barriers,
+            block=str(block) != "1",
+            grid=str(grid) != "1",
+            dyn_shared=dyn_shared,
+            globals=globals,
+            includes=includes,
+            defines=defines,
+            nvcc=nvcc,
         )
         report = check_python([file], examples, options, budget, compares=False)
     else:
@@ -215,6 +227,18 @@ def compare(
             params=params,
             check=check,
             blocks=blocks,
+            block=str(block) != "1",
+            grid=str(grid) != "1",
+            dyn_shared=dyn_shared,
+            globals=globals,
+            block2=block2,
+            grid2=grid2,
+            params2=params2,
+            dyn_shared2=dyn_shared2,
+            globals2=globals2,
+            includes=includes,
+            defines=defines,
+            nvcc=nvcc,
         )
         report = check_python(subjects, examples, options, budget, compares=True)
     elif candidate is None:

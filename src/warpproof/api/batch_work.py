@@ -121,6 +121,7 @@ class _WatchedBudget(Budget):
         super().__init__(work.timeout, work.max_memory, self._tell if tells_stages else None)
         self._link, self._told = link, -math.inf
         self.may_fork = False  # a batch takes as many cores as it has jobs
+        self.is_isolated = True
 
     def _tell(self, stage: str) -> None:
         if time.monotonic() - self._told > _STAGE_SECONDS:

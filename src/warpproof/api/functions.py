@@ -1,31 +1,32 @@
 """Checks Python functions and modules that compute on tensors and launch kernels."""
 
 import gc
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from msgspec import Struct
+from msgspec.structs import replace
 from torch import Tensor
-from torch.autograd.graph import get_gradient_edge
-from torch.utils._pytree import tree_flatten_with_path, tree_map_only
 
-from warpproof.api import obligations, runs
+from warpproof.api import obligations, pairing, runs
+from warpproof.api.calls import Caller, Contents, Given, Results
 from warpproof.api.checking import Check, clean
 from warpproof.api.comparison import Pair
 from warpproof.api.options import Options
-from warpproof.api.outputs import Output, settled
 from warpproof.budget import Budget
-from warpproof.findings import Location, Report, Stop, Verdict, Witness
-from warpproof.launch.model import Array
+from warpproof.findings import PROVED, Report, Stop, Verdict
+from warpproof.graph import show
+from warpproof.ir.types import Lanes, Type
+from warpproof.machine.inputs import SECOND_CALL_MARK, unset_variables
+from warpproof.prove.prover import Prover
 from warpproof.render import snippets
-from warpproof.sources.device import pretend_gpu, properties
-from warpproof.sources.elements import Elements
-from warpproof.sources.examples import Examples, Function, leaf_name, restoring, state_of, symbols
-from warpproof.sources.heap import describe, type_of, within
+from warpproof.sources.device import properties
+from warpproof.sources.examples import Examples, Function
+from warpproof.sources.gradients import Layout
 from warpproof.sources.host import Host
-from warpproof.sources.numpy_arrays import NumpyArray, symbolic_numpy
 from warpproof.sources.tuning import Tuning
 
 
@@ -36,17 +37,8 @@ class Task(Struct):
     arguments: list[Any]
     preamble: str = ""
     """Python that defines `reference` and `candidate`, for a witness's snippet."""
-
-
-class Results(Struct):
-    host: Host
-    returned: dict[str, Any]
-    """With the gradients."""
-    inputs: dict[str, Tensor]
-    before: dict[str, Elements]
-
-    def plain_values(self) -> dict[str, object]:
-        return {name: it for name, it in self.returned.items() if not isinstance(it, Tensor)}
+    around_reference: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Raises `Stop` if the reference is no longer what it was."""
 
 
 def check_functions(task: Task, options: Options, budget: Budget) -> Report:
@@ -57,31 +49,54 @@ def check_functions(task: Task, options: Options, budget: Budget) -> Report:
         return Report(
             name=task.name, verdict=end.finding.verdict, summary=str(end), finding=end.finding
         )
-    tuning, reports, passed_over = Tuning(), [], []
+    run = partial(_check_configs, task, examples, options, budget)
+    report, layout_matters = run(Layout.CONTIGUOUS if options.backward else None)
+    for layout in list(Layout)[1:] if layout_matters else ():
+        if report.status == PROVED and (other := run(layout)[0]).status != PROVED:
+            summary = f"{other.summary}, when the incoming gradient is {layout.value}"
+            return replace(other, summary=summary)
+    return report
+
+
+def _check_configs(
+    task: Task, examples: Examples, options: Options, budget: Budget, layout: Layout | None
+) -> tuple[Report, bool]:
+    """Also says whether another layout of the gradients could give another answer."""
+    tuning, reports, passed_over, layout_matters = Tuning(is_thorough=True), [], [], False
     while True:
         tuning.start()
-        check = FunctionCheck(task, examples, tuning, options, budget)
+        check = FunctionCheck(task, examples, tuning, options, budget, layout)
         report = check.run()
         if report.verdict == "unsupported" and examples.keep(check.record.needed):
             continue
+        layout_matters |= check.layout_matters
         del check
         gc.collect(0)  # its graph
-        reports.append(report)
         could_launch = report.verdict != "unable-to-launch"
-        passed_over.append(not could_launch and tuning.running is not None)
-        if not tuning.finish(could_launch):
-            return runs.of_configs(reports, passed_over, tuning.unchecked, tuning.has_combinations)
+        if not (tuning.is_timed and report.status == PROVED):
+            reports.append(report)
+            passed_over.append(not could_launch and tuning.running is not None)
+        if not tuning.finish(could_launch, report.status == PROVED):
+            return runs.of_configs(reports, passed_over, tuning.unchecked), layout_matters
 
 
 class FunctionCheck(Check):
+    may_call_twice = True
+
     def __init__(
-        self, task: Task, examples: Examples, tuning: Tuning, options: Options, budget: Budget
+        self,
+        task: Task,
+        examples: Examples,
+        tuning: Tuning,
+        options: Options,
+        budget: Budget,
+        layout: Layout | None = None,
     ) -> None:
         super().__init__(task.name, options, budget)
         self.task, self.examples, self.tuning = task, examples, tuning
-        self._values: dict[str, Elements] = {}
-        self._seeds: dict[str, Array] = {}
-        """The gradients that flow into the outputs."""
+        self.given, self.layout_matters = Given(examples, {}, layout), False
+        self._second_calls: list[tuple[Results, Results]] = []
+        """For each side, its first call and its second, if a side left state behind."""
 
     def run(self) -> Report:
         report, examples = self.conclude(self._decide), self.examples
@@ -93,47 +108,82 @@ class FunctionCheck(Check):
                 f"they differ, but {names} may have been matched wrongly; name them alike"
             )
         if report.witness is not None:
-            arrays = [*examples.arrays(), *self._seeds.values()]
+            arrays = examples.arrays()
+            marked = (replace(it, name=it.name + SECOND_CALL_MARK) for it in arrays)
+            arrays += [
+                it for it in marked if it.name in self.given.values and self._needs_two_calls
+            ]
+            arrays += [*self.given.seeds.values(), *unset_variables(self.graph)]
             self.complete_witness(arrays, self._snippet)
         return report
 
+    @property
+    def _needs_two_calls(self) -> bool:
+        witness = self.report.witness
+        return self.is_second_call or bool(
+            witness and str(witness.array).endswith(SECOND_CALL_MARK)
+        )
+
     def _snippet(self) -> str:
-        examples, task = self.examples, self.task
+        examples, task, given = self.examples, self.task, self.given
         calls = [
-            snippets.tensor(
-                name, str(it.dtype), tuple(it.shape), None if it.is_contiguous() else it.stride()
+            snippets.Call(
+                [_spelled(name + mark, it) for name, it in zip(examples.names, examples.arguments)],
+                [
+                    snippets.seed(name, given.strides[name])
+                    for name in given.seeds
+                    if name.endswith(SECOND_CALL_MARK) == bool(mark)
+                ],
             )
-            if isinstance(it, Tensor)
-            else repr(it)
-            if isinstance(it, int | float | str | None)
-            else "..."
-            for name, it in zip(examples.names, examples.arguments)
+            for mark in ("", SECOND_CALL_MARK)[: 1 + self._needs_two_calls]
         ]
         preamble = task.preamble or snippets.imports(task.functions)
-        seeds = list(self._seeds)
         return snippets.for_functions(
-            preamble, calls, examples.state_names, seeds, examples.is_numpy, self.report
+            preamble, calls, examples.state_names, examples.is_numpy, self.report
         )
 
     def _decide(self) -> tuple[Verdict, str]:
-        self._values = self.examples.declare(self.graph)
-        sides = [self._run_side(side) for side in range(len(self.task.functions))]
+        self.given.values = self.examples.declare(self.graph)
+        calls = self._run_sides()
         self.after_both_sides()
-        scope = f"for {self.options.arch}"
+        sides, scope = [it[0] for it in calls], f"for {self.options.arch}"
         if kept := sorted(self.examples.kept):
             scope += f", with the given values of {' and '.join(f'`{name}`' for name in kept)} only"
+        if len(calls[0]) > 1:
+            self._second_calls = [(first, second) for first, second in calls]
+            scope += ", on each of two calls"
+        self._show_outputs(sides[-1])
         verdict = self.conclusion(sides, scope)
         if self.options.require_kernel:
             self._require_kernel(sides[-1])
         return verdict
 
+    def _run_sides(self) -> list[list[Results]]:
+        """Each side's calls. All are called twice if one leaves state behind."""
+        calls: list[list[Results]] = []
+        for side in range(len(self.task.functions)):
+            self.targets.append(self.options.arch.removesuffix("a"))
+            calls.append(self._run_side(side, "", any(len(it) > 1 for it in calls)))
+        if len(calls[0]) < len(calls[-1]):  # it has no state, so a first call is as good
+            calls[0] += self._run_side(0, SECOND_CALL_MARK, False)
+        return calls
+
     def conclusion(self, sides: list[Results], scope: str) -> tuple[Verdict, str]:
         if len(sides) == 1:
             return clean(scope)
-        verdict = self.compare(pairs := self.pairs(*sides), scope)
+        pairs = self.pairs(*sides)
+        if self._second_calls:
+            self.is_second_call = True
+            pairs += self.pairs(*(second for _, second in self._second_calls))
+            pairs += pairing.overwritten(self.record, self._second_calls)
+            self.is_second_call = False
+        verdict = self.compare(pairs, scope)
         if self.ran and self.tuning.has_combinations:
             self._require_one_class(pairs)
         return verdict
+
+    def pairs(self, first: Results, second: Results) -> list[Pair]:
+        return pairing.pairs(self.record, first, second, self.examples.is_numpy)
 
     def _require_one_class(self, pairs: list[Pair]) -> None:
         """Autotuners choose apart from each other, so each config must agree with all others."""
@@ -155,180 +205,66 @@ class FunctionCheck(Check):
                 "bits-differ", f"the autotuners may choose apart, and {first} gives other bits"
             )
 
-    def _run_side(self, side: int) -> Results:
-        task, examples, report = self.task, self.examples, self.report
-        function, is_candidate = task.functions[side], side == len(task.functions) - 1
+    def _run_side(self, side: int, mark: str, is_twice: bool) -> list[Results]:
+        task, report = self.task, self.report
+        is_candidate = side == len(task.functions) - 1
         if len(task.functions) > 1:
             report.side = "candidate" if is_candidate else "reference"
+
         self.before_side()
-        self.targets.append(self.options.arch.removesuffix("a"))
         host = Host(self.record, f"the {report.side or 'function'}", self.options.arch, self.tuning)
-        arguments, inputs = examples.place(host.heap, self._values, side, function)
-        # Aliases, since the code may change a tensor's shape or a module's attribute.
-        aliases = {name: it.detach() for name, it in inputs.items()}
-        before = {name: host.heap.read(it) for name, it in aliases.items()}
-        variables = self._variables(inputs)
-        if takes_numpy := examples.is_numpy and not is_candidate:
-            if self.graph.is_bitwise:
-                raise Stop("unsupported", "a NumPy reference has no order of operations to compare")
-            arguments = tree_map_only(Tensor, NumpyArray, arguments)
-
-        def call() -> dict[str, Any]:
-            with torch.set_grad_enabled(bool(variables)):
-                leaves = tree_flatten_with_path(function(*arguments))[0]
-            returned = {leaf_name("output", path): _unwrapped(it) for path, it in leaves}
-            return returned | (
-                self._gradients(host, returned, variables) if self.options.backward else {}
-            )
-
+        host.are_equal = self._are_equal
+        caller = Caller(host, self.given, task.functions[side], side)
         try:
-            with restoring(function), pretend_gpu(self.options.arch):
-                with symbolic_numpy(function) if takes_numpy else nullcontext():
-                    returned = host.call(call)
-                state = state_of(function)
+            with nullcontext() if is_candidate else task.around_reference(), caller.open():
+                calls = [self._call(caller, mark)]
+                if is_twice or (caller.leaves_state and self.may_call_twice and not mark):
+                    calls.append(self._call(caller, SECOND_CALL_MARK))
         finally:
+            self.layout_matters |= host.gradients.layout_matters
             if is_candidate:
                 report.kernels, report.operators = list(host.kernels), list(host.operators)
-        # `x.data = ...` and `x.set_(...)` change what the caller sees too.
-        aliases |= {name: it for name, it in inputs.items() if it.shape == aliases[name].shape}
-        aliases |= {
-            name: state[key] for name, key in examples.state_names[side].items() if key in state
-        }
-        results = Results(host, returned, aliases, before)
-        for name, it in (returned | aliases).items():
-            if isinstance(it, Tensor):
-                self._output(results, name, it, np.arange(it.numel()))
+        return calls
+
+    def _call(self, caller: Caller, mark: str) -> Results:
+        self.is_second_call = bool(mark)
+        results = caller.call(mark)
+        for contents in (*results.returned.values(), *results.inputs.values()):
+            if isinstance(contents, Contents):
+                contents.output(self.record, np.arange(contents.array.length))
         obligations.discharge(self.record, self.prover)
+        self.is_second_call = False
         return results
 
-    def _variables(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        """What gradients are taken for: what asks for them, or else every float argument."""
-        examples, state = self.examples.tensors, self.examples.state_names[0]
-        arguments = {name: it for name, it in inputs.items() if name not in state}
-        chosen = [name for name in arguments if examples[name].requires_grad]
-        if self.options.backward:
-            chosen = chosen or [name for name, it in arguments.items() if it.is_floating_point()]
-            chosen += [name for name in state if examples[name].requires_grad]
-        return {
-            name: inputs[name].requires_grad_() if name in arguments else inputs[name]
-            for name in chosen
-        }
+    def _are_equal(self, left: Lanes, right: Lanes, type: Type) -> bool:
+        """By the quick means alone, since failing only costs more runs."""
+        if self.graph.is_bitwise:
+            from warpproof.bits.forms import Forms
 
-    def _gradients(
-        self, host: Host, returned: dict[str, Any], variables: dict[str, Tensor]
-    ) -> dict[str, Tensor]:
-        edges, seeds = [], []
-        for name, it in returned.items():
-            if isinstance(it, Tensor) and it.requires_grad:
-                seeds.append(seed := torch.empty(it.shape, dtype=it.dtype))
-                edges.append(get_gradient_edge(it))
-                with host.engine():
-                    if self._seeds.get(name := f"grad_{name}") != describe(name, seed):
-                        self._seeds[name] = describe(name, seed)
-                        self._values[name] = symbols(self.graph, name, seed)
-                    host.heap.set_contents(seed, self._values[name].refs.ravel().copy(), name)
-        # Edges, since with tensors PyTorch would leave our pretence of a GPU while it runs.
-        wanted = {name: get_gradient_edge(it) for name, it in variables.items() if it.requires_grad}
-        found = {}
-        if edges and wanted:
-            gradients = torch.autograd.grad(edges, list(wanted.values()), seeds, allow_unused=True)
-            found = {name: it for name, it in zip(wanted, gradients) if it is not None}
-        return {
-            f"grad_{name}": found[name] if name in found else torch.zeros_like(it)
-            for name, it in variables.items()
-        }
+            forms = Forms(self.prover.terms, self.budget, self.targets[0], self.record.library)
+            return forms.of_all(left, type) == forms.of_all(right, type)
+        prover = Prover(self.graph, self.budget, reads_literals=False)
+        prover.has_other_means = False
+        return prover.decide_all(left, right, type, most_undecided=1).position is None
 
-    def _output(
-        self, results: Results, name: str, tensor: Tensor, indices: Any, like: Tensor | None = None
-    ) -> Output:
-        heap, like = results.host.heap, tensor if like is None else like
-        values = heap.read(tensor).to(type_of(like.dtype)).refs.ravel()[indices]
-        if not heap.is_symbolic(tensor):
-            return settled(
-                self.record, describe(name, like), indices, values, 0 * indices, lambda _: None
-            )
-        shadow = heap.shadow(tensor)
-        offsets = within(np.arange(len(shadow.refs)) * shadow.width, tensor).ravel()
-        may_be_left_out = shadow.unwritten and len(self.task.functions) > 1
-
-        def writer(index: int) -> Location | None:
-            places = (it(int(offsets[index])) for it in reversed(shadow.writers))
-            return next((place for place in places if place and place.line), None)
-
-        own = offsets[indices] + shadow.unwritten if may_be_left_out else 0 * indices
-        return settled(self.record, describe(name, like), indices, values, own, writer)
-
-    def pairs(self, first: Results, second: Results) -> list[Pair]:
-        pairs = []
-
-        def add(name: str, left: Tensor, right: Tensor, indices: Any) -> None:
-            outputs = (
-                self._output(first, name, left, indices, right),
-                self._output(second, name, right, indices),
-            )
-            pairs.append(Pair(describe(name, right), indices, *outputs))
-
-        for name in first.returned | second.returned:
-            left, right = (it.returned.get(name, "nothing") for it in (first, second))
-            if not _are_alike(name, left, right, self.examples.is_numpy):
-                raise _unlike(name, left, right)
-            if isinstance(left, Tensor):
-                add(name, left, right, np.arange(left.numel()))
-        for name, left in first.inputs.items():
-            right, shape = second.inputs[name], first.before[name].shape
-            if not left.shape == right.shape == shape:
-                raise _unlike(name, left, right)
-            changed = [
-                it.host.heap.read(it.inputs[name]).refs != it.before[name].refs
-                for it in (first, second)
-            ]
-            if len(indices := np.flatnonzero(changed[0] | changed[1])):
-                add(name, left, right, indices)
-        return pairs
+    def _show_outputs(self, results: Results) -> None:
+        for contents in results.returned.values() if self.options.print_outputs else ():
+            if isinstance(contents, Contents):
+                indices = np.arange(min(contents.array.length, self.options.print_outputs))
+                for index, ref in enumerate(contents.output(self.record, indices).values.tolist()):
+                    formula = show.formula(self.prover.terms, ref, contents.values.type)
+                    self.report.outputs[contents.array.element(index)] = formula
 
     def _require_kernel(self, results: Results) -> None:
-        heap = results.host.heap
-        outputs = {name: it for name, it in results.returned.items() if isinstance(it, Tensor)}
-        for name, it in outputs.items():
-            if it.numel() and not (heap.is_symbolic(it) and heap.shadow(it).is_from_kernel):
+        for name, it in results.returned.items():
+            if isinstance(it, Contents) and it.array.length and not it.is_from_kernel:
                 raise Stop("no-kernel", f"`{name}` owes nothing to any kernel that was launched")
-        if not results.host.kernels:
+        if not self.report.kernels:
             raise Stop("no-kernel", "no kernel was launched")
 
 
-def _unwrapped(it: Any) -> Any:
-    if isinstance(it, np.ndarray | np.generic):
-        return torch.from_numpy(np.array(it))
-    return it.current() if isinstance(it, NumpyArray) else it
-
-
-def _shown(it: Any) -> str:
-    if isinstance(it, Tensor):
-        return describe("", it).spelling
-    return (
-        repr(it)
-        if isinstance(it, int | float | None)
-        else it
-        if isinstance(it, str)
-        else f"a {type(it).__name__}"
-    )
-
-
-def _are_alike(name: str, left: Any, right: Any, is_numpy: bool) -> bool:
-    for it in (left, right):
-        if not isinstance(it, Tensor | int | float | str | None):
-            raise Stop(
-                "unsupported",
-                f"`{name}` is {_shown(it)}, and only tensors and numbers can be compared",
-            )
-    if not (isinstance(left, Tensor) and isinstance(right, Tensor)):
-        return _shown(left) == _shown(right)
-    # NumPy drifts into doubles, and nobody means a kernel to follow.
-    is_drift = is_numpy and left.is_floating_point() and right.is_floating_point()
-    return left.shape == right.shape and (left.dtype is right.dtype or is_drift)
-
-
-def _unlike(name: str, left: Any, right: Any) -> Stop:
-    message = f"`{name}` is {_shown(left)} in the reference and {_shown(right)} in the candidate"
-    witness = Witness({}, array=name, reference=_shown(left), candidate=_shown(right))
-    return Stop("different", message, witness=witness)
+def _spelled(name: str, argument: Any) -> str:
+    if not isinstance(argument, Tensor):
+        return repr(argument) if isinstance(argument, int | float | str | None) else "..."
+    strides = None if argument.is_contiguous() else argument.stride()
+    return snippets.tensor(name, str(argument.dtype), tuple(argument.shape), strides)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 from torch import Tensor
-from torch.utils._pytree import tree_flatten_with_path, tree_map_only
 
 from warpproof.api import Sizes, Subject, refuse
 from warpproof.api.functions import Task
@@ -26,8 +25,9 @@ from warpproof.observations import Run
 from warpproof.simulator.data import Data
 from warpproof.simulator.execution import Execution, Job, report_of
 from warpproof.simulator.observing import Runs
+from warpproof.sources import objects, placement
 from warpproof.sources.device import pretend_gpu, properties
-from warpproof.sources.examples import Examples, leaf_name, state_of
+from warpproof.sources.examples import Examples, held_by, state_of
 from warpproof.sources.real import RealHost
 from warpproof.sources.tuning import Tuning
 
@@ -79,15 +79,14 @@ class HostRun:
         function, examples = task.functions[side], Examples(task.functions, task.arguments)
         state = {name: state_of(function)[key] for name, key in examples.state_names[side].items()}
         given = self._given(examples.tensors)
-        copies = {id(examples.tensors[name]): it for name, it in given.items() if name not in state}
-        arguments = tree_map_only(Tensor, lambda it: copies.get(id(it), it), examples.arguments)
-        inputs = {name: copies.get(id(it), it) for name, it in examples.tensors.items()} | state
-        with _holding([(it, given[name]) for name, it in state.items() if name in given]):
+        arguments = examples.mapped(lambda name, it: given.get(name, it))
+        inputs = examples.named(arguments) | state
+        with (
+            _holding([(it, given[name]) for name, it in state.items() if name in given]),
+            placement.on_gpu([*inputs.values(), *held_by(function).values()]),
+        ):
             host, value, finding = self._call(function, arguments, list(inputs.values()))
-            leaves = tree_flatten_with_path(value)[0]
-            outputs = {
-                leaf_name("output", path): it for path, it in leaves if isinstance(it, Tensor)
-            }
+            outputs = objects.tensors("output", value)
             arrays = {name: _in_numpy(it) for name, it in (inputs | outputs).items()}
         for name, it in outputs.items():
             if finding is None and (index := host.first_unwritten(it)) is not None:

@@ -4,20 +4,20 @@ import itertools
 import linecache
 import os
 import random
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.utils._pytree import tree_leaves
 
 from warpproof.api import runs
@@ -25,16 +25,21 @@ from warpproof.api.functions import Task, check_functions
 from warpproof.api.options import Options
 from warpproof.api.streams import output_to_standard_error
 from warpproof.budget import Budget
-from warpproof.findings import Event, InputError, Location, Report, Stop
+from warpproof.findings import PROVED, Event, InputError, Location, Report, Stop
 from warpproof.launch.text import decoded
-from warpproof.sources import shrinking
+from warpproof.parallel.isolation import Tell, isolated, warm_up
+from warpproof.parallel.tasks import Ended
+from warpproof.sources import placement, shrinking
+from warpproof.sources.deadline import Abort, deadline
 from warpproof.sources.device import Illusion, pretend_gpu
+from warpproof.sources.examples import are_built_apart, state_of
 from warpproof.sources.heap import require_small
-from warpproof.sources.host import Abort, explained
+from warpproof.sources.host import explained
 from warpproof.sources.model_files import MAKERS, ModelFile, Sizes, as_written
+from warpproof.sources.tampering import guarded
 
 MAX_POINTS = 1000
-_GRACE_SECONDS = 2
+_GRACE_SECONDS = 1
 _LOADER = """\
 import ast, linecache, os, sys
 def run(path, encoding, edits):  # the edits set the sizes
@@ -48,6 +53,7 @@ def run(path, encoding, edits):  # the edits set the sizes
     exec(compile(tree, path, 'exec'), names := {'__name__': 'model', '__file__': path})
     return names"""
 Refuse = Callable[[Stop], None]
+Running = Callable[[], AbstractContextManager[None]]
 
 
 def check_models(
@@ -58,7 +64,7 @@ def check_models(
     check: Callable[[Task], Report] | None = None,
 ) -> Report:
     """One file has everything, or else the first has all but `ModelNew`."""
-    check = check or (lambda task: check_functions(task, options, budget))
+    is_plain, check = check is None, check or (lambda task: check_functions(task, options, budget))
     classes = ["Model", "ModelNew"] if compares else ["ModelNew"]
     files = [ModelFile(path) for path in paths]
     known = set().union(*(file.settable() for file in files))
@@ -73,23 +79,72 @@ def check_models(
     if not 0 < len(points) <= MAX_POINTS:
         raise InputError(f"a sweep must have from 1 to {MAX_POINTS:,} points")
     reports = []
-    with output_to_standard_error(), _settings_restored():
-        for point in points:
-            sizes, name = dict(zip(options.sizes, point)), paths[-1].name
-            budget.restart()
-            try:
-                reports.append(_check_point(files, classes, sizes, options, budget, check))
-            except Stop as end:
-                finding = end.finding
-                reports.append(
-                    Report(name=name, verdict=finding.verdict, summary=str(end), finding=finding)
-                )
-            except InputError as error:
-                if len(points) == 1:
-                    raise
-                reports.append(Report(name=name, verdict="error", summary=str(error)))
-            reports[-1].sizes = dict(sizes)
+    for point in points:
+        sizes = dict(zip(options.sizes, point))
+        at_point = partial(_report_at, files, classes, sizes, options, budget, check)
+        try:
+            reports.append(_apart(at_point, budget) if is_plain else at_point())
+        except Stop as end:
+            reports.append(_stopped(paths[-1].name, end, sizes))
+        except InputError as error:
+            if len(points) == 1:
+                raise
+            name = paths[-1].name
+            reports.append(
+                Report(name=name, verdict="error", summary=str(error), sizes=dict(sizes))
+            )
     return runs.of_sweep(reports)
+
+
+def _stopped(name: str, end: Stop, sizes: Sizes) -> Report:
+    verdict, finding = end.finding.verdict, end.finding
+    return Report(name=name, verdict=verdict, summary=str(end), finding=finding, sizes=dict(sizes))
+
+
+def _apart(check: Callable[[], Report], budget: Budget) -> Report:
+    """In a process of its own, so that the file can neither end ours nor leave anything in it."""
+    if budget.is_isolated or not hasattr(os, "fork"):
+        return check()
+
+    def work(tell: Tell) -> Report:
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+        budget.progress = tell
+        return check()
+
+    def tell(stage: str) -> None:
+        budget.stage = lambda: stage
+
+        if budget.progress:
+            budget.progress(stage)
+
+    warm_up()
+    budget.restart()
+    result = isolated(work, tell, lambda: budget.remaining < -_GRACE_SECONDS)
+    if not isinstance(result, Ended):
+        return result
+    if result.cause == "time":
+        raise budget.out_of_time()
+    if result.cause == "killed":
+        raise Stop("unknown", f"the check {result.detail}, as when the machine runs out of memory")
+    raise InputError(f"the file ended its check: the process {result.detail}")
+
+
+def _report_at(
+    files: list[ModelFile],
+    classes: list[str],
+    sizes: Sizes,
+    options: Options,
+    budget: Budget,
+    check: Callable[[Task], Report],
+) -> Report:
+    budget.restart()
+    try:
+        with output_to_standard_error(), _settings_restored():
+            report = _check_point(files, classes, sizes, options, budget, check)
+    except Stop as end:
+        return _stopped(files[-1].path.name, end, sizes)
+    report.sizes = dict(sizes)
+    return report
 
 
 def _check_point(
@@ -100,33 +155,31 @@ def _check_point(
     budget: Budget,
     check: Callable[[Task], Report],
 ) -> Report:
-    """Adds to `sizes` what `--shrink` picks."""
+    """Adds to `sizes` what `--shrink` picks. The reference is built before the candidate loads."""
     with ExitStack() as stack:
-        refuse = stack.enter_context(_watched(budget))
+        refuse, running = stack.enter_context(_watched(budget, options.arch))
         stack.enter_context(_without_extensions(refuse))
-        stack.enter_context(_pytorch_unchanged())
-        with users_code(options.arch):
+        guard = stack.enter_context(guarded())
+        with running():
             if options.shrink:
                 sizes |= _shrunk(files[0], sizes, budget)
             budget.stage = lambda: "running the file"
             edits = [files[0].edits(sizes, {})]
-            spaces = [stack.enter_context(files[0].loaded(edits[0]))]
+            space = stack.enter_context(files[0].loaded(edits[0]))
+            get_inputs, get_init_inputs = (_defined(files[0], space, name) for name in MAKERS)
+            build = partial(_built, get_inputs, get_init_inputs)
+            models = [build(_defined(files[0], space, name)) for name in classes[:-1]]
+            guard.watch([*models, get_inputs, get_init_inputs] if len(files) > 1 else models)
             for file in files[1:]:
                 files[0].make_way_for(file)
-                edits.append(file.edits(sizes, as_written(spaces[0])))
-                spaces.append(stack.enter_context(file.loaded(edits[-1])))
-            for name in (*classes, *MAKERS):
-                at = -1 if name == "ModelNew" else 0
-                if not callable(spaces[at].get(name)):
-                    raise InputError(f"{files[at].path}: the file does not define `{name}`")
-            makers = [spaces[-1 if name == "ModelNew" else 0][name] for name in classes]
-            get_inputs, get_init_inputs = (spaces[0][name] for name in MAKERS)
-            _refuse_if_large(makers, get_inputs, get_init_inputs)
-            models = [_seeded(make, *_seeded(get_init_inputs)) for make in makers]
+                edits.append(file.edits(sizes, as_written(space)))
+                space = stack.enter_context(file.loaded(edits[-1]))
+            models.append(build(_defined(files[-1], space, classes[-1])))
             arguments = _seeded(get_inputs, seed=options.seed)
         if not isinstance(arguments, list | tuple):
             raise InputError(f"{files[0].path}: `get_inputs` must return a list")
-        task = Task(files[-1].path.name, models, list(arguments), _preamble(files, edits, classes))
+        preamble = _preamble(files, edits, classes)
+        task = Task(files[-1].path.name, models, list(arguments), preamble, guard.around)
         copies = [pair for model in models for pair in _copies_of_parameters(model)]
         report = check(task)
     # Such a copy keeps its first values while the parameter is symbolic, so it alone may differ.
@@ -135,7 +188,39 @@ def _check_point(
             *copies[0]
         )
         raise Stop("unknown", message, advice="Make the copy in `forward`.")
+    if report.status == PROVED and (name := _built_apart(models)):
+        message = (
+            f"they agree on equal parameters, but under one seed they build `{name}` differently"
+        )
+        raise Stop("unknown", message, advice="Initialise the parameters alike, in the same order.")
     return report
+
+
+def _defined(file: ModelFile, space: dict[str, Any], name: str) -> Any:
+    if not callable(space.get(name)):
+        raise InputError(f"{file.path}: the file does not define `{name}`")
+    return space[name]
+
+
+def _built(get_inputs: Any, get_init_inputs: Any, make: Any) -> Any:
+    _refuse_if_large(make, get_inputs, get_init_inputs)
+    arguments = _seeded(get_init_inputs)
+    placement.put_on_gpu(it for it in tree_leaves(arguments) if isinstance(it, Tensor))
+    return _seeded(make, *arguments)
+
+
+def _built_apart(models: list[Any]) -> str | None:
+    """A test builds each module for itself, and never copies the parameters across."""
+    first, second = state_of(models[0]), state_of(models[-1])
+    for name, parameter in first.items():
+        is_paired = name in second and second[name].shape == parameter.shape
+        if (
+            is_paired
+            and isinstance(parameter, Parameter)
+            and are_built_apart(parameter, second[name])
+        ):
+            return name
+    return None
 
 
 def _seeded(make: Any, *arguments: Any, seed: int = 0) -> Any:
@@ -156,41 +241,13 @@ def _settings_restored() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _pytorch_unchanged() -> Iterator[None]:
-    """A candidate that replaces part of PyTorch would change what the reference means."""
-    layers = [it for it in vars(torch.nn).values() if isinstance(it, type)]
-    owners = [torch, torch.Tensor, torch.linalg, torch.special, torch.nn, torch.nn.functional]
-    saved: list[Any] = [(it, dict(vars(it))) for it in (*owners, *layers)]
-    replaced, own = [], os.path.dirname(torch.__file__) + os.sep
-    try:
-        yield
-    finally:
-        for owner, before in saved:
-            for name, new in list(vars(owner).items()):
-                if not callable(new) or new is before.get(name) or name == "Storage":
-                    continue  # `Storage` follows the default type
-                # Importing parts of PyTorch wraps others.
-                is_own = isinstance(new, FunctionType) and new.__code__.co_filename.startswith(own)
-                is_override = name in before or any(
-                    hasattr(base, name) for base in getattr(owner, "__bases__", ())
-                )
-                if is_override and not is_own:
-                    replaced.append(f"{owner.__name__}.{name}")
-                    setattr(owner, name, before[name]) if name in before else delattr(owner, name)
-    if replaced:
-        message = f"the file replaces `{replaced[0]}`, which the reference may use"
-        raise Stop("unsupported", message)
-
-
-def _refuse_if_large(makers: list[Any], get_inputs: Any, get_init_inputs: Any) -> None:
+def _refuse_if_large(make: Any, get_inputs: Any, get_init_inputs: Any) -> None:
     """Before gigabytes of examples are made."""
-    for make in makers:
-        tensors = []
-        with suppress(Exception), shrinking.without_data():
-            tensors += tree_leaves(get_inputs())
-            tensors += make(*get_init_inputs()).parameters()
-        require_small(sum(it.numel() for it in tensors if isinstance(it, Tensor)), "the input")
+    tensors = []
+    with suppress(Exception), shrinking.without_data():
+        tensors += tree_leaves(get_inputs())
+        tensors += make(*get_init_inputs()).parameters()
+    require_small(sum(it.numel() for it in tensors if isinstance(it, Tensor)), "the input")
 
 
 def _copies_of_parameters(model: Any) -> Iterator[tuple[str, str]]:
@@ -253,35 +310,27 @@ def users_code(arch: str) -> Iterator[None]:
 
 
 @contextmanager
-def _watched(budget: Budget) -> Iterator[Refuse]:
-    """Gives a way to stop the user's code that no `try` undoes. The time limit uses it too."""
+def _watched(budget: Budget, arch: str) -> Iterator[tuple[Refuse, Running]]:
+    """Gives a way to stop the user's code that no `try` undoes, and a context to run it in."""
     stops: list[Stop] = []
 
-    def refuse(stop: Stop) -> None:
-        if (host := Illusion.host) is not None:
-            raise host.abort(stop)
+    def abort(stop: Stop) -> BaseException:
         stops.append(stop)
-        raise Abort
+        return Abort()
 
-    def on_alarm(*_: object) -> None:
-        try:
-            budget.check()
-        except Stop as stop:
-            refuse(stop)
+    def refuse(stop: Stop) -> None:
+        raise (Illusion.host.abort if Illusion.host else abort)(stop)
 
-    can_ring = (
-        hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
-    )
-    with ExitStack() as stack:
-        if can_ring and budget.remaining < 1e8 and not signal.getitimer(signal.ITIMER_REAL)[0]:
-            stack.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, on_alarm))
-            stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-            signal.setitimer(signal.ITIMER_REAL, max(budget.remaining, 0) + _GRACE_SECONDS, 1)
-        try:
-            yield refuse
-        except (Abort, InputError, Stop):
-            if not stops:
-                raise
+    @contextmanager
+    def running() -> Iterator[None]:
+        with users_code(arch), deadline(budget, abort):
+            yield
+
+    try:
+        yield refuse, running
+    except (Abort, InputError, Stop):
+        if not stops:
+            raise
     if stops:
         raise stops[0]
 

@@ -7,7 +7,8 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from warpproof.api import bitwise
-from warpproof.api.functions import FunctionCheck, Results, Task
+from warpproof.api.calls import Results
+from warpproof.api.functions import FunctionCheck, Task
 from warpproof.api.options import Options
 from warpproof.bits.forms import Form, Forms, Namer, digest, named
 from warpproof.budget import Budget
@@ -66,6 +67,7 @@ def whole_form(forms: Forms, outputs: list[Written], others: object = "") -> For
 class _Reader(FunctionCheck, Generic[T]):
     use: Callable[[Reading], T]
     result: T | None = None
+    may_call_twice = False
 
     def conclusion(self, sides: list[Results], scope: str) -> tuple[Verdict, str]:
         bitwise.require_repeatable(self.record)

@@ -22,17 +22,14 @@ def _worst(counted: list[Report], runs: list[Report], label: str, noun: str) -> 
     return report
 
 
-def of_configs(
-    runs: list[Report], passed_over: list[bool], unchecked: list[str], has_combinations: bool
-) -> Report:
+def of_configs(runs: list[Report], passed_over: list[bool], unchecked: list[str]) -> Report:
     """Triton passes over a config that cannot launch, so it is a fault only if none can."""
     counted = [run for run, is_passed_over in zip(runs, passed_over) if not is_passed_over]
     report = _worst(counted or runs, runs, "config", "config")
     for run, is_passed_over in zip(runs, passed_over):
         if is_passed_over and counted:
             report.warnings.append(f"{run.config} is unable to launch: {run.summary}.")
-    if has_combinations:
-        report.assumptions.append("a config that is right is so with any config of another kernel")
+
     if report.status != PROVED and report.config:
         report.summary += f", with {report.config}"
     elif report.status == PROVED and unchecked:
@@ -45,11 +42,13 @@ def of_sweep(runs: list[Report]) -> Report:
     if len(runs) > 1 and report.status == PROVED:
         report.config = None
         report.elements_checked = sum(run.elements_checked or 0 for run in runs) or None
-        report.elements_total = report.elements_checked
-        proved = "every element proved equal over the reals"
+        report.elements_total = sum(run.elements_total or 0 for run in runs) or None
+        checked, total = report.elements_checked, report.elements_total
+        amount = "every element" if checked == total else f"{checked:,} of {total:,} elements"
+        amount += " (a sample)" * (checked != total)
         claims = {
-            "equivalent": proved,
-            "bit-identical": "every element proved to have the same bits",
+            "equivalent": f"{amount} proved equal over the reals",
+            "bit-identical": f"{amount} proved to have the same bits",
         }
         found = claims.get(report.verdict, "no race, deadlock or memory fault")
         kept = [run.summary.partition(", with the given")[1:] for run in runs]

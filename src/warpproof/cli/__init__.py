@@ -14,6 +14,7 @@ from click import argument, option
 import warpproof
 from warpproof import api
 from warpproof.cli import batch, bench, bounds, classes, flesh, litmus, locales, probing, simulation
+from warpproof.cli.exit_status import guarding_status
 from warpproof.cli.flags import (
     build_flags,
     case_flags,
@@ -32,13 +33,13 @@ from warpproof.cli.flags import (
     witness_flag,
 )
 from warpproof.cli.logs import LOG
-from warpproof.cli.terminal import guarding_status, progress_shown, show
+from warpproof.cli.terminal import progress_shown, show
 from warpproof.findings import BAD_INPUT, InputError, Report
 from warpproof.render import text as render
 
 
 def _check_one(command: Callable[..., Report], as_json: bool, **options: Any) -> None:
-    with guarding_status(), progress_shown() as progress:
+    with progress_shown() as progress:
         report = command(progress=progress, **options)
     show(report, as_json)
     if (
@@ -152,6 +153,11 @@ def _fail(message: str) -> NoReturn:
 
 def main() -> None:
     locales.leave_ascii()
+    with guarding_status(sys.argv[1:]):
+        _main()
+
+
+def _main() -> None:
     locales.escape_output()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # and so would PyTorch

@@ -11,7 +11,7 @@ from click import argument, option
 
 from warpproof.cli.flags import json_flag, limit_flags, size_flags
 from warpproof.cli.logs import LOG
-from warpproof.cli.terminal import guarding_status, progress_shown
+from warpproof.cli.terminal import progress_shown
 from warpproof.findings import InputError
 from warpproof.render.text import printable
 
@@ -88,7 +88,6 @@ def classes(
 
     given = {name: values[0] if len(values) == 1 else values for name, values in sizes.items()}
     with (
-        guarding_status(),
         progress_shown() as progress,
         loading.subject(file, inputs, options["arch"]) as (kernel, examples),
     ):

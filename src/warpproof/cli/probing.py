@@ -19,7 +19,7 @@ from warpproof.api import require_torch
 from warpproof.api.streams import output_to_standard_error
 from warpproof.cli.flags import json_flag
 from warpproof.cli.logs import LOG
-from warpproof.cli.terminal import guarding_status, progress_shown
+from warpproof.cli.terminal import progress_shown
 from warpproof.findings import InputError
 from warpproof.render import text as render
 
@@ -46,7 +46,7 @@ def probe(
     """
     from warpproof.tune import probing
 
-    with guarding_status(), output_to_standard_error(), progress_shown() as progress:
+    with output_to_standard_error(), progress_shown() as progress:
         arrays = [_example(it, device) for it in examples]
         found = probing.probe(_function(function), *arrays, progress=progress, **options)
     LOG.record(f"{function}: {found.verdict}: {found.summary}")

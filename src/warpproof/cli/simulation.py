@@ -85,7 +85,7 @@ _input_flags = together(
 @json_flag
 def run(as_json: bool, **options: Any) -> None:
     """Run a .ptx, .cu, case or model .py file on the CPU, bit for bit."""
-    with guarding_status(), progress_shown() as progress:
+    with progress_shown() as progress:
         report = warpproof.run(progress=progress, **options).report
     show(report, as_json)
     sys.exit(report.status)

@@ -1,6 +1,5 @@
 """Progress on standard error, and results on standard output."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +9,7 @@ from typing import Any
 import msgspec
 
 from warpproof.cli.logs import LOG
-from warpproof.findings import BAD_INPUT, Report
+from warpproof.findings import Report
 from warpproof.render import text as render
 
 _QUIET_SECONDS, _FRAME_SECONDS = 1.0, 0.1
@@ -56,17 +55,6 @@ def progress_shown() -> Iterator[Callable[[str], None] | None]:
 
         stages: list[str] = []
         yield log if LOG.is_on("info") else show if sys.stderr.isatty() else None
-
-
-@contextmanager
-def guarding_status() -> Iterator[None]:
-    """A model file's code must not end the command with the status of a proof."""
-    leave, own = os._exit, os.getpid()
-    os._exit = lambda status: leave(BAD_INPUT if os.getpid() == own else status)
-    try:
-        yield
-    finally:
-        os._exit = leave
 
 
 def show(report: Report, as_json: bool, is_one_of_many: bool = False) -> None:

@@ -25,6 +25,11 @@ class Gpu(Struct, frozen=True):
     """Both are for one multiprocessor."""
     static_shared: int = 48 * _KIB
 
+    @property
+    def capability(self) -> int:
+        """gfx942's is 942."""
+        return int(self.arch[3:])
+
 
 GPUS = {
     80: Gpu("sm_80", "NVIDIA A100", 108, 163 * _KIB),

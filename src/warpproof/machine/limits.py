@@ -21,15 +21,14 @@ def shared_bytes(program: Program, launch: Launch) -> int:
 def require_launchable(
     program: Program, launch: Launch, gpu: Gpu, is_cooperative: bool = False
 ) -> None:
-    """Static shared memory is apart, since it depends on what the PTX is assembled for."""
+    """Static shared memory and the grid are apart, since not every check is bound by them."""
     threads, name = math.prod(launch.block), source_name(program.name)
     most_block = (MAX_THREADS,) * 3 if program.wave else MAX_BLOCK
-    most_grid = [((1 << 32) - 1) // it for it in launch.block] if program.wave else MAX_GRID
+
     parameters = sum(it.size or 0 for it in program.parameters)
     needs = [
         ("threads in a block", threads, MAX_THREADS),
         *zip((f"threads along {axis}" for axis in "xyz"), launch.block, most_block),
-        *zip((f"blocks along {axis}" for axis in "xyz"), launch.grid, most_grid),
         ("bytes of shared memory", shared_bytes(program, launch), gpu.shared),
         ("registers", -(-threads // 32) * 32 * _allocated(launch.registers), REGISTERS),
         ("bytes of parameters", parameters, _MOST_PARAMETER_BYTES),
@@ -43,6 +42,15 @@ def require_launchable(
     for what, needed, most in needs:
         if needed > most:
             raise unable_to_launch(name, what, needed, most, gpu)
+
+
+def grid_refusal(program: Program, launch: Launch) -> str | None:
+    limits = [((1 << 32) - 1) // it for it in launch.block] if program.wave else MAX_GRID
+    for axis, extent, most in zip("xyz", launch.grid, limits):
+        if extent > most:
+            name = source_name(program.name)
+            return f"`{name}` needs {extent:,} blocks along {axis}, and a grid has at most {most:,}"
+    return None
 
 
 def require_static_shared(program: Program, gpu: Gpu) -> None:

@@ -12,7 +12,7 @@ from warpproof.findings import InputError, Stop, count
 from warpproof.ir import layout
 from warpproof.ir.program import Program, source_name
 from warpproof.launch.model import Launch, Triple
-from warpproof.machine import kernarg, parameters, races
+from warpproof.machine import kernarg, limits, parameters, races
 from warpproof.machine.batch import WARP, Batch, lanes_of
 from warpproof.machine.clocks import Clocks
 from warpproof.machine.dependent import footprints
@@ -185,6 +185,10 @@ class Side:
             record.assume(text)
         storages, clocks = self._storages(program, launch), Clocks(-(-threads // WARP) * WARP)
         total = blocks.stop - blocks.start
+        if refusal := limits.grid_refusal(program, launch):
+            if total == math.prod(launch.grid):
+                raise Stop("unable-to-launch", refusal)
+            record.warnings[f"A GPU would refuse the whole launch: {refusal}."] = None
         memory, features = Memory(record, clocks, storages), Features.of(program, launch)
         memory.idle, simulation = self.idle, record.simulation
         earlier = self.unfinished if features.is_dependent else {}

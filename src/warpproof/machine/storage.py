@@ -234,9 +234,14 @@ class Paged(Cells):
         self.cells = np.zeros(_PAGE // self.granule, REFS)
         self.written = np.zeros(len(self.cells), np.uint8)
         """1 where this launch wrote, and 2 where an earlier one did."""
+        self.is_read = False
         self.stores: list[Stored] = []
         self.earlier_stores = 0
         """How many of them earlier launches made."""
+
+    def read(self, positions: Value, size: int, count: int) -> list[Value]:
+        self.is_read = True
+        return super().read(positions, size, count)
 
     def locate(self, offsets: Value) -> Value:
         pages = offsets >> _PAGE_BITS

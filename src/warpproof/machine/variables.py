@@ -1,5 +1,6 @@
 """The storage of a kernel's variables. Those of its module last from one launch to the next."""
 
+import math
 from collections.abc import Hashable
 
 import numpy as np
@@ -49,12 +50,12 @@ class Variables:
             contents = self._contents(_given_bytes(variable, program, given, size), width)
         elif (left := self.inputs.left_behind.get(key)) is not None:
             contents = left.elements
-        elif variable.has_initialiser or name in self.written or not size:
-            contents = self._contents(variable.initial, width)
-        elif input := self._as_input(variable, program, base, size):
-            return input
+        elif not (variable.has_initialiser or name in self.written) and (
+            unset := self._as_input(variable, program, base, size)
+        ):
+            return unset
         else:
-            contents = self._contents(b"", width)
+            contents = self._contents(variable.initial, width)
         if variable.space != "global":
             return Storage(self.graph, name, variable.space, base, size, width, contents)
         storage = self.lasting[key] = Paged(self.graph, name, "global", base, size, width, contents)
@@ -75,9 +76,9 @@ class Variables:
         """Only the host can have given it a value, and that may be any."""
         type, name = tables.element_type(program, variable), source_name(variable.name)
         if type is None or size % (type.bits // 8):
-            type = UNSIGNED[8 * min(size & -size, 4)]
+            type = UNSIGNED[8 * math.gcd(size, 4)]
         width = type.bits // 8
-        if (first := self.inputs.variable(name, type, size // width)) is None:
+        if not size or (first := self.inputs.variable(name, type, size // width)) is None:
             return None
         storage = Storage(
             self.graph, name, variable.space, base, size, width, lambda at: at + first

@@ -4,13 +4,11 @@ The keeper runs no task itself. So it can always enforce a limit or notice that 
 and a runner forked from it holds nothing that an earlier one left.
 """
 
-import ctypes
 import gc
 import mmap
 import os
 import pickle
 import signal
-import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -18,11 +16,11 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import NoReturn
 
+from warpproof.parallel.isolation import end_group, flush_streams, has_exited, start_group
 from warpproof.parallel.tasks import Ended, Link, Outcome, Task
 
 _POLL_SECONDS = 0.05
 _MOST_GROWTH_MEBIBYTES = 128
-_PR_SET_PDEATHSIG = 1
 
 
 def _resident_mebibytes(process: int) -> int:
@@ -33,19 +31,15 @@ def _resident_mebibytes(process: int) -> int:
 
 
 def _run_tasks(keeper: Connection, parent: int) -> None:
-    os.setpgid(0, 0)
+    start_group()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     link = Link(lambda stage: keeper.send(("stage", stage)), lambda: keeper.send(("restart", None)))
     itself = os.getpid()
     while os.getppid() == parent:
         result = keeper.recv().function(link)
         if os.getpid() != itself:  # the task forked, and both came back
             return
-        for stream in (sys.__stdout__, sys.__stderr__):
-            with suppress(OSError, ValueError, AttributeError):
-                stream.flush()  # type: ignore[union-attr]
+        flush_streams()
         keeper.send(("done", result))
 
 
@@ -60,16 +54,13 @@ class _Keeper:
         os._exit(0)
 
     def _end_runner(self) -> int:
-        """Also ends what it started. Gives its exit code, which is negative for a signal."""
+        """Gives its exit code."""
         if self.runner is None:
             return 0
-        process, connection = self.runner
-        for kill in (os.killpg, os.kill):  # it may not have made its group yet
-            with suppress(OSError):
-                kill(process, signal.SIGKILL)
-        self.runner = None
+        (process, connection), self.runner = self.runner, None
+        code = end_group(process)
         connection.close()
-        return os.waitstatus_to_exitcode(os.waitpid(process, 0)[1])
+        return code
 
     def _warm(self, prepare: Callable[[], None]) -> None:
         # The owner says nothing during a task, so anything to read means that it has gone.
@@ -133,17 +124,12 @@ class _Keeper:
                     deadline = time.monotonic() + task.seconds
                 else:
                     self.owner.send(content)
-            elif _has_exited(process) and not connection.poll():  # its child holds the pipe open
+            elif has_exited(process) and not connection.poll():  # its child holds the pipe open
                 return Ended.of_exit(self._end_runner())
             if time.monotonic() > deadline:
                 return Ended("time")
             if task.mebibytes and _resident_mebibytes(process) > task.mebibytes:
                 return Ended("memory")
-
-
-def _has_exited(process: int) -> bool:
-    flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
-    return hasattr(os, "waitid") and os.waitid(os.P_PID, process, flags) is not None
 
 
 def serve(descriptor: int) -> None:

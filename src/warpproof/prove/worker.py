@@ -34,6 +34,12 @@ class Solver:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         atexit.register(self.stop)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._disown)
+
+    def _disown(self) -> None:
+        """A forked copy has no thread to listen with, and must not use its owner's solver."""
+        self._inherited, self._process, self._lock = self._process, None, threading.Lock()
 
     def _start(self) -> "subprocess.Popen[str]":
         command = [sys.executable, "-P", __file__, *sys.path]

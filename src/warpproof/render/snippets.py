@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from msgspec import Struct
+
 from warpproof.findings import Report, Witness
 from warpproof.ir import floats
 from warpproof.ir.program import Program, Variable
@@ -41,35 +43,49 @@ def imports(functions: Sequence[Callable[..., Any]]) -> str:
     return "\n".join(lines)
 
 
+def seed(name: str, layout: tuple[tuple[int, ...], tuple[int, ...]] | None) -> str:
+    return f"load({name!r})" + (f".as_strided({layout[0]}, {layout[1]})" if layout else "")
+
+
+class Call(Struct):
+    arguments: list[str]
+    seeds: list[str]
+    """The gradients that flow into its outputs."""
+
+
 def for_functions(
     preamble: str,
-    arguments: list[str],
+    calls: list[Call],
     state_names: list[dict[str, str]],
-    seeds: list[str],
     is_numpy: bool,
     report: Report,
 ) -> str:
     (array, index), roles = _picked(report), _ROLES[-len(state_names) :]
+    array = array and array.rstrip("'")
     lines = ["import torch", preamble, "load = lambda name: torch.from_numpy(data[name]).cuda()"]
     lines += [f"# The fault needs the config {report.config!r}."] * bool(report.config)
     for role, names in zip(roles, state_names):
         if names:
             state = ", ".join(f"{key!r}: load({name!r})" for name, key in names.items())
-            lines.append(f"{role}.cuda().load_state_dict({{{state}}})")
-        lines.append(f"inputs = [{', '.join(arguments)}]")
-        if is_numpy and role == "reference":
-            lines.append("inputs = [x.cpu().numpy() if torch.is_tensor(x) else x for x in inputs]")
-        leaves = "[x for x in inputs if torch.is_tensor(x) and x.is_floating_point()]"
-        lines += [f"variables = [x.requires_grad_() for x in {leaves}]"] * bool(seeds)
-        lines.append(f"output = {role}(*inputs)")
-        if seeds and array and array.startswith("grad_"):
-            lines.append(
-                f"torch.autograd.backward(output, [{', '.join(f'load({it!r})' for it in seeds)}])"
+            lines.append(f"{role}.cuda().load_state_dict({{{state}}}, strict=False)")
+        for number, call in enumerate(calls):
+            lines += ["first_output = output"] * number
+            lines.append(f"inputs = [{', '.join(call.arguments)}]")
+            if is_numpy and role == "reference":
+                lines.append(
+                    "inputs = [x.cpu().numpy() if torch.is_tensor(x) else x for x in inputs]"
+                )
+            leaves = "[x for x in inputs if torch.is_tensor(x) and x.is_floating_point()]"
+            lines += [f"variables = [x.requires_grad_() for x in {leaves}]"] * bool(call.seeds)
+            lines.append(f"output = {role}(*inputs)")
+            lines += [f"torch.autograd.backward(output, [{', '.join(call.seeds)}])"] * bool(
+                call.seeds
             )
+        if calls[-1].seeds and array and array.startswith("grad_"):
             lines += [f"variables += {role}.parameters()"] * bool(names)
             lines.append(f"print({role!r}, [x.grad for x in variables])")
-        elif array == "output" and index is not None:
-            lines.append(f"print({role!r}, output.reshape(-1)[{index}].item())")
+        elif array in ("output", "first_output") and index is not None:
+            lines.append(f"print({role!r}, {array}.reshape(-1)[{index}].item())")
         else:
             lines.append(f"print({role!r}, output, inputs)")
     return "\n".join(lines)

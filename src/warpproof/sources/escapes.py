@@ -17,7 +17,7 @@ from torch.utils._device import _device_constructors
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from warpproof.sources.attention import attention
-from warpproof.sources.device import Illusion
+from warpproof.sources.device import Illusion, refuse_compiled
 from warpproof.sources.numpy_arrays import NumpyArray
 from warpproof.sources.tracing import values_of
 
@@ -122,6 +122,12 @@ class _Guards:
         raise self.host.abort(self.host.unsupported("work on another thread is not traced"))
 
 
+def _not_compiling(callback: object) -> None:
+    """Dynamo asks this on entering a compiled function, and one that it must leave alone."""
+    if callback:
+        refuse_compiled()
+
+
 @contextmanager
 def guarded(host: "Host") -> Iterator[None]:
     guards = _Guards(host)
@@ -158,5 +164,6 @@ def guarded(host: "Host") -> Iterator[None]:
         torch._C._set_mkldnn_enabled(False)
         stack.enter_context(optimized_execution(False))
         if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            frames = sys.modules["torch._dynamo.eval_frame"]
+            stack.enter_context(patch.object(frames, "_callback_from_stance", _not_compiling))
         yield

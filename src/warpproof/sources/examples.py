@@ -1,6 +1,7 @@
 """Turns example tensors, and a module's parameters and buffers, into symbolic inputs."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,13 +10,14 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 from torch import Tensor
-from torch.nn import Module
-from torch.utils._pytree import KeyPath, tree_flatten_with_path, tree_map, tree_map_only
+from torch.nn import Module, Parameter
 
 from warpproof.findings import Stop
 from warpproof.graph.build import Graph
 from warpproof.graph.store import Source
 from warpproof.launch.model import Array
+from warpproof.machine.inputs import SECOND_CALL_MARK
+from warpproof.sources import objects, placement
 from warpproof.sources.elements import Elements
 from warpproof.sources.heap import Heap, describe, require_small, type_of, within
 
@@ -33,9 +35,16 @@ def state_of(function: Function) -> dict[str, Tensor]:
     return {name: it for name, it in state.items() if isinstance(it, Tensor)}
 
 
+def held_by(function: Function) -> dict[str, Tensor]:
+    """With the buffers that are not persistent."""
+    module = module_of(function)
+    buffers = module.named_buffers(remove_duplicate=False) if module is not None else ()
+    return dict(buffers) | state_of(function)
+
+
 @contextmanager
 def restoring(function: Function) -> Iterator[None]:
-    """What a module keeps from one call, such as a transposed weight, must not reach the next."""
+    """What a module keeps from one run, such as a transposed weight, must not reach the next."""
     module = module_of(function)
     tables = [
         table
@@ -43,21 +52,16 @@ def restoring(function: Function) -> Iterator[None]:
         for table in (vars(it), *(value for value in vars(it).values() if isinstance(value, dict)))
     ]
     saved = [dict(table) for table in tables]
-    tensors = [(it, it.detach()) for it in state_of(function).values()]
+    tensors = [(it, it.detach()) for it in held_by(function).values()]
     try:
-        yield
+        with placement.on_gpu(it for it, _ in tensors):
+            yield
     finally:
         for table, contents in zip(tables, saved):
             table.clear()
             table.update(contents)
         for tensor, alias in tensors:
             tensor.data = alias
-
-
-def leaf_name(root: str, path: KeyPath) -> str:
-    fields = ("idx", "key", "name")
-    keys = (next(getattr(key, it) for it in fields if hasattr(key, it)) for key in path)
-    return ".".join([root, *map(str, keys)])
 
 
 def argument_names(function: Function, count: int) -> list[str]:
@@ -74,9 +78,24 @@ def argument_names(function: Function, count: int) -> list[str]:
     return (names + [f"input{number}" for number in range(len(names), count)])[:count]
 
 
-def _have_equal_values(first: Tensor, second: Tensor) -> bool:
+def have_equal_values(first: Tensor, second: Tensor) -> bool:
     is_alike = first.shape == second.shape and not (first.is_meta or second.is_meta)
     return is_alike and torch.equal(first.to(second.dtype), second)
+
+
+def are_built_apart(first: Tensor, second: Tensor) -> bool:
+    if first.is_meta or second.is_meta:
+        return False
+    return not torch.allclose(
+        first.to(second.dtype).double(), second.double(), 0, 0, equal_nan=True
+    )
+
+
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    """For two views of one storage."""
+    cells = np.zeros(first.untyped_storage().nbytes() // first.element_size(), bool)
+    within(cells, first)[...] = True
+    return first.element_size() != second.element_size() or bool(within(cells, second).any())
 
 
 class Examples:
@@ -85,31 +104,71 @@ class Examples:
     def __init__(self, functions: Sequence[Function], arguments: Sequence[Any]) -> None:
         """The reference is first. Raises `Stop` if its parameters do not pair up."""
         self.is_numpy = False
-        self.arguments = tree_map_only(np.ndarray, self._from_numpy, list(arguments))
         self.names = argument_names(functions[0], len(arguments))
-        self.tensors = self._named(self.arguments)
+        self.arguments = list(arguments)
+        self.arguments = self.mapped(self._from_numpy)
+        self.tensors = self.named(self.arguments)
+        self._homes = self._storages()
         self.guessed: list[str] = []
         """Parameters that were matched by initial values which others have too."""
         states = [state_of(function) for function in functions]
         self.state_names = [{self._free(name): name for name in states[0]}]
         """For each side, from an input's name to its key in the `state_dict`."""
-        self.tensors |= {name: states[0][key] for name, key in self.state_names[0].items()}
         self.state_names += [self._matched(states[0], state) for state in states[1:]]
+        self.buffer_names = self._constant_buffers(functions, states)
+        """The same for the buffers that are no inputs, where every side has one of the name."""
+        self.tensors |= {name: states[0][key] for name, key in self.state_names[0].items()}
         require_small(sum(it.numel() for it in self.tensors.values()), "the input")
         self.kept: set[str] = set()
         """The inputs that keep their values."""
 
-    def _from_numpy(self, array: Any) -> Tensor:
+    def _from_numpy(self, _: str, leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray) or leaf.dtype.hasobject:
+            return leaf
         self.is_numpy = True
-        return torch.from_numpy(array.copy())
+        return torch.from_numpy(leaf.copy())
 
-    def _named(self, arguments: list[Any]) -> dict[str, Tensor]:
-        return {
-            leaf_name(name, path): leaf
-            for name, argument in zip(self.names, arguments)
-            for path, leaf in tree_flatten_with_path(argument)[0]
-            if isinstance(leaf, Tensor)
-        }
+    def mapped(self, change: objects.Change) -> list[Any]:
+        """Fresh arguments, with other leaves."""
+        return [objects.mapped(*pair, change) for pair in zip(self.names, self.arguments)]
+
+    def leaves(self, arguments: list[Any]) -> dict[str, Any]:
+        parts = map(objects.leaves, self.names, arguments)
+        return {name: leaf for part in parts for name, leaf in part.items()}
+
+    def named(self, arguments: list[Any]) -> dict[str, Tensor]:
+        return {name: it for name, it in self.leaves(arguments).items() if isinstance(it, Tensor)}
+
+    def _storages(self) -> dict[str, str]:
+        """For each argument, the first that shares its storage. Two that overlap get one each."""
+        groups: dict[int, list[list[str]]] = defaultdict(list)
+        for name, tensor in self.tensors.items():
+            count = tensor.untyped_storage().nbytes() // tensor.element_size()
+            require_small(count, f"the storage of `{name}`")
+            own = groups[tensor.untyped_storage()._cdata]
+            apart = (it for it in own if not any(_overlap(tensor, self.tensors[n]) for n in it))
+            if (group := next(apart, None)) is None:
+                own.append(group := [])
+            group.append(name)
+        return {name: group[0] for own in groups.values() for group in own for name in group}
+
+    def _constant_buffers(
+        self, functions: Sequence[Function], states: list[dict[str, Tensor]]
+    ) -> list[dict[str, str]]:
+        """Takes out of the inputs those that the sides build differently."""
+        names: list[dict[str, str]] = [{} for _ in functions]
+        for name in list(self.state_names[0]):
+            first, *others = (state[keys[name]] for state, keys in zip(states, self.state_names))
+            is_buffer = not any(isinstance(it, Parameter) for it in (first, *others))
+            if is_buffer and any(are_built_apart(first, it) for it in others):
+                for own, keys in zip(names, self.state_names):
+                    own[name] = keys.pop(name)
+        held = [
+            {key: it.shape for key, it in held_by(function).items() if key not in state}
+            for function, state in zip(functions, states)
+        ]
+        common = [key for key, shape in held[0].items() if all(it.get(key) == shape for it in held)]
+        return [own | {self._free(key): key for key in common} for own in names]
 
     def _free(self, key: str) -> str:
         return f"self.{key}" if key in self.tensors else key
@@ -120,7 +179,7 @@ class Examples:
         }
         for key in [it for it in first if it not in keys]:
             free = [it for it in second if it not in keys.values()]
-            if equal := [it for it in free if _have_equal_values(first[key], second[it])]:
+            if equal := [it for it in free if have_equal_values(first[key], second[it])]:
                 keys[key] = equal[0]
                 self.guessed += [key] * (len(equal) > 1)
         unmatched = [f"`{key}` of the reference" for key in first if key not in keys]
@@ -141,54 +200,66 @@ class Examples:
         """Says whether that changes anything."""
         fresh = {
             name
-            for name in names - self.kept
+            for name in {it.removesuffix(SECOND_CALL_MARK) for it in names} - self.kept
             if name in self.tensors and not self.tensors[name].is_meta
         }
         self.kept |= fresh
         return bool(fresh)
 
     def declare(self, graph: Graph) -> dict[str, Elements]:
-        return {
-            name: Heap(graph).read(it.detach().cpu())
-            if name in self.kept
-            else symbols(graph, name, it)
-            for name, it in self.tensors.items()
-        }
+        return {name: self._values(graph, name, "") for name in self.tensors}
 
-    def place(
+    def _values(self, graph: Graph, name: str, mark: str) -> Elements:
+        tensor = self.tensors[name]
+        if name in self.kept:
+            return Heap(graph).read(tensor.detach().cpu())
+        return symbols(graph, name + mark, tensor)
+
+    def place_state(
         self, heap: Heap, values: dict[str, Elements], side: int, function: Function
-    ) -> tuple[list[Any], dict[str, Tensor]]:
-        """Gives one side its inputs. Returns its arguments, and all of its inputs by name."""
-        storages: dict[int, Tensor] = {}
+    ) -> dict[str, Tensor]:
+        """Gives one side's parameters and buffers their values."""
+        state = state_of(function)
+        tensors = {name: state[key] for name, key in self.state_names[side].items()}
+        _fill(heap, values, tensors, "")
+        return tensors
 
-        def stand_in(example: Any) -> Any:
+    def place_arguments(self, heap: Heap, values: dict[str, Elements], mark: str) -> list[Any]:
+        """Fresh ones for a call. `mark` follows the names of its inputs."""
+        storages: dict[str, Tensor] = {}
+
+        def stand_in(name: str, example: Any) -> Any:
             if not isinstance(example, Tensor):
                 return example
-            storage = example.untyped_storage()
-            if storage._cdata not in storages:  # NaN, should something get at the real bytes
-                storages[storage._cdata] = torch.full((storage.nbytes(),), 255, dtype=torch.uint8)
+            if name + mark not in values:
+                values[name + mark] = self._values(heap.graph, name, mark)
+            if (home := self._homes[name]) not in storages:  # NaN, should something get at it
+                size = example.untyped_storage().nbytes()
+                storages[home] = torch.full((size,), 255, dtype=torch.uint8)
             layout = example.storage_offset(), example.shape, example.stride()
             return torch.empty(0, dtype=example.dtype).set_(
-                storages[storage._cdata].untyped_storage(), *layout
+                storages[home].untyped_storage(), *layout
             )
 
-        arguments, state = tree_map(stand_in, self.arguments), state_of(function)
-        tensors = self._named(arguments)
-        tensors |= {name: state[key] for name, key in self.state_names[side].items()}
-        for name, tensor in reversed(tensors.items()):  # where two overlap, the first names it
-            if not heap.has_shadow(tensor):
-                # Both sides must find the same values in the rest of the storage.
-                count = tensor.untyped_storage().nbytes() // tensor.element_size()
-                whole = torch.empty(count, dtype=tensor.dtype, device="meta")
-                require_small(count, f"the storage of `{name}`")
-                key = f"{name}.storage"
-                if key not in values or values[key].shape != (count,):
-                    values[key] = symbols(heap.graph, key, whole)
-                heap.set_contents(tensor, values[key].to(type_of(tensor.dtype)).refs.copy())
-            shadow = heap.shadow(tensor)
-            within(shadow.refs, tensor)[...] = values[name].to(type_of(tensor.dtype)).refs
-            shadow.name = name
-        return arguments, tensors
+        arguments = self.mapped(stand_in)
+        _fill(heap, values, self.named(arguments), mark)
+        return arguments
+
+
+def _fill(heap: Heap, values: dict[str, Elements], tensors: dict[str, Tensor], mark: str) -> None:
+    for name, tensor in reversed(tensors.items()):  # where two overlap, the first names it
+        if not heap.has_shadow(tensor):
+            # Both sides must find the same values in the rest of the storage.
+            count = tensor.untyped_storage().nbytes() // tensor.element_size()
+            whole = torch.empty(count, dtype=tensor.dtype, device="meta")
+            require_small(count, f"the storage of `{name}`")
+            key = f"{name}.storage{mark}"
+            if key not in values or values[key].shape != (count,):
+                values[key] = symbols(heap.graph, key, whole)
+            heap.set_contents(tensor, values[key].to(type_of(tensor.dtype)).refs.copy())
+        shadow = heap.shadow(tensor)
+        within(shadow.refs, tensor)[...] = values[name + mark].to(type_of(tensor.dtype)).refs
+        shadow.name = name + mark
 
 
 def symbols(graph: Graph, name: str, like: Tensor) -> Elements:

@@ -4,7 +4,7 @@ Host code works on real CPU tensors, so views, strides and autograd behave as th
 storage whose contents are symbolic has a *shadow*, and its real bytes then mean nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
@@ -58,6 +58,10 @@ def require_small(elements: int, what: str) -> None:
         raise Stop("unknown", message, advice="Use smaller sizes: see --shrink and --set.")
 
 
+def is_spent(tensor: Tensor) -> bool:
+    return bool(torch._C._has_storage(tensor)) and tensor.untyped_storage() in _spent
+
+
 def spend(tensor: Tensor) -> None:
     _spent.add(tensor.untyped_storage())
 
@@ -82,6 +86,33 @@ class Heap:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._shadows: WeakKeyDictionary[UntypedStorage, Shadow] = WeakKeyDictionary()
+        self._made: WeakSet[UntypedStorage] = WeakSet()
+        self._borrowed: WeakKeyDictionary[UntypedStorage, tuple[UntypedStorage, bool]]
+        self._borrowed = WeakKeyDictionary()
+        """What this run wrote but did not make, with its bytes and whether it was spent."""
+
+    def note_made(self, tensor: Tensor) -> None:
+        self._made.add(tensor.untyped_storage())
+
+    def before_write(self, tensor: Tensor) -> None:
+        storage = tensor.untyped_storage()
+        if storage not in self._made and storage not in self._borrowed:
+            require_small(storage.nbytes() // tensor.element_size(), "a tensor")
+            self._borrowed[storage] = storage.clone(), storage in _spent
+
+    def outlasting(self, known: Iterable[Tensor]) -> bool:
+        """Whether something that the run made or wrote still lives, apart from these."""
+        own = {it.untyped_storage() for it in known}
+        return any(it not in own for it in (*self._made, *self._borrowed))
+
+    def restore(self) -> None:
+        """Gives back what was there before the run as it was."""
+        for storage, (before, was_spent) in self._borrowed.items():
+            if storage.nbytes() != before.nbytes():
+                storage.resize_(before.nbytes())
+            storage.copy_(before)
+            if not was_spent:
+                _spent.discard(storage)
 
     def has_shadow(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() in self._shadows
@@ -99,6 +130,9 @@ class Heap:
         shadow = self._shadows[storage] = Shadow(refs, width, name)
         return shadow
 
+    def put_back(self, tensor: Tensor, shadow: Shadow) -> None:
+        self._shadows[tensor.untyped_storage()] = shadow
+
     def allocate(self, tensor: Tensor, location: Location) -> None:
         """As `torch.empty` leaves it."""
         size, width = tensor.untyped_storage().nbytes(), tensor.element_size()
@@ -110,6 +144,7 @@ class Heap:
             ),
         )
         self.set_contents(tensor, first + np.arange(0, size, width)).unwritten = first
+        self.note_made(tensor)
         spend(tensor)
 
     def _real_refs(self, storage: UntypedStorage, width: int) -> Lanes:

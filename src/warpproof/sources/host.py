@@ -2,47 +2,36 @@
 
 import linecache
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
 from types import FrameType
 from typing import Any
 from unittest.mock import patch
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor
+from msgspec.structs import replace
+from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import _disable_current_modes
 
 from warpproof.findings import Event, InputError, Location, Stop
 from warpproof.graph.refs import CLOSED
+from warpproof.ir.types import Lanes, Type
+from warpproof.machine.inputs import LeftBehind
+from warpproof.machine.log import WRITE
 from warpproof.machine.record import Record
-from warpproof.sources.device import Illusion, properties
+from warpproof.machine.storage import Footprint, Stored
+from warpproof.sources import placement
+from warpproof.sources.deadline import Abort, deadline
+from warpproof.sources.device import Illusion, gpu_of
 from warpproof.sources.escapes import guarded
+from warpproof.sources.frames import is_users
+from warpproof.sources.gradients import GradientWatch
 from warpproof.sources.heap import Heap
 from warpproof.sources.launches import Binding
 from warpproof.sources.tracing import Tracer
-from warpproof.sources.tuning import Tuning
-
-_PACKAGES = Path(torch.__file__).parent.parent
-_LIBRARIES = (
-    f"{Path(__file__).parent.parent}/",
-    *(f"{_PACKAGES / name}/" for name in ("torch", "numpy")),
-    "<frozen",
-)
-_STANDARD = sysconfig.get_path("stdlib")
-
-
-class Abort(BaseException):
-    """Passes `except Exception`. Code that catches even this does not change the outcome."""
-
-
-def is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    is_standard = file.startswith(_STANDARD) and "-packages" not in file
-    is_triton = frame.f_globals.get("__name__", "").partition(".")[0] == "triton"
-    return not (is_standard or is_triton or file.startswith(_LIBRARIES))
+from warpproof.sources.tuning import Effect, Tuning
 
 
 def _location(file: str, line: int) -> Location:
@@ -70,7 +59,17 @@ class Host:
 
     def __init__(self, record: Record, role: str, arch: str, tuning: Tuning) -> None:
         self.record, self.role, self.arch, self.tuning = record, role, arch, tuning
-        self.gpu, self.heap = properties(arch), Heap(record.graph)
+        self.gpu, self.heap = gpu_of(arch), Heap(record.graph)
+        self.gradients = GradientWatch()
+        self.variables: LeftBehind = {}
+        self.unfinished: WeakKeyDictionary[UntypedStorage, list[Footprint]] = WeakKeyDictionary()
+        """What the last kernel did, which a dependent launch may overtake."""
+        self.addresses: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()
+        """Where a GPU's allocator would have put a tensor in the place of one that was freed."""
+        self.effects: list[Effect] = []
+        """One for each launch."""
+        self.are_equal: Callable[[Lanes, Lanes, Type], bool] = lambda *_: False
+        """Whether values are proved equal, as the check counts that."""
         self.kernels: dict[str, None] = {}
         self.operators: dict[str, None] = {}
         self.stop: Stop | None = None
@@ -82,7 +81,7 @@ class Host:
         self.record.budget.stage = lambda: f"running {self.role}"
         outer, Illusion.host, result = Illusion.host, self, None
         try:
-            with self.modes():
+            with self.modes(), deadline(self.record.budget, self.abort):
                 result = function()
         except Abort:
             pass
@@ -164,12 +163,17 @@ class Host:
         advice = "Keep the value in a tensor. For a NumPy reference, give NumPy examples."
         return self.unsupported("host code reads a value that depends on the inputs", advice)
 
-    def unable_to_launch(self, kernel: str, what: str, needed: int, most: int) -> BaseException:
-        message = f"`{kernel}` needs {needed:,} of {what}, and {self.arch} has {most:,}"
-        message = message.replace(" of shared", " bytes of shared").replace(
-            " of threads", " threads"
-        )
-        return self.abort(Stop("unable-to-launch", message, *self._event("launched here")))
+    def at_launch(self, stop: Stop) -> Stop:
+        stop.finding = replace(stop.finding, events=self._event("launched here"))
+        return stop
+
+    def note_operator(self, written: list[Tensor]) -> None:
+        """One of PyTorch's kernels has run. It started only when all earlier ones had ended."""
+        if not all(map(placement.is_on_cpu, written)):
+            self.unfinished.clear()
+            for storage in (it.untyped_storage() for it in written):
+                stores = [Stored(0, storage.nbytes(), self.location())]
+                self.unfinished[storage] = [Footprint(WRITE, stores)]
 
     def values_of(self, indices: Tensor) -> Tensor:
         if (real := self.heap.real(indices)) is not None:
@@ -183,12 +187,17 @@ class Host:
             raise Stop(finding.verdict, finding.message, event)
         raise self.record.needs_values(int(refs[refs < CLOSED][0]), "an index", event)
 
-    def note_address(self, caller: FrameType) -> None:
+    def address_of(self, tensor: Tensor, address: int, caller: FrameType) -> int:
         """Triton takes addresses only to see how they are aligned."""
-        is_launching = caller.f_code.co_filename == "<string>"
-        self.has_raw_addresses |= is_users(caller) and not is_launching
+        is_raw = is_users(caller) and caller.f_code.co_filename != "<string>"
+        self.has_raw_addresses |= is_raw
+        self.gradients.after_call("data_ptr", [tensor], None)
         if is_users(caller) and "ctypes" in {*caller.f_globals, *caller.f_locals}:
             raise self.abort(self.unsupported("`ctypes` may be given a tensor's address"))
+        storage = tensor.untyped_storage()
+        if is_raw and storage in self.addresses:
+            return address - storage.data_ptr() + self.addresses[storage]
+        return address
 
     def note_constants(self, tensors: list[Tensor]) -> None:
         if any(

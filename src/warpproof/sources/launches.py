@@ -1,5 +1,6 @@
 """Launches a kernel from host code: runs the machine on the shadows of its tensors."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,16 +13,16 @@ from warpproof.findings import InputError, Stop
 from warpproof.graph.refs import INPUT
 from warpproof.ir.program import Program, Variable
 from warpproof.launch import spelling
-from warpproof.launch.gpus import MAX_GRID
-from warpproof.launch.model import Array, Launch, Parameter, Pointer, Scalar, TensorMap
-from warpproof.machine import parameters
+from warpproof.launch.model import Array, Build, Launch, Parameter, Pointer, Scalar, TensorMap
+from warpproof.machine import limits, parameters
 from warpproof.machine.inputs import Inputs
 from warpproof.machine.run import run_side
 from warpproof.machine.storage import Paged
 from warpproof.ptx.lower import program_as_written, program_of
 from warpproof.ptx.syntax import Function, Module
-from warpproof.sources import heap
+from warpproof.sources import heap, placement
 from warpproof.sources.device import Illusion
+from warpproof.sources.tuning import Effect
 
 if TYPE_CHECKING:
     from warpproof.sources.host import Host
@@ -37,6 +38,16 @@ class Tiled(Struct):
 Argument = Tensor | Tiled | Scalar | int | float | None
 
 
+class Manner(Struct, frozen=True):
+    """A launch's attributes."""
+
+    is_cooperative: bool = False
+    is_dependent: bool | None = None
+
+
+_PLAIN = Manner()
+
+
 def launch(
     module: Module,
     entry: Function,
@@ -45,13 +56,13 @@ def launch(
     block: Sequence[int],
     shared: int,
     arguments: Callable[[int], list[Argument]],
+    manner: Manner = _PLAIN,
 ) -> None:
     """`arguments` is told how many parameters the kernel has."""
     if (host := Illusion.host) is None:
         # At import, say. The kernel does not run, so nothing may rest on what it would write.
-        for it in arguments(len(entry.parameters)):
-            if isinstance(it, Tensor | Tiled):
-                heap.spend(it if isinstance(it, Tensor) else it.tensor)
+        for tensor in _tensors(arguments(len(entry.parameters))):
+            heap.spend(tensor)
         return
     with host.engine():
         if 0 in grid:
@@ -60,17 +71,34 @@ def launch(
             spelling.dimensions([int(n) for n in it], f"the {what} of `{name}`")
             for it, what in ((grid, "grid"), (block, "block"))
         )
-        if shared > (most := host.gpu.shared_memory_per_block_optin):
-            raise host.unable_to_launch(name, "shared memory", shared, most)
-        if any(extent > most for extent, most in zip(grid, MAX_GRID)):
-            raise Stop("unable-to-launch", f"the grid {grid} of `{name}` is past CUDA's limits")
-        host.kernels[name] = None
         binding = host.binding(host)
         program = binding.program(module, entry)
         given = arguments(len(program.parameters))
+        shape = Launch(
+            module.path, entry.name, grid, block, (), shared, (), Build(), manner.is_dependent
+        )
+        try:
+            limits.require_launchable(program, shape, host.gpu, manner.is_cooperative)
+            limits.require_static_shared(program, host.gpu)
+            _require_on_gpu(host, name, _tensors(given))
+        except Stop as refusal:
+            raise host.at_launch(refusal) from None
+        host.kernels[name] = None
+        host.gradients.after_call("launch", _tensors(given), None)
         declared = [*program.parameters, *[None] * len(given)]
         bound = tuple(map(binding.parameter, given, declared, range(len(given))))
-        binding.run(program, Launch(module.path, entry.name, grid, block, bound, shared))
+        binding.run(program, replace(shape, parameters=bound))
+
+
+def _tensors(arguments: list[Argument]) -> list[Tensor]:
+    held = (it.tensor if isinstance(it, Tiled) else it for it in arguments)
+    return [it for it in held if isinstance(it, Tensor)]
+
+
+def _require_on_gpu(host: "Host", kernel: str, tensors: list[Tensor]) -> None:
+    for tensor in tensors:
+        if placement.is_on_cpu(tensor) and tensor.untyped_storage().nbytes():
+            raise placement.refusal(kernel, host.name_of(tensor))
 
 
 class Binding:
@@ -126,6 +154,11 @@ class Binding:
         shadows = {array.name: host.heap.shadow(tensor) for array, tensor in self.arrays.values()}
         arrays = tuple(array for array, _ in self.arrays.values())
         inputs = Inputs(record.graph, arrays, {name: it.refs for name, it in shadows.items()})
+        storages = {array.name: storage for storage, (array, _) in self.arrays.items()}
+        inputs.left_behind = host.variables
+        inputs.unfinished = {
+            name: host.unfinished[it] for name, it in storages.items() if it in host.unfinished
+        }
         try:
             side = run_side(record, inputs, [(program, launch)], "all", host.role)
         except Stop as end:
@@ -133,10 +166,21 @@ class Binding:
                 message = "a kernel uses an address from `data_ptr`; pass the tensor itself"
                 raise Stop("unsupported", message, *end.finding.events) from None
             raise
+        host.variables = host.variables | side.variables.changed()
+        if not side.may_overtake:
+            host.unfinished.clear()
+        host.unfinished.update(
+            {it: side.unfinished[name] for name, it in storages.items() if name in side.unfinished}
+        )
+        writes, rereads = [], False
         for array, tensor in self.arrays.values():
             storage, shadow = side.arrays[array.name], shadows[array.name]
             if isinstance(storage, Paged) and len(written := storage.written_elements()):
+                host.heap.before_write(tensor)
                 shadow.refs[written], shadow.is_from_kernel = storage.elements(written), True
                 shadow.writers.append(storage.writers(1))
                 if not shadow.name:
                     heap.spend(tensor)
+                writes.append((array.name, hashlib.sha256(written.tobytes()).digest()))
+                rereads |= storage.is_read
+        host.effects.append(Effect(frozenset(writes), rereads))

@@ -21,6 +21,7 @@ from warpproof.ir.operations import operation
 from warpproof.ir.types import Lanes
 from warpproof.sources import library_settings
 from warpproof.sources.operators import COMPARISONS, POINTWISE
+from warpproof.sources.placement import is_on_cpu
 from warpproof.sources.unordered import adds_in_any_order
 
 if TYPE_CHECKING:
@@ -43,10 +44,6 @@ _ALIGNMENT = 256
 """The most that cuBLAS looks for."""
 
 
-def _is_on_cpu(host: "Host", tensor: Tensor) -> bool:
-    return False  # every tensor counts as on the GPU
-
-
 def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
@@ -61,13 +58,13 @@ def _is_pointwise(operator: Any) -> bool:
 
 def _goes_by_place(host: "Host", operator: Any, tensors: list[Tensor]) -> bool:
     """A reduction's kernel is picked by the layout. A CPU has other code for a vector's tail."""
-    return not _is_pointwise(operator) or all(_is_on_cpu(host, it) for it in tensors)
+    return not _is_pointwise(operator) or all(is_on_cpu(it) for it in tensors)
 
 
 def _facts(host: "Host", operator: Any, args: Any, kwargs: dict[str, Any]) -> str:
     """All that picks the operator's kernel."""
     tensors, name = _tensors((args, kwargs)), _name(operator)
-    on_cpu = [_is_on_cpu(host, it) for it in tensors]
+    on_cpu = [is_on_cpu(it) for it in tensors]
     facts: dict[str, object] = {
         "devices": ["cpu" if it else "cuda" for it in on_cpu],
         "types": [it.dtype for it in tensors],
@@ -153,7 +150,7 @@ def _given(constants: list[Lanes], others: list[object]) -> Callable[[Lanes], La
 def _hide(host: "Host", result: Tensor, tag: str, given: Callable[[Lanes], Lanes] | None) -> None:
     """This CPU has worked it out, and a GPU would give other bits. So it is no constant."""
     heap = host.heap
-    if not result.is_floating_point() or result.is_meta or _is_on_cpu(host, result):
+    if not result.is_floating_point() or result.is_meta or is_on_cpu(result):
         return
     if (real := heap.real(result)) is None or not result.numel():
         return

@@ -28,12 +28,14 @@ from warpproof.findings import InputError, Stop
 from warpproof.launch import family
 from warpproof.launch.model import Launch, Shaped, ShapedLaunch
 from warpproof.ptx.syntax import Function, Module
-from warpproof.sources import triton_driver
+from warpproof.sources import placement, triton_driver
+from warpproof.sources.autotuner import describe_config, run_config
 from warpproof.sources.device import pretend_gpu, properties
 from warpproof.sources.examples import argument_names
+from warpproof.sources.frames import is_users
 from warpproof.sources.heap import TYPE_NAMES
-from warpproof.sources.host import explained, is_users
-from warpproof.sources.triton_driver import describe_config, module_of_kernel
+from warpproof.sources.host import explained
+from warpproof.sources.triton_driver import module_of_kernel
 
 _INFIX = {
     "Add": "+",
@@ -258,7 +260,7 @@ class _Tracer:
         for config in tuner.prune_configs(keywords) if len(tuner.configs) > 1 else tuner.configs:
             self.config = f"{tuner.base_fn.__name__}({describe_config(config)})"
             with suppress(CompileTimeAssertionFailure):
-                triton_driver.run_config(tuner, config, arguments, keywords)
+                run_config(tuner, config, arguments, keywords)
         self.config = None
 
     def _stand_in(self, it: Any, is_constant: bool) -> Any:
@@ -300,6 +302,10 @@ class _Tracer:
             compiled = run(kernel, grid=(1,), warmup=True, **plain)
         if warmup or compiled.metadata.shared > properties(self.arch).shared_memory_per_block_optin:
             return compiled  # it is not launched
+        for name, it in named.items():
+            if isinstance(it, Tensor) and placement.is_on_cpu(it):
+                self.stop = self.stop or placement.refusal(compiled.name, name)
+                raise self.stop
         module, arrays = module_of_kernel(compiled), dict[int, Shaped]()
         types = {name: it for name, it in compiled.src.signature.items() if it != "constexpr"}
         parameters = [

@@ -71,6 +71,13 @@ def values_of(host: "Host", indices: Tensor) -> Tensor:
         raise host.unsupported(message, "Select with `torch.where`.") from stop
 
 
+def _written_operands(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    declared = operator._schema.arguments if operator._schema.is_mutable else []
+    given = dict(zip((it.name for it in declared), args)) | kwargs
+    written = [given.get(it.name) for it in declared if it.alias_info and it.alias_info.is_write]
+    return list(filter(torch._C._has_storage, tensors_in(written)))
+
+
 class Tracer(TorchDispatchMode):
     def __init__(self, host: "Host") -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -90,20 +97,31 @@ class Tracer(TorchDispatchMode):
         with self.host.engine():
             self.host.record.budget.check()
             try:
-                dispatch = self._marking if self.heap.graph.is_bitwise else self._dispatch
-                return dispatch(func, func.overloadpacket.__name__, args, dict(kwargs or {}))
+                return self._noted(func, func.overloadpacket.__name__, args, dict(kwargs or {}))
             except Stop as stop:
                 if stop.finding.verdict != "unsupported" or stop.finding.events:
                     raise
                 raise self.host.unsupported(stop.finding.message, stop.finding.advice) from stop
 
-    def _marking(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _noted(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Dispatches, and tells the heap and the host what the operator writes."""
+        if operator.namespace != "aten" or _has_kernel(operator, _COMPOSITE):
+            return self._dispatch(operator, name, args, kwargs)  # its parts come back here
+        is_view = operator.is_view or torch.Tag.inplace_view in operator.tags or name in _VIEWING
+        targets = [] if is_view else _written_operands(operator, args, kwargs)
+        for target in targets:
+            self.heap.before_write(target)
         run = partial(self._dispatch, operator, name, args, dict(kwargs))
-        composite = DispatchKey.CompositeImplicitAutograd
-        if operator.namespace != "aten" or _has_kernel(operator, composite):
-            return run()
-        is_outermost = all(_has_kernel(it, composite) for it in self._active)
-        return marks.dispatched(self.host, operator, args, kwargs, run, is_outermost)
+        if self.heap.graph.is_bitwise:
+            is_outermost = all(_has_kernel(it, _COMPOSITE) for it in self._active)
+            run = partial(marks.dispatched, self.host, operator, args, kwargs, run, is_outermost)
+        result = run()
+        made = [] if is_view or targets else list(filter(torch._C._has_storage, tensors_in(result)))
+        for tensor in tensors_in(result) if name == "lift_fresh" else made:
+            self.heap.note_made(tensor)
+        if name not in ALLOCATING and (written := targets + made):
+            self.host.note_operator(written)
+        return result
 
     def _dispatch(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         heap, tags = self.heap, operator.tags

@@ -21,7 +21,8 @@ from warpproof.budget import Budget
 from warpproof.findings import InputError, Report, Stop
 from warpproof.ir.types import Lanes
 from warpproof.machine.record import stop
-from warpproof.sources.examples import argument_names, leaf_name, module_of
+from warpproof.sources.examples import argument_names, module_of
+from warpproof.sources.objects import leaf_name
 from warpproof.sources.tuning import Tuning
 from warpproof.tune.launching import name_of
 
@@ -71,7 +72,7 @@ def batch_invariant(
                 report.summary += f", in a batch of {batches.running}"
             reports.append(report)
             passed_over.append(report.verdict == "unable-to-launch" and tuning.running is not None)
-    return runs.of_configs(reports, passed_over, tuning.unchecked, False)
+    return runs.of_configs(reports, passed_over, tuning.unchecked)
 
 
 class _Row(Struct):

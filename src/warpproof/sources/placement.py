@@ -1,0 +1,87 @@
+"""Which tensors host code has left on the CPU. All really are there, but most pretend not to be.
+
+Only one that was seen to be made on the CPU counts as being there. A tensor from before the
+pretence began had no way to be on a GPU, so it gets the benefit of the doubt.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakSet
+
+import torch
+import torch.utils._device
+from torch import Tensor, UntypedStorage
+
+from warpproof.findings import Stop
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
+_MOVES = {"cpu": CPU, "cuda": GPU, "pin_memory": GPU}
+"""A kernel can reach pinned memory."""
+_on_cpu: "WeakSet[UntypedStorage]" = WeakSet()
+_default = [CPU]
+
+
+def storage_of(tensor: Tensor) -> UntypedStorage | None:
+    return tensor.untyped_storage() if torch._C._has_storage(tensor) else None
+
+
+def is_on_cpu(tensor: Tensor) -> bool:
+    return storage_of(tensor) in _on_cpu
+
+
+def put_on_cpu(tensor: Tensor) -> Tensor:
+    if (storage := storage_of(tensor)) is not None:
+        _on_cpu.add(storage)
+    return tensor
+
+
+def put_on_gpu(tensors: Iterable[Tensor]) -> list[UntypedStorage]:
+    """Gives the storages that were not."""
+    moved = [it.untyped_storage() for it in tensors if is_on_cpu(it)]
+    _on_cpu.difference_update(moved)
+    return moved
+
+
+@contextmanager
+def on_gpu(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """As a test would have moved its examples and its module."""
+    moved = put_on_gpu(tensors)
+    try:
+        yield
+    finally:
+        _on_cpu.update(moved)
+
+
+def refusal(kernel: str, name: str | None) -> Stop:
+    what = f"`{name}`, which is" if name else "a tensor that is"
+    advice = "Give the tensor a `device` where it is made, or move it with `.to`."
+    return Stop("unable-to-launch", f"`{kernel}` is given {what} on the CPU", advice=advice)
+
+
+def named_device(value: object) -> torch.device | None:
+    """The CPU or the GPU, if the value names one."""
+    kind = value.type if isinstance(value, torch.device) else value if type(value) is str else ""
+    if type(value) is int or kind.startswith("cuda"):
+        return GPU
+    return CPU if kind.startswith("cpu") else None
+
+
+def set_default(device: object) -> None:
+    _default[0] = named_device(device) or CPU
+
+
+def default() -> torch.device:
+    return named_device(torch.utils._device.CURRENT_DEVICE) or _default[0]
+
+
+def asked_for(name: str, args: Any, kwargs: dict[str, Any]) -> torch.device | None:
+    """Where a call says that its result should be."""
+    if name in _MOVES or kwargs.get("pin_memory"):
+        return _MOVES.get(name, GPU)
+    for value in (kwargs.get("device"), *(args[1:2] if name in ("to", "type_as") else ())):
+        if isinstance(value, Tensor):
+            return CPU if is_on_cpu(value) else GPU
+        if (device := named_device(value)) is not None:
+            return device
+    return None
