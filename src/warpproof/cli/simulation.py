@@ -24,7 +24,7 @@ from warpproof.cli.flags import (
     size_flags,
     together,
 )
-from warpproof.cli.terminal import guarding_status, progress_shown, show
+from warpproof.cli.terminal import progress_shown, show
 from warpproof.findings import BAD_INPUT, FAULT, NO_ANSWER, PROVED, InputError
 from warpproof.launch.text import read_text
 from warpproof.render import text as render
@@ -122,8 +122,7 @@ def debug(script: str | None, as_json: bool, **options: Any) -> None:
     commands = (
         read_text(Path(script)).splitlines() if script else _typed() if is_person else sys.stdin
     )
-    with guarding_status():
-        debugger = warpproof.debug(**options)
+    debugger = warpproof.debug(**options)
     if is_person:
         print(render.printable(debugger.where()["text"]), "Type `help` for the commands.", sep="\n")
     failures = 0

@@ -1,12 +1,15 @@
 """Finds where undefined values reach. They are harmless until they do."""
 
+from functools import reduce
+from operator import or_
+
 import numpy as np
 from msgspec import Struct
 
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import INDEX_MASK, INPUT, NODE, Value, is_node, origin_of
 from warpproof.graph.terms import Parts, walk
-from warpproof.ir.operations import OPERATIONS, Operation, select
+from warpproof.ir.operations import OPERATIONS, Operation, is_arithmetic_on_floats, meaning, select
 from warpproof.ir.types import PRED, Lanes
 
 _CHUNK = 1 << 14
@@ -20,6 +23,8 @@ class Exposure(Struct, frozen=True):
     """When something undefined reaches it."""
     culprit: int = 0
     """One undefined ref that may."""
+    bits: int = 0
+    """Those that it may reach. Packed code works on a defined part beside an undefined one."""
 
 
 class Poison:
@@ -114,7 +119,7 @@ class Poison:
         return results.get(ref, (ref, 0))
 
     def _known(self, ref: int) -> Exposure:
-        return Exposure(0, 1, ref) if ref < INPUT else self._exposures.get(ref) or Exposure(ref)
+        return Exposure(0, 1, ref, -1) if ref < INPUT else self._exposures.get(ref) or Exposure(ref)
 
     def _combined(self, it: Operation, operands: list[Exposure]) -> Exposure:
         graph, values = self.graph, [operand.value for operand in operands]
@@ -128,13 +133,35 @@ class Poison:
             undecided = values if it.name == "and" else [graph.negation(value) for value in values]
             matters = map(graph.either, undecided[::-1], conditions[::-1])
             conditions = list(map(graph.both, conditions, matters))
-        if 1 in conditions:
-            return Exposure(0, 1, culprit)
+        bits = _undefined_bits(it, operands) & it.type.mask
+        if 1 in conditions and bits == it.type.mask:
+            return Exposure(0, 1, culprit, bits)
         condition = 0
-        for other in filter(None, conditions):
+        for other in filter(None, conditions if bits else ()):
             condition = graph.either(condition, other)
+        bits *= condition != 0
         if len(values) <= 3:
-            return Exposure(graph.as_ref(graph.apply(it, *values)), condition, culprit)
+            return Exposure(graph.as_ref(graph.apply(it, *values)), condition, culprit, bits)
         left, right = np.array(values[:-1]).reshape(2, 1, 1, -1)
         value = graph.dot_products(it, left, right, np.array([[values[-1:]]])).item()
-        return Exposure(value, condition, culprit)
+        return Exposure(value, condition, culprit, bits)
+
+
+def _undefined_bits(operation: Operation, operands: list[Exposure]) -> int:
+    """Which bits of a result may depend on its operands' undefined ones."""
+    masks = [it.bits & type.mask for it, type in zip(operands, operation.operands)]
+    name, either = operation.name, reduce(or_, masks, 0)
+    if not either or is_arithmetic_on_floats(operation):
+        return -bool(either)
+    constants = [it.value for it in operands if it.value >= 0 and not it.bits]
+    if name == "pack":
+        return masks[0] | masks[1] << operation.operands[0].bits
+    if name == "extract":
+        return masks[0] >> operation.detail
+    if name in ("and", "or") and constants:
+        return either & (constants[0] if name == "and" else ~constants[0])
+    if name in ("and", "or", "xor") or (name == "select" and not masks[0]):
+        return either
+    if name in ("shl", "shr") and constants and not masks[1]:
+        return int(meaning(operation)(masks[0], constants[0]))
+    return -(either & -either) if name in ("add", "sub", "mul") else -1  # carries only go up
