@@ -105,6 +105,11 @@ def test_what_resizing_adds_is_unwritten(text):
     assert verdict(torch.clone, function_of(text)[0]).verdict == "uninitialized"
 
 
+def test_a_pool_into_a_strided_tensor_is_refused():
+    function, examples = function_of("avg_pool3d(volume, 2, out=empty(1, 2, 1, 2, 2)[..., :1])")
+    assert warpproof.analyze(function, *examples).verdict == "unsupported"
+
+
 def test_a_zero_tensor_is_zeros():
     assert verdict(torch.sgn, torch.sign, backward=True).verdict == "equivalent"
     assert verdict(torch.sgn, lambda v: v.sign() + v - v.detach(), backward=True).verdict == (

@@ -16,7 +16,6 @@ from warpproof.sources.heap import within
 ADDING_A_PRODUCT = frozenset(["addmm", "addmv", "addr", "addbmm", "baddbmm"])
 """Their first operand is only added, so it may be the result too."""
 _UNTAGGED = frozenset(["copy", "fill", "floor_divide", "gelu", "leaky_relu", "hardswish"])
-_NO_OVERLAP = 0
 
 
 @cache
@@ -55,9 +54,18 @@ def require_apart(target: Tensor, operands: list[Tensor], may_coincide: bool = F
             raise Stop("unsupported", "an operator writes over what it reads", advice=advice)
 
 
+def _axes_nest(tensor: Tensor) -> bool:
+    """Whether each axis steps over all of those inside it, as a slice's do."""
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape)):
+        if size > 1 and stride <= reach:
+            return False
+        reach += stride * (size - 1)
+    return True
+
+
 def require_distinct_elements(target: Tensor) -> None:
-    is_plain = torch._debug_has_internal_overlap(target) == _NO_OVERLAP
-    if not is_plain and target.numel() and np.bincount(_places(target)).max() > 1:
+    if target.numel() and not _axes_nest(target) and np.bincount(_places(target)).max() > 1:
         raise Stop("unsupported", "an operator writes to a tensor whose elements share memory")
 
 
@@ -65,6 +73,8 @@ def require_fit_outputs(name: str, outs: list[Tensor], operands: list[Tensor]) -
     """For `out=`."""
     addends = int(name in ADDING_A_PRODUCT)
     for number, out in enumerate(outs):
+        if "pool" in name and not out.is_contiguous():  # some of these kernels ignore its strides
+            raise Stop("unsupported", f"`{name}` is given an `out` that is not contiguous")
         require_distinct_elements(out)
         require_apart(out, outs[:number])
         require_apart(out, operands[:addends], may_coincide=True)
