@@ -6,7 +6,8 @@ import re
 import numpy as np
 import pytest
 import torch
-from test_operators import assigned, table, traced
+from eager import traced
+from test_operators import assigned, table
 
 import warpproof
 from warpproof.sources.numpy_arrays import NumpyArray, symbolic_numpy
