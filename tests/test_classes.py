@@ -104,6 +104,15 @@ def test_the_hook_keeps_one_class_and_remembers_it(monkeypatch):
         assert pruned(torch.empty(2, 501)) == [0]
 
 
+def test_the_hook_does_not_reuse_forms_by_other_rules(monkeypatch):
+    assert pruned(X) == [0, 1]
+    no_class = [({}, None, wp.Report(name="", verdict="unknown", summary=""))]
+    monkeypatch.setattr(pruning.Reader, "of_task", lambda *_: no_class)
+    monkeypatch.setattr(pruning, "_RULES", "later")
+    with pytest.warns(UserWarning, match="keeps only its reference"):
+        assert pruned(X) == [0]
+
+
 def test_triton_times_only_what_the_hook_keeps():
     original_run, timed = triton.runtime.Autotuner.run, []
     hook = {"early_config_prune": wp.same_bits()}

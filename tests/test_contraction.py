@@ -62,6 +62,7 @@ def stored_then_lost(use):
         (ROUNDED, f"{MUL} add.rn.f32 %f9, %f5, %f3;", f"{MUL} mov.b64 %rd1, {{%f5, %f4}}; mov.b64 {{%f5, %f6}}, %rd1; {ADD}"),
         (DIRECT, f"{DIRECT} max.f32 %f6, %f5, %f4;", stored_then_lost(DIRECT + KEEP)),
         (stored_then_lost(DIRECT + KEEP), stored_then_lost(f"{MUL} {KEEP} {ADD}"), stored_then_lost(f"{DIRECT} neg.f32 %f5, %f5; {KEEP}")),
+        (stored_then_lost(DIRECT + KEEP), stored_then_lost(f"{MUL} {KEEP} {ADD}"), f"{DIRECT} abs.f32 %f6, %f5; st.local.f32 [own], %f6;"),
         (DIRECT, f"{DIRECT} setp.eq.u32 %p2, 0, 1; @%p2 {KEEP}", f"{MUL} @%p1 {ADD}"),
         (stored_then_lost(DIRECT + KEEP), f"{MUL} selp.f32 %f5, %f5, %f4, %p1; {ADD}", f"{MUL} setp.eq.u32 %p2, 1, 1; selp.f32 %f5, %f5, %f4, %p2; {ADD}"),
         (DIRECT, f"{MUL} ld.global.f32 %f3, [%x+8]; {ADD}", f"{MUL} membar.gl; {ADD}"),
@@ -137,6 +138,15 @@ def test_what_triton_tells_ptxas_counts(options, verdict):
     assert wp.compare(*sides, torch.empty(128), mode="bits").verdict == verdict
     found = wp.classes(lambda x, at: sides[at](x), [{"at": 0}, {"at": 1}], torch.empty(128))
     assert len(found.classes) == 1 + (verdict == "unknown")
+
+
+def test_a_row_that_ptxas_may_round_otherwise_is_not_invariant():
+    def by_size(x):
+        return launcher(enable_fp_fusion=len(x) == 1)(x.flatten()).view(x.shape)
+
+    x = torch.empty(2, 32)
+    assert wp.batch_invariant(by_size, x, sizes=[2, 3]).verdict == "bit-identical"
+    assert wp.batch_invariant(by_size, x, sizes=[1, 2]).verdict == "unknown"
 
 
 def random_body(coin):

@@ -81,7 +81,10 @@ class Contraction:
 
     def _fate(self, product: Instruction) -> Fate:
         # For ptxas a negation is an addition, so what uses that needs no rounded product.
-        if self._is_needed_rounded(product, self._direct_uses(product, ("move",))[0]):
+        uses = self._direct_uses(product, ("move",))[0]
+        if self._is_needed_rounded(
+            product, [it for it in uses if it[0] in self.sight.surely_needed]
+        ):
             return "rounded"
         uses, is_near = self._direct_uses(product)
         is_summed = all(is_loose_sum(user) for user, _ in uses) and len(dict(uses)) == len(uses)

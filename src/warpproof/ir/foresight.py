@@ -83,6 +83,9 @@ class Foresight:
             taken = self.literal((block.last, 0)) if block.last.kind == "branch" else None
             reached.update(block.successors if taken is None else [block.successors[not taken]])
         self.needed = self._needed_by(effects)
+        lasting = [it for it in effects if not self.is_local(it)]
+        self.surely_needed = self._needed_by(lasting) if self._has_locals else self.needed
+        """Without what only goes to local memory, where nothing may read it."""
 
     def _learn(self, instruction: Instruction) -> None:
         uses = [(instruction, position) for position in range(len(instruction.operands))]

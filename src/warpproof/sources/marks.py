@@ -51,6 +51,10 @@ def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_complex())
+
+
 def _name(operator: Any) -> str:
     return str(operator.overloadpacket.__name__).removesuffix("_")
 
@@ -116,8 +120,9 @@ def dispatched(
     count, results = len(library), run()
     if constants is not None:
         others = [it for it in tree_leaves((args, kwargs)) if not isinstance(it, Tensor)]
-        digest = blake2b(repr([it.tobytes() for it in constants]).encode(), digest_size=32)
-        facts = f"{_facts(host, operator, args, kwargs)}; {others}; constants {digest.hexdigest()}"
+        digest = blake2b(b"".join(it.tobytes() for it in constants), digest_size=32)
+        shapes = [tuple(it.shape) for it in operands]
+        facts = f"{_facts(host, operator, args, kwargs)}; {others}; {shapes}; {digest.hexdigest()}"
         given = None if _is_pointwise(operator) else _given(constants, others)
         for result in _tensors(results):
             _hide(host, result, f"{name}; {facts}", given)
@@ -136,8 +141,7 @@ def _constants(
         return None
     values = []
     for operand in operands:
-        is_plain = operand.layout is torch.strided and not (operand.is_meta or operand.is_complex())
-        if not is_plain or (real := host.heap.real(operand)) is None:
+        if not _is_plain(operand) or (real := host.heap.real(operand)) is None:
             return None
         values.append(real.detach().double().numpy().flatten())
     return values
@@ -153,7 +157,7 @@ def _given(constants: list[Lanes], others: list[object]) -> Callable[[Lanes], La
 def _hide(host: "Host", result: Tensor, tag: str, given: Callable[[Lanes], Lanes] | None) -> None:
     """This CPU has worked it out, and a GPU would give other bits. So it is no constant."""
     heap = host.heap
-    if not result.is_floating_point() or result.is_meta or _is_on_cpu(host, result):
+    if not result.is_floating_point() or not _is_plain(result) or _is_on_cpu(host, result):
         return
     if (real := heap.real(result)) is None or not result.numel():
         return
