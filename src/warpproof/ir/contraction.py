@@ -55,7 +55,7 @@ class Contraction:
         for fate in get_args(Fate):
             self._spread([it for it in fates if fates[it] == fate], fate)
         for product, fate in fates.items():
-            if fate == "fused" and self._competes(uses := self._direct_uses(product)[0]):
+            if fate == "fused" and self._competes(product, uses := self._direct_uses(product)[0]):
                 self.fates.update(dict.fromkeys(uses, "open"))
 
     def _direct_uses(
@@ -113,8 +113,10 @@ class Contraction:
                     return True
         return False
 
-    def _competes(self, uses: list[Use]) -> bool:
-        """A product with several additions is given up if one of them takes in another."""
+    def _competes(self, product: Instruction, uses: list[Use]) -> bool:
+        """Whether it may take in a product itself, or one of its several additions another."""
+        if any((product, position) in self.fates for position in range(len(product.operands))):
+            return True
         is_shared = len({id(user.location) for user, _ in uses}) > 1
         return is_shared and any((user, 1 - position) in self.fates for user, position in uses)
 
