@@ -5,6 +5,8 @@ import json
 import pytest
 import torch
 import torch.nn.functional as F
+import triton
+import triton.language as tl
 from support import command, compare, module
 
 import warpproof as wp
@@ -112,6 +114,24 @@ def test_tiles_keep_a_products_bits_and_a_split_does_not(arch):
     report = wp.compare(matmul(), matmul(SPLIT_K=2), *examples, mode="bits", arch=arch)
     assert report.verdict == "bits-differ" and report.witness
     assert "tensor core" in str(report.finding.trees["candidate"])
+
+
+@triton.jit
+def divided_kernel(x, y, n, MASK: tl.constexpr):
+    at = tl.arange(0, 64)
+    tl.store(y + at, tl.load(x + at // (n & MASK)))
+
+
+@pytest.mark.parametrize("mask", [255, -1])
+def test_amds_division_of_integers_has_a_known_result(mask):
+    def divided(x):
+        divided_kernel[(1,)](x, y := torch.empty_like(x), 7, mask, num_warps=1)
+        return y
+
+    sides = lambda x: x[torch.arange(64) // 7], divided
+    assert (
+        wp.compare(*sides, torch.empty(64), mode="bits", arch="gfx942").verdict == "bit-identical"
+    )
 
 
 def test_a_pytorch_operator_matches_only_itself():

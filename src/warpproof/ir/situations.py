@@ -19,8 +19,9 @@ from warpproof.ir.program import Assembly, Block, Instruction, Program
 Knowledge = Literal["literal", "open"]
 _MOST = 4096
 """Each makes operations, whose codes have 16 bits."""
-_LONG_DIVISION = 0x5F7FFFFC
-"""Just under 2 ** 64. AMD's division of 64-bit integers scales a reciprocal by it."""
+_DIVISION_SCALES = frozenset([0x4F7FFFFE, 0x5F7FFFFC])
+"""Just under 2 ** 32 and 2 ** 64. AMD's division of integers scales a reciprocal by one of them, or
+for short integers truncates a quotient."""
 
 
 class Situation(Struct, frozen=True):
@@ -65,19 +66,17 @@ class Situations:
         return replace(instruction, detail=own)
 
 
-def _approximations(program: Program) -> list[Instruction]:
-    steps = (it for block in program.blocks for it in block.body if it.kind == "compute")
-    return [it for it in steps if is_approximate(it.detail)]
+def _computations(program: Program) -> list[Instruction]:
+    return [it for block in program.blocks for it in block.body if it.kind == "compute"]
 
 
 def _on_amd(program: Program) -> dict[Instruction, Situation]:
     """Its assembly is final. A division of integers corrects the reciprocal that it starts from."""
-    divides = _LONG_DIVISION in program.constants.values()
-    return {
-        it: Situation()
-        for it in _approximations(program)
-        if not (it.detail.name == "rcp" and (divides or "iflag" in it.location.text))
-    }
+    steps = _computations(program)
+    truncates = any((it.detail.name, it.detail.rounding) == ("round", "rz") for it in steps)
+    divides = truncates or not _DIVISION_SCALES.isdisjoint(program.constants.values())
+    chosen = (it for it in steps if not (divides and it.detail.name == "rcp"))
+    return {it: Situation() for it in chosen if is_approximate(it.detail)}
 
 
 def _knowledge(sight: Foresight, use: Use) -> Knowledge | None:
@@ -87,8 +86,9 @@ def _knowledge(sight: Foresight, use: Use) -> Knowledge | None:
 
 
 def _in_ptx(program: Program, assembly: Assembly) -> dict[Instruction, Situation]:
-    approximations = set(_approximations(program))
-    fuses = assembly.fuses and any(is_product(it) for own in program.blocks for it in own.body)
+    steps = _computations(program)
+    approximations = {it for it in steps if is_approximate(it.detail)}
+    fuses = assembly.fuses and any(map(is_product, steps))
     if not (approximations or fuses):
         return {}
     sight = Foresight(program)
