@@ -5,10 +5,13 @@ import json
 import pytest
 import torch
 import torch.nn.functional as F
+import triton
+import triton.language as tl
 from support import command, compare, module
 
 import warpproof as wp
 from examples import tunable
+from warpproof.sources import marks
 
 BLAS, CUDNN = torch.backends.cuda.matmul, torch.backends.cudnn
 ARRAYS = {"x": "f32[4]:in", "y": "f32[1]:out"}
@@ -113,6 +116,24 @@ def test_tiles_keep_a_products_bits_and_a_split_does_not(arch):
     assert "tensor core" in str(report.finding.trees["candidate"])
 
 
+@triton.jit
+def divided_kernel(x, y, n, MASK: tl.constexpr):
+    at = tl.arange(0, 64)
+    tl.store(y + at, tl.load(x + at // (n & MASK)))
+
+
+@pytest.mark.parametrize("mask", [255, -1])
+def test_amds_division_of_integers_has_a_known_result(mask):
+    def divided(x):
+        divided_kernel[(1,)](x, y := torch.empty_like(x), 7, mask, num_warps=1)
+        return y
+
+    sides = lambda x: x[torch.arange(64) // 7], divided
+    assert (
+        wp.compare(*sides, torch.empty(64), mode="bits", arch="gfx942").verdict == "bit-identical"
+    )
+
+
 def test_a_pytorch_operator_matches_only_itself():
     x = torch.empty(2, 64)
     assert (
@@ -197,6 +218,20 @@ def test_what_else_picks_an_operators_kernel(original, near_miss):
     x = torch.empty(16)
     assert wp.compare(original, original, x, mode="bits").verdict == "bit-identical"
     assert wp.compare(original, near_miss, x, mode="bits").verdict in ("unknown", "unsupported")
+
+
+def test_a_sum_on_the_cpu_is_not_the_gpus(monkeypatch):
+    def on(device):
+        def function(x):
+            monkeypatch.setattr(marks, "_is_on_cpu", lambda *_: device == "cpu")
+            return x.sum()
+
+        return function
+
+    x = torch.empty(16)
+    assert wp.compare(on("cpu"), on("cpu"), x, mode="bits").verdict == "bit-identical"
+    report = wp.compare(on("cpu"), on("cuda"), x, mode="bits")
+    assert report.verdict == "unknown" and "devices=['cpu'] in the reference" in report.summary
 
 
 def test_exact_operators_on_constants_give_constants():
