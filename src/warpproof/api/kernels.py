@@ -51,7 +51,7 @@ class Kernels:
 def _check_limits(module: Module, program: Program, launch: Launch) -> None:
     """PTX by itself does not say what it will be assembled for, and sm_90a has more room."""
     gpu = gpu_for(module.target, launch.build.arch)
-    limits.require_launchable(program, launch, gpu)
+    limits.require_launchable(program, launch, gpu, module.registers)
     if is_cuda(launch.file):
         limits.require_static_shared(program, gpu)
     elif program.static_shared > gpu.static_shared:

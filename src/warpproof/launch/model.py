@@ -121,8 +121,6 @@ class Launch(Struct, frozen=True):
     build: Build = Build()
     is_dependent: bool | None = None
     """Whether it may start before the last has ended. None: if its kernel waits for that one."""
-    registers: int = 0
-    """For each thread, where the assembler has said."""
 
     @property
     def module(self) -> tuple[Path, Build]:

@@ -1,6 +1,7 @@
 """Refuses a launch that a GPU, or its assembler, would refuse."""
 
 import math
+from collections.abc import Callable
 
 from warpproof.findings import Stop
 from warpproof.ir.program import Program, source_name
@@ -9,6 +10,7 @@ from warpproof.launch.model import Launch
 
 _MOST_BYTES = {"const": 64 << 10, "local": 512 << 10}
 _MOST_PARAMETER_BYTES = 32_764
+_MOST_REGISTERS = 256
 _RESERVED_SHARED = 1 << 10
 """For each block, in a multiprocessor whose shared memory is that much more than a block's."""
 
@@ -18,10 +20,24 @@ def shared_bytes(program: Program, launch: Launch) -> int:
     return program.static_shared + fixed + launch.dynamic_shared
 
 
+def _may_lack_registers(program: Program, launch: Launch) -> bool:
+    """ptxas keeps within the block's size only if it is told that size."""
+    is_bounded = program.wave or program.directives.keys() & {"maxntid", "reqntid"}
+    return not is_bounded and math.prod(launch.block) * _MOST_REGISTERS > REGISTERS
+
+
 def require_launchable(
-    program: Program, launch: Launch, gpu: Gpu, is_cooperative: bool = False
+    program: Program,
+    launch: Launch,
+    gpu: Gpu,
+    usage: Callable[[], dict[str, int]],
+    is_cooperative: bool = False,
 ) -> None:
-    """Static shared memory and the grid are apart, since not every check is bound by them."""
+    """Static shared memory and the grid are apart, since not every check is bound by them.
+
+    `usage` gives each kernel's registers, as far as they are known.
+    """
+    registers = usage().get(program.name, 0) if _may_lack_registers(program, launch) else 0
     threads, name = math.prod(launch.block), source_name(program.name)
     most_block = (MAX_THREADS,) * 3 if program.wave else MAX_BLOCK
 
@@ -30,7 +46,7 @@ def require_launchable(
         ("threads in a block", threads, MAX_THREADS),
         *zip((f"threads along {axis}" for axis in "xyz"), launch.block, most_block),
         ("bytes of shared memory", shared_bytes(program, launch), gpu.shared),
-        ("registers", -(-threads // 32) * 32 * _allocated(launch.registers), REGISTERS),
+        ("registers", -(-threads // 32) * 32 * -(-registers // 8) * 8, REGISTERS),
         ("bytes of parameters", parameters, _MOST_PARAMETER_BYTES),
     ]
     for space, most in _MOST_BYTES.items():
@@ -68,11 +84,6 @@ def _resident_blocks(program: Program, launch: Launch, gpu: Gpu) -> int:
     warp, reserved = program.wave or 32, 0 if program.wave else _RESERVED_SHARED
     threads = -(-math.prod(launch.block) // warp) * warp
     shared = max(shared_bytes(program, launch) + reserved, 1)
-    counts = [gpu.resident_threads // threads, (gpu.shared + reserved) // shared]
-    if launch.registers:
-        counts.append(REGISTERS // (threads * _allocated(launch.registers)))
-    return min(gpu.resident_blocks, *counts)
-
-
-def _allocated(registers: int) -> int:
-    return -(-registers // 8) * 8
+    return min(
+        gpu.resident_blocks, gpu.resident_threads // threads, (gpu.shared + reserved) // shared
+    )

@@ -124,6 +124,8 @@ class Module(Struct):
     """Those that it is known to be assembled with."""
     lowering: "Callable[[Module, Function, bool], Program] | None" = None
     """For AMD's assembly. It is told whether the kernel is wanted as it is written."""
+    registers: Callable[[], dict[str, int]] = dict
+    """For CUDA source, how many ptxas gives a thread of each kernel. Asking assembles it."""
 
     @property
     def entries(self) -> list[Function]:

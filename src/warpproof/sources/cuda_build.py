@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from functools import cache as once
 from pathlib import Path
 
 from warpproof.findings import InputError
@@ -30,29 +31,41 @@ def compile_module(file: Path, build: Build, instance: str | None) -> Module:
     if instance is not None:
         # Taking its address instantiates it, and shows in the PTX what it was named.
         ending = f"\n{line_directive('<kernel name>')}__device__ auto {_REQUEST} = &{instance};\n"
-    try:
-        with tempfile.TemporaryDirectory(prefix="warpproof") as root:
-            text = _ptx(compiler, sources, ending, Path(root))
-    except OSError as error:
-        raise InputError(f"{file}: cannot copy it to a temporary folder: {error}") from None
+    text = _output(compiler, sources, ending, assembles=False)
     # A location has a line of PTX too, which must not pass for a line of the source.
     module = parse_text(text, file.with_name(f"{file.name}.ptx"))
+    module.registers = once(lambda: _registers(_output(compiler, sources, ending, assembles=True)))
     _name_files(module, sources)
     _keep_kernels(module, file, instance)
     return module
 
 
-def _ptx(compiler: Nvcc | Nvrtc, sources: Sources, ending: str, root: Path) -> str:
+def _output(compiler: Nvcc | Nvrtc, sources: Sources, ending: str, assembles: bool) -> str:
+    try:
+        with tempfile.TemporaryDirectory(prefix="warpproof") as root:
+            return _cached(compiler, sources, ending, Path(root), assembles)
+    except OSError as error:
+        raise InputError(f"{sources.main}: cannot copy it to a temporary folder: {error}") from None
+
+
+def _cached(
+    compiler: Nvcc | Nvrtc, sources: Sources, ending: str, root: Path, assembles: bool
+) -> str:
     identity = compiler.identity(sources, ending, root)
     if identity is None:
-        return compiler.compile(sources, ending, root)
-    key = cache.key_of(identity)
+        return compiler.compile(sources, ending, root, assembles)
+    key = cache.key_of(identity, assembles)
     text = cache.read(key)
     if text is None:
-        text = compiler.compile(sources, ending, root)
+        text = compiler.compile(sources, ending, root, assembles)
         if compiler.identity(sources, ending, root) == identity:  # nothing was saved meanwhile
             cache.write(key, text)
     return text
+
+
+def _registers(log: str) -> dict[str, int]:
+    found = re.findall(r"entry function '([^']+)'.*?Used (\d+) registers", log, re.DOTALL)
+    return {name: int(count) for name, count in found}
 
 
 def _name_files(module: Module, sources: Sources) -> None:

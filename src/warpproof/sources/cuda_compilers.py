@@ -86,7 +86,8 @@ class Nvrtc:
         texts = sorted(sources.texts.items())
         return "NVRTC", self._version, STAND_INS | WRAPPERS, options, sources.main, texts, ending
 
-    def compile(self, sources: Sources, ending: str, root: Path) -> str:
+    def compile(self, sources: Sources, ending: str, root: Path, assembles: bool = False) -> str:
+        """Gives the PTX, or else what the assembler says of each kernel's needs."""
         nvrtc = self._nvrtc
         main, folders = sources.stage(root / "files", ending)
         standard = write_headers(root / "standard", STAND_INS)
@@ -94,6 +95,8 @@ class Nvrtc:
         options = _options(self._build, [wrappers, *folders, standard, *self.libraries])
         options.append(f"--pre-include={standard / 'cuda_runtime.h'}")
         options.append("--no-cache")  # its own cache would start the driver
+        if assembles:
+            options[:1] = [f"-arch={self._build.arch}", "--ptxas-options=-v"]
         status, program = nvrtc.nvrtcCreateProgram(main.read_bytes(), os.fsencode(main), 0, [], [])
         if status:
             raise _rejection("NVRTC", sources, status.name)
@@ -101,11 +104,13 @@ class Nvrtc:
             (status,) = nvrtc.nvrtcCompileProgram(
                 program, len(options), [os.fsencode(option) for option in options]
             )
-            if not status:
+            if not (status or assembles):
                 return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
+        if assembles:
+            return log
         advice = "\nNVRTC takes only device code; for host code or host headers, use --nvcc."
         log = log.replace(str(root / "files"), "") or status.name
         raise _rejection("NVRTC", sources, log, advice if _HOST_CODE.search(log) else "")
@@ -150,9 +155,12 @@ class Nvcc:
             result.stdout.replace(str(root), ""),
         )
 
-    def compile(self, sources: Sources, ending: str, root: Path) -> str:
+    def compile(self, sources: Sources, ending: str, root: Path, assembles: bool = False) -> str:
         output = root / "output.ptx"
         arguments = self._arguments(sources, ending, root)
+        if assembles:
+            options = "-cubin", f"-arch={self._build.arch}", "-Xptxas=-v", "-o", str(output)
+            return self._run(*options, *arguments[1:]).stderr
         result = self._run("-ptx", "-o", str(output), *arguments)
         if result.returncode or not output.exists():
             log = (result.stdout + result.stderr).replace(arguments[-1], str(sources.main))

@@ -81,7 +81,7 @@ class Host:
         self.record.budget.stage = lambda: f"running {self.role}"
         outer, Illusion.host, result = Illusion.host, self, None
         try:
-            with self.modes(), deadline(self.record.budget, self.abort):
+            with deadline(self.record.budget, self.abort), self.modes():
                 result = function()
         except Abort:
             pass

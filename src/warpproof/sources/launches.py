@@ -78,7 +78,9 @@ def launch(
             module.path, entry.name, grid, block, (), shared, (), Build(), manner.is_dependent
         )
         try:
-            limits.require_launchable(program, shape, host.gpu, manner.is_cooperative)
+            limits.require_launchable(
+                program, shape, host.gpu, module.registers, manner.is_cooperative
+            )
             limits.require_static_shared(program, host.gpu)
             _require_on_gpu(host, name, _tensors(given))
         except Stop as refusal:

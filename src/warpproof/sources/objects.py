@@ -81,8 +81,7 @@ def _mapped_leaf(name: str, leaf: Any, change: Change, copies: dict[int, Any]) -
     copies = copies | {id(leaf): clone}
     for key, part in fields.items():
         own = name if key in _TABLES_OF_A_MODULE else f"{name}.{key}"
-        if part is not leaf:
-            object.__setattr__(clone, key, mapped(own, part, change, copies))
+        object.__setattr__(clone, key, mapped(own, part, change, copies))
     for key, part in items.items():
         clone[key] = mapped(f"{name}.{key}", part, change, copies)
     return clone
