@@ -128,7 +128,8 @@ OTHERS = table("""
     x.aminmax(dim=1); x.logcumsumexp(1); x.clamp(y, p); x ** arange(4.); x ** tensor(3)
     x.to(uint8); (x * 300).to(uint8); (x * 1e5).to(int16); (x * 300).char()
     (x * 1e3).to(float8_e4m3fn); (x * 9).to(float8_e5m2); double.half(); j.bfloat16()
-    interpolate(line, scale_factor=1.1)
+    interpolate(line, scale_factor=1.1); ones(()).expand(4, 3) * x.T; ones(3).expand(4, 3) * x.T
+    empty(3).fill_(2).expand(4, 3) * ones(3, 4).T + s
     addmm(w, w.clone(), w.T.clone(), out=w); add(x, y, out=y); x.copy_(x); where(m, x, y, out=x)
     x[0].add_(x[1]), x; cumsum(x[0], 0, out=x[1]), x; x.resize_(2, 3) + 1; x.resize_(2).resize_(12)
     F.fold(image[0, :, :4, 0], 3, 2)

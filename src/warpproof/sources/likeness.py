@@ -30,6 +30,13 @@ def hollow(tensor: Tensor, device: str = "cpu") -> Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
 
 
+def laid_out_as(like: Tensor, values: Tensor) -> Tensor:
+    """A copy that keeps even a stride of zero, since a result's strides depend on it."""
+    copy, once = hollow(like), tuple(slice(None if it else 1) for it in like.stride())
+    copy[once] = values[once]
+    return copy
+
+
 def likeness(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     """Raises what PyTorch would for these operands."""
     name = operator.overloadpacket.__name__
@@ -61,7 +68,10 @@ def _rehearsed(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, Any]
     divides = any(it in operator.overloadpacket.__name__ for it in ("div", "remainder", "mod"))
 
     def blank(tensor: Tensor) -> Tensor:
-        return hollow(tensor).fill_(int(divides)) if heap.is_symbolic(tensor) else tensor.clone()
+        if heap.is_symbolic(tensor):
+            return hollow(tensor).fill_(int(divides))
+        is_plain = tensor.is_contiguous() or tensor.is_meta
+        return tensor.clone() if is_plain else laid_out_as(tensor, tensor)
 
     try:
         given, options = tree_map_only(Tensor, blank, (args, kwargs))

@@ -19,7 +19,7 @@ from warpproof.sources.attention import attention
 from warpproof.sources.elements import Elements, compute_type, watched_by
 from warpproof.sources.heap import require_small, spend, type_of
 from warpproof.sources.indexing import CHOSEN, DECOMPOSITIONS, put_where
-from warpproof.sources.likeness import Operator, hollow, likeness, tensors_in
+from warpproof.sources.likeness import Operator, hollow, laid_out_as, likeness, tensors_in
 from warpproof.sources.operators import COMPARISONS, GENERAL, POINTWISE
 from warpproof.sources.resizing import RESIZING
 from warpproof.sources.windows import WINDOWED
@@ -179,10 +179,8 @@ class Tracer(TorchDispatchMode):
         return tensor
 
     def _real(self, tensor: Tensor) -> Tensor | None:
-        """With its axes in the same order in memory, on which a result's strides depend."""
         real = self.heap.real(tensor)
-        is_ready = real is None or real is tensor
-        return real if is_ready else torch.empty_like(tensor).copy_(real)  # type: ignore[arg-type]
+        return real if real is None or real is tensor else laid_out_as(tensor, real)
 
     @contextmanager
     def _covering(self, operator: Operator) -> Iterator[None]:
