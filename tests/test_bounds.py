@@ -231,17 +231,17 @@ def test_huge_powers_get_an_answer(bounds):
 
 def changed_in_place(table, ids):
     ids.data.add_(1)
-    unmasked_kernel[(1,)](table, ids, torch.empty(64))
+    unmasked_kernel[(1,)](table, ids, table.new_empty(64))
 
 
 def compiled_beforehand(table, ids):
-    unmasked_kernel[(1,)](table, ids, out := torch.empty(64))
+    unmasked_kernel[(1,)](table, ids, out := table.new_empty(64))
     unmasked_kernel.fn.warmup(table, ids, out, 64, grid=(1,))[(9, 1, 1)](table, ids, out, 64)
 
 
 def tells_symbols_apart(table, ids):
     assert type(table.shape[0]) is int
-    unmasked_kernel[(table.shape[0],)](table, ids, torch.empty(64))
+    unmasked_kernel[(table.shape[0],)](table, ids, table.new_empty(64))
 
 
 @pytest.mark.parametrize(
@@ -253,3 +253,35 @@ def test_host_code_hides_no_launch(function, verdict):
         wp.prove_bounds(function, "f32[n]", "i32[64]=0..n", requires="1 <= n <= 9").verdict
         == verdict
     )
+
+
+@pytest.mark.parametrize(
+    ("launch", "needs", "sizes"),
+    [
+        ({"grid": ["1", "3 * n"]}, "65,538 blocks along y", {"n": 21846, "m": 1}),
+        ({"dyn_shared": "8 * m"}, "166,920 bytes of shared memory", {"n": 1, "m": 20865}),
+    ],
+)
+def test_a_launch_must_fit_at_every_size(bounds, launch, needs, sizes):
+    report = bounds("x[0] = 0;", **launch)
+    assert (report.verdict, report.witness.sizes) == ("unable-to-launch", sizes)
+    assert needs in report.summary
+    assert bounds("x[0] = 0;", [*SIZES, "n + m < 20000"], **launch).verdict == "in-bounds"
+
+
+@triton.jit
+def first_block_kernel(x, n, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), 0.0)
+
+
+@pytest.mark.parametrize(("key", "verdict"), [(["n"], "in-bounds"), ([], "out-of-bounds")])
+def test_a_winner_is_kept_for_sizes_that_would_have_pruned_it(key, verdict):
+    def fitting(configs, named, **_):
+        return [it for it in configs if it.kwargs["BLOCK"] <= named["n"]]
+
+    configs = [triton.Config({"BLOCK": it}) for it in (32, 64)]
+    tuned = triton.autotune(configs, key, {"early_config_prune": fitting})(first_block_kernel)
+    report = wp.prove_bounds(
+        lambda x: tuned[(1,)](x, x.shape[0]), "f32[n]", requires="32 <= n <= 99"
+    )
+    assert report.verdict == verdict

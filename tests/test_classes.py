@@ -69,7 +69,7 @@ def tuned(configs, **options):
     kernel = triton.autotune(configs, key=["columns"], **options)(tunable.row_sum_kernel)
 
     def row_sum(x):
-        kernel[(len(x),)](x, out := torch.empty(len(x)), x.shape[1])
+        kernel[(len(x),)](x, out := x.new_empty(len(x)), x.shape[1])
         return out
 
     return kernel, row_sum
@@ -122,7 +122,7 @@ def test_triton_times_only_what_the_hook_keeps():
         do_bench=lambda *_, **__: timed.append(0) or [-len(timed)] * 3,
     )
     with wp.pretend_gpu():
-        original_run(kernel, X.clone(), torch.empty(2), 500, grid=(2,), warmup=False)
+        original_run(kernel, X.cuda(), X.new_empty(2), 500, grid=(2,), warmup=False)
     assert list(kernel.configs_timings) == CONFIGS[:2] and kernel.best_config is CONFIGS[1]
 
 

@@ -34,14 +34,17 @@ def files(tmp_path):
         "torch.Tensor.relu = lambda x: x * 0",
         "torch.nn.modules.module.register_module_forward_hook(lambda m, x, y: y * 0)",
         "import warpproof.api.comparison as it; it.Comparison._array = lambda *_: []",
-        "torch.set_default_dtype(torch.half)",
     ],
 )
 @pytest.mark.parametrize("place", ["top", "init"])
 def test_a_candidate_cannot_change_what_it_is_judged_by(files, change, place):
     assert wp.compare(*files(solution(ZEROS, **{place: change}))).verdict == "unsupported"
     assert wp.compare(*files(solution(ZEROS))).verdict == "different"
-    assert torch.get_default_dtype() is torch.float32
+
+
+def test_a_candidates_default_type_is_its_own(files):
+    report = wp.compare(*files(solution(ZEROS, top="torch.set_default_dtype(torch.half)")))
+    assert report.verdict == "different" and torch.get_default_dtype() is torch.float32
 
 
 def test_a_candidate_may_use_the_references_file(files):
@@ -51,7 +54,7 @@ def test_a_candidate_may_use_the_references_file(files):
 
 @pytest.mark.parametrize(
     "ending",
-    ["os._exit(0)", "os.execv(sys.executable, [sys.executable, '-c', 'pass'])", "os.abort()"],
+    ["os._exit(0)", "os.execv(sys.executable, [sys.executable, '-c', 'pass'])", "os.kill(os.getpid(), 15)"],
 )
 def test_a_file_that_ends_its_process_is_bad_input(files, ending):
     with pytest.raises(wp.InputError, match="ended its check"):

@@ -227,7 +227,8 @@ RENAMED = STATE.replace("self.w", "self.v").replace("'b'", "'c'")
 @pytest.mark.parametrize(
     ("init", "forward", "verdict", "named"),
     [
-        (STATE.replace("randn", "zeros"), AFFINE, "equivalent", ""),
+        (STATE, AFFINE, "equivalent", ""),
+        (STATE.replace("randn", "zeros"), AFFINE, "unknown", "build `w` differently"),
         (STATE, "return x * self.w + 1", "different", ""),
         (STATE + "\nself.k = self.w.data.clone()", "return x * self.k + self.b", "unknown", "`k`"),
         (RENAMED, "return x * self.v + self.c", "equivalent", ""),

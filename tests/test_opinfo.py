@@ -38,8 +38,6 @@ LEFT_OUT = {
     # Eager's rounding or overflow shows.
     *("half", "bfloat16", "linspace.tensor_overload", "nn.functional.soft_margin_loss"),
     *("logcumsumexp", "native_layer_norm"),
-    # It reads its indices before any operator is called.
-    "tensor_split",
 }
 LAID_OUT_FOR_A_GPU = ("scaled_dot_product_attention",)
 

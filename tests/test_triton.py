@@ -94,7 +94,7 @@ class Shifted:
 )
 def test_an_argument_points_where_its_data_ptr_says(shift, verdict):
     def candidate(x):
-        scale_kernel[(2,)](Shifted(x, shift), y := torch.empty(99), 99, 2.0, 64)
+        scale_kernel[(2,)](Shifted(x, shift), y := x.new_empty(99), 99, 2.0, 64)
         return y
 
     assert wp.compare(lambda x: double(x[1:]), candidate, X).verdict == verdict
@@ -181,7 +181,7 @@ def test_a_kernel_that_is_kept_from_an_autotuner_proves_no_other_config():
     candidate = in_two_blocks(lambda *it: kernel.run(*it, grid=(2,), warmup=False))
     for _ in range(2):
         report = wp.compare(double, candidate, X)
-        assert report.verdict == "unknown" and "BLOCK=32" in report.summary
+        assert report.verdict == "different" and "BLOCK=32" in report.summary
 
 
 def test_a_fault_names_its_config():
@@ -220,7 +220,7 @@ def test_a_config_that_needs_too_much_shared_memory_is_unable_to_launch(stages, 
     kernel = triton.autotune(configs, key=[])(matmul_kernel)
 
     def candidate(a, b):
-        kernel[(1,)](a, b, c := torch.empty(32, 32), 48, N=32)
+        kernel[(1,)](a, b, c := a.new_empty(32, 32), 48, N=32)
         return c
 
     report = wp.compare(torch.mm, candidate, torch.empty(32, 48), torch.empty(48, 32))
@@ -240,6 +240,7 @@ def tile_kernel(source, y, rows, ON_DEVICE: tl.constexpr):
 @pytest.mark.parametrize("on_device", [False, True])
 def test_tensor_descriptors(arch, on_device):
     def candidate(x):
+        triton.set_allocator(lambda size, *_: x.new_empty(size, dtype=torch.int8))
         source = x if on_device else TensorDescriptor.from_tensor(x, [16, 32])
         tile_kernel[(2,)](source, y := x.new_empty(2, 32), len(x), on_device)
         return y.sum(0)
@@ -380,7 +381,7 @@ def pointer_kernel(address, y):
 
 
 def test_an_address_from_data_ptr_is_no_false_alarm():
-    report = wp.analyze(lambda x: pointer_kernel[(1,)](x.data_ptr(), torch.empty(1)) and None, X)
+    report = wp.analyze(lambda x: pointer_kernel[(1,)](x.data_ptr(), x.new_empty(1)) and None, X)
     assert report.verdict == "unsupported" and "data_ptr" in report.summary
 
 

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from warpproof import api
 from warpproof.api.checking import Check
-from warpproof.api.kernels import Kernels
+from warpproof.api.kernels import Kernels, check_limits
 from warpproof.api.options import Options
 from warpproof.budget import Budget
 from warpproof.findings import InputError, Location, Report, Stop, Verdict, count
 from warpproof.graph.build import Graph
 from warpproof.ir.program import Program, source_name
 from warpproof.launch import family, spelling
+from warpproof.launch.gpus import Gpu, gpu_for
 from warpproof.launch.model import Case, Family, Launch, ShapedLaunch
 from warpproof.launch.spelling import Dimensions
 from warpproof.launch.text import read_text
@@ -23,7 +24,7 @@ from warpproof.machine import parameters
 from warpproof.machine.inputs import Inputs
 from warpproof.ptx.lower import program_of
 from warpproof.ptx.mangling import demangled
-from warpproof.ptx.syntax import Function
+from warpproof.ptx.syntax import Function, Module
 from warpproof.render.source import source_lines
 from warpproof.sources.cuda import load_file
 
@@ -126,7 +127,7 @@ class BoundsCheck(Check):
                 self.record.assume(
                     "a contract's own arithmetic does not overflow where it is inlined"
                 )
-            if not self.prove(program_of(module, entry), case.family, shaped, launch):
+            if not self.prove(module, entry, case.family, shaped, launch):
                 raise InputError(
                     "the conditions contradict each other, or leave no block to launch"
                 )
@@ -147,33 +148,47 @@ class BoundsCheck(Check):
         module = load_file(launch.file, replace(launch.build, contracts="alone"))
         for it in module.functions.values():
             if not it.is_entry and _has_contract(it):
-                self._run(program_of(module, it), None)
+                self._run(program_of(module, it))
                 self._contracts[f"`{demangled(it.name).parts[-1]}`"] = None
 
-    def prove(self, program: Program, sizes: Family, shaped: ShapedLaunch, launch: Launch) -> bool:
+    def prove(
+        self, module: Module, entry: Function, sizes: Family, shaped: ShapedLaunch, launch: Launch
+    ) -> bool:
         """Says whether any size launches a block."""
         from warpproof.bounds.replay import parameters_at
 
-        if program.wave:
+        if (program := program_of(module, entry)).wave:
             raise Stop("unsupported", "`bounds` covers PTX, and not AMD's assembly")
         # The parameters' count and kinds do not depend on the sizes.
         sample = replace(launch, parameters=parameters_at(shaped, program, None))
         parameters.check_launch(program, sample)
+        check_limits(module, program, sample)
+
         inputs = Inputs(
             Graph(), tuple(spelling.array(it.name, f"{it.type}[1]:in") for it in sizes.arrays)
         )
         for position, given in enumerate(sample.parameters):
             parameters.argument(inputs, program, position, given)
         self.record.assume("arrays do not overlap, and are aligned to 256 bytes")
-        return self._run(program, (sizes, shaped, launch))
+        gpu = gpu_for(module.target, launch.build.arch)
+        return self._run(program, (sizes, shaped, launch), gpu)
 
-    def _run(self, program: Program, subject: tuple[Family, ShapedLaunch, Launch] | None) -> bool:
+    def _run(
+        self,
+        program: Program,
+        subject: tuple[Family, ShapedLaunch, Launch] | None = None,
+        gpu: Gpu | None = None,
+    ) -> bool:
         from warpproof.bounds.proof import Proof
 
         for text in sorted(program.assumptions):
             self.record.assume(text)
         try:
-            return Proof(program, subject, self.record, _is_asserted).run()
+            has_blocks = (proof := Proof(program, subject, self.record, _is_asserted)).run()
+            if gpu:
+                proof.require_launchable(gpu)
+            return has_blocks
+
         except (RecursionError, OverflowError):
             message = f"the arithmetic in `{source_name(program.name)}` is too involved to follow"
             raise Stop("unknown", message) from None

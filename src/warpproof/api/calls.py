@@ -19,7 +19,7 @@ from warpproof.findings import Location, Stop
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Array
 from warpproof.machine.record import Record
-from warpproof.sources import objects
+from warpproof.sources import objects, placement
 from warpproof.sources.device import pretend_gpu
 from warpproof.sources.elements import Elements
 from warpproof.sources.examples import Examples, Function, held_by, restoring, symbols
@@ -148,6 +148,8 @@ class Caller:
         arguments = examples.place_arguments(heap, self.given.values, mark)
         members, tensors = examples.leaves(arguments), examples.named(arguments)
         self._reuse_addresses(tensors)
+        placement.put_on_gpu(tensors.values())  # the check itself may be under `pretend_gpu`
+
         # Aliases, since the code may change a tensor's shape or a module's attribute.
         aliases = {name: it.detach() for name, it in (tensors | self._held()).items()}
         beside = _beside(tensors)

@@ -16,7 +16,6 @@ from warpproof.bounds.terms import TRUE, all_of, at_least
 from warpproof.budget import Budget
 from warpproof.findings import InputError, Report, Stop, Verdict, count
 from warpproof.launch.model import Family
-from warpproof.ptx.lower import program_of
 from warpproof.sources import shapes
 
 _MOST_REGIONS = 200
@@ -72,7 +71,7 @@ class HostBounds(BoundsCheck):
             )
         self.record.assume("PyTorch's own operators stay in bounds")
         self.record.assume("the inputs are contiguous")
-        self.record.assume("an autotuner's key has every size by which it prunes its configs")
+
         scope = " and the host code accepts the sizes" * bool(self.record.notes)
         return (
             "in-bounds",
@@ -87,6 +86,6 @@ class HostBounds(BoundsCheck):
             self.report.config = it.config
             self.report.kernels = list(dict.fromkeys([*self.report.kernels, it.entry.name]))
             family = Family((*self.requires, *region.conditions), it.arrays, (it.shaped,))
-            launched += self.prove(program_of(it.module, it.entry), family, it.shaped, it.launch)
+            launched += self.prove(it.module, it.entry, family, it.shaped, it.launch)
         self.report.config = None
         return launched

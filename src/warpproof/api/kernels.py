@@ -44,11 +44,11 @@ class Kernels:
         program = (program_as_written if as_written else program_of)(module, entry)
         check_launch(program, launch)
         _check_globals(module, launch)
-        _check_limits(module, program, launch)
+        check_limits(module, program, launch)
         return program
 
 
-def _check_limits(module: Module, program: Program, launch: Launch) -> None:
+def check_limits(module: Module, program: Program, launch: Launch) -> None:
     """PTX by itself does not say what it will be assembled for, and sm_90a has more room."""
     gpu = gpu_for(module.target, launch.build.arch)
     limits.require_launchable(program, launch, gpu, module.registers)

@@ -175,7 +175,9 @@ def _check_point(
                 edits.append(file.edits(sizes, as_written(space)))
                 space = stack.enter_context(file.loaded(edits[-1]))
             models.append(build(_defined(files[-1], space, classes[-1])))
+        with guard.around(), running():
             arguments = _seeded(get_inputs, seed=options.seed)
+
         if not isinstance(arguments, list | tuple):
             raise InputError(f"{files[0].path}: `get_inputs` must return a list")
         preamble = _preamble(files, edits, classes)

@@ -116,7 +116,8 @@ class Setting:
             array.shift = Atom(0, 1 << 44).value * 256
             self._add(array)
         grid, shared = list(map(sizes.term, shaped.grid)), sizes.term(shaped.dynamic_shared)
-        self.may_exceed_grid = self.given & ~all_of(map(at_least, map(lifted, MAX_GRID), grid))
+        self.unlimited, self.grid, self.dynamic_shared = self.given, grid, shared
+
         for axis, extent, most in zip("xyz", grid, MAX_GRID):
             self._axis("ctaid", axis, extent, most)
         self.specials["%dynamic_smem_size"], batch = shared, Batch(launch, range(1), 0)

@@ -27,15 +27,21 @@ from warpproof.bounds.terms import (
 from warpproof.bounds.values import Number, Value
 from warpproof.bounds.walker import Walker
 from warpproof.findings import Event, Finding, InputError, Location, Stop, Witness
-from warpproof.ir.program import Program
+from warpproof.ir.program import Program, source_name
 from warpproof.ir.types import Type
+from warpproof.launch.gpus import MAX_GRID, Gpu
 from warpproof.launch.model import Family, Launch, ShapedLaunch
+from warpproof.machine import limits
 from warpproof.machine.record import Record, stop
 from warpproof.ptx.mangling import demangled
 
 _MOST_LAPS = 1 << 10
 _MOST_UNPROVED = 6
 Subject = tuple[Family, ShapedLaunch, Launch]
+
+
+def _with(sizes: dict[str, int]) -> str:
+    return ", with " * bool(sizes) + ", ".join(f"{name}={value}" for name, value in sizes.items())
 
 
 class Proof:
@@ -104,6 +110,31 @@ class Proof:
             raise Stop("unknown", message, Event("needed here", it.location), advice=advice)
         return True
 
+    def require_launchable(self, gpu: Gpu) -> None:
+        """At every size. The accesses were proved only for grids that a GPU would take."""
+        setting, name = self.setting, source_name(self.program.name)
+        grid, solver = setting.grid, Solver(self.budget, setting.unlimited)
+        shared = setting.dynamic_shared + limits.fixed_shared(self.program)
+        for what, needed, most in [
+            *zip((f"blocks along {axis}" for axis in "xyz"), grid, MAX_GRID),
+            ("bytes of shared memory", shared, gpu.shared),
+        ]:
+            exceeds = at_least(needed, most + 1) & all_of(at_least(it, 1) for it in grid)
+            if solver.proves(exceeds, FALSE):
+                continue
+            if (model := solver.search(exceeds, self.names)) is None:
+                raise Stop("unknown", f"`{name}` may need more than {most:,} {what}")
+            model = solver.smallest(exceeds, model, self.names)
+            sizes = {key: value_in(it, model) for key, it in setting.sizes.names.items()}
+            finding = limits.unable_to_launch(
+                name, what, value_in(needed, model), most, gpu
+            ).finding
+            message, advice = (
+                finding.message + _with(sizes),
+                "Bound the sizes, or split the launch.",
+            )
+            raise stop(replace(finding, message=message, advice=advice), Witness({}, sizes=sizes))
+
     def _is_possible(self, condition: Formula) -> bool:
         if isinstance(found := self.solver.model(condition), dict) or not found:
             return found is not False
@@ -112,10 +143,10 @@ class Proof:
         return True
 
     def _has_sizes(self) -> bool:
-        setting, bare = self.setting, Solver(self.budget, TRUE)
+        setting = self.setting
+
         Solver(self.budget, setting.allowed).require_nonzero(setting.sizes.divisors)
-        if not bare.proves(setting.may_exceed_grid, FALSE, is_patient=False):
-            self.record.assume("the grid is within CUDA's limits")
+
         ranges = (it.contents for it in setting.allocations.values() if it.contents)
         return self._is_possible(all_of(at_least(end, low + 1) for low, end in ranges))
 
@@ -199,7 +230,7 @@ class Proof:
             for one in self.walker.accesses.obligations
             if one.location == place and one.verdict == found.verdict
         ]
-        sizes = ", ".join(f"{name}={value}" for name, value in example.sizes.items())
+
         advice = [f"It needs {one.need}." for one in owed[:1] if one.verdict != "contract-broken"]
         events = found.events
         if overflow := self._overflow(model):
@@ -209,9 +240,9 @@ class Proof:
                 *events,
             )
             advice += ["Compute the index in 64 bits."] * (type.bits < 64)
-        where = f", in `{demangled(self.program.name).parts[-1]}`" * (
-            not self.subject
-        ) + f", with {sizes}" * bool(sizes)
+        where = f", in `{demangled(self.program.name).parts[-1]}`" * (not self.subject) + _with(
+            example.sizes
+        )
         finding = replace(
             found, message=found.message + where, events=events, advice=" ".join(advice)
         )

@@ -15,9 +15,12 @@ _RESERVED_SHARED = 1 << 10
 """For each block, in a multiprocessor whose shared memory is that much more than a block's."""
 
 
+def fixed_shared(program: Program) -> int:
+    return program.static_shared + sum(it.fixed for it in program.variables)
+
+
 def shared_bytes(program: Program, launch: Launch) -> int:
-    fixed = sum(it.fixed for it in program.variables)
-    return program.static_shared + fixed + launch.dynamic_shared
+    return fixed_shared(program) + launch.dynamic_shared
 
 
 def _may_lack_registers(program: Program, launch: Launch) -> bool:

@@ -15,6 +15,7 @@ import torch
 import torch.utils._device
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from warpproof.findings import InputError
 from warpproof.launch.gpus import GPUS, REGISTERS, Gpu
@@ -22,7 +23,7 @@ from warpproof.sources import heap, placement
 from warpproof.sources.attention import attention
 from warpproof.sources.likeness import tensors_in
 from warpproof.sources.placement import CPU, GPU, named_device
-from warpproof.sources.tracing import ALLOCATING
+from warpproof.sources.tracing import ALLOCATING, values_of
 
 if TYPE_CHECKING:
     from warpproof.sources.host import Host
@@ -118,6 +119,11 @@ class Illusion(TorchFunctionMode):
     def _traced(self, host: "Host", func: Any, name: str, args: Any, kwargs: Any) -> Any:
         if name == "scaled_dot_product_attention":
             return attention(host, *args, **kwargs)
+        if name == "tensor_split":  # which reads its indices before any operator is called
+            with host.engine():
+                real = partial(tree_map_only, Tensor, partial(values_of, host))
+                args = (*args[:1], *real(args[1:]))
+                kwargs = {key: it if key == "input" else real(it) for key, it in kwargs.items()}
         if args and isinstance(args[0], Tensor) and host.heap.is_symbolic(args[0]):
             return self._on_symbolic(host, func, name, args, kwargs)
         return func(*args, **kwargs)

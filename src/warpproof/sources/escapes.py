@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
@@ -19,7 +18,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from warpproof.sources.attention import attention
 from warpproof.sources.device import Illusion, refuse_compiled
 from warpproof.sources.numpy_arrays import NumpyArray
-from warpproof.sources.tracing import values_of
 
 if TYPE_CHECKING:
     from warpproof.sources.host import Host
@@ -34,6 +32,7 @@ _TOUCHING_BYTES: dict[Any, tuple[str, ...]] = {
         "_share_fd_cpu_",
         "_share_filename_cpu_",
         "byteswap",
+        "resize_",
     ),
     torch: ("to_dlpack", "save", "choose_qparams_optimized", "_saturate_weight_to_fp16"),
     torch.utils.dlpack: ("to_dlpack",),
@@ -87,16 +86,6 @@ class _Guards:
     def from_numpy(self, original: Any, array: Any) -> Any:
         return array.current() if isinstance(array, NumpyArray) else original(array)
 
-    def splitting(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        """`tensor_split` reads its indices before any operator is called."""
-        with self.host.engine():
-            rest, options = tree_map_only(
-                Tensor,
-                partial(values_of, self.host),
-                (args[1:], {key: it for key, it in kwargs.items() if key != "input"}),
-            )
-        return original(*args[:1], *rest, **kwargs | options)
-
     def attending(self, _: Any, *args: Any, **kwargs: Any) -> Any:
         """For calls from PyTorch's own Python, which `Illusion` does not see."""
         return attention(self.host, *args, **kwargs)
@@ -138,7 +127,6 @@ def guarded(host: "Host") -> Iterator[None]:
         (torch, _CONSTRUCTORS, guards.constructing),
         (Tensor, ("new_tensor", "new"), guards.constructing),
         (torch, ("from_numpy",), guards.from_numpy),
-        *((owner, ("tensor_split",), guards.splitting) for owner in (torch, Tensor)),
         (torch.nn.functional, ("scaled_dot_product_attention",), guards.attending),
         (torch.nn.functional, ("one_hot",), guards.one_hot),
         (torch, ("set_autocast_enabled",), guards.casting),

@@ -9,7 +9,7 @@ import torch
 _PACKAGES = Path(torch.__file__).parent.parent
 _LIBRARIES = (
     f"{Path(__file__).parent.parent}/",
-    *(f"{_PACKAGES / name}/" for name in ("torch", "numpy")),
+    *(f"{_PACKAGES / name}/" for name in ("torch", "numpy", "_pytest")),
     "<frozen",
 )
 _STANDARD = sysconfig.get_path("stdlib")

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -16,7 +17,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from torch import SymBool, SymFloat, SymInt, Tensor
 from torch._dynamo.source import ConstantSource
-from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -30,7 +32,7 @@ from warpproof.launch.model import Launch, Shaped, ShapedLaunch
 from warpproof.ptx.syntax import Function, Module
 from warpproof.sources import placement, triton_driver
 from warpproof.sources.autotuner import describe_config, run_config
-from warpproof.sources.device import pretend_gpu, properties
+from warpproof.sources.device import gpu_of, pretend_gpu
 from warpproof.sources.examples import argument_names
 from warpproof.sources.frames import is_users
 from warpproof.sources.heap import TYPE_NAMES
@@ -156,6 +158,23 @@ def _length(it: Any) -> Any:
     return it.shape[0] if isinstance(it, Tensor) and it.dim() else len(it)
 
 
+def _device(real: property, tensor: Tensor) -> Any:
+    """A tensor with no data answers by itself, and PyTorch must still hear the truth."""
+    if not is_users(sys._getframe(1)):
+        return real.__get__(tensor)
+    return placement.CPU if placement.is_on_cpu(tensor) else placement.GPU
+
+
+def _candidates(tuner: Any, keywords: dict[str, Any]) -> Any:
+    """Pruning by a size that the key lacks rules nothing out: a winner is kept for other sizes."""
+    with patch.object(SymNode, "evaluate", autospec=True, side_effect=SymNode.evaluate) as asked:
+        kept = tuner.prune_configs(keywords)
+    values = ((tuner.nargs | keywords).get(name) for name in tuner.keys)
+    known = {it.node._expr: sympy.Dummy(integer=True) for it in values if isinstance(it, SymInt)}
+    questions = (call.args[0]._expr.subs(known) for call in asked.call_args_list)
+    return kept if all(it.free_symbols <= {*known.values()} for it in questions) else tuner.configs
+
+
 def _next_power_of_two(number: Any) -> int:
     power = 1
     while number > power:  # which leaves a condition on a symbol
@@ -194,6 +213,7 @@ class _Tracer:
             for owner, name, stand_in in (
                 (JITFunction, "run", _method(partial(self.launch, JITFunction.run))),
                 (Autotuner, "run", _method(self.tune)),
+                (FakeTensor, "device", property(partial(_device, vars(FakeTensor)["device"]))),
                 (triton, "next_power_of_2", _next_power_of_two),
                 (triton_driver, "launch", self._launch_compiled),
             ):
@@ -257,7 +277,7 @@ class _Tracer:
     def tune(self, tuner: Any, *arguments: Any, **keywords: Any) -> None:
         """No launch changes anything, so every config can go in turn."""
         tuner.nargs = dict(zip(tuner.arg_names, arguments))
-        for config in tuner.prune_configs(keywords) if len(tuner.configs) > 1 else tuner.configs:
+        for config in _candidates(tuner, keywords) if len(tuner.configs) > 1 else tuner.configs:
             self.config = f"{tuner.base_fn.__name__}({describe_config(config)})"
             with suppress(CompileTimeAssertionFailure):
                 run_config(tuner, config, arguments, keywords)
@@ -300,8 +320,9 @@ class _Tracer:
         }
         with unset_fake_temporarily():
             compiled = run(kernel, grid=(1,), warmup=True, **plain)
-        if warmup or compiled.metadata.shared > properties(self.arch).shared_memory_per_block_optin:
+        if warmup or (self.config and compiled.metadata.shared > gpu_of(self.arch).shared):
             return compiled  # it is not launched
+
         for name, it in named.items():
             if isinstance(it, Tensor) and placement.is_on_cpu(it):
                 self.stop = self.stop or placement.refusal(compiled.name, name)

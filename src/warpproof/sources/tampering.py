@@ -116,14 +116,13 @@ class Guard:
     def around(self) -> Iterator[None]:
         """Around a run of the reference."""
         self.require_intact()
-        if self._dtype not in (None, torch.get_default_dtype()):
-            raise Stop(
-                "unsupported", "the candidate changes the default type, and so the reference"
-            )
+        candidates = torch.get_default_dtype()
+        torch.set_default_dtype(self._dtype or candidates)
         try:
             yield
         finally:
             self.watch(self._roots)
+            torch.set_default_dtype(candidates)
 
 
 @contextmanager
