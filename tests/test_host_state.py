@@ -262,3 +262,15 @@ def test_the_time_limit_holds_on_any_thread():
     thread.start()
     thread.join()
     assert "time limit" in reports[0].summary
+
+
+def test_work_on_another_stream_has_no_answer_and_no_fallback():
+    def candidate(x):
+        try:
+            with torch.cuda.stream(torch.cuda.Stream()):
+                return x
+        except RuntimeError:
+            return x + x
+
+    report = wp.compare(lambda x: x + x, candidate, torch.empty(3))
+    assert report.verdict == "unsupported" and "streams" in report.summary

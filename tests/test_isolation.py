@@ -54,7 +54,11 @@ def test_a_candidate_may_use_the_references_file(files):
 
 @pytest.mark.parametrize(
     "ending",
-    ["os._exit(0)", "os.execv(sys.executable, [sys.executable, '-c', 'pass'])", "os.kill(os.getpid(), 15)"],
+    [
+        "os._exit(0)",
+        "os.execv(sys.executable, [sys.executable, '-c', 'pass'])",
+        "os.kill(os.getpid(), 15)",
+    ],
 )
 def test_a_file_that_ends_its_process_is_bad_input(files, ending):
     with pytest.raises(wp.InputError, match="ended its check"):

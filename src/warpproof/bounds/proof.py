@@ -115,8 +115,10 @@ class Proof:
         setting, name = self.setting, source_name(self.program.name)
         grid, solver = setting.grid, Solver(self.budget, setting.unlimited)
         shared = setting.dynamic_shared + limits.fixed_shared(self.program)
+        if not solver.proves(at_least(grid[0], MAX_GRID[0] + 1), FALSE, is_patient=False):
+            self.record.assume(f"the sizes give at most {MAX_GRID[0]:,} blocks along x")
         for what, needed, most in [
-            *zip((f"blocks along {axis}" for axis in "xyz"), grid, MAX_GRID),
+            *zip(("blocks along y", "blocks along z"), grid[1:], MAX_GRID[1:]),
             ("bytes of shared memory", shared, gpu.shared),
         ]:
             exceeds = at_least(needed, most + 1) & all_of(at_least(it, 1) for it in grid)

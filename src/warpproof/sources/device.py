@@ -154,8 +154,11 @@ def _placed(result: Any, asked: torch.device | None, operands: list[Tensor]) -> 
         return result
     given = {placement.storage_of(it) for it in operands}
     is_alias = isinstance(result, Tensor) and placement.storage_of(result) in given
-    if is_alias and asked and placement.is_on_cpu(result) != (asked == CPU) and not result.is_meta:
-        result = result.clone()
+    if is_alias and asked and not result.is_meta:
+        is_numpys = not result.untyped_storage().resizable()
+        if (is_numpys or placement.is_on_cpu(result)) != (asked == CPU):
+            result = result.clone()
+
     for tensor in tensors_in(result) if device == CPU else ():
         if placement.storage_of(tensor) not in given:
             placement.put_on_cpu(tensor)
@@ -179,6 +182,26 @@ def _constant(value: object) -> Callable[..., object]:
 def _synchronize(*_: object, **__: object) -> None:
     if Illusion.host:
         Illusion.host.unfinished.clear()
+
+
+def _refuse_streams(*_: object, **__: object) -> Any:
+    if host := Illusion.host:
+        raise host.abort(host.unsupported("other streams, events and CUDA graphs are not modelled"))
+    return nullcontext()
+
+
+class _Unusable:
+    """A stream, an event or a graph, which a module may make without ever using it."""
+
+    def __init__(self, *_: object, **__: object) -> None:
+        pass
+
+    __enter__ = __exit__ = record = wait = wait_stream = wait_event = replay = _refuse_streams
+    record_event = synchronize = query = elapsed_time = capture_begin = _refuse_streams
+
+
+def _switch_stream(stream: object) -> Any:
+    return _refuse_streams() if isinstance(stream, _Unusable) else nullcontext()
 
 
 def refuse_compiled() -> None:
@@ -208,7 +231,8 @@ def _compile(subject: Any = None, **options: Any) -> Any:
 @contextmanager
 def pretend_gpu(arch: str) -> Iterator[None]:
     gpu = properties(arch)
-    stream = SimpleNamespace(cuda_stream=0, synchronize=_synchronize)
+    stream = SimpleNamespace(cuda_stream=0, synchronize=_synchronize, wait_stream=_switch_stream)
+
     answers = {
         "is_available": True,
         "is_bf16_supported": True,
@@ -231,6 +255,8 @@ def pretend_gpu(arch: str) -> Iterator[None]:
         (torch.accelerator, "is_available", _constant(True)),
         (torch.accelerator, "device_count", _constant(1)),
         (torch.cuda, "synchronize", _synchronize),
+        *((torch.cuda, name, _Unusable) for name in ("Stream", "Event", "CUDAGraph", "graph")),
+        *((torch.cuda, name, _switch_stream) for name in ("stream", "set_stream")),
         (torch, "compile", _compile),
         (torch, "set_default_device", placement.set_default),
         (torch, "from_numpy", wraps(from_numpy)(lambda it: placement.put_on_cpu(from_numpy(it)))),
