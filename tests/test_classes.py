@@ -1,6 +1,7 @@
 """Classes of configs, batch invariance, and the autotuner's hook."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -154,7 +155,7 @@ def test_batch_invariance():
     ("function", "verdict"),
     [
         (lambda x: tunable.row_sum(x).flip(0), "bits-differ"),
-        (lambda x: tunable.row_sum(x * (1 + torch.arange(len(x))[:, None])), "bits-differ"),
+        (lambda x: tunable.row_sum(x * (1 + torch.arange(len(x)).cuda()[:, None])), "bits-differ"),
         (lambda x: x.sum(1), "unknown"),
         (lambda x: x.mul_(2)[:, 0], "bit-identical"),
         (lambda x: x.mul_(len(x) + 1).new_zeros(len(x)), "bits-differ"),
@@ -164,6 +165,19 @@ def test_batch_invariance():
 )
 def test_what_breaks_batch_invariance(function, verdict):
     assert wp.batch_invariant(function, X, sizes=[1, 2]).verdict == verdict
+
+
+def test_outputs_in_an_object_and_captured_ones_count():
+    def centred(x):
+        return SimpleNamespace(rows=x - x[0])
+
+    assert wp.batch_invariant(centred, X, sizes=[1, 2]).verdict == "bits-differ"
+    out = torch.zeros(len(X))
+
+    def stored(x, **options):
+        out.copy_(tunable.row_sum(x, **options))
+
+    assert len(wp.classes(stored, [{"num_warps": 1}, {"num_warps": 4}], X).classes) == 2
 
 
 def test_bad_requests():

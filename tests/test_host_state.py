@@ -143,7 +143,7 @@ def reusing(copies):
         (lambda: accumulating(resets=False), "different"),
         (lambda: memoised(lambda x: x.shape), "different"),
         (lambda: memoised(lambda x: x.data_ptr()), "different"),
-        (lambda: memoised(lambda x: x), "equivalent"),
+        (lambda: memoised(lambda x: (x, x._version)), "equivalent"),
         (counting, "different"),
         (lambda: reusing(copies=True), "equivalent"),
         (lambda: reusing(copies=False), "different"),

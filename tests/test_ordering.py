@@ -145,6 +145,12 @@ def test_the_read_only_cache_does_not_see_the_kernels_stores(body, expected):
     assert support.analyze(body, {"x": "u32[2]:inout", "y": "u32[1]:in"}).verdict == expected
 
 
+@pytest.mark.parametrize(("load", "expected"), [("ld.global.nc", "race"), ("ld.global", "clean")])
+def test_no_barrier_orders_a_cached_load_before_another_threads_store(load, expected):
+    body = f"{load}.u32 %r1, [%x_t+4]; bar.sync 0; st.global.u32 [%x_t], %r1;"
+    assert support.analyze(body, {"x": "u32[65]:inout"}, block=64).verdict == expected
+
+
 GO, HOLD = "griddepcontrol.launch_dependents;", "griddepcontrol.wait;"
 MAKE, USE = "st.global.u32 [%y_t], %t;", "ld.global.u32 %r1, [%y_t];"
 PEEK, CLOBBER = "ld.global.u32 %r1, [%x_t];", "st.global.u32 [%x_t], 1;"
@@ -158,6 +164,9 @@ ONE = "setp.eq.u32 %p1, %t, 0; @%p1 " + HOLD
         ([GO + MAKE, USE + HOLD], "race"),
         ([MAKE, USE + HOLD], "race"),
         ([GO + MAKE, USE], "clean"),
+        ([GO + MAKE, "/* dependent */" + USE], "race"),
+        ([GO + MAKE, HOLD + USE.replace("global", "global.nc")], "race"),
+        ([GO + MAKE, HOLD + PEEK.replace("global", "global.nc")], "clean"),
         ([GO + MAKE, PEEK + HOLD + USE], "clean"),
         ([GO + MAKE, ONE + SYNC + USE], "clean"),
         ([GO + MAKE, ONE + USE], "race"),
@@ -174,6 +183,7 @@ def test_a_kernel_that_waits_for_the_last_may_start_before_its_end(tmp_path, ker
         (tmp_path / f"{number}.ptx").write_text(support.module(body, arrays))
         lines += ["[[case.candidate]]", f'file = "{number}.ptx"', "block = [64]"]
         lines.append('params = ["ptr:x", "ptr:y"]')
+        lines += ["dependent = true"] * ("dependent */" in body)
     (tmp_path / "case.toml").write_text("\n".join(lines))
     assert [it.verdict for it in wp.verify(tmp_path / "case.toml")] == [expected]
 

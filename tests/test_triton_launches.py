@@ -168,7 +168,7 @@ def in_context():
         (lambda x: torch.empty(100).cuda(), True),
         (lambda x: torch.empty(100).to(x), True),
         (lambda x: torch.empty(100).type_as(x), True),
-        (lambda x: torch.zeros(100) + x, True),
+        (lambda x: torch.zeros(()) + x, True),
         (lambda x: in_context(), True),
     ],
 )
@@ -294,3 +294,57 @@ def test_scratch_memory_is_the_allocators(share, device, expected):
     assert contextvars.Context().run(check, candidate).verdict == expected
     with pytest.raises(wp.InputError, match="set_allocator"):
         contextvars.Context().run(check, lambda x: candidate(x, sets=False))
+
+
+@triton.jit
+def one_block(x, y, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(y + at, tl.load(x + at, mask=at < n) * 2, mask=at < n)
+
+
+@pytest.mark.parametrize(("key", "expected"), [([], "uninitialized"), (["n"], "equivalent")])
+def test_a_winner_is_kept_for_its_key_whatever_would_be_pruned_later(key, expected):
+    def large_enough(configs, named, **_):
+        return [it for it in configs if it.kwargs["BLOCK"] >= named["n"]]
+
+    configs = [triton.Config({"BLOCK": block}) for block in (32, 128)]
+    pruning = {"early_config_prune": large_enough}
+    kernel = triton.autotune(configs, key=key, prune_configs_by=pruning)(one_block)
+
+    def candidate(x):
+        y = torch.empty_like(x)
+        for n in (10, len(x)):
+            kernel[(1,)](x, y, n)
+        return y + 0
+
+    assert wp.compare(double, candidate, X).verdict == expected
+
+
+@pytest.mark.parametrize(("least", "expected"), [(32, "in-bounds"), (64, "out-of-bounds")])
+def test_bounds_follow_each_config_that_host_code_notes(least, expected):
+    kernel = tuned(scale_kernel, 64, 32) if least == 32 else tuned(scale_kernel, 32, 64)
+
+    def candidate(x):
+        y, noted = torch.empty_like(x), {}
+
+        def grid(meta):
+            noted["blocks"] = triton.cdiv(len(x), meta["BLOCK"])
+            return (noted["blocks"],)
+
+        kernel[grid](x, y, len(x), 2.0)
+        parts = x.new_empty(triton.cdiv(x.shape[0], least))
+        partial_sums[(noted["blocks"],)](y, parts, x.shape[0], 32)
+
+    assert wp.prove_bounds(candidate, "f32[n]", requires=["n == 200"]).verdict == expected
+
+
+def test_bounds_see_a_view_on_the_gpu():
+    def candidate(x):
+        if x.shape[0] > 64:
+            x = x.view(-1)[:]
+            assert x.is_cuda and x.device.type == "cuda" and x.get_device() == 0
+        scale_kernel[(2,)](x, x.new_empty(64), x.shape[0], 2.0, 64)
+
+    assert (
+        wp.prove_bounds(candidate, "f32[n]", requires=["1 <= n <= 100"]).verdict == "out-of-bounds"
+    )

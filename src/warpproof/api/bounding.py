@@ -98,6 +98,9 @@ def _has_contract(it: Function) -> bool:
 
 
 class BoundsCheck(Check):
+    skips_empty_grids = False
+    """As Triton does."""
+
     def __init__(self, name: str, budget: Budget) -> None:
         super().__init__(name, Options(), budget)
         self._contracts: dict[str, None] = {}
@@ -187,8 +190,9 @@ class BoundsCheck(Check):
             has_blocks = (proof := Proof(program, subject, self.record, _is_asserted)).run()
             if gpu:
                 proof.require_launchable(gpu)
+            if gpu and not self.skips_empty_grids:
+                proof.require_blocks()
             return has_blocks
-
         except (RecursionError, OverflowError):
             message = f"the arithmetic in `{source_name(program.name)}` is too involved to follow"
             raise Stop("unknown", message) from None

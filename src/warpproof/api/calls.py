@@ -17,9 +17,9 @@ from torch.utils._pytree import tree_map_only
 from warpproof.api.outputs import Output, Writer, settled
 from warpproof.findings import Location, Stop
 from warpproof.ir.types import Lanes
-from warpproof.launch.model import Array
+from warpproof.launch.model import CALL_MARK, ORDINALS, Array
 from warpproof.machine.record import Record
-from warpproof.sources import objects, placement
+from warpproof.sources import import_flags, library_settings, objects, placement
 from warpproof.sources.device import pretend_gpu
 from warpproof.sources.elements import Elements
 from warpproof.sources.examples import Examples, Function, held_by, restoring, symbols
@@ -76,8 +76,12 @@ class Results(Struct):
     """What the arguments' containers and objects hold afterwards."""
     rebound: set[str]
     """The members that the call replaced or removed, or that it added if it is the reference."""
-    earlier: dict[str, Contents] = {}
-    """After a second call, what the first had returned, as it is now."""
+    layouts: dict[str, tuple[str, str]]
+    """Each argument's type and shape, before and after."""
+    captured: dict[str, tuple[Contents, Lanes] | Tensor]
+    """Those of `Examples.captured`. If one was written, also which of its elements changed."""
+    earlier: dict[tuple[int, str], Contents]
+    """What each call before this one returned, as it is now."""
 
     def plain_values(self) -> dict[str, object]:
         return {name: it for name, it in self.returned.items() if not isinstance(it, Contents)}
@@ -96,15 +100,19 @@ class Given(Struct):
 
 
 class Caller:
-    """One side, which may be called twice. What it leaves behind lasts as long as `open`."""
+    """One side, to be called once or more. What it leaves behind lasts as long as `open`."""
 
     def __init__(self, host: Host, given: Given, function: Function, side: int) -> None:
         self.host, self.heap, self.given, self.examples = host, host.heap, given, given.examples
         self.function, self.side = function, side
         self.has_rival = len(self.examples.state_names) > 1
         self.takes_numpy = self.examples.is_numpy and self.has_rival and side == 0
-        self.leaves_state = self._keeps_tensors = False
-        self._outputs: dict[str, Tensor] = {}
+        self.wants_another = False
+        """Whether the next call might go a way that none so far has."""
+        self._keeps_tensors = self._keeps_arguments = False
+        self._outputs: dict[tuple[int, str], Tensor] = {}
+        self._arguments: dict[str, Tensor] = {}
+        """Those of the second call, which the later ones get again."""
         self._freed: dict[str, tuple[weakref.ref[Any], int]] = {}
         """The storage of each argument of the first call, and its address."""
 
@@ -114,8 +122,8 @@ class Caller:
         if self.takes_numpy and self.heap.graph.is_bitwise:
             raise Stop("unsupported", "a NumPy reference has no order of operations to compare")
         self._python = Snapshot(self.function, self.examples.arguments)
-        self._context = copy_context()
-        with restoring(self.function):
+        self._context, self.host.namespaces = copy_context(), self._python.namespaces
+        with restoring(self.function), library_settings.restored():
             self._state = self.examples.place_state(
                 self.heap, self.given.values, self.side, self.function
             )
@@ -126,40 +134,76 @@ class Caller:
                     self._python.restore()
                 self.heap.restore()
 
-    def call(self, mark: str = "") -> Results:
-        """`mark` is for the second."""
-        results = self._call(mark)
+    def call(self, number: int) -> Results:
+        """The second call has fresh arguments, and later ones have the same, filled anew."""
+        settings = library_settings.all_of_them()
+        self._before = Snapshot(self.function) if number else self._python
+        self._has_changed = False
+        results = self._call(number)
+        if number:
+            is_retained = self._keeps_arguments or (self.given.layout and self._keeps_tensors)
+            self.wants_another = bool(number == 1 and is_retained) or self._before.has_moved_on()
+            return results
         if self._holds_tensors():
             gc.collect(0)
             self._keeps_tensors |= self._holds_tensors()
-        has_changed = bool(self.host.variables or self._python.first_change())
+        self._keeps_arguments |= self._holds_arguments()
         # An output that is kept as well may be handed out again.
-        self._keeps_tensors |= has_changed and self._python.holds_new_tensors()
-        self.leaves_state |= self._keeps_tensors or has_changed
+        self._keeps_tensors |= self._has_changed and self._python.holds_new_tensors()
+        self.wants_another = (
+            self._keeps_tensors
+            or self._keeps_arguments
+            or self._has_changed
+            or bool(self.host.variables)
+            or self._python.has_iterators
+            or settings != library_settings.all_of_them()
+        )
         return results
+
+    def require_its_kernels(self) -> None:
+        """Raises `Stop` if it launched none, for a reason that need not hold on a GPU."""
+        if self.host.kernels or not self._python.reaches_a_kernel:
+            return
+        if self.wants_another and self._before is not self._python:
+            raise Stop("unknown", "no kernel was launched yet, and each call changes some state")
+        flags = {name for it in self._python.namespaces for name in import_flags.flags(it)}
+        if names := flags & self._python.names:
+            message = f"no kernel was launched, and `{min(names)}` was set when there was no GPU"
+            raise Stop("unknown", message, advice="Import its module under `pretend_gpu`.")
+
+    def _holds_arguments(self) -> bool:
+        return any(storage() is not None for storage, _ in self._freed.values())
 
     def _holds_tensors(self) -> bool:
         """Whether something has kept an argument, or a tensor that the call made or wrote."""
-        is_held = any(storage() is not None for storage, _ in self._freed.values())
-        return is_held or self.heap.outlasting(self._outputs.values())
+        return self._holds_arguments() or self.heap.outlasting(self._outputs.values())
 
-    def _call(self, mark: str) -> Results:
-        examples, heap = self.examples, self.heap
-        arguments = examples.place_arguments(heap, self.given.values, mark)
-        members, tensors = examples.leaves(arguments), examples.named(arguments)
+    def _placed(self, number: int) -> list[Any]:
+        examples, values, mark = self.examples, self.given.values, CALL_MARK * number
+        arguments = examples.place_arguments(self.heap, values, mark, self._arguments)
+        if number:
+            self._arguments = examples.named(arguments)
+        if number > 1 and self.given.layout:
+            trained = {k: it for k, it in self._state.items() if examples.tensors[k].requires_grad}
+            examples.refill(self.heap, values, trained, mark)
+        return arguments
+
+    def _call(self, number: int) -> Results:
+        examples, heap, mark = self.examples, self.heap, CALL_MARK * number
+        arguments = self._placed(number)
+        members = examples.leaves(arguments)
+        tensors = {name: it for name, it in members.items() if name in examples.tensors}
         self._reuse_addresses(tensors)
         placement.put_on_gpu(tensors.values())  # the check itself may be under `pretend_gpu`
 
-        # Aliases, since the code may change a tensor's shape or a module's attribute.
-        aliases = {name: it.detach() for name, it in (tensors | self._held()).items()}
-        beside = _beside(tensors)
-        aliases |= {name: whole for name, (whole, _) in beside.items()}
-        before = {name: heap.read(it).refs for name, it in aliases.items()}
-        returned = self._returned(arguments, tensors, mark)
-        # `x.data = ...` and `x.set_(...)` change what the caller sees too.
-        aliases |= {name: it for name, it in tensors.items() if it.shape == aliases[name].shape}
+        beside, types = _beside(tensors), {k: describe(k, it).spelling for k, it in tensors.items()}
+        watched = tensors | {name: whole for name, (whole, _) in beside.items()}
+        before = {name: heap.read(it).refs for name, it in (watched | self._held()).items()}
+        returned, seeds = self._returned(arguments, tensors, number)
+        before |= {name: self.given.values[name + mark].refs for name in seeds}
         inputs = {
-            name: self._read(name + mark, it) for name, it in (aliases | self._held()).items()
+            name: self._read(name + mark, it)
+            for name, it in (watched | self._held() | seeds).items()
         }
         changed = {
             name: it.values.refs != before[name] if it.values.shape == before[name].shape else True
@@ -167,6 +211,8 @@ class Caller:
         }
         changed |= {name: changed[name] & is_beside for name, (_, is_beside) in beside.items()}
         after = examples.leaves(arguments)
+        self._keeps_arguments |= bool(after.keys() - members.keys())
+        self._has_changed = bool(self._before.first_change())  # while the arguments still live
         rebound = members.keys() - after.keys() if self.side else members.keys() ^ after.keys()
         rebound |= {name for name, it in members.items() if after.get(name) is not it}
         results = Results(
@@ -180,14 +226,31 @@ class Caller:
                 for name, it in after.items()
             },
             rebound,
-            {name: self._read(f"first_{name}{mark}", it) for name, it in self._outputs.items()},
+            {name: (it, inputs[name].array.spelling) for name, it in types.items()},
+            {
+                name: self._captured(name + mark, it)
+                for name, it in examples.captured[self.side].items()
+            },
+            {
+                (call, name): self._read(f"{ORDINALS[call]}_{name}{mark}", it)
+                for (call, name), it in self._outputs.items()
+            },
         )
-        own = {it.untyped_storage() for it in tensors.values()}
-        outputs = {name: it.detach() for name, it in returned.items() if isinstance(it, Tensor)}
-        self._outputs = {
-            name: it for name, it in outputs.items() if it.untyped_storage() not in own
-        }
+        own = {it.untyped_storage() for it in (*tensors.values(), *seeds.values())}
+        for name, it in returned.items():
+            if isinstance(it, Tensor) and placement.is_on_cpu(it):
+                self.host.note_cpu_only(f"`{name}` is left on the CPU", "different")
+            if isinstance(it, Tensor) and it.untyped_storage() not in own:
+                self._outputs[number, name] = it.detach()
         return results
+
+    def _captured(self, name: str, tensor: Tensor) -> tuple[Contents, Lanes] | Tensor:
+        if not (torch._C._has_storage(tensor) and self.heap.has_written(tensor)):
+            return tensor
+        contents = Contents.of(self.heap, name, tensor, True)
+        refs = contents.values.refs.ravel()
+        is_defined = ~self.host.record.poison.is_tainted(refs)
+        return contents, is_defined & (refs != self.heap.at_first(tensor).ravel())
 
     def _read(self, name: str, value: Any) -> Any:
         if not isinstance(value, Tensor):
@@ -207,24 +270,33 @@ class Caller:
             self._freed[name] = weakref.ref(storage), storage.data_ptr()
 
     def _returned(
-        self, arguments: list[Any], tensors: dict[str, Tensor], mark: str
-    ) -> dict[str, Any]:
-        variables = self._variables(tensors)
+        self, arguments: list[Any], tensors: dict[str, Tensor], number: int
+    ) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """What it returns, with the gradients; and the gradients that flowed in."""
+        variables, between = self._variables(tensors), None
+        if self.given.layout and number == 1:  # what the backward pass needs must survive a call
+            between = self.examples.place_arguments(self.heap, self.given.values, "", {})
+            placement.put_on_gpu(self.examples.named(between).values())
+            self._variables(self.examples.named(between))
         if self.takes_numpy:
             arguments = tree_map_only(Tensor, NumpyArray, arguments)
 
-        def call() -> dict[str, Any]:
+        def call() -> tuple[dict[str, Any], dict[str, Tensor]]:
             with torch.set_grad_enabled(bool(variables)):
                 value = self.function(*arguments)
+                if between is not None:
+                    self.function(*between)
             with self.host.engine():
                 found = objects.leaves("output", value)
             returned = {name: _unwrapped(it) for name, it in found.items()}
-            layout = self.given.layout
-            return returned | (self._gradients(returned, variables, layout, mark) if layout else {})
+            if (layout := self.given.layout) is None:
+                return returned, {}
+            gradients, seeds = self._gradients(returned, variables, layout, CALL_MARK * number)
+            return returned | gradients, seeds
 
         numpy = symbolic_numpy(self.function) if self.takes_numpy else nullcontext()
         with pretend_gpu(self.host.arch), numpy:
-            result: dict[str, Any] = self._context.run(self.host.call, call)
+            result: tuple[Any, Any] = self._context.run(self.host.call, call)
         return result
 
     def _variables(self, arguments: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -239,7 +311,8 @@ class Caller:
 
     def _gradients(
         self, returned: dict[str, Any], variables: dict[str, Tensor], layout: Layout, mark: str
-    ) -> dict[str, Tensor]:
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Those of the variables, and the storages of those that flowed in."""
         outputs = {
             k: it for k, it in returned.items() if isinstance(it, Tensor) and it.requires_grad
         }
@@ -247,10 +320,17 @@ class Caller:
         edges = list(map(get_gradient_edge, outputs.values()))
         wanted = {name: get_gradient_edge(it) for name, it in variables.items() if it.requires_grad}
         with self.host.engine():
+            names = [f"grad_{name}" for name in outputs]
             seeds = [
-                self._seed(f"grad_{name}{mark}", layout.empty(it)) for name, it in outputs.items()
+                self._seed(name + mark, layout.empty(output, at))
+                for at, (name, output) in enumerate(zip(names, outputs.values()))
             ]
+            wholes = {
+                name: _whole_storage(seed).view(self.given.seeds[name + mark].shape)
+                for name, seed in zip(names, seeds)
+            }
         found = {}
+        self.host.record.assume("each backward pass runs once, with no `retain_graph`")
         if edges and wanted:
             self.host.gradients.watch(it.node for it in edges)
             gradients = torch.autograd.grad(edges, list(wanted.values()), seeds, allow_unused=True)
@@ -259,7 +339,7 @@ class Caller:
         return {
             f"grad_{name}": found[name] if name in found else torch.zeros_like(it)
             for name, it in variables.items()
-        }
+        }, wholes
 
     def _seed(self, name: str, seed: Tensor) -> Tensor:
         """An input that is the whole of its storage."""

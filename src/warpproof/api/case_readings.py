@@ -24,7 +24,7 @@ class _Reader(CaseCheck):
         bitwise.require_repeatable(self.record)
         forms = Forms(terms, self.budget, self.targets[0], {})
         given = [(it.name, it.spelling) for it in self.case.arrays if it.kind in ("in", "inout")]
-        parts = [named(repr(sorted(given))), *([self.form] if self.is_second_call else [])]
+        parts = [named(repr(sorted(given))), *([self.form] if self.call else [])]
         for array in sorted(self._compared(side), key=lambda it: it.name):
             indices = storage_of(side, array.name).written_elements()
             it = read_output(side, array, indices)

@@ -19,8 +19,8 @@ from warpproof.api.reference_beside import Written, reference_beside
 from warpproof.budget import Budget
 from warpproof.findings import InputError, Report, Stop, Verdict, Witness
 from warpproof.graph import show
-from warpproof.launch.model import Array, Case
-from warpproof.machine.inputs import SECOND_CALL_MARK, Inputs, LeftBehind, unset_variables
+from warpproof.launch.model import CALL_MARK, Array, Case
+from warpproof.machine.inputs import Inputs, LeftBehind, unset_variables
 from warpproof.machine.record import Gather
 from warpproof.machine.run import Launches, Side, run_side
 from warpproof.machine.storage import Paged
@@ -68,8 +68,8 @@ class CaseCheck(Check):
         """Runs the sides. `edited` takes the place of the candidate's own programs."""
         report, arrays = self.conclude(lambda: self._decide(kernels, edited)), self.case.arrays
         inputs = [*arrays, *unset_variables(self.graph)]
-        if self.has_second_call or self.is_second_call:
-            inputs += [replace(it, name=it.name + SECOND_CALL_MARK) for it in arrays]
+        if self.has_second_call or self.call:
+            inputs += [replace(it, name=it.name + CALL_MARK) for it in arrays]
         snippet = partial(snippets.for_case, self.case, self._sides)
         self.complete_witness(inputs, lambda: snippet(report))
         jobs = partial(_jobs, self.case, kernels) if edited is None else None
@@ -118,13 +118,13 @@ class CaseCheck(Check):
 
     def _call_again(self, states: list[LeftBehind], pairs: list[Pair] | None) -> list[Pair] | None:
         """On fresh inputs, and the module variables as the first call left them."""
-        fresh = Inputs(self.graph, self.case.arrays, mark=SECOND_CALL_MARK)
+        fresh = Inputs(self.graph, self.case.arrays, mark=CALL_MARK)
         first, second = copy(fresh), copy(fresh)
         first.left_behind, second.left_behind = states[0], states[-1]
-        self.is_second_call = True
+        self.call = 1
         sides = self._run_both(first, second)
         self.after_both_sides()
-        self.is_second_call, self.has_second_call = False, True
+        self.call, self.has_second_call = 0, True
         return None if pairs is None else pairs + self._paired(*sides)
 
     def after_both_sides(self) -> None:

@@ -12,7 +12,7 @@ from warpproof.api.options import Options
 from warpproof.budget import Budget
 from warpproof.findings import Number, Report, Stop, Verdict, count
 from warpproof.graph.build import Graph
-from warpproof.launch.model import Array
+from warpproof.launch.model import Array, on_call
 from warpproof.machine.profile import by_kind
 from warpproof.machine.record import Record, stop
 from warpproof.prove import literals
@@ -37,8 +37,10 @@ class Check:
         self.targets: list[str] = []
         """Each side's architecture, where bits are compared."""
         self.ran: Ran | None = None
-        self.has_second_call = self.is_second_call = False
-        """Whether one was needed, since the first left state behind; and whether it is running."""
+        self.has_second_call = False
+        """Whether one was needed, since the first left state behind."""
+        self.call = 0
+        """The number of the one that is running."""
         if self.graph.is_bitwise:
             from warpproof.api import bitwise
 
@@ -58,7 +60,7 @@ class Check:
         except Stop as end:
             report.finding, report.witness = end.finding, end.witness
             report.verdict, report.summary = end.finding.verdict, end.finding.message
-            report.summary += ", on a second call" * self.is_second_call
+            report.summary += on_call(self.call)
         except MemoryError:
             report.summary = f"ran out of memory while {self.budget.stage()}"
         if readings := literals.describe(self.prover.readings):

@@ -10,8 +10,7 @@ from warpproof.api.outputs import Output, element_type
 from warpproof.findings import ElementMap, Event, Query, Stop, Witness, count
 from warpproof.graph import show
 from warpproof.ir.types import PRED, Lanes, Type
-from warpproof.launch.model import Array
-from warpproof.machine.inputs import SECOND_CALL_MARK
+from warpproof.launch.model import Array, call_of, on_call
 from warpproof.machine.record import Record
 from warpproof.prove.prover import Outcome, Prover
 
@@ -122,5 +121,5 @@ def _difference(it: Witness, formulas: list[str], events: list[Event]) -> Stop:
         if value is not None
     ]
     message = f"`{it.element}` is {' and '.join(states)}"
-    message += ", on a second call" * str(it.array).endswith(SECOND_CALL_MARK)
+    message += on_call(call_of(it.array))
     return Stop("different", message, *events, advice="\n".join(lines), witness=it)

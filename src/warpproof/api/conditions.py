@@ -12,8 +12,7 @@ from warpproof.api.options import Options
 from warpproof.budget import Budget
 from warpproof.findings import Report, Witness
 from warpproof.graph.build import Graph
-from warpproof.launch.model import Array
-from warpproof.machine.inputs import SECOND_CALL_MARK
+from warpproof.launch.model import Array, call_of
 
 if TYPE_CHECKING:
     from warpproof.api.bitwise import Ran
@@ -65,7 +64,7 @@ def _solve_once(it: Conditions, pairs: list[Pair], options: Options, budget: Bud
     check.trail = it.trail and replace(it.trail, jobs=it.jobs)
     report = check.conclude(lambda: check.compare(pairs, it.scope))
     check.complete_witness(it.inputs, lambda: it.snippet(report))
-    is_second = bool(report.witness and str(report.witness.array).endswith(SECOND_CALL_MARK))
+    is_second = bool(report.witness and call_of(report.witness.array))
     if it.jobs and report.verdict == "different" and report.witness and not is_second:
         from warpproof.simulator.witnesses import try_out
 

@@ -20,13 +20,14 @@ from warpproof.budget import Budget
 from warpproof.findings import PROVED, Report, Stop, Verdict
 from warpproof.graph import show
 from warpproof.ir.types import Lanes, Type
-from warpproof.machine.inputs import SECOND_CALL_MARK, unset_variables
+from warpproof.launch.model import CALL_MARK, ORDINALS, call_of
+from warpproof.machine.inputs import unset_variables
 from warpproof.prove.prover import Prover
 from warpproof.render import snippets
-from warpproof.sources.device import properties
 from warpproof.sources.examples import Examples, Function
 from warpproof.sources.gradients import Layout
 from warpproof.sources.host import Host
+from warpproof.sources.torch_cuda import properties
 from warpproof.sources.tuning import Tuning
 
 
@@ -50,8 +51,8 @@ def check_functions(task: Task, options: Options, budget: Budget) -> Report:
             name=task.name, verdict=end.finding.verdict, summary=str(end), finding=end.finding
         )
     run = partial(_check_configs, task, examples, options, budget)
-    report, layout_matters = run(Layout.CONTIGUOUS if options.backward else None)
-    for layout in list(Layout)[1:] if layout_matters else ():
+    report, layouts = run(Layout.CONTIGUOUS if options.backward else None)
+    for layout in layouts:
         if report.status == PROVED and (other := run(layout)[0]).status != PROVED:
             summary = f"{other.summary}, when the incoming gradient is {layout.value}"
             return replace(other, summary=summary)
@@ -60,16 +61,17 @@ def check_functions(task: Task, options: Options, budget: Budget) -> Report:
 
 def _check_configs(
     task: Task, examples: Examples, options: Options, budget: Budget, layout: Layout | None
-) -> tuple[Report, bool]:
-    """Also says whether another layout of the gradients could give another answer."""
-    tuning, reports, passed_over, layout_matters = Tuning(is_thorough=True), [], [], False
+) -> tuple[Report, list[Layout]]:
+    """Also gives the other layouts of the gradients that could give another answer."""
+    tuning, reports, passed_over = Tuning(is_thorough=True), [], []
+    layouts: list[Layout] = []
     while True:
         tuning.start()
         check = FunctionCheck(task, examples, tuning, options, budget, layout)
         report = check.run()
         if report.verdict == "unsupported" and examples.keep(check.record.needed):
             continue
-        layout_matters |= check.layout_matters
+        layouts = max(layouts, check.other_layouts, key=len)
         del check
         gc.collect(0)  # its graph
         could_launch = report.verdict != "unable-to-launch"
@@ -77,11 +79,11 @@ def _check_configs(
             reports.append(report)
             passed_over.append(not could_launch and tuning.running is not None)
         if not tuning.finish(could_launch, report.status == PROVED):
-            return runs.of_configs(reports, passed_over, tuning.unchecked), layout_matters
+            return runs.of_configs(reports, passed_over, tuning.unchecked), layouts
 
 
 class FunctionCheck(Check):
-    may_call_twice = True
+    most_calls = len(ORDINALS)
 
     def __init__(
         self,
@@ -95,8 +97,15 @@ class FunctionCheck(Check):
         super().__init__(task.name, options, budget)
         self.task, self.examples, self.tuning = task, examples, tuning
         self.given, self.layout_matters = Given(examples, {}, layout), False
-        self._second_calls: list[tuple[Results, Results]] = []
-        """For each side, its first call and its second, if a side left state behind."""
+        self._calls: list[list[Results]] = []
+        """Each side's. There are several if one leaves state behind."""
+        self._is_written_for_cpu = False
+
+    @property
+    def other_layouts(self) -> list[Layout]:
+        has_several = sum(not call_of(name) for name in self.given.seeds) > 1
+        others = [it for it in list(Layout)[1:] if has_several or it is not Layout.MIXED]
+        return others if self.layout_matters else []
 
     def run(self) -> Report:
         report, examples = self.conclude(self._decide), self.examples
@@ -109,20 +118,17 @@ class FunctionCheck(Check):
             )
         if report.witness is not None:
             arrays = examples.arrays()
-            marked = (replace(it, name=it.name + SECOND_CALL_MARK) for it in arrays)
-            arrays += [
-                it for it in marked if it.name in self.given.values and self._needs_two_calls
-            ]
+            marked = (replace(it, name=it.name + mark) for mark in self._marks[1:] for it in arrays)
+            arrays += [it for it in list(marked) if it.name in self.given.values]
             arrays += [*self.given.seeds.values(), *unset_variables(self.graph)]
             self.complete_witness(arrays, self._snippet)
         return report
 
     @property
-    def _needs_two_calls(self) -> bool:
-        witness = self.report.witness
-        return self.is_second_call or bool(
-            witness and str(witness.array).endswith(SECOND_CALL_MARK)
-        )
+    def _marks(self) -> list[str]:
+        """Those of the calls that the witness needs."""
+        last = max(self.call, call_of(self.report.witness.array if self.report.witness else None))
+        return [CALL_MARK * number for number in range(last + 1)]
 
     def _snippet(self) -> str:
         examples, task, given = self.examples, self.task, self.given
@@ -132,10 +138,11 @@ class FunctionCheck(Check):
                 [
                     snippets.seed(name, given.strides[name])
                     for name in given.seeds
-                    if name.endswith(SECOND_CALL_MARK) == bool(mark)
+                    if call_of(name) == len(mark)
                 ],
+                [name for name in examples.state_names[0] if mark and name + mark in given.values],
             )
-            for mark in ("", SECOND_CALL_MARK)[: 1 + self._needs_two_calls]
+            for mark in self._marks
         ]
         preamble = task.preamble or snippets.imports(task.functions)
         return snippets.for_functions(
@@ -144,14 +151,13 @@ class FunctionCheck(Check):
 
     def _decide(self) -> tuple[Verdict, str]:
         self.given.values = self.examples.declare(self.graph)
-        calls = self._run_sides()
+        calls = self._calls = self._run_sides()
         self.after_both_sides()
         sides, scope = [it[0] for it in calls], f"for {self.options.arch}"
         if kept := sorted(self.examples.kept):
             scope += f", with the given values of {' and '.join(f'`{name}`' for name in kept)} only"
         if len(calls[0]) > 1:
-            self._second_calls = [(first, second) for first, second in calls]
-            scope += ", on each of two calls"
+            scope += f", on each of {('two', 'three', 'four')[len(calls[0]) - 2]} calls"
         self._show_outputs(sides[-1])
         verdict = self.conclusion(sides, scope)
         if self.options.require_kernel:
@@ -159,31 +165,31 @@ class FunctionCheck(Check):
         return verdict
 
     def _run_sides(self) -> list[list[Results]]:
-        """Each side's calls. All are called twice if one leaves state behind."""
+        """Each side's calls. All are called as often as any needs."""
         calls: list[list[Results]] = []
         for side in range(len(self.task.functions)):
             self.targets.append(self.options.arch.removesuffix("a"))
-            calls.append(self._run_side(side, "", any(len(it) > 1 for it in calls)))
-        if len(calls[0]) < len(calls[-1]):  # it has no state, so a first call is as good
-            calls[0] += self._run_side(0, SECOND_CALL_MARK, False)
+            calls.append(self._run_side(side, 0, max(map(len, calls), default=1)))
+        if len(calls[0]) < len(calls[-1]):
+            kept = calls[0] if len(calls[0]) == 1 else []  # with no state, any call is as a first
+            calls[0] = kept + self._run_side(0, len(kept), len(calls[-1]), len(calls[-1]))
         return calls
 
     def conclusion(self, sides: list[Results], scope: str) -> tuple[Verdict, str]:
         if len(sides) == 1:
             return clean(scope)
         pairs = self.pairs(*sides)
-        if self._second_calls:
-            self.is_second_call = True
-            pairs += self.pairs(*(second for _, second in self._second_calls))
-            pairs += pairing.overwritten(self.record, self._second_calls)
-            self.is_second_call = False
+        for self.call in range(1, len(self._calls[0])):  # noqa: B020
+            pairs += self.pairs(*(own[self.call] for own in self._calls))
+        pairs += pairing.overwritten(self.record, self._calls)
+        self.call = 0
         verdict = self.compare(pairs, scope)
         if self.ran and self.tuning.has_combinations:
             self._require_one_class(pairs)
         return verdict
 
     def pairs(self, first: Results, second: Results) -> list[Pair]:
-        return pairing.pairs(self.record, first, second, self.examples.is_numpy)
+        return pairing.pairs(self.record, first, second, self.examples)
 
     def _require_one_class(self, pairs: list[Pair]) -> None:
         """Autotuners choose apart from each other, so each config must agree with all others."""
@@ -205,7 +211,8 @@ class FunctionCheck(Check):
                 "bits-differ", f"the autotuners may choose apart, and {first} gives other bits"
             )
 
-    def _run_side(self, side: int, mark: str, is_twice: bool) -> list[Results]:
+    def _run_side(self, side: int, first: int, least: int, most: int = 0) -> list[Results]:
+        """Makes the calls from number `first` on, until there have been enough."""
         task, report = self.task, self.report
         is_candidate = side == len(task.functions) - 1
         if len(task.functions) > 1:
@@ -217,23 +224,30 @@ class FunctionCheck(Check):
         caller = Caller(host, self.given, task.functions[side], side)
         try:
             with nullcontext() if is_candidate else task.around_reference(), caller.open():
-                calls = [self._call(caller, mark)]
-                if is_twice or (caller.leaves_state and self.may_call_twice and not mark):
-                    calls.append(self._call(caller, SECOND_CALL_MARK))
+                calls: list[Results] = []
+                for number in range(first, most or self.most_calls):
+                    if number < least or caller.wants_another:
+                        calls.append(self._call(caller, number))
+                if is_candidate:
+                    caller.require_its_kernels()
         finally:
             self.layout_matters |= host.gradients.layout_matters
             if is_candidate:
                 report.kernels, report.operators = list(host.kernels), list(host.operators)
+        # Code that launches a kernel runs on a GPU, unless the pair is written for the CPU.
+        if host.cpu_only and is_candidate and host.kernels and not self._is_written_for_cpu:
+            raise host.cpu_only
+        self._is_written_for_cpu |= bool(host.cpu_only)
         return calls
 
-    def _call(self, caller: Caller, mark: str) -> Results:
-        self.is_second_call = bool(mark)
-        results = caller.call(mark)
+    def _call(self, caller: Caller, number: int) -> Results:
+        self.call = number
+        results = caller.call(number)
         for contents in (*results.returned.values(), *results.inputs.values()):
             if isinstance(contents, Contents):
                 contents.output(self.record, np.arange(contents.array.length))
         obligations.discharge(self.record, self.prover)
-        self.is_second_call = False
+        self.call = 0
         return results
 
     def _are_equal(self, left: Lanes, right: Lanes, type: Type) -> bool:

@@ -22,6 +22,8 @@ _MOST_REGIONS = 200
 
 
 class HostBounds(BoundsCheck):
+    skips_empty_grids = True
+
     def __init__(
         self,
         function: Callable[..., Any],

@@ -26,9 +26,10 @@ from warpproof.simulator.data import Data
 from warpproof.simulator.execution import Execution, Job, report_of
 from warpproof.simulator.observing import Runs
 from warpproof.sources import objects, placement
-from warpproof.sources.device import pretend_gpu, properties
+from warpproof.sources.device import pretend_gpu
 from warpproof.sources.examples import Examples, held_by, state_of
 from warpproof.sources.real import RealHost
+from warpproof.sources.torch_cuda import properties
 from warpproof.sources.tuning import Tuning
 
 

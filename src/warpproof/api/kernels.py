@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from warpproof.findings import InputError
 from warpproof.ir.program import Program, source_name
-from warpproof.launch.gpus import gpu_for
+from warpproof.launch.gpus import STATIC_SHARED, gpu_for
 from warpproof.launch.model import Build, Launch
 from warpproof.machine import limits
 from warpproof.machine.parameters import check_launch
@@ -53,7 +55,10 @@ def check_limits(module: Module, program: Program, launch: Launch) -> None:
     gpu = gpu_for(module.target, launch.build.arch)
     limits.require_launchable(program, launch, gpu, module.registers)
     if is_cuda(launch.file):
-        limits.require_static_shared(program, gpu)
+        is_general = launch.build.arch[-1].isdigit()  # only `sm_90a` and its like have more
+        limits.require_static_shared(
+            program, replace(gpu, static_shared=STATIC_SHARED) if is_general else gpu
+        )
     elif program.static_shared > gpu.static_shared:
         text = f"the PTX is assembled for sm_90a, since {gpu.arch} has less static shared memory"
         program.assumptions = program.assumptions | {text}

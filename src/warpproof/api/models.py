@@ -218,7 +218,7 @@ def _built_apart(models: list[Any]) -> str | None:
         is_paired = name in second and second[name].shape == parameter.shape
         if (
             is_paired
-            and isinstance(parameter, Parameter)
+            and any(isinstance(it, Parameter) for it in (parameter, second[name]))
             and are_built_apart(parameter, second[name])
         ):
             return name
@@ -229,7 +229,8 @@ def _seeded(make: Any, *arguments: Any, seed: int = 0) -> Any:
     torch.default_generator.manual_seed(seed := seed % (1 << 32))
     np.random.seed(seed)
     random.seed(seed)
-    return make(*arguments)
+    with placement.seeded_gpu(seed):
+        return make(*arguments)
 
 
 @contextmanager
@@ -301,9 +302,9 @@ def _preamble(files: list[ModelFile], edits: list[dict[int, str]], classes: list
 
 
 @contextmanager
-def users_code(arch: str) -> Iterator[None]:
+def users_code(arch: str, refuse: Refuse = lambda _: None) -> Iterator[None]:
     try:
-        with pretend_gpu(arch):
+        with pretend_gpu(arch, refuse):
             yield
     except (Stop, MemoryError, Abort, KeyboardInterrupt):
         raise
@@ -325,7 +326,7 @@ def _watched(budget: Budget, arch: str) -> Iterator[tuple[Refuse, Running]]:
 
     @contextmanager
     def running() -> Iterator[None]:
-        with users_code(arch), deadline(budget, abort):
+        with users_code(arch, refuse), deadline(budget, abort):
             yield
 
     try:

@@ -10,17 +10,20 @@ from warpproof.api.comparison import Pair
 from warpproof.findings import Stop, Witness
 from warpproof.ir.types import Lanes
 from warpproof.machine.record import Record
+from warpproof.sources.examples import Examples
+from warpproof.sources.heap import Heap
 
 _NOTHING = "nothing"
 _COMPARABLE = Contents | int | float | str | None
 
 
-def pairs(record: Record, first: Results, second: Results, is_numpy: bool) -> list[Pair]:
+def pairs(record: Record, first: Results, second: Results, examples: Examples) -> list[Pair]:
     """Raises a difference of shapes, types or plain values."""
     found = []
-    for name, left, right, indices in _subjects(first, second):
+    subjects = (*_subjects(first, second), *_captured(record, first, second, examples.shared))
+    for name, left, right, indices in subjects:
         # NumPy drifts into doubles, and the sides may keep a parameter in different formats.
-        if not _are_alike(name, left, right, is_numpy or indices is not None):
+        if not _are_alike(name, left, right, examples.is_numpy or indices is not None):
             message = (
                 f"`{name}` is {_shown(left)} in the reference and {_shown(right)} in the candidate"
             )
@@ -42,6 +45,9 @@ def _subjects(first: Results, second: Results) -> Iterator[tuple[str, Any, Any, 
         left, right = (it.members.get(name, _NOTHING) for it in (first, second))
         if isinstance(left, _COMPARABLE) or isinstance(right, _COMPARABLE):
             yield name, left, right, None
+    for name, (before, after) in first.layouts.items():
+        if before != after or before != second.layouts[name][1]:
+            yield name, after, second.layouts[name][1], None
     for name, left in first.inputs.items():
         right = second.inputs.get(name)
         if right is None or left.array.shape != right.array.shape:
@@ -50,20 +56,36 @@ def _subjects(first: Results, second: Results) -> Iterator[tuple[str, Any, Any, 
             yield name, left, right, indices
 
 
-def overwritten(record: Record, calls: list[tuple[Results, Results]]) -> list[Pair]:
-    """The first call's outputs once more, where a side's second call has changed them."""
+def _captured(
+    record: Record, first: Results, second: Results, shared: set[str]
+) -> Iterator[tuple[str, Any, Any, Lanes]]:
+    """An attribute that only the candidate writes is its own workspace."""
+    for name in first.captured:
+        sides = [it.captured[name] for it in (first, second)]
+        changes = [it[1] for it in sides if isinstance(it, tuple)]
+        if isinstance(sides[0], tuple) or (changes and name in shared):
+            left, right = (
+                it[0] if isinstance(it, tuple) else Contents.of(Heap(record.graph), name, it, True)
+                for it in sides
+            )
+            yield name, left, right, np.flatnonzero(np.any(changes, 0))
+
+
+def overwritten(record: Record, calls: list[list[Results]]) -> list[Pair]:
+    """Each call's outputs once more, where a later call of a side has changed them."""
     found = []
-    for name in calls[0][0].returned:
-        sides = [second.earlier.get(name, first.returned[name]) for first, second in calls]
-        has_changed = [
-            isinstance(now, Contents)
-            and (now.values.refs != first.returned[name].values.refs).any()
-            for now, (first, _) in zip(sides, calls)
-        ]
-        if any(has_changed):
-            like = sides[has_changed.index(True)]
-            at = np.arange(like.array.length)
-            found.append(Pair(like.array, at, *(it.output(record, at, like) for it in sides)))
+    for number, results in enumerate(calls[0][:-1]):
+        for name in results.returned:
+            before = [own[number].returned[name] for own in calls]
+            sides = [own[-1].earlier.get((number, name), it) for own, it in zip(calls, before)]
+            has_changed = [
+                isinstance(now, Contents) and (now.values.refs != then.values.refs).any()
+                for now, then in zip(sides, before)
+            ]
+            if any(has_changed):
+                like = sides[has_changed.index(True)]
+                at = np.arange(like.array.length)
+                found.append(Pair(like.array, at, *(it.output(record, at, like) for it in sides)))
     return found
 
 

@@ -67,7 +67,7 @@ def whole_form(forms: Forms, outputs: list[Written], others: object = "") -> For
 class _Reader(FunctionCheck, Generic[T]):
     use: Callable[[Reading], T]
     result: T | None = None
-    may_call_twice = False
+    most_calls = 1
 
     def conclusion(self, sides: list[Results], scope: str) -> tuple[Verdict, str]:
         bitwise.require_repeatable(self.record)

@@ -137,6 +137,20 @@ class Proof:
             )
             raise stop(replace(finding, message=message, advice=advice), Witness({}, sizes=sizes))
 
+    def require_blocks(self) -> None:
+        """CUDA refuses a grid with none. Sizes of zero are the caller's to pass over."""
+        setting = self.setting
+        is_empty = ~all_of(at_least(it, 1) for it in setting.grid)
+        is_empty &= all_of(at_least(it, 1) for it in setting.sizes.names.values())
+        solver = Solver(self.budget, setting.unlimited)
+        if solver.proves(is_empty, FALSE) or not (model := solver.search(is_empty, self.names)):
+            return
+        model = solver.smallest(is_empty, model, self.names)
+        sizes = {key: value_in(it, model) for key, it in setting.sizes.names.items()}
+        message = f"`{source_name(self.program.name)}` has a grid of no blocks{_with(sizes)}"
+        advice = "Round the grid up, or bound the sizes."
+        raise Stop("unable-to-launch", message, advice=advice, witness=Witness({}, sizes=sizes))
+
     def _is_possible(self, condition: Formula) -> bool:
         if isinstance(found := self.solver.model(condition), dict) or not found:
             return found is not False

@@ -12,8 +12,9 @@ copy, commit, wait_group, bulk_copy, mbarrier, tensor_map       see machine/copi
 exchange      any            any                               Exchange
 masked        the access's   guard, the access's               a load, store or atomic
 require                      condition                         Requirement
-    proxy_fence                  a tensor map's address?           the `Proxy` kinds that it orders
-    grid_wait, grid_trigger                                        see machine/dependent.py
+proxy_fence                  a tensor map's address?           the `Proxy` kinds that it orders
+grid_wait, grid_trigger                                        see machine/dependent.py
+set_registers                                                  how many for each thread
 
 These end a block, since threads may part or wait there:
 

@@ -34,6 +34,7 @@ class _Launch(Struct, forbid_unknown_fields=True):
     includes: list[str] = []
     defines: list[str] = []
     nvcc: bool = False
+    dependent: bool | None = None
 
 
 class _Case(Struct, forbid_unknown_fields=True):
@@ -136,7 +137,8 @@ def _launch(it: _Launch, root: Path, build: Build) -> Launch:
     )
     grid = ",".join(map(str, it.grid)) if isinstance(it.grid, list) else it.grid
     shared = spelling.integer(str(it.dyn_shared), "dyn_shared")
-    return spelling.launch(file, it.kernel, grid, it.block, it.params, shared, it.globals, build)
+    launch = spelling.launch(file, it.kernel, grid, it.block, it.params, shared, it.globals, build)
+    return replace(launch, is_dependent=it.dependent)
 
 
 def _reworded(message: str) -> str:

@@ -10,6 +10,7 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 REGISTERS = 1 << 16
 """In a block, and in a multiprocessor."""
 _KIB = 1 << 10
+STATIC_SHARED = 48 * _KIB
 
 
 class Gpu(Struct, frozen=True):
@@ -23,7 +24,8 @@ class Gpu(Struct, frozen=True):
     resident_threads: int = 2048
     resident_blocks: int = 32
     """Both are for one multiprocessor."""
-    static_shared: int = 48 * _KIB
+    static_shared: int = STATIC_SHARED
+    l2_mib: int = 0
 
     @property
     def capability(self) -> int:
@@ -32,11 +34,11 @@ class Gpu(Struct, frozen=True):
 
 
 GPUS = {
-    80: Gpu("sm_80", "NVIDIA A100", 108, 163 * _KIB),
-    86: Gpu("sm_86", "NVIDIA A10", 72, 99 * _KIB, 1536, 16),
-    89: Gpu("sm_89", "NVIDIA L4", 58, 99 * _KIB, 1536, 24),
-    90: Gpu("sm_90", "NVIDIA H100", 132, 227 * _KIB, static_shared=227 * _KIB),
-    942: Gpu("gfx942", "AMD Instinct MI300X", 304, 64 * _KIB, static_shared=64 * _KIB),
+    80: Gpu("sm_80", "NVIDIA A100", 108, 163 * _KIB, l2_mib=40),
+    86: Gpu("sm_86", "NVIDIA A10", 72, 99 * _KIB, 1536, 16, l2_mib=6),
+    89: Gpu("sm_89", "NVIDIA L4", 58, 99 * _KIB, 1536, 24, l2_mib=48),
+    90: Gpu("sm_90", "NVIDIA H100", 132, 227 * _KIB, static_shared=227 * _KIB, l2_mib=50),
+    942: Gpu("gfx942", "AMD Instinct MI300X", 304, 64 * _KIB, static_shared=64 * _KIB, l2_mib=4),
 }
 _OTHERS = {
     70: Gpu("sm_70", "NVIDIA V100", 80, 96 * _KIB),

@@ -24,6 +24,19 @@ MAX_ARRAY_BYTES = 1 << 38
 
 Triple = tuple[int, int, int]
 
+CALL_MARK = "'"
+"""After the name of an input or an output, once for each call before its own."""
+ORDINALS = ("first", "second", "third", "fourth")
+
+
+def call_of(name: str | None) -> int:
+    """The number, from 0, of the call that an array belongs to."""
+    return len(name or "") - len((name or "").rstrip(CALL_MARK))
+
+
+def on_call(number: int) -> str:
+    return f", on a {ORDINALS[number]} call" if 0 < number < len(ORDINALS) else ""
+
 
 class Array(Struct, frozen=True):
     name: str

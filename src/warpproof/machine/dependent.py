@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from warpproof.findings import Event, Finding
+from warpproof.ir.program import Via
 from warpproof.ir.types import Lanes
 from warpproof.machine.clocks import NEVER
 from warpproof.machine.log import READ, WRITE, Entry
@@ -66,7 +67,8 @@ class Dependency:
         rivals = [
             it for it in self.earlier.get(storage.name, ()) if {it.kind, entry.kind} != {READ}
         ]
-        if rivals and (is_early := self._are_early(entry.lanes)).any():
+        is_cached = entry.via is Via.READ_ONLY_CACHE  # ptxas moves such a load above the wait
+        if rivals and (is_early := self._are_early(entry.lanes) | is_cached).any():
             for footprint in rivals:
                 for access in footprint.accesses:
                     self._require_apart(storage, entry.subset(is_early), footprint, access)
@@ -88,6 +90,8 @@ class Dependency:
             )
             what = storage.describe(int(offsets[mine[at]]))
             advice = "A dependent launch may start early. Put `griddepcontrol.wait` before this."
+            if entry.via is Via.READ_ONLY_CACHE:
+                advice = "ptxas may move `.nc` above `griddepcontrol.wait`. Use a plain load."
             return Finding("race", f"global memory {what}", events, advice)
 
         paths = (

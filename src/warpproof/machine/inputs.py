@@ -17,7 +17,6 @@ from warpproof.machine.storage import Contents, Footprint, Paged
 
 VARIABLE_MARK = "::"
 """Before the name of an input that is a module variable, since an array may have that name too."""
-SECOND_CALL_MARK = "'"
 
 
 LeftBehind = dict[tuple[Hashable, str], Paged]

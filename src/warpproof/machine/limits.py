@@ -11,6 +11,8 @@ from warpproof.launch.model import Launch
 _MOST_BYTES = {"const": 64 << 10, "local": 512 << 10}
 _MOST_PARAMETER_BYTES = 32_764
 _MOST_REGISTERS = 256
+_WARPS_AT_ONCE = 4 * 32
+"""In threads. A launch is checked as if each quarter of a multiprocessor had as many warps."""
 _RESERVED_SHARED = 1 << 10
 """For each block, in a multiprocessor whose shared memory is that much more than a block's."""
 
@@ -49,7 +51,11 @@ def require_launchable(
         ("threads in a block", threads, MAX_THREADS),
         *zip((f"threads along {axis}" for axis in "xyz"), launch.block, most_block),
         ("bytes of shared memory", shared_bytes(program, launch), gpu.shared),
-        ("registers", -(-threads // 32) * 32 * -(-registers // 8) * 8, REGISTERS),
+        (
+            "registers",
+            -(-threads // _WARPS_AT_ONCE) * _WARPS_AT_ONCE * -(-registers // 8) * 8,
+            REGISTERS,
+        ),
         ("bytes of parameters", parameters, _MOST_PARAMETER_BYTES),
     ]
     for space, most in _MOST_BYTES.items():

@@ -243,7 +243,9 @@ class Memory:
         if (log := storage.log) is not None:
             now = self.clocks.now
             for it, at in zip(loads.members, loads.shifts):
-                log.add(Entry(READ, lanes, positions, it.total, now, it.location, shift=shift + at))
+                entry = Entry(READ, lanes, positions, it.total, now, it.location, via=it.via)
+                entry.shift = shift + at
+                log.add(entry)
         if type(positions) is not int:
             cells = (positions >> site.size.bit_length() - 1) + shift // site.size
             return storage.take_rows(cells, loads.column)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from warpproof.findings import InputError, Stop, count
 from warpproof.ir import layout
-from warpproof.ir.program import Program, source_name
+from warpproof.ir.program import Program, Via, source_name
 from warpproof.launch.model import Launch, Triple
 from warpproof.machine import kernarg, limits, parameters, races
 from warpproof.machine.batch import WARP, Batch, lanes_of
@@ -50,6 +50,7 @@ class Features(Struct):
 
     is_asynchronous: bool
     has_proxies: bool
+    has_read_only_loads: bool
     triggers: bool
     is_dependent: bool
 
@@ -61,6 +62,10 @@ class Features(Struct):
         return Features(
             "copy" in kinds,
             not kinds.isdisjoint(["bulk_copy", "wgmma"]),
+            any(
+                it.kind == "load" and it.detail.via is Via.READ_ONLY_CACHE
+                for it in program.instructions()
+            ),
             "grid_trigger" in kinds,
             "grid_wait" in kinds if launch.is_dependent is None else launch.is_dependent,
         )
@@ -135,7 +140,7 @@ class Side:
         self.variables = Variables(inputs, written_inputs)
         self.unfinished = inputs.unfinished
         """What the next launch may overtake, if it is a dependent one."""
-        self.may_overtake = False
+        self.may_overtake = self._has_triggered = False
         """Whether the last launch may have let the next start before an earlier one ended."""
 
     def _array(self, name: str, is_written: bool) -> Storage:
@@ -192,6 +197,9 @@ class Side:
         memory, features = Memory(record, clocks, storages), Features.of(program, launch)
         memory.idle, simulation = self.idle, record.simulation
         earlier = self.unfinished if features.is_dependent else {}
+        if self._has_triggered and launch.is_dependent is None and not features.is_dependent:
+            record.assume(f"`{source_name(program.name)}` is not launched as a dependent")
+        self._has_triggered = features.triggers
         units = Units(memory, program, earlier)
         monitors = [units.proxies.see] * features.has_proxies + [units.dependency.see] * bool(
             earlier
@@ -200,7 +208,9 @@ class Side:
         for storage in logged:
             others = threads * (total if storage.space == "global" else 1) > 1
             is_needed = others or monitors or features.is_asynchronous or features.triggers
-            storage.log = Log([partial(it, storage) for it in monitors]) if is_needed else None
+            is_cached = features.has_read_only_loads and storage.space == "global"
+            watchers = monitors + [units.read_only.see] * is_cached
+            storage.log = Log([partial(it, storage) for it in watchers]) if is_needed else None
         if simulation:
             simulation.launches += 1
         if units.hands_over:

@@ -21,7 +21,9 @@ from warpproof.machine.groups import PATH, Group
 from warpproof.machine.mbarriers import Mbarriers
 from warpproof.machine.memory import Memory, pick
 from warpproof.machine.proxies import Proxies
+from warpproof.machine.read_only import ReadOnlyLoads
 from warpproof.machine.record import Made
+from warpproof.machine.register_pool import RegisterPool
 from warpproof.machine.tensor_cores import TensorCores
 
 _TICKS = 1000
@@ -31,6 +33,7 @@ _LANES_REMEMBERED = 1 << 13
 class Units:
     def __init__(self, memory: Memory, program: Program, earlier: Unfinished) -> None:
         self.proxies, self.dependency = Proxies(memory), Dependency(memory, earlier)
+        self.read_only, self.pool = ReadOnlyLoads(memory), RegisterPool(memory, program)
         self.memory, self.graph, self.record = memory, memory.graph, memory.record
         self.program, self._unknowns = program, 0
         self._used = flow.used_registers(program.blocks) if self.record.simulation else set()
@@ -62,6 +65,8 @@ class Units:
         self.memory.start_batch()
         self.proxies.start_batch()
         self.dependency.start_batch()
+        self.read_only.start_batch()
+        self.pool.start_batch()
         self.barriers = Barriers(self.memory, self.concrete)
         self.mbarriers = Mbarriers(self.memory)
         self.copies = Copies(self.memory, self.mbarriers)
@@ -70,6 +75,7 @@ class Units:
     def end_batch(self) -> None:
         self.copies.require_over()
         self.dependency.end_batch()
+        self.pool.end_batch()
 
     def user(self, it: Instruction) -> Callable[[int], Event]:
         batch = self.memory.batch
@@ -236,6 +242,8 @@ class Units:
         self.require_certain(group, it)
         if it.kind == "activemask":
             group[it.results[0]] = warps.active_mask(self.memory, lanes)
+        elif it.kind == "set_registers":
+            self.pool.request(lanes, it.detail, it.location)
         elif it.kind == "commit":
             self.copies.queues[it.detail].commits[lanes] += 1
         elif it.kind == "wait_group":

@@ -16,6 +16,7 @@ _FLOAT_OPERANDS = {
     **dict.fromkeys(["add", "sub", "mul", "div", "copysign"], 2),
     "fma": 3,
 }
+_NEEDS_A_MANNER = _FLOAT_OPERANDS.keys() - {"neg", "abs", "add", "sub", "mul", "copysign"}
 
 
 def _take_each(it: Statement, type: Type, count: int) -> list[Word]:
@@ -50,6 +51,8 @@ def _float_arithmetic(it: Statement, a: Word, others: list[Word]) -> Word:
     if _FLOAT_OPERANDS.get(name) != 1 + len(others):
         raise Unsupported(f"this form of `{it.opcode}`")
     flags = it.flags(*_ROUNDINGS, "ftz", "approx", "full")
+    if name in _NEEDS_A_MANNER and a.type.bits >= 32 and not flags - {"ftz"}:
+        it.malformed(f"`{it.opcode}` needs a rounding or `.approx`")
     return _finished(it, a.apply(name, *others, flags=flags))
 
 

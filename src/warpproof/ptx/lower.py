@@ -11,6 +11,7 @@ from warpproof.ir.program import Program
 from warpproof.ir.types import F32, PRED, U32, U64
 from warpproof.ptx import (
     arithmetic,
+    frames,
     integers,
     matrix,
     memory,
@@ -168,7 +169,9 @@ class _Lowering:
     def _inline(self, function: Function, names: dict[str, Registers | Memory | Target]) -> None:
         assert function.body is not None
         self.calls.append((function, self.builder.fresh()))
-        self._scope(function.body, ChainMap(names, dict(self.variables.at_module_scope)))
+        self._scope(
+            frames.split(function.body), ChainMap(names, dict(self.variables.at_module_scope))
+        )
         self.builder.code.append(self.calls.pop()[1])
 
     def _scope(self, body: syntax.Scope, outer: Scope) -> None:

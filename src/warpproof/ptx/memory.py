@@ -141,10 +141,12 @@ def _create_policy(it: Statement) -> None:
 def _copy(it: Statement) -> None:
     """With a source size or `ignore-src`."""
     _drop_hints(it)
-    it.require("ca", "cg")
+    cache = it.require("ca", "cg")
     spaces, addresses, size = (it.space(), it.space()), (it.next(), it.next()), it.take_integer()
     if size not in (4, 8, 16) or spaces != ("shared", "global"):
         it.malformed("`cp.async` copies 4, 8 or 16 bytes from global to shared memory")
+    if cache == "cg" and size != 16:
+        it.malformed("`cp.async.cg` copies 16 bytes")
     (to, destination), (start, source) = (it.access(*pair, size) for pair in zip(addresses, spaces))
     read = it.constant(size)
     if it.operands:

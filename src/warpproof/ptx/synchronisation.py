@@ -86,10 +86,20 @@ def _active_mask(it: Statement) -> None:
     it.emit("activemask", [it.next()], it.type(), [], None)
 
 
-@lowers("fence", "membar", "nanosleep", "pmevent", "setmaxnreg")
+@lowers("fence", "membar", "nanosleep", "pmevent")
 def _no_effect(it: Statement) -> None:
     """No effect: a fence alone orders nothing between threads."""
     it.modifiers, it.operands = [], []
+
+
+@lowers("setmaxnreg")
+def _set_registers(it: Statement) -> None:
+    """`.inc` waits for the block's pool."""
+    it.require("inc", "dec")
+    it.flags("sync", "aligned", "u32")
+    if (count := it.take_integer()) not in range(24, 257, 8):
+        it.malformed("the count must be a multiple of 8, from 24 to 256")
+    it.builder.emit("set_registers", [], [], count)
 
 
 @lowers("fence.proxy", "membar.proxy")

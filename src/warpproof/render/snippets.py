@@ -10,7 +10,17 @@ from warpproof.findings import Report, Witness
 from warpproof.ir import floats
 from warpproof.ir.program import Program, Variable
 from warpproof.ir.types import TYPES, Type
-from warpproof.launch.model import Array, Case, Launch, Parameter, Pointer, Scalar, Symbol
+from warpproof.launch.model import (
+    CALL_MARK,
+    ORDINALS,
+    Array,
+    Case,
+    Launch,
+    Parameter,
+    Pointer,
+    Scalar,
+    Symbol,
+)
 
 _ROLES = ("reference", "candidate")
 NARROW_FLOATS = {
@@ -51,6 +61,18 @@ class Call(Struct):
     arguments: list[str]
     seeds: list[str]
     """The gradients that flow into its outputs."""
+    trained: list[str]
+    """The parameters that change before it."""
+
+
+def _refills(call: Call, number: int, role: str, keys: dict[str, str]) -> list[str]:
+    """From the third call on, the tensors are those of the call before."""
+    state = ", ".join(f"{keys[it]!r}: load({it + CALL_MARK * number!r})" for it in call.trained)
+    return [
+        f"for x, values in zip(inputs, [{', '.join(call.arguments)}]):",
+        "    if torch.is_tensor(x): x.detach().copy_(values)",
+        *[f"{role}.load_state_dict({{{state}}}, strict=False)"] * bool(state),
+    ]
 
 
 def for_functions(
@@ -69,8 +91,12 @@ def for_functions(
             state = ", ".join(f"{key!r}: load({name!r})" for name, key in names.items())
             lines.append(f"{role}.cuda().load_state_dict({{{state}}}, strict=False)")
         for number, call in enumerate(calls):
-            lines += ["first_output = output"] * number
-            lines.append(f"inputs = [{', '.join(call.arguments)}]")
+            lines += [f"{ORDINALS[number - 1]}_output = output"] * bool(number)
+            lines += (
+                _refills(call, number, role, names)
+                if number > 1
+                else [f"inputs = [{', '.join(call.arguments)}]"]
+            )
             if is_numpy and role == "reference":
                 lines.append(
                     "inputs = [x.cpu().numpy() if torch.is_tensor(x) else x for x in inputs]"
@@ -78,13 +104,15 @@ def for_functions(
             leaves = "[x for x in inputs if torch.is_tensor(x) and x.is_floating_point()]"
             lines += [f"variables = [x.requires_grad_() for x in {leaves}]"] * bool(call.seeds)
             lines.append(f"output = {role}(*inputs)")
+            if call.seeds and number == 1:
+                lines.append(f"{role}({', '.join(calls[0].arguments)})")
             lines += [f"torch.autograd.backward(output, [{', '.join(call.seeds)}])"] * bool(
                 call.seeds
             )
         if calls[-1].seeds and array and array.startswith("grad_"):
             lines += [f"variables += {role}.parameters()"] * bool(names)
             lines.append(f"print({role!r}, [x.grad for x in variables])")
-        elif array in ("output", "first_output") and index is not None:
+        elif array in ("output", *(f"{it}_output" for it in ORDINALS)) and index is not None:
             lines.append(f"print({role!r}, {array}.reshape(-1)[{index}].item())")
         else:
             lines.append(f"print({role!r}, output, inputs)")

@@ -89,11 +89,14 @@ def _tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     tuner.nargs = dict(zip(tuner.arg_names, args))
     if tuner.configs is _narrowed(tuner) and len(tuner.configs) == 1:  # from `super().run`
         return run_config(tuner, tuner.configs[0], args, kwargs)
-    configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
     host, named, name = Illusion.host, tuner.nargs | kwargs, tuner.base_fn.__name__
     key = [named.get(it) for it in tuner.keys], [getattr(it, "dtype", 0) for it in named.values()]
-    labels = [f"{name}({describe_config(config)})" for config in configs]
     site = tuner, repr(key), bool(_narrowed(tuner))
+    pruned = host.pruned if host else {}
+    if site not in pruned:  # Triton keeps a key's winner, whatever it would prune by now
+        pruned[site] = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+    configs = pruned[site]
+    labels = [f"{name}({describe_config(config)})" for config in configs]
     is_first = bool(host and not host.tuning.has_picked(site))
     at = host.tuning.pick(site, labels) if host else 0
     config = tuner.best_config = configs[at]

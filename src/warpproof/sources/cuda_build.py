@@ -11,12 +11,15 @@ from warpproof.launch.model import Build
 from warpproof.ptx.mangling import demangled
 from warpproof.ptx.parser import parse_text
 from warpproof.ptx.syntax import Module, Name
+from warpproof.ptx.targets import check_target
 from warpproof.sources import cache
 from warpproof.sources.cuda import INCLUDE
 from warpproof.sources.cuda_compilers import Nvcc, Nvrtc
 from warpproof.sources.cuda_includes import Sources, gather, line_directive
 
 _REQUEST = "warpproof_requested_kernel"
+_ASSEMBLY = re.compile(r"\b(__)?asm(__)?\b")
+_ERROR = re.compile(r"^ptxas .*, line \d+; (?:error|fatal) *: (.*)", re.MULTILINE)
 _DEFINE = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?(=[^\n\r\0]*)?(?<!\\)")
 
 
@@ -34,9 +37,17 @@ def compile_module(file: Path, build: Build, instance: str | None) -> Module:
     text = _output(compiler, sources, ending, assembles=False)
     # A location has a line of PTX too, which must not pass for a line of the source.
     module = parse_text(text, file.with_name(f"{file.name}.ptx"))
-    module.registers = once(lambda: _registers(_output(compiler, sources, ending, assembles=True)))
+    log = once(lambda: _output(compiler, sources, ending, assembles=True))
+    module.registers = lambda: _registers(log())
     _name_files(module, sources)
     _keep_kernels(module, file, instance)
+    own = (sources.texts.get(Path(module.files[it]).resolve(), "") for it in module.own_files)
+    if not build.contracts and any(map(_ASSEMBLY.search, own)):  # which only ptxas looks into
+        check_target(module)  # for its advice
+        if errors := _ERROR.findall(log()):
+            raise InputError(
+                f"{file}: ptxas cannot assemble it: {'; '.join(dict.fromkeys(errors))}"
+            )
     return module
 
 

@@ -186,7 +186,11 @@ _HEADERS = {
     "typedef unsigned short ushort;\ntypedef unsigned int uint;\ntypedef unsigned long ulong;\n"
     # nvcc has these from its host compiler.
     "#define __builtin_memcpy(...) ::memcpy(__VA_ARGS__)\n"
-    "#define __builtin_memset(...) ::memset(__VA_ARGS__)\n",
+    "#define __builtin_memset(...) ::memset(__VA_ARGS__)\n"
+    "__device__ inline void cudaGridDependencySynchronize() {\n"
+    '  asm volatile("griddepcontrol.wait;" ::: "memory");\n}\n'
+    "__device__ inline void cudaTriggerProgrammaticLaunchCompletion() {\n"
+    '  asm volatile("griddepcontrol.launch_dependents;");\n}\n',
     "cuda_runtime_api.h": "",
     "device_launch_parameters.h": "",
 }

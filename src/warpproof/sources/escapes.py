@@ -2,6 +2,8 @@
 
 import sys
 import threading
+import time
+import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -17,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from warpproof.sources.attention import attention
 from warpproof.sources.device import Illusion, refuse_compiled
+from warpproof.sources.frames import is_users
 from warpproof.sources.numpy_arrays import NumpyArray
 
 if TYPE_CHECKING:
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 
 _CONSTRUCTORS = ("tensor", "as_tensor", "asarray")
 _SCALARS = ("item", "__float__", "__int__", "__index__", "__bool__", "__complex__")
+_CLOCKS = tuple(it + unit for it in ("time", "perf_counter", "monotonic") for unit in ("", "_ns"))
 _TOUCHING_BYTES: dict[Any, tuple[str, ...]] = {
     Tensor: ("apply_", "map_", "map2_", "share_memory_"),
     UntypedStorage: (
@@ -44,6 +48,7 @@ class _Guards:
 
     def __init__(self, host: "Host") -> None:
         self.host = host
+        self._launches_at_clock: int | None = None
 
     def _has_symbols(self, tree: Any) -> bool:
         with self.host.engine():
@@ -102,6 +107,21 @@ class _Guards:
             raise self.host.abort(self.host.unsupported(message))
         return original(*args)
 
+    def timing(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(2)
+        if is_users(caller):
+            if self._launches_at_clock not in (None, launches := len(self.host.effects)):
+                message = "host code times its launches, and may choose by the result"
+                advice = "Use `triton.autotune`, whose every choice is checked."
+                raise self.host.abort(self.host.unsupported(message, advice))
+            self._launches_at_clock = launches
+        return original(*args, **kwargs)
+
+    def clocking(self, original: Any, timer: Any, *args: Any, **kwargs: Any) -> Any:
+        """`timeit` took its clock before the guards were up."""
+        timer.timer = time.perf_counter
+        return original(timer, *args, **kwargs)
+
     def threading(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         frame: Any = sys._getframe()
         while frame:  # Triton's compiler, and progress bars, touch no tensor
@@ -130,6 +150,9 @@ def guarded(host: "Host") -> Iterator[None]:
         (torch.nn.functional, ("scaled_dot_product_attention",), guards.attending),
         (torch.nn.functional, ("one_hot",), guards.one_hot),
         (torch, ("set_autocast_enabled",), guards.casting),
+        (time, _CLOCKS, guards.timing),
+        (timeit, ("default_timer",), guards.timing),
+        (timeit.Timer, ("timeit",), guards.clocking),
         (threading.Thread, ("start",), guards.threading),
         (ThreadPoolExecutor, ("submit",), guards.threading),
     ]
@@ -143,10 +166,17 @@ def guarded(host: "Host") -> Iterator[None]:
         return function
 
     with ExitStack() as stack:
+        stand_ins = {}
         for owner, names, guard in table:
             for name in names:
                 if original := getattr(owner, name, None):
-                    stack.enter_context(patch.object(owner, name, stand_in(guard, original)))
+                    stand_ins[id(original)] = original, stand_in(guard, original)
+                    stack.enter_context(patch.object(owner, name, stand_ins[id(original)][1]))
+        for namespace in host.namespaces:
+            for name, value in list(namespace.items()):
+                if id(value) in stand_ins:
+                    stack.callback(namespace.__setitem__, name, value)
+                    namespace[name] = stand_ins[id(value)][1]
         # A fused or compiled graph would not call the operators.
         stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)

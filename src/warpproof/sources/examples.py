@@ -15,11 +15,11 @@ from torch.nn import Module, Parameter
 from warpproof.findings import Stop
 from warpproof.graph.build import Graph
 from warpproof.graph.store import Source
-from warpproof.launch.model import Array
-from warpproof.machine.inputs import SECOND_CALL_MARK
+from warpproof.launch.model import CALL_MARK, Array
 from warpproof.sources import objects, placement
 from warpproof.sources.elements import Elements
 from warpproof.sources.heap import Heap, describe, require_small, type_of, within
+from warpproof.sources.python_state import Snapshot
 
 Function = Callable[..., Any]
 
@@ -98,6 +98,32 @@ def _overlap(first: Tensor, second: Tensor) -> bool:
     return first.element_size() != second.element_size() or bool(within(cells, second).any())
 
 
+def _attributes(function: Function) -> dict[str, Tensor]:
+    module = module_of(function)
+    return {
+        f"self.{prefix}.{key}".replace("..", "."): value
+        for prefix, part in (module.named_modules() if module is not None else ())
+        for key, value in vars(part).items()
+        if isinstance(value, Tensor)
+    }
+
+
+def _captured(functions: Sequence[Function]) -> tuple[list[dict[str, Tensor]], set[str]]:
+    """Two sides have one tensor, or attributes of one name and shape."""
+    reached = [Snapshot(function).tensors() for function in functions]
+    held = {id(it) for function in functions for it in held_by(function).values()}
+    common = set.intersection(*({*map(id, own.values())} for own in reached)) - held
+    shared = {name: it for name, it in reached[0].items() if id(it) in common}
+    attributes = list(map(_attributes, functions))
+    paired = [
+        name
+        for name, first in attributes[0].items()
+        if id(first) not in common
+        and all(name in own and own[name].shape == first.shape for own in attributes)
+    ]
+    return [shared | {name: own[name] for name in paired} for own in attributes], set(shared)
+
+
 class Examples:
     """What both sides are given."""
 
@@ -117,6 +143,9 @@ class Examples:
         self.state_names += [self._matched(states[0], state) for state in states[1:]]
         self.buffer_names = self._constant_buffers(functions, states)
         """The same for the buffers that are no inputs, where every side has one of the name."""
+        self.captured, self.shared = _captured(functions)
+        """For each side, the other tensors that it can reach and that have a counterpart. The
+        shared ones are their own."""
         self.tensors |= {name: states[0][key] for name, key in self.state_names[0].items()}
         require_small(sum(it.numel() for it in self.tensors.values()), "the input")
         self.kept: set[str] = set()
@@ -130,10 +159,10 @@ class Examples:
 
     def mapped(self, change: objects.Change) -> list[Any]:
         """Fresh arguments, with other leaves."""
-        return [objects.mapped(*pair, change) for pair in zip(self.names, self.arguments)]
+        return [objects.mapped(*pair, change, True) for pair in zip(self.names, self.arguments)]
 
     def leaves(self, arguments: list[Any]) -> dict[str, Any]:
-        parts = map(objects.leaves, self.names, arguments)
+        parts = (objects.leaves(*pair, True) for pair in zip(self.names, arguments))
         return {name: leaf for part in parts for name, leaf in part.items()}
 
     def named(self, arguments: list[Any]) -> dict[str, Tensor]:
@@ -200,7 +229,7 @@ class Examples:
         """Says whether that changes anything."""
         fresh = {
             name
-            for name in {it.removesuffix(SECOND_CALL_MARK) for it in names} - self.kept
+            for name in {it.rstrip(CALL_MARK) for it in names} - self.kept
             if name in self.tensors and not self.tensors[name].is_meta
         }
         self.kept |= fresh
@@ -224,26 +253,41 @@ class Examples:
         _fill(heap, values, tensors, "")
         return tensors
 
-    def place_arguments(self, heap: Heap, values: dict[str, Elements], mark: str) -> list[Any]:
-        """Fresh ones for a call. `mark` follows the names of its inputs."""
+    def refill(
+        self, heap: Heap, values: dict[str, Elements], tensors: dict[str, Tensor], mark: str
+    ) -> None:
+        """Gives inputs other values in place, as `copy_` or an optimiser's step would."""
+        for name in tensors:
+            if name + mark not in values:
+                values[name + mark] = self._values(heap.graph, name, mark)
+        _fill(heap, values, tensors, mark)
+        torch.autograd.graph.increment_version(tensors.values())
+
+    def place_arguments(
+        self, heap: Heap, values: dict[str, Elements], mark: str, used: dict[str, Tensor]
+    ) -> list[Any]:
+        """Fresh ones for a call, but for the tensors in `used`. `mark` follows their names."""
         storages: dict[str, Tensor] = {}
 
         def stand_in(name: str, example: Any) -> Any:
             if not isinstance(example, Tensor):
                 return example
-            if name + mark not in values:
-                values[name + mark] = self._values(heap.graph, name, mark)
+            if name in used and _layout(used[name]) == _layout(example):
+                return used[name]
             if (home := self._homes[name]) not in storages:  # NaN, should something get at it
                 size = example.untyped_storage().nbytes()
                 storages[home] = torch.full((size,), 255, dtype=torch.uint8)
-            layout = example.storage_offset(), example.shape, example.stride()
-            return torch.empty(0, dtype=example.dtype).set_(
-                storages[home].untyped_storage(), *layout
-            )
+            dtype, *layout = _layout(example)
+            return torch.empty(0, dtype=dtype).set_(storages[home].untyped_storage(), *layout)
 
         arguments = self.mapped(stand_in)
-        _fill(heap, values, self.named(arguments), mark)
+        tensors = {name: it for name, it in self.named(arguments).items() if name in self.tensors}
+        self.refill(heap, values, tensors, mark)
         return arguments
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
 def _fill(heap: Heap, values: dict[str, Elements], tensors: dict[str, Tensor], mark: str) -> None:

@@ -19,8 +19,14 @@ class Layout(Enum):
     EXPANDED = "expanded"
     TRANSPOSED = "transposed"
     PADDED = "sliced from wider rows"
+    MIXED = "laid out differently for each output"
 
-    def empty(self, like: Tensor) -> Tensor:
+    def empty(self, like: Tensor, number: int) -> Tensor:
+        """For the output of that number."""
+        if self is Layout.MIXED:
+            turns = (Layout.CONTIGUOUS, Layout.PADDED, Layout.EXPANDED, Layout.TRANSPOSED)
+            return turns[number % len(turns)].empty(like, number)
+
         def new(*extents: int) -> Tensor:
             return torch.empty(extents, dtype=like.dtype)
 
@@ -45,6 +51,8 @@ class GradientWatch:
     def __init__(self) -> None:
         self.layout_matters = False
         self._incoming: list[Tensor] = []
+        self._node: object = None
+        """The function whose gradients arrived last."""
 
     def watch(self, roots: Iterable[Any]) -> None:
         """`roots` are the nodes at which the pass starts."""
@@ -57,13 +65,16 @@ class GradientWatch:
                     node.register_prehook(self._arrive)
 
     def _arrive(self, gradients: tuple[Tensor | None, ...]) -> None:
+        self._node = torch._C._current_autograd_node()
         self._incoming += [it for it in gradients if it is not None]
 
     def forget(self) -> None:
-        self._incoming = []
+        self._incoming, self._node = [], None
 
     def after_call(self, name: str, operands: Sequence[Any], result: Any) -> Any:
         """Gives the result, as a tensor of its own if it was made contiguous."""
+        if torch._C._current_autograd_node() not in (None, self._node):
+            self.layout_matters = True  # a hook is running
         if name in _BLIND or not any(it is own for it in operands for own in self._incoming):
             return result
         self.layout_matters |= name != "contiguous"

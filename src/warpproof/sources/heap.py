@@ -18,6 +18,7 @@ from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, REFS
 from warpproof.ir.types import PRED, TYPES, U8, Lanes, Type
 from warpproof.launch.model import Array
+from warpproof.sources import unwritten
 from warpproof.sources.elements import Elements
 
 MAX_ELEMENTS = 1 << 25
@@ -103,7 +104,16 @@ class Heap:
     def outlasting(self, known: Iterable[Tensor]) -> bool:
         """Whether something that the run made or wrote still lives, apart from these."""
         own = {it.untyped_storage() for it in known}
-        return any(it not in own for it in (*self._made, *self._borrowed))
+        return bool(self._borrowed) or any(it not in own for it in self._made)
+
+    def has_written(self, tensor: Tensor) -> bool:
+        """For one from before the run."""
+        return tensor.untyped_storage() in self._borrowed
+
+    def at_first(self, tensor: Tensor) -> Lanes:
+        """The real contents, before the run, of one that it has written."""
+        before = self._borrowed[tensor.untyped_storage()][0]
+        return within(self._real_refs(before, tensor.element_size()), tensor)
 
     def restore(self) -> None:
         """Gives back what was there before the run as it was."""
@@ -120,7 +130,7 @@ class Heap:
     def is_symbolic(self, tensor: Tensor) -> bool:
         if not torch._C._has_storage(tensor):  # sparse, or wrapped by `vmap` or `grad`
             return False
-        return self.has_shadow(tensor) or tensor.untyped_storage() in _spent
+        return self.has_shadow(tensor) or is_spent(tensor) or unwritten.cells(tensor) is not None
 
     def set_contents(self, tensor: Tensor, refs: Lanes | None, name: str = "") -> Shadow:
         """Gives a storage a new shadow. With no refs, its real contents."""
@@ -160,7 +170,14 @@ class Heap:
         if storage in _spent and storage not in self._shadows:
             first = graph.add_origin("unknown", lambda _: "a tensor that an earlier call wrote")
             self.set_contents(tensor, first + np.arange(count))
-        shadow = self._shadows.get(storage) or self.set_contents(tensor, None)
+        if (shadow := self._shadows.get(storage)) is None:
+            shadow = self.set_contents(tensor, None)
+            if (blank := unwritten.cells(tensor)) is not None:
+                first = graph.add_origin(
+                    "uninitialized",
+                    lambda at: f"element {at // width} of an empty tensor, which nothing wrote",
+                )
+                shadow.refs[blank], shadow.unwritten = first + width * np.flatnonzero(blank), first
         if (lacking := count * width // shadow.width - len(shadow.refs)) > 0:
             first = graph.add_origin("uninitialized", lambda _: "what `resize_` added")
             shadow.refs = np.concatenate([shadow.refs, first + np.arange(lacking)])

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import _disable_current_modes
 
-from warpproof.findings import Event, InputError, Location, Stop
+from warpproof.findings import Event, InputError, Location, Stop, Verdict
 from warpproof.graph.refs import CLOSED
 from warpproof.ir.types import Lanes, Type
 from warpproof.machine.inputs import LeftBehind
@@ -24,14 +24,16 @@ from warpproof.machine.record import Record
 from warpproof.machine.storage import Footprint, Stored
 from warpproof.sources import placement
 from warpproof.sources.deadline import Abort, deadline
-from warpproof.sources.device import Illusion, gpu_of
+from warpproof.sources.device import Illusion
 from warpproof.sources.escapes import guarded
 from warpproof.sources.frames import is_users
 from warpproof.sources.gradients import GradientWatch
 from warpproof.sources.heap import Heap
 from warpproof.sources.launches import Binding
+from warpproof.sources.torch_cuda import gpu_of
 from warpproof.sources.tracing import Tracer
-from warpproof.sources.tuning import Effect, Tuning
+from warpproof.sources.tuning import Effect, Site, Tuning
+from warpproof.sources.two_devices import Transfers
 
 
 def _location(file: str, line: int) -> Location:
@@ -61,6 +63,13 @@ class Host:
         self.record, self.role, self.arch, self.tuning = record, role, arch, tuning
         self.gpu, self.heap = gpu_of(arch), Heap(record.graph)
         self.gradients = GradientWatch()
+        self.pruned: dict[Site, list[Any]] = {}
+        """The configs that each autotuner chose among."""
+        self.transfers = Transfers()
+        self.cpu_only: Stop | None = None
+        """The first thing that the code did which works only if all tensors are on the CPU."""
+        self.namespaces: list[dict[str, Any]] = []
+        """The user's modules, which may have imported by name what must be guarded."""
         self.variables: LeftBehind = {}
         self.unfinished: WeakKeyDictionary[UntypedStorage, list[Footprint]] = WeakKeyDictionary()
         """What the last kernel did, which a dependent launch may overtake."""
@@ -166,6 +175,9 @@ class Host:
     def at_launch(self, stop: Stop) -> Stop:
         stop.finding = replace(stop.finding, events=self._event("launched here"))
         return stop
+
+    def note_cpu_only(self, reason: str, verdict: Verdict = "unable-to-launch") -> None:
+        self.cpu_only = self.cpu_only or Stop(verdict, reason, *self._event("here"))
 
     def note_operator(self, written: list[Tensor]) -> None:
         """One of PyTorch's kernels has run. It started only when all earlier ones had ended."""

@@ -8,7 +8,10 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from torch import Tensor
+from torch.nn import Parameter
 from torch.utils._pytree import KeyPath, tree_flatten_with_path, tree_leaves, tree_unflatten
 
 from warpproof.findings import Stop
@@ -56,38 +59,61 @@ def holds_a_tensor(root: Any) -> bool:
     return False
 
 
-def mapped(name: str, value: Any, change: Change, copies: dict[int, Any] | None = None) -> Any:
+class _Mapping(Struct):
+    change: Change
+    opens_tensors: bool
+    copies: dict[int, Any] = {}
+    """The objects that are being copied, for those that point back at them."""
+
+    def tree(self, name: str, value: Any) -> Any:
+        pairs, structure = tree_flatten_with_path(value)
+        return tree_unflatten([self._leaf(leaf_name(name, at), it) for at, it in pairs], structure)
+
+    def _inside(self, original: Any, clone: Any) -> "_Mapping":
+        return replace(self, copies=self.copies | {id(original): clone})
+
+    def _leaf(self, name: str, leaf: Any) -> Any:
+        if id(leaf) in self.copies:
+            return self.copies[id(leaf)]
+        if self.opens_tensors and type(leaf) in (Tensor, Parameter):
+            return self._tensor(name, leaf)
+        if isinstance(leaf, Tensor) or not holds_a_tensor(leaf):
+            return self.change(name, leaf)
+        (fields, items), kind = _parts(leaf), type(leaf).__name__
+        try:
+            clone = copy.copy(leaf)
+        except (TypeError, copy.Error, RecursionError):
+            clone = leaf
+        if clone is leaf:
+            raise Stop("unsupported", f"`{name}` holds tensors, but a {kind} cannot be copied")
+        inside = self._inside(leaf, clone)
+        for key, part in fields.items():
+            own = name if key in _TABLES_OF_A_MODULE else f"{name}.{key}"
+            object.__setattr__(clone, key, inside.tree(own, part))
+        for key, part in items.items():
+            clone[key] = inside.tree(f"{name}.{key}", part)
+        return clone
+
+    def _tensor(self, name: str, tensor: Tensor) -> Any:
+        other, fields = self.change(name, tensor), dict(vars(tensor))
+        if tensor.is_leaf and tensor.grad is not None:
+            fields["grad"] = tensor.grad
+        for key, part in fields.items():
+            changed = self._inside(tensor, other).tree(f"{name}.{key}", part)
+            if other is not tensor:
+                setattr(other, key, changed)
+        return other
+
+
+def mapped(name: str, value: Any, change: Change, opens_tensors: bool = False) -> Any:
     """A copy with its leaves changed. An object with no tensor in it is one leaf.
 
-    `copies` has the objects that are being copied, for those that point back at them.
+    A tensor that is opened has its gradient and its attributes for further leaves.
     """
-    pairs, structure = tree_flatten_with_path(value)
-    changed = [_mapped_leaf(leaf_name(name, path), it, change, copies or {}) for path, it in pairs]
-    return tree_unflatten(changed, structure)
+    return _Mapping(change, opens_tensors).tree(name, value)
 
 
-def _mapped_leaf(name: str, leaf: Any, change: Change, copies: dict[int, Any]) -> Any:
-    if id(leaf) in copies:
-        return copies[id(leaf)]
-    if isinstance(leaf, Tensor) or not holds_a_tensor(leaf):
-        return change(name, leaf)
-    (fields, items), kind = _parts(leaf), type(leaf).__name__
-    try:
-        clone = copy.copy(leaf)
-    except (TypeError, copy.Error, RecursionError):
-        clone = leaf
-    if clone is leaf:
-        raise Stop("unsupported", f"`{name}` holds tensors, but a {kind} cannot be copied")
-    copies = copies | {id(leaf): clone}
-    for key, part in fields.items():
-        own = name if key in _TABLES_OF_A_MODULE else f"{name}.{key}"
-        object.__setattr__(clone, key, mapped(own, part, change, copies))
-    for key, part in items.items():
-        clone[key] = mapped(f"{name}.{key}", part, change, copies)
-    return clone
-
-
-def leaves(name: str, value: Any) -> dict[str, Any]:
+def leaves(name: str, value: Any, opens_tensors: bool = False) -> dict[str, Any]:
     """By their names, such as `weights.bias`."""
     found: dict[str, Any] = {}
 
@@ -95,7 +121,7 @@ def leaves(name: str, value: Any) -> dict[str, Any]:
         found[key] = leaf
         return leaf
 
-    mapped(name, value, note)
+    mapped(name, value, note, opens_tensors)
     return found
 
 

@@ -19,7 +19,9 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 _MOVES = {"cpu": CPU, "cuda": GPU, "pin_memory": GPU}
 """A kernel can reach pinned memory."""
 _on_cpu: "WeakSet[UntypedStorage]" = WeakSet()
+_pinned: "WeakSet[UntypedStorage]" = WeakSet()
 _default = [CPU]
+_gpu_generators: list[torch.Generator] = []
 
 
 def storage_of(tensor: Tensor) -> UntypedStorage | None:
@@ -28,6 +30,18 @@ def storage_of(tensor: Tensor) -> UntypedStorage | None:
 
 def is_on_cpu(tensor: Tensor) -> bool:
     return storage_of(tensor) in _on_cpu
+
+
+def is_pinned(tensor: Tensor) -> bool:
+    return storage_of(tensor) in _pinned
+
+
+def is_in_host_memory(tensor: Tensor) -> bool:
+    return is_on_cpu(tensor) or is_pinned(tensor)
+
+
+def pin(tensor: Tensor) -> None:
+    _pinned.add(tensor.untyped_storage())
 
 
 def put_on_cpu(tensor: Tensor) -> Tensor:
@@ -85,3 +99,34 @@ def asked_for(name: str, args: Any, kwargs: dict[str, Any]) -> torch.device | No
         if (device := named_device(value)) is not None:
             return device
     return None
+
+
+@contextmanager
+def seeded_gpu(seed: int) -> Iterator[None]:
+    """A GPU has a generator of its own, which draws other numbers from the same seed."""
+    _gpu_generators.append(torch.Generator())
+    seed_gpu(seed)
+    try:
+        yield
+    finally:
+        _gpu_generators.pop()
+
+
+def seed_gpu(seed: int) -> None:
+    for generator in _gpu_generators[-1:]:
+        generator.manual_seed(~int(seed))
+
+
+@contextmanager
+def drawing_on(device: torch.device) -> Iterator[None]:
+    def swap() -> None:
+        if device == GPU and _gpu_generators:
+            state = torch.default_generator.get_state()
+            torch.default_generator.set_state(_gpu_generators[-1].get_state())
+            _gpu_generators[-1].set_state(state)
+
+    swap()
+    try:
+        yield
+    finally:
+        swap()

@@ -4,13 +4,15 @@ It follows closures, attributes and containers, and the globals that the user's 
 """
 
 import sys
+import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 from torch.nn import Module
 
 from warpproof.sources.frames import is_users_file
@@ -19,7 +21,14 @@ from warpproof.sources.objects import attributes, holds_a_tensor
 _NOTHING = object()
 _PLAIN = (int, float, str, bytes, type(None))
 _BOOKKEEPING = ("__warningregistry__", "__slotnames__", "__annotations__", "__builtins__")
-_TRITONS = ("Autotuner", "JITFunction", "Heuristics")
+_OPEN = (Module, SimpleNamespace, threading.local, MutableMapping)
+_KERNELS = {"KernelInterface", "Kernel"}
+
+
+def _is_kernel(value: Any) -> bool:
+    """Triton's, or ours."""
+    kinds = (it for it in type(value).__mro__ if it.__module__.startswith(("triton", "warpproof")))
+    return any(it.__name__ in _KERNELS for it in kinds)
 
 
 def _is_users(kind: type | ModuleType) -> bool:
@@ -93,11 +102,17 @@ class Snapshot:
         self._saved: dict[int, tuple[Any, dict[Any, Any]]] = {}
         self._seen: dict[int, Any] = {}
         self._modules = len(sys.modules)
+        self._foreign: dict[int, Any] = {}
+        """Objects of libraries. Only the attributes that the user's code names count in them."""
+        self.namespaces: list[dict[str, Any]] = []
         pending = list(roots)
         while pending:
             if not isinstance(part := pending.pop(), _PLAIN) and id(part) not in self._seen:
                 self._seen[id(part)] = part
                 pending += self._within(part)
+        self.names: set[str] = set().union(*self._named.values())
+        for holder in self._foreign.values():
+            self._save(holder)
 
     def _save(self, holder: Any) -> list[Any]:
         if id(holder) not in self._saved:
@@ -124,12 +139,14 @@ class Snapshot:
             return self._save(part)
         if _is_cache(part):
             return [*self._save(part), part.__wrapped__]
-        if isinstance(part, ModuleType) or any(it.__name__ in _TRITONS for it in kind.__mro__):
+        if isinstance(part, ModuleType):
             return []
         if kind.__name__ == "CustomOpDef":
             return [part._init_fn, part._backend_fns, part._backward_fn]
-        is_open = isinstance(part, Module | SimpleNamespace) or _is_users(kind)
-        return [*self._save(part), kind] if is_open else []
+        if not _is_kernel(part) and (isinstance(part, _OPEN) or _is_users(kind)):
+            return [*self._save(part), kind]
+        self._foreign[id(part)] = part
+        return []
 
     def _of_function(self, function: FunctionType) -> list[Any]:
         code, space, cells = function.__code__, function.__globals__, function.__closure__ or ()
@@ -140,6 +157,8 @@ class Snapshot:
         modules = [*(sys.modules.get(it) for it in names)]
         modules += [value for cell in cells for value in _contents(cell).values()]
         for table in spaces:  # which grows, by the modules that the code may reach through
+            if id(table) not in self._named:
+                self.namespaces.append(table)
             self._save(table)
             self._named[id(table)] |= names
             found += (named := [table[it] for it in names if it in table])
@@ -154,9 +173,11 @@ class Snapshot:
         for holder, before in self._saved.values():
             now = _contents(holder)
             watched = self._named.get(id(holder)) if self._is_narrow else None
+            if id(holder) in self._foreign:
+                watched = self.names & (before.keys() | now.keys())
             keys = [
                 key
-                for key in watched or before.keys() | now.keys()
+                for key in (before.keys() | now.keys() if watched is None else watched)
                 if not _is_same(before.get(key, _NOTHING), new := now.get(key, _NOTHING))
                 and (
                     key in before
@@ -172,6 +193,33 @@ class Snapshot:
             owner = f"{holder.__name__}." if isinstance(holder, type) else ""
             return owner + keys[0] if isinstance(keys[0], str) else f"a {type(holder).__name__}"
         return None
+
+    def has_moved_on(self) -> bool:
+        """Whether a next call may go another way. A new tensor in an old one's place is no sign."""
+        return self.has_iterators or any(
+            not isinstance(before.get(key), Tensor) or id(_contents(holder).get(key)) in self._seen
+            for holder, before, keys in self._changes()
+            for key in keys
+        )
+
+    @property
+    def has_iterators(self) -> bool:
+        """Their state cannot be seen."""
+        return "next" in self.names and any(isinstance(it, Iterator) for it in self._seen.values())
+
+    @property
+    def reaches_a_kernel(self) -> bool:
+        return any(map(_is_kernel, self._foreign.values()))
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Those that the code can reach, by the names that they go by."""
+        tables = (before for _, before in self._saved.values())
+        names = {id(it): key for table in tables for key, it in table.items() if type(key) is str}
+        found: dict[str, Tensor] = {}
+        for tensor in (it for it in self._seen.values() if isinstance(it, Tensor)):
+            name = names.get(id(tensor), "captured")
+            found[name + f".{len(found)}" * (name in found)] = tensor
+        return found
 
     def holds_new_tensors(self) -> bool:
         return any(

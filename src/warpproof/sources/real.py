@@ -19,22 +19,12 @@ from warpproof.machine.record import Record, stop
 from warpproof.simulator.arrays import Contents
 from warpproof.simulator.data import Data
 from warpproof.simulator.execution import Execution
+from warpproof.sources import unwritten
 from warpproof.sources.heap import describe
 from warpproof.sources.host import Host
 from warpproof.sources.launches import Binding
 from warpproof.sources.tracing import ALLOCATING
 from warpproof.sources.tuning import Tuning
-
-_UNWRITTEN = 0x7FF57FF57FF57FF5
-"""What `torch.empty` leaves: a NaN in each float format of 16 bits or more, that none computes."""
-
-
-def _bytes(storage: UntypedStorage) -> Tensor:
-    return torch.empty(0, dtype=torch.uint8).set_(storage)
-
-
-def _marker(width: int) -> int:
-    return _UNWRITTEN >> 64 - 8 * width
 
 
 class _Allocations(TorchDispatchMode):
@@ -45,8 +35,7 @@ class _Allocations(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         if func.overloadpacket.__name__ in ALLOCATING and not result.is_meta:
-            data = _bytes(result.untyped_storage())
-            data[::2], data[1::2] = _UNWRITTEN & 0xFF, _UNWRITTEN >> 56
+            unwritten.fill(result.untyped_storage())
             # A narrow integer may well have such a value.
             if result.element_size() > (1 if result.is_floating_point() else 2):
                 self.marked.add(result.untyped_storage())
@@ -66,7 +55,7 @@ class _RealBinding(Binding):
         parameters.check_launch(program, launch)
         for storage, (array, _) in self.arrays.items():
             bits = (
-                _bytes(storage)[: array.length * array.width]
+                unwritten.bytes_of(storage)[: array.length * array.width]
                 .clone()
                 .numpy()
                 .view(f"<u{array.width}")
@@ -79,9 +68,9 @@ class _RealBinding(Binding):
                 new, bits = it.contents(array.name, written), given[array.name].bits.copy()
                 bits[written] = new.bits
                 if new.is_unwritten is not None:
-                    bits[written[new.is_unwritten]] = _marker(array.width)
+                    bits[written[new.is_unwritten]] = unwritten.marker(array.width)
                     host.allocations.marked.add(storage)
-                _bytes(storage)[: bits.nbytes] = torch.from_numpy(bits.view(np.uint8))
+                unwritten.bytes_of(storage)[: bits.nbytes] = torch.from_numpy(bits.view(np.uint8))
         host.fault = host.fault or it.finding
         if it.finding and not it.has_finished:
             raise stop(it.finding)
@@ -107,7 +96,7 @@ class RealHost(Host):
 
     def unwritten(self, storage: UntypedStorage, bits: Lanes) -> Lanes | None:
         is_known = storage in self.allocations.marked and bits.itemsize > 1
-        return bits == _marker(bits.itemsize) if is_known else None
+        return bits == unwritten.marker(bits.itemsize) if is_known else None
 
     def first_unwritten(self, tensor: Tensor) -> int | None:
         """A flat index."""

@@ -1,6 +1,8 @@
 """Runs host code on tensors with no data and symbols for sizes, and keeps its launches."""
 
 import ast
+import itertools
+import math
 import operator
 import sys
 import traceback
@@ -32,11 +34,13 @@ from warpproof.launch.model import Launch, Shaped, ShapedLaunch
 from warpproof.ptx.syntax import Function, Module
 from warpproof.sources import placement, triton_driver
 from warpproof.sources.autotuner import describe_config, run_config
-from warpproof.sources.device import gpu_of, pretend_gpu
+from warpproof.sources.device import pretend_gpu
 from warpproof.sources.examples import argument_names
 from warpproof.sources.frames import is_users
 from warpproof.sources.heap import TYPE_NAMES
 from warpproof.sources.host import explained
+from warpproof.sources.python_state import Snapshot
+from warpproof.sources.torch_cuda import gpu_of
 from warpproof.sources.triton_driver import module_of_kernel
 
 _INFIX = {
@@ -63,6 +67,9 @@ _EVALUATED: dict[type[ast.AST] | str, Callable[..., Any]] = {
     "min": torch.sym_min,
     "max": torch.sym_max,
 }
+_MOST_CHOICES = 256
+Choices = dict[int, int]
+"""A number for each autotuned launch, by its place among them."""
 _DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 
@@ -111,10 +118,33 @@ def expressions_in(inputs: Sequence[Any]) -> tuple[list[str], list[str]]:
 def traced(
     function: Callable[..., Any], inputs: Sequence[Any], hints: Mapping[str, int], arch: str
 ) -> Region:
+    """Where host code looks at an autotuner's choice, it runs once for each."""
+    first, observed = _traced(function, inputs, hints, arch, {})
+    if math.prod(observed.values()) > _MOST_CHOICES:
+        raise Stop("unknown", f"host code looks at more than {_MOST_CHOICES} choices of configs")
+    for choice in list(itertools.product(*map(range, observed.values())))[1:]:
+        other, seen = _traced(function, inputs, hints, arch, dict(zip(observed, choice)))
+        if seen.items() - observed.items():
+            raise Stop("unknown", "which autotuners run depends on what another one chose")
+        first.conditions += [it for it in other.conditions if it not in first.conditions]
+        known = {(id(it.module), it.arrays, it.shaped) for it in first.launches}
+        first.launches += [
+            it for it in other.launches if (id(it.module), it.arrays, it.shaped) not in known
+        ]
+        first.refusal = first.refusal or other.refusal
+    return first
+
+
+def _traced(
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    hints: Mapping[str, int],
+    arch: str,
+    winners: Choices,
+) -> tuple[Region, Choices]:
     """Code can tell a symbol from an integer, so it must be seen to do the same with integers."""
-    region, plain = (
-        _Tracer(hints, arch, is_symbolic).run(function, inputs) for is_symbolic in (True, False)
-    )
+    tracers = [_Tracer(hints, arch, is_symbolic, winners) for is_symbolic in (True, False)]
+    region, plain = (it.run(function, inputs) for it in tracers)
     steps = [
         [it.refusal.partition(" raised")[0], *(one.module.lines for one in it.launches)]
         for it in (region, plain)
@@ -125,7 +155,7 @@ def traced(
             "the host code treats a size's symbol differently from its value",
             advice=region.refusal,
         )
-    return region
+    return region, tracers[0].observed()
 
 
 class _Writes(TorchDispatchMode):
@@ -183,7 +213,12 @@ def _next_power_of_two(number: Any) -> int:
 
 
 class _Tracer:
-    def __init__(self, hints: Mapping[str, int], arch: str, is_symbolic: bool) -> None:
+    def __init__(
+        self, hints: Mapping[str, int], arch: str, is_symbolic: bool, winners: Choices
+    ) -> None:
+        self.winners = winners
+        self.tuned: list[tuple[Any, int, bool]] = []
+        """Each autotuned launch: its tuner, how many configs, and whether its grid took note."""
         self.symbols, self.arch = ShapeEnv(duck_shape=False), arch
         self.values: dict[str, Any] = dict(hints)
         self.names: dict[Any, str] = {}
@@ -275,13 +310,29 @@ class _Tracer:
         )
 
     def tune(self, tuner: Any, *arguments: Any, **keywords: Any) -> None:
-        """No launch changes anything, so every config can go in turn."""
+        """No launch changes anything, so every config can go in turn. The winner is the last."""
         tuner.nargs = dict(zip(tuner.arg_names, arguments))
-        for config in _candidates(tuner, keywords) if len(tuner.configs) > 1 else tuner.configs:
-            self.config = f"{tuner.base_fn.__name__}({describe_config(config)})"
+        configs = [*(_candidates(tuner, keywords) if len(tuner.configs) > 1 else tuner.configs)]
+        turn, grid = self.winners.get(len(self.tuned), 0), Snapshot(keywords.get("grid"))
+        for config in configs[turn:] + configs[:turn]:
+            self.config, launched = (
+                f"{tuner.base_fn.__name__}({describe_config(config)})",
+                len(self.launches),
+            )
             with suppress(CompileTimeAssertionFailure):
                 run_config(tuner, config, arguments, keywords)
+            if len(self.launches) > launched:
+                tuner.best_config = config
         self.config = None
+        self.tuned.append((tuner, len(configs), bool(grid.first_change())))
+
+    def observed(self) -> Choices:
+        """How many configs each launch has whose choice host code has looked at."""
+        return {
+            place: configs
+            for place, (tuner, configs, is_noted) in enumerate(self.tuned)
+            if is_noted or vars(tuner).get("warpproof_is_observed")
+        }
 
     def _stand_in(self, it: Any, is_constant: bool) -> Any:
         """Asks of a symbol all that Triton specialises on, so that each answer is a condition."""

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from warpproof.findings import Stop
-from warpproof.sources import marks, overlaps
+from warpproof.sources import marks, overlaps, placement
 from warpproof.sources.attention import attention
 from warpproof.sources.elements import Elements, compute_type, watched_by
 from warpproof.sources.heap import require_small, spend, type_of
@@ -253,6 +253,9 @@ class Tracer(TorchDispatchMode):
         if operator.name() not in torch._library.custom_ops.OPDEFS:
             raise self._not_covered(operator)
         key = DispatchKey.CUDA if _has_kernel(operator, DispatchKey.CUDA) else DispatchKey.CPU
+        is_on_gpu = not all(map(placement.is_on_cpu, tensors_in((args, kwargs))))
+        if is_on_gpu and key is DispatchKey.CPU and _has_kernel(operator, key):
+            self.host.note_cpu_only(f"`{operator.name()}` has no kernel for a GPU")
         with self.host.traced():
             return operator.redispatch(DispatchKeySet(key), *args, **kwargs)
 

@@ -9,7 +9,6 @@ import torch
 from msgspec import Struct
 from msgspec.structs import replace
 from torch import Tensor
-from torch.utils._pytree import tree_flatten_with_path
 
 from warpproof.api import bitwise, runs, without_cycle_collection
 from warpproof.api.functions import Task
@@ -21,8 +20,8 @@ from warpproof.budget import Budget
 from warpproof.findings import InputError, Report, Stop
 from warpproof.ir.types import Lanes
 from warpproof.machine.record import stop
+from warpproof.sources import objects
 from warpproof.sources.examples import argument_names, module_of
-from warpproof.sources.objects import leaf_name
 from warpproof.sources.tuning import Tuning
 from warpproof.tune.launching import name_of
 
@@ -129,8 +128,7 @@ class _Batches:
         """With the batched arguments, which the function may have changed."""
         for at in self.batched:
             arguments[at] = arguments[at][: self.running].clone()
-        leaves = tree_flatten_with_path(self.function(*arguments))[0]
-        found = {leaf_name("output", path): it for path, it in leaves if isinstance(it, Tensor)}
+        found = objects.tensors("output", self.function(*arguments))
         return found | {self.names[at]: arguments[at] for at in self.batched}
 
     def _row(self, reading: Reading, size: int, row: int) -> _Row:

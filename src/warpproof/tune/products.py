@@ -16,7 +16,7 @@ from warpproof.budget import Budget
 from warpproof.findings import Stop
 from warpproof.graph.refs import INDEX_BITS, INPUT
 from warpproof.ir.types import Lanes
-from warpproof.sources.device import properties
+from warpproof.sources.torch_cuda import properties
 from warpproof.sources.tuning import Tuning
 from warpproof.tune.descriptor import GemmDescriptor
 from warpproof.tune.prediction import merged, part_sums
