@@ -59,9 +59,7 @@ def test_inline_assembly_must_assemble(analyze):
 @pytest.mark.parametrize("name", ["a", "b"])
 @pytest.mark.parametrize(("last", "expected"), [(7, "clean"), (8, "out-of-bounds")])
 def test_a_local_array_does_not_run_into_the_next(analyze, name, last, expected):
-    body = (
-        "int a[8], b[8], t = threadIdx.x; for (int i = 0; i < 8; i++) a[i] = i * t, b[i] = i + t;"
-    )
+    body = "int a[8], b[8], t = threadIdx.x; for (int i = 0; i < 8; i++) a[i] = i * t, b[i] = i;"
     body += f"x[t] = a[t % 8] * b[t % 7] + {name}[min(t, {last})];"
     assert analyze(body) == expected
 

@@ -11,7 +11,6 @@ from support import command, compare, module
 
 import warpproof as wp
 from examples import tunable
-from warpproof.sources import marks
 
 BLAS, CUDNN = torch.backends.cuda.matmul, torch.backends.cudnn
 ARRAYS = {"x": "f32[4]:in", "y": "f32[1]:out"}
@@ -220,13 +219,9 @@ def test_what_else_picks_an_operators_kernel(original, near_miss):
     assert wp.compare(original, near_miss, x, mode="bits").verdict in ("unknown", "unsupported")
 
 
-def test_a_sum_on_the_cpu_is_not_the_gpus(monkeypatch):
+def test_a_sum_on_the_cpu_is_not_the_gpus():
     def on(device):
-        def function(x):
-            monkeypatch.setattr(marks, "_is_on_cpu", lambda *_: device == "cpu")
-            return x.sum()
-
-        return function
+        return lambda x: x.to(device).sum().cuda()
 
     x = torch.empty(16)
     assert wp.compare(on("cpu"), on("cpu"), x, mode="bits").verdict == "bit-identical"

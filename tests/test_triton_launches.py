@@ -168,7 +168,7 @@ def in_context():
         (lambda x: torch.empty(100).cuda(), True),
         (lambda x: torch.empty(100).to(x), True),
         (lambda x: torch.empty(100).type_as(x), True),
-        (lambda x: torch.zeros(()) + x, True),
+        (lambda x: torch.zeros(100) + x, True),
         (lambda x: in_context(), True),
     ],
 )

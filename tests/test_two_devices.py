@@ -33,16 +33,10 @@ def anywhere(x: torch.Tensor) -> torch.Tensor:
 @pytest.mark.parametrize(
     ("then", "expected"),
     [
-        (lambda y: y + torch.zeros(y.shape), "unable-to-launch"),
-        (lambda y: y.masked_fill(torch.zeros(y.shape) > 0, 1), "unable-to-launch"),
         (lambda y: torch.from_numpy(y.numpy()).cuda(), "unable-to-launch"),
         (lambda y: y + 0 * (y.long() @ y.long()), "unable-to-launch"),
         (only_on_cpu, "unable-to-launch"),
         (lambda y: y.cpu(), "different"),
-        (lambda y: y + torch.zeros(y.shape, device=y.device), "equivalent"),
-        (lambda y: y + torch.tensor(0.0), "equivalent"),
-        (lambda y: y[torch.arange(len(y))], "equivalent"),
-        (lambda y: (y.cpu() + torch.zeros(y.shape)).to(y.device), "equivalent"),
         (lambda y: torch.from_numpy(y.cpu().numpy()).cuda(), "equivalent"),
         (anywhere, "equivalent"),
     ],
@@ -51,12 +45,39 @@ def test_code_that_launches_a_kernel_is_held_to_two_devices(then, expected):
     assert verdict(lambda x: then(scale(x))) == expected
 
 
-def test_code_that_is_written_for_the_cpu_may_mix_devices():
-    def mixing(x):
-        return x * torch.full(x.shape, 2.0)
+def test_a_function_may_mix_devices_and_is_told_that_a_gpu_would_not():
+    report = wp.compare(twice, lambda x: scale(x) + torch.zeros(x.shape), X)
+    assert report.verdict == "equivalent" and "PyTorch would raise" in report.warnings[0]
 
-    assert verdict(mixing) == verdict(scale, mixing) == "equivalent"
-    assert verdict(lambda x: scale(x) + torch.zeros(x.shape), mixing) == "equivalent"
+
+_MIXING = """
+import torch
+from test_triton import scale
+class Model(torch.nn.Module):
+    def forward(self, x):
+        y = x * 2
+        return {}
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        y = scale(x)
+        return {}
+get_inputs, get_init_inputs = lambda: [torch.randn(4)], list
+"""
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate", "expected"),
+    [
+        ("y", "y + torch.zeros(4)", "unable-to-launch"),
+        ("y", "y.masked_fill(torch.zeros(4) > 0, 1)", "unable-to-launch"),
+        ("y", "y[torch.arange(4)] + torch.tensor(0.0) + torch.zeros(4).cuda()", "equivalent"),
+        ("y", "(y.cpu() + torch.zeros(4)).to(x.device)", "equivalent"),
+        ("y + torch.zeros(4)", "y + torch.zeros(4)", "equivalent"),
+    ],
+)
+def test_a_model_may_mix_devices_if_its_reference_does(tmp_path, reference, candidate, expected):
+    (path := tmp_path / "model.py").write_text(_MIXING.format(reference, candidate))
+    assert wp.compare(path).verdict == expected
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,8 @@ class Task(Struct):
     """Python that defines `reference` and `candidate`, for a witness's snippet."""
     around_reference: Callable[[], AbstractContextManager[None]] = nullcontext
     """Raises `Stop` if the reference is no longer what it was."""
+    may_mix_devices: bool = True
+    """In one operator, as code that is written for the CPU does. A model file is not."""
 
 
 def check_functions(task: Task, options: Options, budget: Budget) -> Report:
@@ -234,11 +236,20 @@ class FunctionCheck(Check):
             self.layout_matters |= host.gradients.layout_matters
             if is_candidate:
                 report.kernels, report.operators = list(host.kernels), list(host.operators)
-        # Code that launches a kernel runs on a GPU, unless the pair is written for the CPU.
-        if host.cpu_only and is_candidate and host.kernels and not self._is_written_for_cpu:
-            raise host.cpu_only
-        self._is_written_for_cpu |= bool(host.cpu_only)
+        if not is_candidate:
+            self._is_written_for_cpu = bool(host.cpu_only or host.mixed)
+        elif host.kernels and not self._is_written_for_cpu:
+            self._require_fit_for_gpu(host)
         return calls
+
+    def _require_fit_for_gpu(self, host: Host) -> None:
+        if host.cpu_only:
+            raise host.cpu_only
+        if host.mixed and not self.task.may_mix_devices:
+            raise host.mixed
+        if host.mixed:
+            place = host.mixed.finding.events[0].location
+            self.record.warnings[f"On a GPU, PyTorch would raise at {place}: {host.mixed}."] = None
 
     def _call(self, caller: Caller, number: int) -> Results:
         self.call = number

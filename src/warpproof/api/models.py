@@ -181,7 +181,7 @@ def _check_point(
         if not isinstance(arguments, list | tuple):
             raise InputError(f"{files[0].path}: `get_inputs` must return a list")
         preamble = _preamble(files, edits, classes)
-        task = Task(files[-1].path.name, models, list(arguments), preamble, guard.around)
+        task = Task(files[-1].path.name, models, list(arguments), preamble, guard.around, False)
         copies = [pair for model in models for pair in _copies_of_parameters(model)]
         report = check(task)
     # Such a copy keeps its first values while the parameter is symbolic, so it alone may differ.

@@ -187,10 +187,11 @@ _HEADERS = {
     # nvcc has these from its host compiler.
     "#define __builtin_memcpy(...) ::memcpy(__VA_ARGS__)\n"
     "#define __builtin_memset(...) ::memset(__VA_ARGS__)\n"
+    "#ifndef __CUDACC_RDC__\n"  # with which NVRTC has them
     "__device__ inline void cudaGridDependencySynchronize() {\n"
     '  asm volatile("griddepcontrol.wait;" ::: "memory");\n}\n'
     "__device__ inline void cudaTriggerProgrammaticLaunchCompletion() {\n"
-    '  asm volatile("griddepcontrol.launch_dependents;");\n}\n',
+    '  asm volatile("griddepcontrol.launch_dependents;");\n}\n#endif\n',
     "cuda_runtime_api.h": "",
     "device_launch_parameters.h": "",
 }

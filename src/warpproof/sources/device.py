@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from warpproof.findings import Stop
+from warpproof.findings import Event, Stop
 from warpproof.sources import heap, placement, torch_cuda, two_devices, unwritten
 from warpproof.sources.attention import attention
 from warpproof.sources.likeness import tensors_in
@@ -66,6 +66,9 @@ class Illusion(TorchFunctionMode):
         args, kwargs = _without_the_gpu(name, args, kwargs)
         if host and (reason := two_devices.refusal(name, operands, host.heap.is_symbolic)):
             host.note_cpu_only(reason)
+        if host and not host.mixed and two_devices.mixes(name, operands, host.heap.is_symbolic):
+            message = f"`{name}` is given a tensor on the CPU and one on the GPU"
+            host.mixed = Stop("unable-to-launch", message, Event("here", host.location()))
         if name in ("cuda", "pin_memory"):
             result = args[0]
         elif host is None:

@@ -68,6 +68,8 @@ class Host:
         self.transfers = Transfers()
         self.cpu_only: Stop | None = None
         """The first thing that the code did which works only if all tensors are on the CPU."""
+        self.mixed: Stop | None = None
+        """The first operator that it gave tensors of both devices."""
         self.namespaces: list[dict[str, Any]] = []
         """The user's modules, which may have imported by name what must be guarded."""
         self.variables: LeftBehind = {}

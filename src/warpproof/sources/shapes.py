@@ -144,6 +144,7 @@ def _traced(
 ) -> tuple[Region, Choices]:
     """Code can tell a symbol from an integer, so it must be seen to do the same with integers."""
     tracers = [_Tracer(hints, arch, is_symbolic, winners) for is_symbolic in (True, False)]
+    tracers[1].unpruned = tracers[0].unpruned
     region, plain = (it.run(function, inputs) for it in tracers)
     steps = [
         [it.refusal.partition(" raised")[0], *(one.module.lines for one in it.launches)]
@@ -195,14 +196,19 @@ def _device(real: property, tensor: Tensor) -> Any:
     return placement.CPU if placement.is_on_cpu(tensor) else placement.GPU
 
 
-def _candidates(tuner: Any, keywords: dict[str, Any]) -> Any:
+def _candidates(tuner: Any, keywords: dict[str, Any], unpruned: set[int]) -> Any:
     """Pruning by a size that the key lacks rules nothing out: a winner is kept for other sizes."""
+    if id(tuner) in unpruned:
+        return tuner.configs
     with patch.object(SymNode, "evaluate", autospec=True, side_effect=SymNode.evaluate) as asked:
         kept = tuner.prune_configs(keywords)
     values = ((tuner.nargs | keywords).get(name) for name in tuner.keys)
     known = {it.node._expr: sympy.Dummy(integer=True) for it in values if isinstance(it, SymInt)}
     questions = (call.args[0]._expr.subs(known) for call in asked.call_args_list)
-    return kept if all(it.free_symbols <= {*known.values()} for it in questions) else tuner.configs
+    if all(it.free_symbols <= {*known.values()} for it in questions):
+        return kept
+    unpruned.add(id(tuner))  # for the run on plain integers too, which asks no questions
+    return tuner.configs
 
 
 def _next_power_of_two(number: Any) -> int:
@@ -217,6 +223,7 @@ class _Tracer:
         self, hints: Mapping[str, int], arch: str, is_symbolic: bool, winners: Choices
     ) -> None:
         self.winners = winners
+        self.unpruned: set[int] = set()
         self.tuned: list[tuple[Any, int, bool]] = []
         """Each autotuned launch: its tuner, how many configs, and whether its grid took note."""
         self.symbols, self.arch = ShapeEnv(duck_shape=False), arch
@@ -312,7 +319,13 @@ class _Tracer:
     def tune(self, tuner: Any, *arguments: Any, **keywords: Any) -> None:
         """No launch changes anything, so every config can go in turn. The winner is the last."""
         tuner.nargs = dict(zip(tuner.arg_names, arguments))
-        configs = [*(_candidates(tuner, keywords) if len(tuner.configs) > 1 else tuner.configs)]
+        configs = [
+            *(
+                _candidates(tuner, keywords, self.unpruned)
+                if len(tuner.configs) > 1
+                else tuner.configs
+            )
+        ]
         turn, grid = self.winners.get(len(self.tuned), 0), Snapshot(keywords.get("grid"))
         for config in configs[turn:] + configs[:turn]:
             self.config, launched = (

@@ -35,17 +35,25 @@ def _needs_one_device(name: str) -> bool:
     return is_pointwise or name in _ON_ONE_DEVICE
 
 
+def _is_on_gpu(operands: list[Tensor], is_symbolic: Callable[[Tensor], bool]) -> bool:
+    """Only what comes from the inputs is surely there."""
+    return any(not placement.is_in_host_memory(it) and is_symbolic(it) for it in operands)
+
+
+def mixes(name: str, operands: list[Tensor], is_symbolic: Callable[[Tensor], bool]) -> bool:
+    """Whether PyTorch would raise, since it expects all of the tensors on one device."""
+    is_on_cpu = any(placement.is_on_cpu(it) and it.dim() for it in operands)
+    return is_on_cpu and _needs_one_device(name) and _is_on_gpu(operands, is_symbolic)
+
+
 def refusal(name: str, operands: list[Tensor], is_symbolic: Callable[[Tensor], bool]) -> str | None:
-    """Why PyTorch would raise on a GPU. Only what comes from the inputs is surely there."""
-    if not any(not placement.is_in_host_memory(it) and is_symbolic(it) for it in operands):
-        return None
-    if any(placement.is_on_cpu(it) and it.dim() for it in operands) and _needs_one_device(name):
-        return f"`{name}` is given a tensor on the CPU and one on the GPU"
+    """Another reason for which it would raise on a GPU."""
+    reason = None
     if name in ("numpy", "__array__"):
-        return "NumPy is given a tensor that is on the GPU"
-    if name.strip("_") in _PRODUCTS and not operands[0].is_floating_point():
-        return f"`{name}` has no kernel for integers on a GPU"
-    return None
+        reason = "NumPy is given a tensor that is on the GPU"
+    elif name.strip("_") in _PRODUCTS and operands and not operands[0].is_floating_point():
+        reason = f"`{name}` has no kernel for integers on a GPU"
+    return reason if reason and _is_on_gpu(operands, is_symbolic) else None
 
 
 class Transfers:
