@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from warpproof.launch.drafts import write_file
+from warpproof.runtime.atomic_write import write_file
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/performance.md"

@@ -5,8 +5,9 @@ from collections import defaultdict
 
 import warpproof.gcn.lower as gcn
 import warpproof.ptx.lower as ptx
-from warpproof.gcn.statement import LOWERINGS as PATTERNS
-from warpproof.ptx.statement import LOWERINGS
+
+from warpproof.frontend.gcn.statement import LOWERINGS as PATTERNS
+from warpproof.frontend.ptx.statement import LOWERINGS
 
 HEAD = """# Supported instructions
 

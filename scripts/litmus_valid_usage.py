@@ -10,9 +10,9 @@ from itertools import product
 from typing import NamedTuple
 
 from warpproof.findings import InputError
-from warpproof.litmus import mnemonics
-from warpproof.spirv import tools
-from warpproof.spirv.builder import Builder
+from warpproof.vulkan.litmus import mnemonics
+from warpproof.vulkan.spirv import tools
+from warpproof.vulkan.spirv.builder import Builder
 
 CROSS_DEVICE, DEVICE, WORKGROUP, SUBGROUP, INVOCATION, QUEUE_FAMILY, SHADER_CALL = SCOPES = range(7)
 ACQUIRE, RELEASE, BOTH, SEQUENTIAL = 0x2, 0x4, 0x8, 0x10

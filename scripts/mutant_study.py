@@ -16,17 +16,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from warpproof.api import mutants
-from warpproof.api.cases import CaseCheck
-from warpproof.api.jobs import Setup, job_of
-from warpproof.api.options import Options
-from warpproof.budget import Budget
 from warpproof.findings import FAULT, PROVED
+from warpproof.frontend.ptx.mutations import KINDS
 from warpproof.launch.casefile import read_cases
 from warpproof.launch.model import Build
-from warpproof.ptx.mutations import KINDS
+from warpproof.options import Options
+from warpproof.runs import mutants
+from warpproof.runtime.budget import Budget
 from warpproof.simulator.data import STYLES, Data
 from warpproof.simulator.execution import Execution
+from warpproof.subjects.cases import CaseCheck
+from warpproof.subjects.jobs import Setup, job_of
 
 
 def runs_alike(case, kernels):

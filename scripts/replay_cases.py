@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from warpproof.api import check_case
-from warpproof.api.jobs import Setup, job_of
-from warpproof.api.kernels import Kernels
-from warpproof.api.options import Options
-from warpproof.budget import Budget
 from warpproof.ir.types import TYPES
 from warpproof.launch.casefile import read_cases
 from warpproof.launch.model import Build
+from warpproof.options import Options
+from warpproof.runtime.budget import Budget
 from warpproof.simulator.arrays import are_close
 from warpproof.simulator.execution import Execution
+from warpproof.subjects.jobs import Setup, job_of
+from warpproof.subjects.kernels import Kernels
 
 
 def outcome(case):

@@ -5,18 +5,18 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from warpproof.budget import Budget
+from warpproof.exec.record import Record
 from warpproof.findings import Stop
+from warpproof.frontend.torch.fake_cuda import pretend_gpu
+from warpproof.frontend.torch.heap import type_of
+from warpproof.frontend.torch.host import Host
+from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import INDEX_MASK, source_of
 from warpproof.graph.store import Source
 from warpproof.graph.terms import Terms, walk
-from warpproof.machine.record import Record
 from warpproof.prove.evaluate import Evaluation
-from warpproof.sources.device import pretend_gpu
-from warpproof.sources.heap import type_of
-from warpproof.sources.host import Host
-from warpproof.sources.tuning import Tuning
+from warpproof.runtime.budget import Budget
 
 SEEDS = torch.arange(1500.0).cos()
 

@@ -16,8 +16,8 @@ import support
 from support import EXAMPLES, KERNELS, ROOT
 
 import warpproof as wp
-from warpproof.api import dumps
-from warpproof.render import text as render
+from warpproof.check import dumps
+from warpproof.report import text as render
 
 SECONDS = 0.3
 _TOKEN = re.compile(rb"[A-Za-z_]+\d*|\d+|\s+|.", re.DOTALL)

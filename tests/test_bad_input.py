@@ -17,9 +17,9 @@ from fuzzing import TARGETS, Target
 from support import EXAMPLES, KERNELS, ROOT
 
 import warpproof as wp
-from warpproof import budget
-from warpproof.launch.drafts import write_file, written
-from warpproof.render.text import _place
+from warpproof.report.text import _place
+from warpproof.runtime import budget
+from warpproof.runtime.atomic_write import write_file, written
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -16,7 +16,8 @@ import pytest
 from support import EXAMPLES, ROOT, module
 
 import warpproof
-from warpproof.api import batch_journal, batch_running, batch_work
+from warpproof.batch import journal, running
+from warpproof.batch import work as batch_work
 
 COMMAND = [sys.executable, "-m", "warpproof", "verify"]
 STORE = "st.global.u32 [%y_t], %t;"
@@ -106,7 +107,7 @@ def redone(monkeypatch):
         warpproof.verify(*files, resume=True, **options)
         return names
 
-    monkeypatch.setattr(batch_running, "local_task", spy)
+    monkeypatch.setattr(running, "local_task", spy)
     return resume
 
 
@@ -237,7 +238,7 @@ def test_only_cases_whose_inputs_changed_are_redone(tmp_path, redone, monkeypatc
     assert verdicts(lines) == {"new": "clean", "plain": "race", "source": "out-of-bounds"}
     assert lines.count("\n") == 3
     assert len(redone("a.toml", blocks="first")) == 3
-    monkeypatch.setattr(batch_running, "version", lambda _: "99")
+    monkeypatch.setattr(running, "version", lambda _: "99")
     assert len(redone("a.toml", **options)) == 3
 
 
@@ -260,9 +261,9 @@ def test_journals_are_pruned_and_never_fail_a_run(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "a.toml"))
     assert len(warpproof.verify("a.toml", resume=True)) == 2
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    for number in range(batch_journal.MOST_JOURNALS + 5):
-        batch_journal.own_journal(str(number), False).close()
-    assert len(list(tmp_path.glob("warpproof/batches/*"))) == batch_journal.MOST_JOURNALS
+    for number in range(journal.MOST_JOURNALS + 5):
+        journal.own_journal(str(number), False).close()
+    assert len(list(tmp_path.glob("warpproof/batches/*"))) == journal.MOST_JOURNALS
 
 
 def test_two_runs_cannot_share_an_output(tmp_path):

@@ -16,7 +16,7 @@ from support import EXAMPLES
 from test_batches import RACE, STORE, cases, is_gone, model, run, started, until, verdicts
 
 import warpproof
-from warpproof.parallel import cluster
+from warpproof.runtime import cluster
 
 # Python runs this at the start of each worker, and of each process that a worker starts.
 BLINDFOLD = """\

@@ -6,8 +6,8 @@ import pytest
 from support import KERNELS
 
 import warpproof
-from warpproof.api.kernels import Kernels
-from warpproof.launch import spelling
+from warpproof.launch import arg_syntax
+from warpproof.subjects.kernels import Kernels
 
 EVERYDAY = re.findall(r"^KERNEL\((\w+)\)", (KERNELS / "everyday.cu").read_text(), re.MULTILINE)
 ROUTINES = re.findall(r"^PAIR\((\w+),", (KERNELS / "library.cu").read_text(), re.MULTILINE)
@@ -80,7 +80,7 @@ def test_an_inlined_routine_is_its_function(build, name):
 
 
 def is_recognised(path, name):
-    launch = spelling.launch(path, name, 1, 1, ["ptr:a", "ptr:y"], 0, {})
+    launch = arg_syntax.launch(path, name, 1, 1, ["ptr:a", "ptr:y"], 0, {})
     return bool(Kernels().load(launch).assumptions)
 
 

@@ -12,10 +12,10 @@ import triton.language as tl
 from support import HEADER, compare, module
 
 import warpproof as wp
+from warpproof.frontend.ptx.lower import program_as_written
+from warpproof.frontend.ptx.parser import parse_text
 from warpproof.ir.contraction import Contraction, is_loose_sum
 from warpproof.ir.foresight import Foresight
-from warpproof.ptx.lower import program_as_written
-from warpproof.ptx.parser import parse_text
 
 ARRAYS = {"x": "f32[8]:in", "y": "f32[16]:out"}
 N = {".param .u32 n": "int:1"}

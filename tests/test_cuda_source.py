@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from support import EXAMPLES, HEADER, KERNELS
 
 import warpproof
-from warpproof.api.kernels import Kernels
 from warpproof.findings import InputError
+from warpproof.frontend.cuda import cache
+from warpproof.frontend.cuda.compilers import Nvcc, Nvrtc
+from warpproof.frontend.cuda.headers import STAND_INS
+from warpproof.frontend.cuda.loading import load_file, load_module
+from warpproof.frontend.ptx.mangling import demangled
 from warpproof.launch.model import Build, Launch, Pointer
-from warpproof.ptx.mangling import demangled
-from warpproof.sources import cache
-from warpproof.sources.cuda import load_file, load_module
-from warpproof.sources.cuda_compilers import Nvcc, Nvrtc
-from warpproof.sources.cuda_standard import STAND_INS
+from warpproof.subjects.kernels import Kernels
 
 NVRTC, NVCC = Build(), Build(nvcc=True)
 BOTH = pytest.mark.parametrize(
@@ -295,7 +295,7 @@ def test_ptx_loads_without_the_compilers():
     script = (
         "import sys, pathlib; from warpproof.sources.cuda import Build, load_file;"
         "load_file(pathlib.Path(sys.argv[1]), Build());"
-        "assert not {'cuda', 'warpproof.sources.cuda_build'} & set(sys.modules)"
+        "assert not {'cuda', 'warpproof.frontend.cuda.build'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, EXAMPLES / "softmax.ptx"], check=True)
 

@@ -8,7 +8,7 @@ import support
 from support import EXAMPLES, KERNELS, command
 
 import warpproof as wp
-from warpproof.ptx.mutations import mutations
+from warpproof.frontend.ptx.mutations import mutations
 
 CONCRETE = KERNELS / "concrete.ptx"
 SOURCE = CONCRETE.with_suffix(".cu").read_text().splitlines()

@@ -11,7 +11,7 @@ from support import EXAMPLES, ROOT
 
 import warpproof
 from warpproof import InputError
-from warpproof.api import dumps
+from warpproof.check import dumps
 from warpproof.graph.refs import NODE
 
 STORED = ROOT / "tests" / "stored"

@@ -12,9 +12,9 @@ from gemms import GEMMS, gemm, matrices
 from msgspec.structs import replace
 
 import warpproof as wp
-from warpproof.budget import Budget
 from warpproof.ir import accumulation, floats, operations
 from warpproof.ir.types import BF16, E4M3, F16, F32, TF32
+from warpproof.runtime.budget import Budget
 from warpproof.tune import products
 
 SPLIT = "mma f16, 3 parts in f16"

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from warpproof import InputError, check_litmus, cli
-from warpproof.litmus import executions, khronos, reading, solver
+from warpproof.vulkan.litmus import executions, khronos, reading, solver
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "litmus"
 TESTS = Path(__file__).parent / "litmus"

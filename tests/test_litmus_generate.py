@@ -9,10 +9,10 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from warpproof import InputError, check_litmus, cli, generate_litmus
-from warpproof.litmus import checking, khronos, mnemonics, reading, search, shapes
-from warpproof.litmus.executions import Executions
-from warpproof.litmus.program import Scope
-from warpproof.litmus.weakening import weakenings, weaker
+from warpproof.vulkan.litmus import checking, khronos, mnemonics, reading, search, shapes
+from warpproof.vulkan.litmus.executions import Executions
+from warpproof.vulkan.litmus.program import Scope
+from warpproof.vulkan.litmus.weakening import weakenings, weaker
 
 SCOPES = (Scope.WORKGROUP, Scope.DEVICE)
 

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from scripts import litmus_cts, litmus_valid_usage
 from warpproof import check_litmus
-from warpproof.litmus import checking, facts, reading, solver
-from warpproof.litmus.executions import Executions
+from warpproof.vulkan.litmus import checking, facts, reading, solver
+from warpproof.vulkan.litmus.executions import Executions
 
 FILES = sorted((Path(__file__).parent / "litmus").glob("*.test"))
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples" / "litmus").iterdir())

@@ -13,9 +13,9 @@ from click.testing import CliRunner
 
 from scripts import litmus_valid_usage
 from warpproof import InputError, cli, run_litmus
-from warpproof.litmus import reading, running, shader
-from warpproof.litmus.placement import Placement
-from warpproof.spirv import tools
+from warpproof.vulkan.litmus import reading, running, shader
+from warpproof.vulkan.litmus.placement import Placement
+from warpproof.vulkan.spirv import tools
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "litmus"
 TESTS = Path(__file__).parent / "litmus"

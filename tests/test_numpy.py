@@ -10,7 +10,7 @@ from eager import traced
 from test_operators import assigned, table
 
 import warpproof
-from warpproof.sources.numpy_arrays import NumpyArray, symbolic_numpy
+from warpproof.frontend.torch.numpy_arrays import NumpyArray, symbolic_numpy
 
 _random = np.random.default_rng(0)
 INPUTS = {

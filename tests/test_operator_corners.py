@@ -10,13 +10,13 @@ from test_operators import function_of, table, verdict
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import warpproof
-from warpproof.budget import Budget
 from warpproof.findings import Stop
+from warpproof.frontend.torch.elements import Elements, watched_by
+from warpproof.frontend.torch.heap import Heap
+from warpproof.frontend.torch.likeness import likeness
 from warpproof.graph.build import Graph
 from warpproof.ir.types import S32
-from warpproof.sources.elements import Elements, watched_by
-from warpproof.sources.heap import Heap
-from warpproof.sources.likeness import likeness
+from warpproof.runtime.budget import Budget
 
 F = torch.nn.functional
 

@@ -14,7 +14,7 @@ from support import EXAMPLES
 
 import warpproof
 from warpproof import BarrierUse, ElementMap, Event, Finding, Location, Passage, Report, Witness
-from warpproof.render import page
+from warpproof.report import page
 
 MARKUP = '</code></title>"><img src=x onerror=alert(1)><script>alert(1)</script>'
 SHAPES = [(), (1,), (5, 203), (2, 3, 37, 16), (2000, 2000), (4_000_000,), (1000, 100, 40, 1)]

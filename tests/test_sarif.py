@@ -11,8 +11,8 @@ from support import EXAMPLES, ROOT
 import warpproof
 from warpproof import Event, Finding, Location, Report, Witness
 from warpproof.findings import Verdict
-from warpproof.render import sarif
-from warpproof.render.source import source_lines, source_path
+from warpproof.report import sarif
+from warpproof.report.source import source_lines, source_path
 
 
 @pytest.fixture(autouse=True)

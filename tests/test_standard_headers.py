@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import warpproof
+from warpproof.frontend.cuda.headers import STAND_INS
+from warpproof.frontend.cuda.loading import load_file
 from warpproof.launch.model import Build
-from warpproof.sources.cuda import load_file
-from warpproof.sources.cuda_standard import STAND_INS
 
 LIBRARIES = ["cuda/std/cstdint", "cuda_fp16.h", "cuda_bf16.h"]
 HEADERS = "".join(f"#include <{it}>\n" for it in [*STAND_INS, *LIBRARIES])

@@ -10,8 +10,8 @@ import torch
 
 import warpproof
 from warpproof import InputError
-from warpproof.ptx import targets
-from warpproof.ptx.parser import parse_text
+from warpproof.frontend.ptx import targets
+from warpproof.frontend.ptx.parser import parse_text
 
 R2, R4, F4 = "{%r, %r}", "{%r, %r, %r, %r}", "{%f, %f, %f, %f}"
 D2, D4, F8 = "{%d, %d}", "{%d, %d, %d, %d}", "{%f, %f, %f, %f, %f, %f, %f, %f}"

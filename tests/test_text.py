@@ -12,7 +12,7 @@ import torch
 from test_model_files import KERNEL, module, problem
 
 import warpproof
-from warpproof.launch.text import read_text
+from warpproof.runtime.text import read_text
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 CASE = """

@@ -7,7 +7,6 @@ if TYPE_CHECKING:
     from warpproof.api import analyze, compare, parse
     from warpproof.api.batches import verify
     from warpproof.api.bounding import prove_bounds
-    from warpproof.api.device import Buffer, Device
     from warpproof.api.explaining import diff, mutate
     from warpproof.api.host_code import assert_equivalent, kernel, pretend_gpu
     from warpproof.api.running import debug, read_trace, run
@@ -30,11 +29,8 @@ if TYPE_CHECKING:
     )
     from warpproof.flesh.campaign import run_flesh
     from warpproof.flesh.results import FleshSummary
-    from warpproof.litmus.checking import check_litmus
-    from warpproof.litmus.generating import generate_litmus
-    from warpproof.litmus.results import LitmusCheck, LitmusRun, LitmusTest
-    from warpproof.litmus.running import run_litmus
     from warpproof.observations import Mutant, Mutants, Run, TraceEvent
+    from warpproof.runs.device import Buffer, Device
     from warpproof.simulator.debugger import Debugger
     from warpproof.tune.classifying import classes
     from warpproof.tune.describing import describe_gemm
@@ -44,12 +40,16 @@ if TYPE_CHECKING:
     from warpproof.tune.partition import Classes, Classified
     from warpproof.tune.probing import Probe, probe
     from warpproof.tune.pruning import same_bits
+    from warpproof.vulkan.litmus.checking import check_litmus
+    from warpproof.vulkan.litmus.generating import generate_litmus
+    from warpproof.vulkan.litmus.results import LitmusCheck, LitmusRun, LitmusTest
+    from warpproof.vulkan.litmus.running import run_litmus
 
 _HOMES = {
     "api": "analyze compare parse",
     "api.batches": "verify",
     "api.bounding": "prove_bounds",
-    "api.device": "Buffer Device",
+    "runs.device": "Buffer Device",
     "api.explaining": "diff mutate",
     "api.host_code": "assert_equivalent kernel pretend_gpu",
     "api.running": "debug read_trace run",
@@ -57,10 +57,10 @@ _HOMES = {
     "ModuleSummary Passage Phase Query Report Tree Witness",
     "flesh.campaign": "run_flesh",
     "flesh.results": "FleshSummary",
-    "litmus.checking": "check_litmus",
-    "litmus.generating": "generate_litmus",
-    "litmus.results": "LitmusCheck LitmusRun LitmusTest",
-    "litmus.running": "run_litmus",
+    "vulkan.litmus.checking": "check_litmus",
+    "vulkan.litmus.generating": "generate_litmus",
+    "vulkan.litmus.results": "LitmusCheck LitmusRun LitmusTest",
+    "vulkan.litmus.running": "run_litmus",
     "observations": "Mutant Mutants Run TraceEvent",
     "simulator.debugger": "Debugger",
     "tune.classifying": "classes",

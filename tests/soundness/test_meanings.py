@@ -14,8 +14,8 @@ import z3
 from formulas import seeds
 from gmpy2 import mpfr, mpq
 
-from warpproof.budget import Budget
 from warpproof.findings import InputError
+from warpproof.frontend.ptx.lower import LOWERINGS
 from warpproof.graph.build import Graph
 from warpproof.graph.store import Source
 from warpproof.graph.terms import Terms, walk
@@ -43,7 +43,7 @@ from warpproof.prove.forms import Extended, wrapped
 from warpproof.prove.normal import Normaliser
 from warpproof.prove.polynomial import as_constant, constant
 from warpproof.prove.smt import Query
-from warpproof.ptx.lower import LOWERINGS
+from warpproof.runtime.budget import Budget
 
 WIDTHS, MODES = (8, 16, 32, 64), ("rn", "rz", "rm", "rp")
 INTEGERS = [table[bits] for table in (UNSIGNED, SIGNED) for bits in WIDTHS]

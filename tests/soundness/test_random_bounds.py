@@ -7,12 +7,12 @@ from collections import Counter
 from formulas import ROUNDS
 
 from warpproof.api.bounding import BoundsCheck
-from warpproof.api.cases import CaseCheck
-from warpproof.api.kernels import Kernels
-from warpproof.api.options import Options
-from warpproof.budget import Budget
-from warpproof.launch import family, spelling
+from warpproof.launch import arg_syntax, family
 from warpproof.launch.model import Case
+from warpproof.options import Options
+from warpproof.runtime.budget import Budget
+from warpproof.subjects.cases import CaseCheck
+from warpproof.subjects.kernels import Kernels
 
 KERNELS, MOST_N, MOST_M = 24, 9, 3
 PARAMETERS = ["ptr:x", "ptr:y", "int:{n}", "int:{m}"]
@@ -50,9 +50,9 @@ def body(pick):
 
 def faults_at_some_size(file, kernels):
     for n, m in itertools.product(range(1, MOST_N + 1), range(1, MOST_M + 1)):
-        arrays = (spelling.array("x", f"f32[{n},{m}]:in"), spelling.array("y", "f32[12]:out"))
+        arrays = (arg_syntax.array("x", f"f32[{n},{m}]:in"), arg_syntax.array("y", "f32[12]:out"))
         parameters = [it.format(n=n, m=m) for it in PARAMETERS]
-        launch = spelling.launch(file, None, (n + 3) // 4, 4, parameters, 0, {})
+        launch = arg_syntax.launch(file, None, (n + 3) // 4, 4, parameters, 0, {})
         verdict = CaseCheck(Case("", arrays, (launch,)), Options(), Budget()).run(kernels).verdict
         if verdict != "clean":
             assert verdict == "out-of-bounds"
@@ -64,7 +64,7 @@ def proved(file):
     arrays = [family.array("x", "f32[n,m]"), family.array("y", "f32[12]")]
     shaped = family.launch("(n + 3) // 4", [it.format(n="n", m="m") for it in PARAMETERS], 0)
     sizes = family.family([f"1 <= n <= {MOST_N}", f"1 <= m <= {MOST_M}"], arrays, [shaped])
-    case = Case("", (), (spelling.launch(file, None, 1, 4, (), 0, {}),), family=sizes)
+    case = Case("", (), (arg_syntax.launch(file, None, 1, 4, (), 0, {}),), family=sizes)
     return BoundsCheck("", Budget(20)).of_case(case).verdict
 
 

@@ -9,19 +9,20 @@ import pytest
 import support
 from formulas import seeds
 
-from warpproof.api import halves
-from warpproof.budget import Budget
+from warpproof.check import parallel_prove
+from warpproof.exec import scheduler, superinstructions
 from warpproof.graph import store
 from warpproof.graph.build import Graph
-from warpproof.graph.parcels import Parcel
+from warpproof.graph.delta import Parcel
 from warpproof.graph.refs import NODE
-from warpproof.graph.shapes import Shapes
 from warpproof.graph.store import Source
+from warpproof.graph.value_numbering import Shapes
 from warpproof.ir.operations import binary, dot, operation
 from warpproof.ir.types import F32
-from warpproof.machine import scheduler, stretches
-from warpproof.parallel import beside, paging
 from warpproof.prove import transfer
+from warpproof.runtime import fork as beside
+from warpproof.runtime import paging
+from warpproof.runtime.budget import Budget
 
 ARRAYS = {"x": "f32[512]:in", "half": "f16[512]:in", "out": "f32[32]:out"}
 
@@ -77,7 +78,7 @@ def trees(monkeypatch, body, block, entries, numbers):
             names[index] = ("node", numbers.setdefault(key, len(numbers)))
         found.extend(names[ref & 2**40 - 1] if NODE <= ref < 0 else ref for ref in cells.tolist())
 
-    monkeypatch.setattr("warpproof.api.cases.CaseCheck._show_outputs", note)
+    monkeypatch.setattr("warpproof.subjects.cases.CaseCheck._show_outputs", note)
     monkeypatch.setattr(scheduler, "ENTRIES_BEFORE_STRETCHES", entries)
     top = ".shared .align 4 .b8 s[64];"
     assert support.analyze(body, ARRAYS, top, block=block, print_outputs=1).verdict == "clean"
@@ -88,9 +89,9 @@ def trees(monkeypatch, body, block, entries, numbers):
 def test_stretches_make_the_trees_that_single_steps_make(monkeypatch, block):
     taken = []
     for name in ("_all_alike", "_in_lanes"):
-        way = getattr(stretches._Stretch, name)
+        way = getattr(superinstructions._Stretch, name)
         counted = lambda *given, way=way: taken.append(way(*given)) or taken[-1]  # noqa: E731
-        monkeypatch.setattr(stretches._Stretch, name, counted)
+        monkeypatch.setattr(superinstructions._Stretch, name, counted)
     for seed in seeds(40):
         body, numbers = random_loop(random.Random(seed)), {}
         assert trees(monkeypatch, body, block, 1, numbers) == trees(
@@ -231,7 +232,7 @@ def forks(monkeypatch):
     children, fork = [], os.fork
     for module in ("cases", "halves"):
         monkeypatch.setattr(f"warpproof.api.{module}.has_second_core", lambda: True)
-    monkeypatch.setattr(halves, "FEWEST_NODES", 0)
+    monkeypatch.setattr(parallel_prove, "FEWEST_NODES", 0)
     monkeypatch.setattr(os, "fork", lambda: children.append(fork()) or children[-1])
     yield children
     for child in children:

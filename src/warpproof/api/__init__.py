@@ -8,14 +8,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from warpproof.api.options import Options
-from warpproof.budget import Budget
 from warpproof.findings import Entry, InputError, ModuleSummary, Report
-from warpproof.launch import spelling
-from warpproof.launch.drafts import write_file
+from warpproof.launch import arg_syntax
+from warpproof.launch.arg_syntax import Dimensions, Globals
 from warpproof.launch.model import Build, Case, Launch
-from warpproof.launch.spelling import Dimensions, Globals
-from warpproof.render.files import Files
+from warpproof.options import Options
+from warpproof.report.files import Files
+from warpproof.runtime.atomic_write import write_file
+from warpproof.runtime.budget import Budget
 
 File = str | PathLike[str]
 Subject = File | Callable[..., Any]
@@ -33,8 +33,8 @@ def parse(
     nvcc: bool = False,
 ) -> ModuleSummary:
     """Checks the syntax of a PTX or CUDA file, and lists its kernels. Raises `InputError`."""
-    from warpproof.ptx.mangling import demangled
-    from warpproof.sources.cuda import load_file
+    from warpproof.frontend.cuda.loading import load_file
+    from warpproof.frontend.ptx.mangling import demangled
 
     module = load_file(Path(file), build_of(arch, includes, defines, nvcc))
     entries = [
@@ -114,7 +114,7 @@ def analyze(
     else:
         refuse("PTX or CUDA", examples=examples, **options.for_python())
         build = build_of(arch, includes, defines, nvcc)
-        launch = spelling.launch(
+        launch = arg_syntax.launch(
             Path(file), kernel, grid, block, params, dyn_shared, globals or {}, build
         )
         case = case_of(Path(file).name, arrays, (), (launch,), blocks, None)
@@ -246,10 +246,10 @@ def compare(
     else:
         refuse("PTX or CUDA", examples=examples, **options.for_python())
         build = build_of(arch, includes, defines, nvcc)
-        first = spelling.launch(
+        first = arg_syntax.launch(
             Path(reference), kernel1, grid, block, params, dyn_shared, globals or {}, build
         )
-        second = spelling.launch(
+        second = arg_syntax.launch(
             Path(candidate),
             kernel2,
             grid if grid2 is None else grid2,
@@ -306,11 +306,11 @@ def check_python(
     require_torch()
     with without_cycle_collection():
         if paths:
-            from warpproof.api.models import check_models
+            from warpproof.subjects.models import check_models
 
             refuse("a model file", examples=len(examples))
             return check_models(paths, compares, options, budget)
-        from warpproof.api.functions import Task, check_functions
+        from warpproof.subjects.functions import Task, check_functions
 
         refuse("functions", shrink=options.shrink, sizes=options.sizes)
         names = ", ".join(getattr(it, "__name__", type(it).__name__) for it in functions)
@@ -326,9 +326,9 @@ def case_of(
     blocks: str | Sequence[int] | None,
     check: Sequence[str] | None,
 ) -> Case:
-    parsed = tuple(map(spelling.array_flag, arrays))
+    parsed = tuple(map(arg_syntax.array_flag, arrays))
     default = "first" if any(array.base is not None for array in parsed) else "all"  # as in Volta
-    scope = spelling.blocks(default if blocks is None else blocks)
+    scope = arg_syntax.blocks(default if blocks is None else blocks)
     return Case(name, parsed, candidate, reference, scope, tuple(check) if check else None)
 
 
@@ -348,9 +348,9 @@ def without_cycle_collection() -> Iterator[None]:
 def check_case(
     case: Case, options: Options, budget: Budget, barriers: bool = False, dump: Path | None = None
 ) -> Report:
-    from warpproof.api.cases import CaseCheck
-    from warpproof.api.conditions import solve
-    from warpproof.api.kernels import Kernels
+    from warpproof.check.conditions import solve
+    from warpproof.subjects.cases import CaseCheck
+    from warpproof.subjects.kernels import Kernels
 
     if case.family:
         from warpproof.api.bounding import BoundsCheck
@@ -361,21 +361,21 @@ def check_case(
     with without_cycle_collection():
         conditions = CaseCheck(case, options, budget).generate(kernels)
         if dump is not None:
-            from warpproof.api import dumps
+            from warpproof.check import dumps
 
             write_file(dump, dumps.encode(conditions))
         report = solve(conditions, options, budget)
         del conditions  # before the collector wakes, and moves it to an older generation
     if barriers and report.verdict == "clean":
-        from warpproof.api.barriers import survey
+        from warpproof.subjects.barrier_survey import survey
 
         report.barriers = survey(case, kernels, options, budget)
     return report
 
 
 def _replay(path: Path, names: list[str], options: Options, budget: Budget) -> Report:
-    from warpproof.api import dumps
-    from warpproof.api.conditions import solve
+    from warpproof.check import dumps
+    from warpproof.check.conditions import solve
 
     with without_cycle_collection():
         conditions = dumps.only(dumps.decode(dumps.read(path), path), names, path)

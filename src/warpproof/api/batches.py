@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from warpproof.api import File, Progress, Sizes, build_of, files_of
-from warpproof.api.batch_items import Item, find_items
-from warpproof.api.batch_work import Result, Work, check, encodable
-from warpproof.api.options import Options
-from warpproof.budget import Budget
+from warpproof.batch.items import Item, find_items
+from warpproof.batch.work import Result, Work, check, encodable
 from warpproof.findings import InputError, Report
-from warpproof.launch import spelling
+from warpproof.launch import arg_syntax
 from warpproof.launch.model import Case
+from warpproof.options import Options
+from warpproof.runtime.budget import Budget
 
 
 def verify(
@@ -87,7 +87,7 @@ def verify(
         if is_plain and len(works) == 1 and not isinstance(works[0].item.subject, Path):
             results = ((0, _check_alone(it, progress)) for it in works)
         else:
-            from warpproof.api.batch_running import Batch  # one case need not wait for it
+            from warpproof.batch.running import Batch  # one case need not wait for it
 
             name_parts = sorted(map(os.path.abspath, paths)), folder, only
             journal = None if output is None else Path(output)
@@ -96,7 +96,7 @@ def verify(
             )
         suite = None
         if junit is not None:
-            from warpproof.render.junit import JUnit
+            from warpproof.report.junit import JUnit
 
             suite = stack.enter_context(closing(JUnit(Path(junit))))
         if on_start:
@@ -121,7 +121,7 @@ def _chosen(items: list[Item], only: str | None, blocks: str | Sequence[int] | N
         raise InputError(f"no case has `{only}` in its name, or as its category")
     if blocks is None:
         return chosen
-    scope = spelling.blocks(blocks)
+    scope = arg_syntax.blocks(blocks)
     return [
         replace(it, subject=replace(it.subject, blocks=scope))
         if isinstance(it.subject, Case)

@@ -8,25 +8,25 @@ from typing import Any
 from msgspec.structs import replace
 
 from warpproof import api
-from warpproof.api.checking import Check
-from warpproof.api.kernels import Kernels, check_limits
-from warpproof.api.options import Options
-from warpproof.budget import Budget
+from warpproof.check.checking import Check
+from warpproof.exec.setup import parameters
+from warpproof.exec.setup.inputs import Inputs
 from warpproof.findings import InputError, Location, Report, Stop, Verdict, count
+from warpproof.frontend.cuda.loading import load_file
+from warpproof.frontend.ptx.lower import program_of
+from warpproof.frontend.ptx.mangling import demangled
+from warpproof.frontend.ptx.syntax import Function, Module
 from warpproof.graph.build import Graph
 from warpproof.ir.program import Program, source_name
-from warpproof.launch import family, spelling
+from warpproof.launch import arg_syntax, family
+from warpproof.launch.arg_syntax import Dimensions
 from warpproof.launch.gpus import Gpu, gpu_for
 from warpproof.launch.model import Case, Family, Launch, ShapedLaunch
-from warpproof.launch.spelling import Dimensions
-from warpproof.launch.text import read_text
-from warpproof.machine import parameters
-from warpproof.machine.inputs import Inputs
-from warpproof.ptx.lower import program_of
-from warpproof.ptx.mangling import demangled
-from warpproof.ptx.syntax import Function, Module
-from warpproof.render.source import source_lines
-from warpproof.sources.cuda import load_file
+from warpproof.options import Options
+from warpproof.report.source import source_lines
+from warpproof.runtime.budget import Budget
+from warpproof.runtime.text import read_text
+from warpproof.subjects.kernels import Kernels, check_limits
 
 _ASSERTED = re.compile(r"(//|#)\s*warpproof:\s*asserted\b")
 Extent = str | int
@@ -65,13 +65,13 @@ def prove_bounds(
     if callable(subject):
         api.refuse("a function", arrays=arrays, params=params, kernel=kernel)
         api.require_torch()
-        from warpproof.api.host_bounds import HostBounds
+        from warpproof.subjects.host_bounds import HostBounds
 
         files.write([report := HostBounds(subject, inputs, requires, arch, budget).run()])
         return report
     api.refuse("a file", inputs=len(inputs))
     declared = [family.array(*map(str.strip, it.partition("=")[::2])) for it in arrays]
-    launch = spelling.launch(
+    launch = arg_syntax.launch(
         Path(subject), kernel, 1, block, (), 0, {}, api.build_of(arch, includes, defines, nvcc)
     )
     shaped = [family.launch(grid, params, dyn_shared)] if params or kernel or arrays else []
@@ -168,7 +168,7 @@ class BoundsCheck(Check):
         check_limits(module, program, sample)
 
         inputs = Inputs(
-            Graph(), tuple(spelling.array(it.name, f"{it.type}[1]:in") for it in sizes.arrays)
+            Graph(), tuple(arg_syntax.array(it.name, f"{it.type}[1]:in") for it in sizes.arrays)
         )
         for position, given in enumerate(sample.parameters):
             parameters.argument(inputs, program, position, given)

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from warpproof.api import File, Progress, Subject, check_case, compare, files_of, refuse
-from warpproof.api.options import Options
-from warpproof.api.subjects import Launching
-from warpproof.budget import Budget
 from warpproof.findings import InputError, Report
 from warpproof.observations import Mutants
+from warpproof.options import Options
+from warpproof.runs.launching import Launching
+from warpproof.runtime.budget import Budget
 
 
 def diff(
@@ -53,7 +53,7 @@ def mutate(
 
     `launch` is as for `run`. `timeout` is for each mutant, and `trials` runs give its difficulty.
     """
-    from warpproof.api import mutants
+    from warpproof.runs import mutants
 
     plan = mutants.Plan(count, seed, kinds, trials, timeout, progress)
     return mutants.mutate(Launching(**launch), file, plan, None if out is None else Path(out))

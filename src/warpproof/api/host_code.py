@@ -8,8 +8,8 @@ from typing import Any
 
 from warpproof.api import File, build_of, compare, require_torch
 from warpproof.findings import Report
-from warpproof.render import text
-from warpproof.sources.kernel import Kernel
+from warpproof.frontend.torch.kernel import Kernel
+from warpproof.report import text
 
 
 def assert_equivalent(
@@ -43,6 +43,6 @@ def kernel(
 def pretend_gpu(arch: str = "sm_80") -> AbstractContextManager[None]:
     """For code that wants a GPU outside a check: on import, or to make examples and modules."""
     require_torch()
-    from warpproof.sources import device
+    from warpproof.frontend.torch import fake_cuda
 
-    return device.pretend_gpu(arch)
+    return fake_cuda.pretend_gpu(arch)

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from warpproof.api import File, Progress, Sizes, Subject, is_python, refuse, require_torch
-from warpproof.api.subjects import Launching
-from warpproof.budget import Budget
 from warpproof.findings import InputError, Report, Stop, Witness
-from warpproof.launch.drafts import write_file
 from warpproof.observations import Hook, Run, TraceEvent
-from warpproof.render.files import check_writable
+from warpproof.report.files import check_writable
+from warpproof.runs.launching import Launching
+from warpproof.runtime.atomic_write import write_file
+from warpproof.runtime.budget import Budget
 
 if TYPE_CHECKING:
     from warpproof.simulator.debugger import Debugger
@@ -49,9 +49,9 @@ def run(
     `launch` takes the launch arguments of `analyze`, and for a case file `case`, `root` and `side`.
     A function is called on `arguments` themselves. Other inputs are loaded, replayed or random.
     """
-    from warpproof.api import simulating
-    from warpproof.api.jobs import Setup
+    from warpproof.runs import cases
     from warpproof.simulator.observing import Runs
+    from warpproof.subjects.jobs import Setup
 
     setup, save, subject = (
         Setup(seed, schedule, load or {}, replay),
@@ -67,21 +67,17 @@ def run(
     observed = runs.observed(name, hooks, _listed(filters), _listed(watch), *files)
     if callable(file) or is_python(file):
         require_torch()
-        from warpproof.api.host_runs import HostRun
+        from warpproof.runs.functions import HostRun
 
         with observed:
             result = HostRun(subject, setup, runs).start(file, arguments, shrink, sizes or {})
-        simulating.show(
-            result, [it for it in result.arrays if it.startswith("output")], print_outputs
-        )
+        cases.show(result, [it for it in result.arrays if it.startswith("output")], print_outputs)
     else:
         refuse("PTX or CUDA", arguments=len(arguments), shrink=shrink, sizes=sizes)
         case = subject.read(file)
         try:
             wanted = [*save, *_listed(watch)], _listed(filters)
-            result = simulating.run_case(
-                case, subject, setup, runs, observed, wanted, print_outputs
-            )
+            result = cases.run_case(case, subject, setup, runs, observed, wanted, print_outputs)
         except Stop as end:
             finding = end.finding
             result = Run(
@@ -128,16 +124,16 @@ def debug(
 
     `timeout` is for each command.
     """
-    from warpproof.api.jobs import Setup, job_of
-    from warpproof.api.kernels import Kernels
     from warpproof.simulator.debugger import Debugger
     from warpproof.simulator.observing import Runs
+    from warpproof.subjects.jobs import Setup, job_of
+    from warpproof.subjects.kernels import Kernels
 
     setup, subject = Setup(seed, schedule, load or {}, replay), Launching(**launch)
     try:
         if callable(file) or is_python(file):
             require_torch()
-            from warpproof.api.host_runs import HostRun
+            from warpproof.runs.functions import HostRun
 
             host = HostRun(subject, setup, Runs(Budget()), launch_number)
             report = host.start(file, arguments, shrink, sizes or {}).report

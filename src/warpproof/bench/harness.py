@@ -12,14 +12,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from warpproof.api import without_cycle_collection
-from warpproof.api.options import Options
 from warpproof.bench import phases
 from warpproof.bench.phases import NOISY, Record, Settings
 from warpproof.bench.store import Store, write_document
-from warpproof.budget import Budget
 from warpproof.findings import InputError
 from warpproof.launch.casefile import Malformed, read_cases
 from warpproof.launch.model import Build, Case
+from warpproof.options import Options
+from warpproof.runtime.budget import Budget
 
 PAPER = Path(__file__).with_name("paper.toml")
 

@@ -11,18 +11,18 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.api import dumps
-from warpproof.api.cases import CaseCheck
-from warpproof.api.conditions import Conditions, solve
-from warpproof.api.kernels import Kernels
-from warpproof.api.options import Options
 from warpproof.bench.store import Store
-from warpproof.budget import Budget
+from warpproof.check import dumps
+from warpproof.check.conditions import Conditions, solve
 from warpproof.findings import Query, Report
 from warpproof.graph.packing import operations_under
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Case
-from warpproof.launch.text import read_text
+from warpproof.options import Options
+from warpproof.runtime.budget import Budget
+from warpproof.runtime.text import read_text
+from warpproof.subjects.cases import CaseCheck
+from warpproof.subjects.kernels import Kernels
 
 Record = dict[str, Any]
 """One benchmark in the results document, with Volta's field names."""

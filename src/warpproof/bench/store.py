@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from warpproof.api import dumps
+from warpproof.check import dumps
 from warpproof.findings import InputError
-from warpproof.launch.drafts import write_file
+from warpproof.runtime.atomic_write import write_file
 
 FORMAT = 1
 

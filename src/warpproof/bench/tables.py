@@ -8,7 +8,7 @@ from pathlib import Path
 from warpproof.bench.phases import NOISY, Record
 from warpproof.bench.store import read_document
 from warpproof.findings import InputError
-from warpproof.launch.drafts import written
+from warpproof.runtime.atomic_write import written
 
 Results = dict[str, dict[str, Record]]
 """By benchmark, then by `generate`, `full`, `sample` or `z3`."""

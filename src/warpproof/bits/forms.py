@@ -9,13 +9,13 @@ products are all of +0 and +0. Where ptxas has a choice, its situation is part o
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
 
-from warpproof.budget import Budget
 from warpproof.graph.enclosures import is_constant
 from warpproof.graph.refs import CLOSED, INDEX_MASK, NODE, source_of
 from warpproof.graph.terms import Terms, walk
 from warpproof.ir.operations import COMMUTATIVE, Operation, is_approximate
 from warpproof.ir.situations import Situation
 from warpproof.ir.types import Lanes, Type
+from warpproof.runtime.budget import Budget
 
 Form = bytes
 Namer = Callable[[str, int], str]

@@ -19,13 +19,13 @@ from warpproof.bounds.terms import (
     within,
 )
 from warpproof.bounds.values import Number, Value, Values, anything
+from warpproof.exec.batch import Batch
 from warpproof.findings import InputError
 from warpproof.ir import layout
 from warpproof.ir.program import Program, source_name
 from warpproof.ir.types import TYPES, U32, UNSIGNED, Type
 from warpproof.launch.gpus import MAX_GRID, MAX_THREADS
 from warpproof.launch.model import ELEMENT_BYTES, Family, Launch, ShapedLaunch
-from warpproof.machine.batch import Batch
 
 
 class Allocation(Struct, eq=False):

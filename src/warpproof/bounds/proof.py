@@ -26,14 +26,14 @@ from warpproof.bounds.terms import (
 )
 from warpproof.bounds.values import Number, Value
 from warpproof.bounds.walker import Walker
+from warpproof.exec.record import Record, stop
+from warpproof.exec.setup import limits
 from warpproof.findings import Event, Finding, InputError, Location, Stop, Witness
+from warpproof.frontend.ptx.mangling import demangled
 from warpproof.ir.program import Program, source_name
 from warpproof.ir.types import Type
 from warpproof.launch.gpus import MAX_GRID, Gpu
 from warpproof.launch.model import Family, Launch, ShapedLaunch
-from warpproof.machine import limits
-from warpproof.machine.record import Record, stop
-from warpproof.ptx.mangling import demangled
 
 _MOST_LAPS = 1 << 10
 _MOST_UNPROVED = 6

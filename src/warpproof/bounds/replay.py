@@ -10,7 +10,11 @@ from msgspec.structs import replace
 
 from warpproof.bounds.integers import Integers
 from warpproof.bounds.sizes import Sizes
-from warpproof.budget import Budget
+from warpproof.exec.record import Record
+from warpproof.exec.run import run_side
+from warpproof.exec.setup.inputs import Inputs
+from warpproof.exec.simulation import Simulation
+from warpproof.exec.storage.cells import Contents
 from warpproof.findings import Finding, Stop
 from warpproof.graph.hardware import Hardware
 from warpproof.graph.refs import BITS, Value
@@ -18,7 +22,7 @@ from warpproof.ir import floats
 from warpproof.ir.layout import MAX_VARIABLE_BYTES
 from warpproof.ir.program import Program
 from warpproof.ir.types import TYPES
-from warpproof.launch import spelling
+from warpproof.launch import arg_syntax
 from warpproof.launch.model import (
     ELEMENT_BYTES,
     MAX_ARRAY_BYTES,
@@ -29,11 +33,7 @@ from warpproof.launch.model import (
     ShapedLaunch,
     Triple,
 )
-from warpproof.machine.inputs import Inputs
-from warpproof.machine.record import Record
-from warpproof.machine.run import run_side
-from warpproof.machine.simulation import Simulation
-from warpproof.machine.storage import Contents
+from warpproof.runtime.budget import Budget
 
 _FILLS = (0.0, 1.0, -1.0)
 _FAULTS = ("out-of-bounds", "misaligned", "contract-broken")
@@ -71,7 +71,7 @@ def parameters_at(
     number = Sizes(Integers(), known).number if known is not None else lambda _: 0
     widths = [min(it.size or 4, 8) for it in program.parameters] + [4] * len(shaped.parameters)
     texts = (_parameter(text, number, width) for text, width in zip(shaped.parameters, widths))
-    return tuple(map(spelling.parameter, texts))
+    return tuple(map(arg_syntax.parameter, texts))
 
 
 def arrays_at(family: Family, known: Mapping[str, int]) -> tuple[Array, ...]:

@@ -16,9 +16,9 @@ from warpproof.bounds.terms import (
     mapped,
     within,
 )
-from warpproof.budget import Budget
 from warpproof.findings import InputError
 from warpproof.prove.worker import SOLVER, Answer
+from warpproof.runtime.budget import Budget
 
 Model = dict[Atom, int]
 Key = TypeVar("Key")

@@ -14,11 +14,11 @@ from warpproof.bounds.launch import Setting
 from warpproof.bounds.loops import Guess, Registers
 from warpproof.bounds.terms import FALSE, TRUE, Formula, all_of, any_of, lifted
 from warpproof.bounds.values import Number, Value, anything
-from warpproof.budget import Budget
 from warpproof.findings import Event, Stop
 from warpproof.ir import flow
 from warpproof.ir.operations import is_arithmetic_on_floats
 from warpproof.ir.program import Block, Instruction
+from warpproof.runtime.budget import Budget
 
 _MOST_UNROLLED = 40
 

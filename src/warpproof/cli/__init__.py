@@ -35,7 +35,7 @@ from warpproof.cli.flags import (
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown, show
 from warpproof.findings import BAD_INPUT, InputError, Report
-from warpproof.render import text as render
+from warpproof.report import text as render
 
 
 def _check_one(command: Callable[..., Report], as_json: bool, **options: Any) -> None:

@@ -16,7 +16,7 @@ import warpproof
 from warpproof.cli.flags import exact_flag, mode_flag, model_flags, scope_flags
 from warpproof.cli.terminal import progress_shown, show
 from warpproof.findings import BAD_INPUT, FAULT, INTERRUPTED, NO_ANSWER, PROVED, Report, count
-from warpproof.render.text import printable
+from warpproof.report.text import printable
 
 _MOST_LISTED = 50
 

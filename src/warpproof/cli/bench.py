@@ -8,13 +8,13 @@ from typing import Any
 import click
 from click import argument, option
 
-from warpproof.api.options import Options
 from warpproof.cli.flags import solver_flags
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown
 from warpproof.findings import BAD_INPUT, FAULT, PROVED, InputError, count
-from warpproof.launch.drafts import write_file
-from warpproof.render.text import printable
+from warpproof.options import Options
+from warpproof.report.text import printable
+from warpproof.runtime.atomic_write import write_file
 
 _PATH = click.Path(path_type=Path)
 _TIMES = {"generate": "vc_gen_median_secs", "solve": "solve_median_secs"}

@@ -13,7 +13,7 @@ from warpproof.cli.flags import json_flag, limit_flags, size_flags
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown
 from warpproof.findings import InputError
-from warpproof.render.text import printable
+from warpproof.report.text import printable
 
 if TYPE_CHECKING:
     from warpproof.tune.partition import Classes

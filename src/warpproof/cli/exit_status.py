@@ -24,7 +24,7 @@ def guarding_status(arguments: list[str]) -> Iterator[None]:
     if not (hasattr(os, "fork") and _runs_python(arguments)):
         yield
         return
-    from warpproof.parallel.isolation import die_with_parent
+    from warpproof.runtime.isolation import die_with_parent
 
     listening, announcing = os.pipe()
     if child := os.fork():
@@ -45,7 +45,7 @@ def _pass_on(child: int, listening: int) -> NoReturn:
     with open(listening, "rb", buffering=0) as pipe:
         status = pipe.read(1)
     if not status:
-        from warpproof.parallel.tasks import Ended
+        from warpproof.runtime.tasks import Ended
 
         print(
             f"error: the command {Ended.of_exit(code).detail} before it had an answer",

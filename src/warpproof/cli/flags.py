@@ -10,7 +10,7 @@ from click import option
 
 from warpproof.cli.logs import LEVELS, LOG
 from warpproof.findings import INTERRUPTED
-from warpproof.launch.spelling import Globals, global_flag, size_flag
+from warpproof.launch.arg_syntax import Globals, global_flag, size_flag
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 _OWN = "The candidate's, if it differs."

@@ -11,7 +11,7 @@ from warpproof.cli.flags import json_flag
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown
 from warpproof.findings import count
-from warpproof.render.text import printable
+from warpproof.report.text import printable
 
 if TYPE_CHECKING:
     from warpproof.flesh.results import FleshSummary, FleshTarget

@@ -14,11 +14,11 @@ from warpproof.cli.flags import json_flag
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown
 from warpproof.findings import BAD_INPUT, InputError, count
-from warpproof.launch.drafts import write_file
-from warpproof.render.text import printable
+from warpproof.report.text import printable
+from warpproof.runtime.atomic_write import write_file
 
 if TYPE_CHECKING:
-    from warpproof.litmus.results import Execution, LitmusCheck, LitmusRun, LitmusTest
+    from warpproof.vulkan.litmus.results import Execution, LitmusCheck, LitmusRun, LitmusTest
 
 _WORST_FIRST = (BAD_INPUT, 1, 3, 0)
 
@@ -35,7 +35,7 @@ def _executions(it: "LitmusCheck") -> Iterator[tuple[str, "Execution"]]:
 
 
 def _check_text(it: "LitmusCheck", explain: bool) -> str:
-    from warpproof.litmus import drawing
+    from warpproof.vulkan.litmus import drawing
 
     def drawn(executions: list["Execution"]) -> list[str]:
         return [f"      {line}" for own in executions for line in [*drawing.text(own), ""]]
@@ -123,8 +123,8 @@ def check(
 
     For a file with no claims, list the allowed outcomes and their races.
     """
-    from warpproof.litmus import drawing
-    from warpproof.litmus.checking import check_litmus
+    from warpproof.vulkan.litmus import drawing
+    from warpproof.vulkan.litmus.checking import check_litmus
 
     drawn: dict[str, int] = {}
 
@@ -157,7 +157,7 @@ def check(
 @json_flag
 def generate(scopes: str, out: str | None, as_json: bool, **options: Any) -> None:
     """Make every minimal forbidden test up to a size, with its weakenings."""
-    from warpproof.litmus.generating import generate_litmus
+    from warpproof.vulkan.litmus.generating import generate_litmus
 
     if out:
         _save(out, {})
@@ -187,7 +187,7 @@ def generate(scopes: str, out: str | None, as_json: bool, **options: Any) -> Non
 @json_flag
 def run(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Run tests on a Vulkan device, and compare their outcomes with the model."""
-    from warpproof.litmus.running import run_litmus
+    from warpproof.vulkan.litmus.running import run_litmus
 
     def work(file: str) -> tuple["LitmusRun", str]:
         with progress_shown() as progress:

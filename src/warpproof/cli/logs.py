@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from warpproof.render.text import printable
+from warpproof.report.text import printable
 
 LEVELS = ("off", "error", "warn", "info", "debug", "trace")
 MOST_LOGS = 200

@@ -16,12 +16,12 @@ import msgspec
 from click import argument, option
 
 from warpproof.api import require_torch
-from warpproof.api.streams import output_to_standard_error
 from warpproof.cli.flags import json_flag
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown
 from warpproof.findings import InputError
-from warpproof.render import text as render
+from warpproof.report import text as render
+from warpproof.runtime.streams import output_to_standard_error
 
 if TYPE_CHECKING:
     from warpproof.tune.probing import Probe

@@ -26,9 +26,9 @@ from warpproof.cli.flags import (
 )
 from warpproof.cli.terminal import progress_shown, show
 from warpproof.findings import BAD_INPUT, FAULT, NO_ANSWER, PROVED, InputError
-from warpproof.launch.text import read_text
-from warpproof.render import text as render
-from warpproof.render.files import check_writable
+from warpproof.report import text as render
+from warpproof.report.files import check_writable
+from warpproof.runtime.text import read_text
 
 if TYPE_CHECKING:
     from warpproof.simulator.debugger import Debugger

@@ -10,7 +10,7 @@ import msgspec
 
 from warpproof.cli.logs import LOG
 from warpproof.findings import Report
-from warpproof.render import text as render
+from warpproof.report import text as render
 
 _QUIET_SECONDS, _FRAME_SECONDS = 1.0, 0.1
 

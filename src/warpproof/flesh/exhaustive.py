@@ -30,7 +30,7 @@ from warpproof.flesh.program import (
     Site,
     Undefined,
 )
-from warpproof.spirv.tools import InvalidModule, assemble, validate
+from warpproof.vulkan.spirv.tools import InvalidModule, assemble, validate
 
 MOST_BLOCKS = 5
 _Declarations = dict[int, tuple[int | None, int | None]]

@@ -11,7 +11,7 @@ from msgspec import Struct
 from warpproof.findings import InputError
 from warpproof.flesh.results import FleshFinding
 from warpproof.flesh.suites import Suite
-from warpproof.launch.drafts import claim
+from warpproof.runtime.atomic_write import claim
 
 NAME = "campaign.jsonl"
 _FORMAT, _VERSION = "warpproof-flesh", 1

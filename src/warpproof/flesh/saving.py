@@ -43,7 +43,7 @@ def _standalone(module: str, files: dict[str, str]) -> None:
 
     def flattened(match: re.Match[str]) -> str:
         origin, name = match[1], match[2] or ""
-        if origin in (_RUNNERS, "warpproof.spirv"):
+        if origin in (_RUNNERS, "warpproof.vulkan.spirv"):
             _standalone(f"{origin}.{name}", files)
             return f"import {name}"
         _standalone(origin, files)

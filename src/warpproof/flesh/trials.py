@@ -25,8 +25,8 @@ from warpproof.flesh.runners import common
 from warpproof.flesh.runners.common import HANG, Description, Failed, Launch, Missing
 from warpproof.flesh.suites import Suite, traits
 from warpproof.flesh.targets import Target
-from warpproof.parallel.local import Workers
-from warpproof.parallel.tasks import Ended, Link, Task
+from warpproof.runtime.local import Workers
+from warpproof.runtime.tasks import Ended, Link, Task
 
 WRONG_PATH = "wrong output"
 _NATIVE_SECONDS = 0.25

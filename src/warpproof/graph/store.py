@@ -27,7 +27,7 @@ from warpproof.graph.refs import (
 )
 from warpproof.ir.operations import OPERATIONS, RESULT_BITS, Operation, operation
 from warpproof.ir.types import U64, Lanes, Type
-from warpproof.parallel import paging
+from warpproof.runtime import paging
 
 NOTHING = operation("nothing", U64)
 """What `codes_of` gives for a ref that is not a node."""

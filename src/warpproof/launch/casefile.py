@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warpproof.findings import InputError, Verdict
-from warpproof.launch import family, spelling
+from warpproof.launch import arg_syntax, family
 from warpproof.launch.model import Build, Case, Launch
-from warpproof.launch.text import read_text
+from warpproof.runtime.text import read_text
 
 
 class _Filled(Struct, forbid_unknown_fields=True):
@@ -97,14 +97,14 @@ def _case(table: dict[str, Any], root: Path, build: Build) -> Case:
     return Case(
         name=case.name,
         arrays=tuple(
-            spelling.array(name, a)
+            arg_syntax.array(name, a)
             if isinstance(a, str)
-            else spelling.array(name, a.type, a.values)
+            else arg_syntax.array(name, a.type, a.values)
             for name, a in case.arrays.items()
         ),
         candidate=tuple(_launch(launch, root, build) for launch in case.candidate),
         reference=tuple(_launch(launch, root, build) for launch in case.reference),
-        blocks=spelling.blocks(case.blocks),
+        blocks=arg_syntax.blocks(case.blocks),
         check=None if case.check is None else tuple(case.check),
         expect=None if expect is None else tuple(expect),
         mode=case.mode,
@@ -136,8 +136,10 @@ def _launch(it: _Launch, root: Path, build: Build) -> Launch:
         it.arch or build.arch, includes, (*build.defines, *it.defines), it.nvcc or build.nvcc
     )
     grid = ",".join(map(str, it.grid)) if isinstance(it.grid, list) else it.grid
-    shared = spelling.integer(str(it.dyn_shared), "dyn_shared")
-    launch = spelling.launch(file, it.kernel, grid, it.block, it.params, shared, it.globals, build)
+    shared = arg_syntax.integer(str(it.dyn_shared), "dyn_shared")
+    launch = arg_syntax.launch(
+        file, it.kernel, grid, it.block, it.params, shared, it.globals, build
+    )
     return replace(launch, is_dependent=it.dependent)
 
 

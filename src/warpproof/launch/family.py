@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from warpproof.findings import InputError
-from warpproof.launch import spelling
+from warpproof.launch import arg_syntax
 from warpproof.launch.model import ELEMENT_BYTES, KINDS, Family, Shaped, ShapedLaunch
 
 _ARRAY = re.compile(r"\s*(\w+)\s*\[(.*)\]\s*(?::\s*(\w+))?\s*(?:=(.*)\.\.(.*))?", re.DOTALL)
@@ -65,7 +65,7 @@ def parameter(text: str) -> str:
         for field in rest.split(","):
             parameter(field.partition("@")[0])
     else:
-        spelling.parameter(text)
+        arg_syntax.parameter(text)
     return text
 
 

@@ -10,7 +10,6 @@ import gmpy2
 from gmpy2 import mpq
 from msgspec import Struct
 
-from warpproof.budget import Budget
 from warpproof.prove.atoms import NONNEGATIVE, POSITIVE, UNKNOWN_SIGN, Atoms
 from warpproof.prove.polynomial import (
     UNIT,
@@ -31,6 +30,7 @@ from warpproof.prove.polynomial import (
     times,
     variable,
 )
+from warpproof.runtime.budget import Budget
 
 Need = tuple[Hashable, ...]
 NEVER: Need = ("never",)

@@ -18,7 +18,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from warpproof.budget import Budget
 from warpproof.prove.polynomial import (
     Frozen,
     Monomial,
@@ -31,6 +30,7 @@ from warpproof.prove.polynomial import (
     scaled,
     times,
 )
+from warpproof.runtime.budget import Budget
 
 UNKNOWN_SIGN, NONNEGATIVE, POSITIVE = 0, 1, 2
 MOST_WORK = 6_000_000

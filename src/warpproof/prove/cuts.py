@@ -6,12 +6,12 @@ that treats each class as a variable holds for the real thing. Its failure refut
 
 import numpy as np
 
-from warpproof.budget import Budget
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, NODE, REFS, is_input, is_node, source_of
 from warpproof.graph.store import Source
 from warpproof.ir.operations import OPERATIONS, Operation, only_changes_format, operation
 from warpproof.ir.types import F64, Lanes, Type
+from warpproof.runtime.budget import Budget
 
 _FEWEST_PRODUCTS, _MOST_PRODUCTS = 8, 1 << 29
 _ROOTS_AT_ONCE, _MOST_AT_ONCE = 1 << 13, 1 << 25

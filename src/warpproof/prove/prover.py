@@ -6,11 +6,10 @@ from contextlib import suppress
 import numpy as np
 from msgspec import Struct
 
-from warpproof.budget import Budget
 from warpproof.findings import Stop, Witness
 from warpproof.graph.build import Graph
-from warpproof.graph.shapes import Shapes
 from warpproof.graph.terms import Step, Terms, walk
+from warpproof.graph.value_numbering import Shapes
 from warpproof.ir.types import Lanes, Type
 from warpproof.prove import cases, cuts, lemmas, literals
 from warpproof.prove.algebra import Algebra
@@ -20,6 +19,7 @@ from warpproof.prove.literals import Readings
 from warpproof.prove.normal import Normaliser
 from warpproof.prove.transfer import Template
 from warpproof.prove.witness import Search, drawn
+from warpproof.runtime.budget import Budget
 
 _SOLVER_SECONDS = 8.0
 _SURVEY_SECONDS = 5.0

@@ -13,11 +13,11 @@ from itertools import pairwise
 import numpy as np
 from msgspec import Struct
 
-from warpproof.budget import Budget
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, NODE, REFS
 from warpproof.graph.terms import walk
 from warpproof.ir.types import Lanes
+from warpproof.runtime.budget import Budget
 
 _MOST_CELLS, _CELLS_IN_CACHE, _WIDEST = 1 << 23, 1 << 16, 1 << 11
 _CELLS_PER_STEP, _STEPS_PER_READ = 150, 8

@@ -9,7 +9,6 @@ from functools import cache, partial
 import gmpy2
 from gmpy2 import mpfr
 
-from warpproof.budget import Budget
 from warpproof.findings import Number as Shown
 from warpproof.findings import Witness
 from warpproof.graph import show
@@ -20,6 +19,7 @@ from warpproof.ir.types import F32, Type
 from warpproof.prove import literals
 from warpproof.prove.evaluate import PRECISION, Evaluation, Literals, Number, SecondOpinion, exactly
 from warpproof.prove.literals import Literal, Readings
+from warpproof.runtime.budget import Budget
 
 Inputs = Callable[[int, Type], int | float]
 Draw = Callable[[], int | float]

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from warpproof.exec.batch import Batch
+from warpproof.exec.groups import Group
 from warpproof.findings import InputError, Location
 from warpproof.graph.refs import CLOSED
 from warpproof.ir import floats
 from warpproof.ir.integers import to_signed
 from warpproof.ir.types import F64, Lanes
-from warpproof.machine.batch import Batch
-from warpproof.machine.groups import Group
 from warpproof.simulator import selection
 from warpproof.simulator.conditions import Condition
 from warpproof.simulator.events import Filter

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from warpproof.exec.setup.inputs import Inputs, table
 from warpproof.findings import Witness
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, Value
 from warpproof.ir import floats
 from warpproof.ir.types import F16, F32, F64, Lanes, Type
 from warpproof.launch.model import Array
-from warpproof.machine.inputs import Inputs, table
 from warpproof.simulator.arrays import Contents, from_numpy
 
 _MOST_TABULATED = 1 << 22

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from warpproof.exec.batch import coordinates
+from warpproof.exec.simulation import Executed
 from warpproof.findings import Finding, InputError, Report
-from warpproof.machine.batch import coordinates
-from warpproof.machine.simulation import Executed
 from warpproof.simulator import commands, selection
 from warpproof.simulator.breakpoints import Breakpoint
 from warpproof.simulator.conditions import Condition

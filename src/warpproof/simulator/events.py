@@ -6,12 +6,12 @@ from typing import Any, get_args
 import numpy as np
 from msgspec import Struct
 
+from warpproof.exec.batch import Batch, coordinates
+from warpproof.exec.simulation import Executed, Touch
+from warpproof.exec.storage.cells import Storage
 from warpproof.findings import InputError, Location
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Array, Triple
-from warpproof.machine.batch import Batch, coordinates
-from warpproof.machine.simulation import Executed, Touch
-from warpproof.machine.storage import Storage
 from warpproof.observations import EventKind, Hook, TraceEvent
 from warpproof.simulator import selection
 from warpproof.simulator.arrays import number

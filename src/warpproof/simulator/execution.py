@@ -7,17 +7,17 @@ from contextlib import contextmanager
 import numpy as np
 from msgspec import Struct
 
-from warpproof.budget import Budget
+from warpproof.exec.profile import by_kind
+from warpproof.exec.record import Record, stop
+from warpproof.exec.run import Launches, Side, run_side
+from warpproof.exec.simulation import Observer, Simulation
+from warpproof.exec.storage.cells import Paged
 from warpproof.findings import Event, Finding, InputError, Report, Stop
 from warpproof.graph.hardware import Hardware
 from warpproof.graph.refs import CLOSED
 from warpproof.ir.types import TYPES, Lanes
 from warpproof.launch.model import Array, Triple
-from warpproof.machine.profile import by_kind
-from warpproof.machine.record import Record, stop
-from warpproof.machine.run import Launches, Side, run_side
-from warpproof.machine.simulation import Observer, Simulation
-from warpproof.machine.storage import Paged
+from warpproof.runtime.budget import Budget
 from warpproof.simulator.arrays import Contents, to_numpy
 from warpproof.simulator.data import ConcreteInputs, Data
 from warpproof.simulator.registers import float_uses

@@ -7,11 +7,11 @@ from itertools import islice
 import numpy as np
 from msgspec import Struct
 
+from warpproof.exec.batch import Batch, coordinates
+from warpproof.exec.simulation import Executed, Touch
+from warpproof.exec.storage.cells import Storage
 from warpproof.findings import Location, Number
 from warpproof.launch.model import Triple
-from warpproof.machine.batch import Batch, coordinates
-from warpproof.machine.simulation import Executed, Touch
-from warpproof.machine.storage import Storage
 from warpproof.simulator.arrays import number
 from warpproof.simulator.registers import UNDEFINED, Catalogue
 

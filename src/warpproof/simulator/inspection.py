@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from warpproof.exec.batch import WARP, coordinates
+from warpproof.exec.storage.cells import Dense, Storage
+from warpproof.exec.storage.sites import pointer_name
 from warpproof.findings import InputError, Location, Number
 from warpproof.graph.refs import CLOSED
 from warpproof.ir.types import TYPES, UNSIGNED, Lanes, Type
 from warpproof.launch.model import ELEMENT_BYTES
-from warpproof.machine.batch import WARP, coordinates
-from warpproof.machine.sites import pointer_name
-from warpproof.machine.storage import Dense, Storage
 from warpproof.simulator.arrays import number
 from warpproof.simulator.breakpoints import SPECIALS, special
 from warpproof.simulator.history import Source

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from warpproof.budget import Budget
+from warpproof.exec.simulation import Observer
 from warpproof.findings import InputError
 from warpproof.graph.refs import CLOSED
-from warpproof.machine.simulation import Observer
 from warpproof.observations import Hook
+from warpproof.runtime.budget import Budget
 from warpproof.simulator import traces
 from warpproof.simulator.events import Events, Filter
 from warpproof.simulator.execution import Execution, Job

@@ -4,9 +4,9 @@ import itertools
 
 from msgspec import Struct
 
+from warpproof.exec.batch import Batch, coordinates
 from warpproof.findings import Divergence, Location, Phase
 from warpproof.ir.program import Instruction, Program, source_name
-from warpproof.machine.batch import Batch, coordinates
 
 Visits = list[tuple[Program, list[int]]]
 """For each launch, how many threads went through each block."""

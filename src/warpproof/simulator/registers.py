@@ -3,11 +3,11 @@
 import re
 from functools import cache
 
+from warpproof.exec.simulation import Executed
 from warpproof.findings import Number
 from warpproof.graph.refs import Value
 from warpproof.ir.program import Fragment, Instruction, Product, Program
 from warpproof.ir.types import PRED, SIGNED, TYPES, UNSIGNED, Type
-from warpproof.machine.simulation import Executed
 from warpproof.simulator.arrays import number
 
 UNDEFINED = "undefined"

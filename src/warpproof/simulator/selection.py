@@ -10,7 +10,7 @@ from msgspec import Struct
 from warpproof.findings import InputError, Location
 from warpproof.ir.program import Program, source_name
 from warpproof.ir.types import Lanes
-from warpproof.launch import spelling
+from warpproof.launch import arg_syntax
 from warpproof.launch.model import Array, Triple
 
 Spans = list[tuple[int, int]]
@@ -30,7 +30,7 @@ def within(numbers: Lanes, chosen: Spans) -> Lanes:
 
 
 def block(text: str) -> Triple:
-    if isinstance(found := spelling.blocks(text), str):
+    if isinstance(found := arg_syntax.blocks(text), str):
         raise InputError(f"block: `{text}` should read like 2 or 2,1,0")
     return found
 
@@ -66,8 +66,10 @@ class Region(Struct, frozen=True):
         if not (match := _MEMORY.fullmatch(text.replace(" ", ""))):
             raise InputError(f"`{text}` should read like x, x[2,5] or x+52")
         what = f"`{text}`"
-        index = match[2] and tuple(spelling.integer(it, what) for it in match[2].split(","))
-        return cls(match[1], index or None, spelling.integer(match[3], what) if match[3] else None)
+        index = match[2] and tuple(arg_syntax.integer(it, what) for it in match[2].split(","))
+        return cls(
+            match[1], index or None, arg_syntax.integer(match[3], what) if match[3] else None
+        )
 
     def extent(self, shape: tuple[int, ...], width: int) -> tuple[int, int]:
         """Its first byte and its size."""

@@ -6,14 +6,14 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from warpproof.budget import Budget
+from warpproof.exec.batch import Batch
+from warpproof.exec.groups import Group
+from warpproof.exec.run import Side, chosen_blocks
+from warpproof.exec.runner import Place, Runner
 from warpproof.findings import Location, Stop
 from warpproof.ir.program import Instruction
 from warpproof.ir.types import Lanes
-from warpproof.machine.batch import Batch
-from warpproof.machine.groups import Group
-from warpproof.machine.run import Side, chosen_blocks
-from warpproof.machine.runner import Place, Runner
+from warpproof.runtime.budget import Budget
 from warpproof.simulator.execution import Execution, Job
 from warpproof.simulator.history import History
 

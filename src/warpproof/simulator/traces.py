@@ -12,8 +12,8 @@ import webencodings
 from msgspec import Struct
 
 from warpproof.findings import InputError
-from warpproof.launch.drafts import written
 from warpproof.observations import Hook, TraceEvent
+from warpproof.runtime.atomic_write import written
 
 FORMAT, VERSION = "warpproof-trace", 1
 _LONGEST = 1 << 24

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from warpproof.exec.record import stop
+from warpproof.exec.simulation import Executed, Part, Touch
 from warpproof.findings import Event, Finding
 from warpproof.graph.refs import CLOSED, Value
 from warpproof.ir import floats
 from warpproof.ir.types import Lanes, Type
 from warpproof.launch.model import Array
-from warpproof.machine.record import stop
-from warpproof.machine.simulation import Executed, Part, Touch
 from warpproof.simulator.arrays import number
 from warpproof.simulator.events import extent_of
 from warpproof.simulator.registers import UNDEFINED, Catalogue, float_uses

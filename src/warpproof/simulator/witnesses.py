@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from warpproof.budget import Budget
 from warpproof.findings import Report
+from warpproof.runtime.budget import Budget
 from warpproof.simulator.execution import Execution, Job
 
 _LEAST_SECONDS = 2.0

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from warpproof.budget import Budget
 from warpproof.findings import InputError, Stop
 from warpproof.ir.types import TYPES, Lanes, Type
+from warpproof.runtime.budget import Budget
 
 DTYPES = {
     "f16": "float16",

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from warpproof import api
-from warpproof.api.options import Options
-from warpproof.budget import Budget
 from warpproof.findings import InputError, Report
 from warpproof.launch.casefile import Malformed, read_cases
 from warpproof.launch.model import Build
+from warpproof.options import Options
+from warpproof.runtime.budget import Budget
 from warpproof.tune.partition import Classes, Setting, partition
 
 if TYPE_CHECKING:
-    from warpproof.api.functions import Task
-    from warpproof.api.readings import Reading
+    from warpproof.subjects.fingerprints import Reading
+    from warpproof.subjects.functions import Task
 
 Run = tuple[dict[str, Setting], bytes | None, Report]
 
@@ -78,8 +78,8 @@ def classes(
 def _task(
     kernel: Any, config: Any, examples: Sequence[Any], grid: Any, constants: Mapping[str, Any]
 ) -> "Task":
-    from warpproof.api.functions import Task
-    from warpproof.sources.examples import module_of
+    from warpproof.frontend.torch.examples import module_of
+    from warpproof.subjects.functions import Task
     from warpproof.tune import launching
 
     if launching.is_kernel(kernel):
@@ -112,7 +112,7 @@ class Reader:
             self.budget.progress = lambda stage: progress(f"{label}: {stage}")
 
     def _form(self, it: "Reading") -> bytes:
-        from warpproof.api.readings import whole_form
+        from warpproof.subjects.fingerprints import whole_form
 
         inputs = [f"{array.name}={array.spelling}" for array in it.inputs]
         self.scope |= {"inputs": " ".join(inputs), "architecture": it.forms.target}
@@ -122,8 +122,8 @@ class Reader:
         return whole_form(it.forms, it.sides[0], (inputs, it.others))
 
     def of_task(self, task: "Task", settings: Mapping[str, Any], label: str) -> Iterator[Run]:
-        from warpproof.api.readings import read
-        from warpproof.sources.tuning import Tuning
+        from warpproof.frontend.torch.tuning import Tuning
+        from warpproof.subjects.fingerprints import read
 
         self._announce(label)
         for report, form in read(task, self.arch, self.budget, self._form, tuning := Tuning()):
@@ -140,7 +140,7 @@ class Reader:
 
     def of_model(self, path: Path, shrink: bool, sizes: Mapping[str, int]) -> list[Run]:
         api.require_torch()
-        from warpproof.api.models import check_models
+        from warpproof.subjects.models import check_models
 
         if not all(isinstance(it, int) for it in sizes.values()):
             raise InputError("classes hold for one shape, so give each size one value")
@@ -156,8 +156,8 @@ class Reader:
 
     def of_cases(self, path: Path, root: str | PathLike[str] | None) -> list[Run]:
         """Each case's candidate is a config."""
-        from warpproof.api.case_readings import case_form
-        from warpproof.api.kernels import Kernels
+        from warpproof.subjects.case_readings import case_form
+        from warpproof.subjects.kernels import Kernels
 
         runs: list[Run] = []
         kernels = Kernels()

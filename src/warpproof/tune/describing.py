@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from warpproof.api import Progress, require_torch
-from warpproof.budget import Budget
 from warpproof.findings import InputError
+from warpproof.runtime.budget import Budget
 from warpproof.tune.descriptor import GemmDescriptor
 
 

@@ -5,8 +5,8 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from warpproof.budget import Budget
 from warpproof.findings import InputError
+from warpproof.runtime.budget import Budget
 from warpproof.tune.descriptor import GemmDescriptor
 
 

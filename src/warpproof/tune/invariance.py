@@ -10,19 +10,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 from torch import Tensor
 
-from warpproof.api import bitwise, runs, without_cycle_collection
-from warpproof.api.functions import Task
-from warpproof.api.readings import Reading, Written, read
+from warpproof.api import without_cycle_collection
 from warpproof.bits.choices import Unfused
+from warpproof.bits.first_difference import Sides
 from warpproof.bits.forms import Form, Forms, digest
-from warpproof.bits.parting import Sides
-from warpproof.budget import Budget
+from warpproof.check import bitwise, joining
+from warpproof.exec.record import stop
 from warpproof.findings import InputError, Report, Stop
+from warpproof.frontend.torch import objects
+from warpproof.frontend.torch.examples import argument_names, module_of
+from warpproof.frontend.torch.tuning import Tuning
 from warpproof.ir.types import Lanes
-from warpproof.machine.record import stop
-from warpproof.sources import objects
-from warpproof.sources.examples import argument_names, module_of
-from warpproof.sources.tuning import Tuning
+from warpproof.runtime.budget import Budget
+from warpproof.subjects.fingerprints import Reading, Written, read
+from warpproof.subjects.functions import Task
 from warpproof.tune.launching import name_of
 
 
@@ -71,7 +72,7 @@ def batch_invariant(
                 report.summary += f", in a batch of {batches.running}"
             reports.append(report)
             passed_over.append(report.verdict == "unable-to-launch" and tuning.running is not None)
-    return runs.of_configs(reports, passed_over, tuning.unchecked)
+    return joining.of_configs(reports, passed_over, tuning.unchecked)
 
 
 class _Row(Struct):

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from warpproof.api.functions import Task
 from warpproof.findings import InputError
+from warpproof.subjects.functions import Task
 
 
 def is_kernel(it: object) -> bool:

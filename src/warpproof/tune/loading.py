@@ -7,18 +7,18 @@ from typing import Any
 
 from warpproof.api import require_torch
 from warpproof.findings import InputError
-from warpproof.launch import spelling
+from warpproof.launch import arg_syntax
 
 
 def _example(text: str, number: int) -> Any:
     import torch
 
-    from warpproof.sources.heap import MAX_ELEMENTS, TYPE_NAMES
+    from warpproof.frontend.torch.heap import MAX_ELEMENTS, TYPE_NAMES
 
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)
-    array = spelling.array(f"input{number}", f"{text}:in")
+    array = arg_syntax.array(f"input{number}", f"{text}:in")
     if array.length > MAX_ELEMENTS:
         raise InputError(f"`{text}` is past the limit of {MAX_ELEMENTS:,} elements")
     dtype = next(it for it, name in TYPE_NAMES.items() if name == array.type)
@@ -33,9 +33,9 @@ def subject(text: str, inputs: Sequence[str], arch: str) -> Iterator[tuple[Any, 
         yield text, list(inputs)
         return
     require_torch()
-    from warpproof.api.models import users_code
-    from warpproof.api.streams import output_to_standard_error
-    from warpproof.sources.model_files import ModelFile
+    from warpproof.frontend.kernelbench.model_files import ModelFile
+    from warpproof.runtime.streams import output_to_standard_error
+    from warpproof.subjects.models import users_code
 
     examples = [_example(it, number) for number, it in enumerate(inputs, 1)]
     with output_to_standard_error(), ExitStack() as stack:

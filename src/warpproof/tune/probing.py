@@ -9,8 +9,8 @@ import numpy as np
 from msgspec import Struct
 
 from warpproof.api import Progress
-from warpproof.budget import Budget
 from warpproof.findings import NO_ANSWER, PROVED, InputError, Stop, count
+from warpproof.runtime.budget import Budget
 from warpproof.tune import cancelling
 from warpproof.tune.black_box import BlackBox
 from warpproof.tune.candidates import candidates, zero_variants

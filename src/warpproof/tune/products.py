@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from warpproof.api import readings
-from warpproof.api.bitwise import BitComparison, Ran
-from warpproof.api.comparison import Pair
-from warpproof.api.functions import Task
-from warpproof.api.outputs import Output
-from warpproof.api.readings import Reading, Written
-from warpproof.budget import Budget
+from warpproof.check.bitwise import BitComparison, Ran
+from warpproof.check.comparison import Pair
+from warpproof.check.outputs import Output
 from warpproof.findings import Stop
+from warpproof.frontend.torch.torch_cuda import properties
+from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.refs import INDEX_BITS, INPUT
 from warpproof.ir.types import Lanes
-from warpproof.sources.torch_cuda import properties
-from warpproof.sources.tuning import Tuning
+from warpproof.runtime.budget import Budget
+from warpproof.subjects import fingerprints
+from warpproof.subjects.fingerprints import Reading, Written
+from warpproof.subjects.functions import Task
 from warpproof.tune.descriptor import GemmDescriptor
 from warpproof.tune.prediction import merged, part_sums
 from warpproof.tune.reading import Reader, refuse
@@ -35,7 +35,7 @@ def for_each_config(
     properties(arch)
     found: dict[GemmDescriptor, str | None] = {}
     task, tuning, reason = Task("gemm", [function], [a, b]), Tuning(), ""
-    for report, it in readings.read(task, arch, budget, describe, tuning):
+    for report, it in fingerprints.read(task, arch, budget, describe, tuning):
         reason = report.summary + f" (with {report.config})" * bool(report.config)
         if it is not None and report.verdict == "clean":
             found.setdefault(it, report.config)

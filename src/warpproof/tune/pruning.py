@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from warpproof.api import without_cycle_collection
-from warpproof.budget import Budget
 from warpproof.findings import InputError
-from warpproof.sources import cache
-from warpproof.sources.device import Illusion, pretend_gpu
+from warpproof.frontend.cuda import cache
+from warpproof.frontend.torch.fake_cuda import FakeCudaMode, pretend_gpu
+from warpproof.runtime.budget import Budget
 from warpproof.tune.classifying import Reader
 from warpproof.tune.launching import name_of, settings_of, task_of, tensor_in
 
@@ -72,7 +72,7 @@ def _architecture() -> str:
 @contextmanager
 def _outside_any_check() -> Iterator[None]:
     """The hook may itself be reached by host code that is being checked."""
-    if (host := Illusion.host) is None:
+    if (host := FakeCudaMode.host) is None:
         yield
         return
     with host.set_aside():

@@ -14,9 +14,9 @@ from warpproof.flesh.runners.common import (
     require,
     words,
 )
-from warpproof.spirv import drivers
-from warpproof.spirv.device import Device
-from warpproof.spirv.tools import assemble, validate
+from warpproof.vulkan.spirv import drivers
+from warpproof.vulkan.spirv.device import Device
+from warpproof.vulkan.spirv.tools import assemble, validate
 
 PACKAGES = ("vulkan", "wgpu.backends.wgpu_native")
 

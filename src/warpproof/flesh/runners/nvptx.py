@@ -10,7 +10,7 @@ from pathlib import Path
 from warpproof.flesh.runners import jit
 from warpproof.flesh.runners.common import Description, Failed, Launch, Run, call, package, require
 
-PACKAGES = (*jit.PACKAGES, "warpproof.api.device")
+PACKAGES = (*jit.PACKAGES, "warpproof.runs.device")
 _ARCHITECTURE = "sm_80"
 
 

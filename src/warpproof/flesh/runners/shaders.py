@@ -18,8 +18,8 @@ from warpproof.flesh.runners.common import (
     require,
     words,
 )
-from warpproof.spirv.device import Device, DriverError
-from warpproof.spirv.tools import ENVIRONMENT, InvalidModule, assemble, validate
+from warpproof.vulkan.spirv.device import Device, DriverError
+from warpproof.vulkan.spirv.tools import ENVIRONMENT, InvalidModule, assemble, validate
 
 PACKAGES = ("vulkan",)
 _device = cache(Device)

@@ -1,0 +1,1 @@
+"""Checks many cases, on several processes or machines."""

@@ -1,0 +1,1 @@
+"""The one pipeline: execute a subject, decide, audit."""

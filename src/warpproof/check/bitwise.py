@@ -1,0 +1,131 @@
+"""Compares what two sides left in their arrays, bit for bit."""
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warpproof.bits import examples
+from warpproof.bits.first_difference import Parting, Sides
+from warpproof.bits.forms import Forms
+from warpproof.check.comparison import Pair
+from warpproof.check.outputs import element_type
+from warpproof.exec.record import Record, find_maker, stop
+from warpproof.findings import Event, Finding, Location, Stop, count
+from warpproof.graph.terms import Terms
+from warpproof.ir.types import PRED, Lanes, Type
+from warpproof.prove.transfer import Template
+
+_NODES_BEFORE_TRANSFERS = 100_000
+
+
+class Ran(Struct):
+    """What a comparison of bits needs to know of the run."""
+
+    record: Record
+    targets: list[str]
+    """Each side's architecture."""
+
+
+def require_repeatable(record: Record) -> None:
+    if record.unordered is not None:
+        message = "float atomics add in an order that varies from run to run"
+        raise Stop("bits-differ", message, *record.unordered.events)
+
+
+def state_scope(record: Record, sides: list[Forms]) -> None:
+    record.assume("which NaN a result is does not count")
+    if any(it.library for it in sides):
+        record.assume("a PyTorch operator gives the same bits for the same operands and settings")
+    if any(it.choices for it in sides):
+        record.assume("one ptxas assembles all of the PTX, with no options but those of Triton")
+
+
+def place(record: Record, ref: int) -> Location | None:
+    steps = [it for it in record.makers or () if it.instruction.kind != "store"]
+    found = find_maker(steps, ref) if ref < 0 else None
+    return found[0].instruction.location if found else None
+
+
+def difference(ran: Record, sides: Sides, parting: Parting, what: str) -> Finding:
+    places = zip(sides.names, (place(ran, ref) for ref in parting.refs))
+    events = tuple(Event(f"in {name}", where) for name, where in places if where)[::-1]
+    if not parting.is_certain:
+        return Finding("unknown", f"{what} has no answer: {parting.reason}", events, parting.advice)
+    trees = {name.removeprefix("the "): it for name, it in zip(sides.names, parting.trees or ())}
+    return Finding("bits-differ", f"{what} has {parting.reason}", events, trees=trees)
+
+
+class BitComparison:
+    def __init__(self, record: Record, ran: Ran, terms: Terms) -> None:
+        self.record, self.ran, self.terms, self.checked = record, ran.record, terms, 0
+        made = {it: Forms(terms, record.budget, it, ran.record.library) for it in ran.targets}
+        self.forms = made[ran.targets[0]], made[ran.targets[-1]]
+
+    def run(self, pairs: list[Pair], sample: int) -> None:
+        require_repeatable(self.ran)
+        try:
+            for it in pairs:
+                known = np.flatnonzero(it.reference.is_known & it.candidate.is_known)[
+                    : sample or None
+                ]
+                self._array(
+                    replace(
+                        it,
+                        indices=it.indices[known],
+                        reference=it.reference.only(known),
+                        candidate=it.candidate.only(known),
+                    )
+                )
+        finally:
+            state_scope(self.record, list(self.forms))
+
+    def _array(self, it: Pair) -> None:
+        left, right, budget = it.reference, it.candidate, self.record.budget
+        type = element_type(self.terms, it.array, left.values, right.values)
+        budget.stage = lambda: (
+            f"comparing the bits of `{it.array.name}`, {count(len(it.indices), 'element')}"
+        )
+        if (
+            at := self._first_unlike(np.stack([left.unwritten, right.unwritten]), PRED)
+        ) is not None:
+            element = it.array.element(int(it.indices[at]))
+            raise Stop("bits-differ", f"the two sides do not write `{element}` alike")
+        if (at := self._first_unlike(np.stack([left.values, right.values]), type)) is None:
+            self.checked += len(it.indices)
+            return
+        index, roots = int(it.indices[at]), (left.values.item(at), right.values.item(at))
+        element, sides = it.array.element(index), Sides(self.forms)
+        finding = difference(
+            self.ran, sides, sides.parting(((roots[0], type), (roots[1], type))), f"`{element}`"
+        )
+        if finding.verdict == "unknown":
+            raise stop(finding)
+        witness = examples.witness(self.forms, roots, type)
+        if witness is not None:
+            witness = replace(witness, array=it.array.name, index=index, element=element)
+            advice = (
+                f"The reference gives {witness.reference}, and the candidate {witness.candidate}."
+            )
+            finding = replace(finding, advice=advice)
+        else:
+            finding = replace(finding, advice="No input was found on which the bits differ.")
+        raise stop(finding, witness)
+
+    def _first_unlike(self, goals: Lanes, type: Type) -> int | None:
+        graph, (first, second) = self.terms.graph, self.forms
+        is_open = (goals[0] != goals[1]) | (goals[0] < 0)
+        # Equal trees stay equal with other inputs in their leaves. PyTorch's marks do not transfer.
+        transfers = graph.size > _NODES_BEFORE_TRANSFERS and not first.library
+        for at in np.flatnonzero(is_open).tolist():
+            if not is_open[at]:
+                continue
+            if first.of(goals.item(0, at), type) != second.of(goals.item(1, at), type):
+                return int(at)
+            is_open[at] = False
+            if transfers and len(rest := np.flatnonzero(is_open)):
+                template = Template(graph, goals[:, at].tolist(), len(rest))
+                is_open[rest[matches := template.matches(goals[:, rest], self.record.budget)]] = (
+                    False
+                )
+                transfers = bool(np.count_nonzero(matches) > 8)
+        return None

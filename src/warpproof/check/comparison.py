@@ -1,0 +1,125 @@
+"""Compares what two sides left in their arrays."""
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warpproof.check import backends, formats, parallel_prove
+from warpproof.check.outputs import Output, element_type
+from warpproof.exec.record import Record
+from warpproof.findings import ElementMap, Event, Query, Stop, Witness, count
+from warpproof.graph import show
+from warpproof.ir.types import PRED, Lanes, Type
+from warpproof.launch.model import Array, call_of, on_call
+from warpproof.options import Options
+from warpproof.prove.prover import Outcome, Prover
+
+_MOST_MAPPED = 1 << 24
+
+
+class Pair(Struct):
+    """The elements of an array that either side writes."""
+
+    array: Array
+    indices: Lanes
+    reference: Output
+    candidate: Output
+
+
+class Comparison:
+    def __init__(self, record: Record, prover: Prover, options: Options) -> None:
+        self.record, self.prover, self.options = record, prover, options
+        self.queries: list[Query] = []
+        self.checked = 0
+        self.maps: dict[str, ElementMap] = {}
+
+    def run(self, pairs: list[Pair]) -> None:
+        """Raises a difference, or else the first element that has no answer."""
+        self.record.assume("inputs are finite")
+        self.record.assume("the reference is defined (no division by zero, no domain error)")
+        undecided = []
+        for it in pairs:
+            known = np.flatnonzero(it.reference.is_known & it.candidate.is_known)
+            if len(known := known[: self.options.sample or None]):
+                sides = it.reference.only(known), it.candidate.only(known)
+                undecided += self._array(it.array, it.indices[known], *sides)
+        if undecided:
+            raise Stop("unknown", undecided[0])
+
+    def _map(
+        self, array: Array, indices: Lanes, left: Output, right: Output, outcome: Outcome
+    ) -> None:
+        states = np.full(array.length, ord("."), np.uint8)
+        states[indices] = ord("=")
+        if outcome.position is not None:
+            type = element_type(self.prover.terms, array, left.values, right.values)
+            both = (left.unwritten == 0) & (right.unwritten == 0)
+            states[indices] = np.where(left.unwritten + right.unwritten == 1, ord("x"), ord("."))
+            states[indices[both]] = self.prover.survey(left.values[both], right.values[both], type)
+            states[indices[outcome.position]] = ord("x" if outcome.witness else "?")
+        self.maps[array.name] = ElementMap(array.shape, states.tobytes().decode())
+
+    def _decide(self, array: Array, indices: Lanes, goals: list[Lanes], type: Type) -> Outcome:
+        prover, options = self.prover, self.options
+        if options.backend == "z3":
+            names = list(map(array.element, indices.tolist()))
+            outcome = backends.by_z3(prover, goals, type, names, options, self.queries)
+        else:
+            outcome = parallel_prove.decide_all(prover, goals[0], goals[1], type)
+        if outcome.position is None and options.verify_numeric:
+            self.record.budget.stage = lambda: f"evaluating `{array.name}` on random inputs"
+            if (found := backends.numerically(prover, goals, type)) is not None:
+                self.record.warnings[
+                    "Evaluation refutes a proof, which is a fault in warpproof."
+                ] = None
+                return Outcome(0, np.ones(len(indices), bool), *found)
+            self.record.notes[
+                f"Evaluation on random inputs agrees with the proof of `{array.name}`."
+            ] = None
+        return outcome
+
+    def _array(self, array: Array, indices: Lanes, left: Output, right: Output) -> list[str]:
+        prover, elements = self.prover, count(len(indices), "element")
+        type = element_type(prover.terms, array, left.values, right.values)
+        self.record.budget.stage = lambda: (
+            f"proving `{array.name}`, {prover.proved:,} of {elements} done"
+        )
+        outcome = prover.decide_all(left.unwritten, right.unwritten, PRED)
+        both_write = outcome.position is None
+        if both_write:
+            outcome = self._decide(array, indices, [left.values, right.values], type)
+            self.checked += outcome.proved
+        if self.options.maps and self.options.backend != "z3" and array.length <= _MOST_MAPPED:
+            self._map(array, indices, left, right, outcome)
+        if outcome.position is None:
+            formats.compare(self.record, prover.terms, array.name, left.values, right.values, type)
+            return []
+        index = int(indices[outcome.position])
+        element, witness = array.element(index), outcome.witness
+        if witness is None:
+            return [f"`{element}` has no answer: {outcome.reason}"]
+        values = left.values.item(outcome.position), right.values.item(outcome.position)
+        if not both_write:
+            idle = "reference" if witness.reference else "candidate"
+            witness = replace(prover.search(*values, type).completed(witness), **{idle: None})
+        formulas = [show.formula(prover.terms, value, type) for value in values]
+        places = {"reference": left.writer(index), "candidate": right.writer(index)}
+        events = [Event(f"the {side} writes it", at) for side, at in reversed(places.items()) if at]
+        witness = replace(witness, array=array.name, index=index, element=element)
+        raise _difference(witness, formulas, events)
+
+
+def _difference(it: Witness, formulas: list[str], events: list[Event]) -> Stop:
+    values = {"reference": it.reference, "candidate": it.candidate}
+    states = [
+        f"{'not written' if value is None else value} in the {side}"
+        for side, value in values.items()
+    ]
+    lines = [
+        f"{side}: {formula}"
+        for (side, value), formula in zip(values.items(), formulas)
+        if value is not None
+    ]
+    message = f"`{it.element}` is {' and '.join(states)}"
+    message += on_call(call_of(it.array))
+    return Stop("different", message, *events, advice="\n".join(lines), witness=it)

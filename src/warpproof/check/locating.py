@@ -1,0 +1,117 @@
+"""After `different`: where the candidate leaves the reference, and how much of it is right."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+from msgspec import Struct
+
+from warpproof.check.comparison import Pair
+from warpproof.check.outputs import element_type
+from warpproof.exec.record import Made, Record, find_maker
+from warpproof.findings import Divergence, Location, Stop, Witness
+from warpproof.graph.terms import walk
+from warpproof.ir.types import Lanes, Type
+from warpproof.prove.evaluate import Evaluation
+from warpproof.prove.prover import Prover
+from warpproof.simulator import cones, lockstep_diff, phases
+from warpproof.simulator.execution import Job
+from warpproof.simulator.phases import Culprit
+from warpproof.simulator.samples import are_near
+
+_MOST_EVALUATED, _DOT_WEIGHT = 500_000, 8
+Found = tuple[Made, int]
+"""A step and a lane."""
+
+
+class Trail(Struct):
+    record: Record
+    """Of the run, with the candidate's steps."""
+    jobs: Callable[[Witness], tuple[Job, Job]] | None = None
+
+
+def _plainly_differ(prover: Prover, goals: Lanes, type: Type, witness: Witness) -> Lanes:
+    """One evaluation of them all, where the prover would look for a witness for each."""
+    terms, differ = prover.terms, np.zeros(goals.shape[1], bool)
+    if terms.graph.size + terms.graph.vectors_size * _DOT_WEIGHT > _MOST_EVALUATED:
+        return differ
+    roots = [[terms.read(ref, type) for ref in pair] for pair in goals.T.tolist()]
+    order = walk(terms.parts, [ref for pair in roots for ref in pair])[0]
+    for attempt in (0, 2):
+        prover.budget.check()
+        it = Evaluation(terms.graph.sources, cones.sample_inputs(terms, witness, attempt)).run(
+            order
+        )
+        for at, pair in enumerate(roots):
+            a, b = (it.value(ref, type) for ref in pair)
+            differ[at] |= a is not None and b is not None and not are_near(a, b, 0.1)
+    return differ
+
+
+def _share_right(prover: Prover, pairs: list[Pair], witness: Witness) -> float:
+    right = total = 0
+    for it in pairs:
+        left, other = it.reference, it.candidate
+        is_known = left.is_known & other.is_known
+        is_alike = is_known & (left.unwritten == other.unwritten)
+        type = element_type(prover.terms, it.array, left.values, other.values)
+        goals = np.stack([left.values[is_alike], other.values[is_alike]])
+        goals = goals[:, ~_plainly_differ(prover, goals, type, witness)]
+        states = prover.survey(goals[0], goals[1], type)
+        right += int(np.count_nonzero(states == ord("=")))
+        total += int(np.count_nonzero(is_known))
+    return right / max(total, 1)
+
+
+def locate(trail: Trail, prover: Prover, pairs: list[Pair], witness: Witness) -> Divergence:
+    assert witness.array is not None and witness.index is not None
+    culprit, budget = None, prover.budget
+    budget.stage = lambda: "looking for where the candidate leaves the reference"
+    if trail.jobs and lockstep_diff.are_twins(*(jobs := trail.jobs(witness))):
+        culprit = lockstep_diff.locate(*jobs, witness.array, witness.index, budget)
+    pair = next(it for it in pairs if it.array.name == witness.array)
+    culprit = culprit or _by_values(trail.record, prover, pair, witness)
+    share = 0.0
+    with suppress(Stop):
+        share = _share_right(prover, pairs, witness)
+    return phases.divergence(culprit, share)
+
+
+def _by_values(record: Record, prover: Prover, pair: Pair, witness: Witness) -> Culprit:
+    assert witness.index is not None and record.makers is not None
+    at, steps = int(np.searchsorted(pair.indices, witness.index)), record.makers
+    roots = pair.reference.values.item(at), pair.candidate.values.item(at)
+    earlier = sum(role == "the reference" for role, *_ in record.visits)
+    visits = [(program, counts) for _, program, counts in record.visits[earlier:]]
+    if witness.candidate is None:
+        return Culprit("no thread writes the element", None, visits=visits)
+    blamed = cones.Blamed("the reference does not write this element", None)
+    if witness.reference is not None:
+        type = element_type(prover.terms, pair.array, pair.reference.values, pair.candidate.values)
+        blamed = cones.locate(prover.terms, roots, type, witness)
+    store = pair.candidate.writer(witness.index)
+    if blamed.node is None:
+        found = find_maker([it for it in steps if it.instruction.location == store], roots[1])
+    else:
+        found = find_maker([it for it in steps if it.instruction.kind != "store"], blamed.node)
+    if found and blamed.input is not None:
+        found = _load(steps, *found, blamed.input) or found
+    if found:
+        it, lane = found
+        return Culprit(
+            blamed.reason, it.instruction.location, it.batch, lane, it.launch - earlier, visits
+        )
+    if blamed.node is not None:
+        return Culprit(f"{blamed.reason}, on the way to this store", store, visits=visits)
+    return Culprit(blamed.reason, store, launch=_launch_of(store, steps, earlier), visits=visits)
+
+
+def _launch_of(location: Location | None, steps: list[Made], earlier: int) -> int | None:
+    return next((it.launch - earlier for it in steps if it.instruction.location == location), None)
+
+
+def _load(steps: list[Made], user: Made, lane: int, input: int) -> Found | None:
+    """The one that gave a thread the input, last before it used it."""
+    end = next(number for number, it in enumerate(steps) if it is user)
+    loads = [it for it in steps[:end] if it.batch is user.batch and it.instruction.kind == "load"]
+    return find_maker(loads[::-1], input, lane)

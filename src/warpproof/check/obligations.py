@@ -1,0 +1,87 @@
+"""Has the prover settle the questions that the machine left open."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from warpproof.exec.record import Obligation, Record, stop
+from warpproof.findings import Finding, Witness
+from warpproof.graph.terms import walk
+from warpproof.ir.operations import select
+from warpproof.ir.types import PRED, UNSIGNED, Lanes, Type
+from warpproof.prove.prover import Prover
+
+
+def discharge(record: Record, prover: Prover) -> None:
+    """Raises a fault that can happen. One that can be neither shown nor ruled out is a doubt."""
+    obligations, record.obligations = record.obligations, []
+    record.budget.stage = lambda: "deciding whether a fault can happen"
+    for it in (part for whole in obligations for part in _defined(record, whole)):
+        if it.values and _have_one_form(record, prover, it.values, it.bits):
+            continue
+        record.assume("inputs are finite")
+        record.assume("branches on floats go as they would over the reals")
+        left, right, type = _goals(record, prover, it)
+        outcome = prover.decide_all(left, right, type)
+        if outcome.position is None and not (it.values and _has_rounding(record, it.values)):
+            if type.is_float:  # the two zeros are one real
+                outcome = prover.decide_all(left, right, UNSIGNED[type.bits])
+            if outcome.position is None:
+                continue
+        finding = it.finding(outcome.position or 0)
+        if outcome.witness is not None:
+            raise stop(finding, Witness(outcome.witness.inputs))
+        reason = outcome.reason or "the values are equal over the reals, but their bits may differ"
+        message = f"cannot rule out {finding.verdict}: {finding.message}; {reason}"
+        record.doubts(message, *finding.events)
+
+
+def _defined(record: Record, obligation: Obligation) -> Iterator[Obligation]:
+    """A fault behind a branch on an undefined value is first of all the fault of that branch."""
+    tainted = np.flatnonzero(record.poison.is_tainted(obligation.conditions))
+    if len(tainted):
+        exposures = [record.poison.exposure(it) for it in obligation.conditions[tainted].tolist()]
+
+        def finding(at: int) -> Finding:
+            fault = obligation.finding(int(tainted[at]))
+            use = f"whether there is a fault ({fault.verdict})"
+            return record.undefined_finding(exposures[at].culprit, use, *fault.events)
+
+        yield Obligation(np.array([it.condition for it in exposures]), finding)
+        conditions = obligation.conditions.copy()
+        conditions[tainted] = [it.value for it in exposures]
+        yield replace(obligation, conditions=conditions)
+    else:
+        yield obligation
+
+
+def _have_one_form(record: Record, prover: Prover, values: tuple[Lanes, Lanes], bits: int) -> bool:
+    """Threads that store one maximum often come to it in different orders."""
+    from warpproof.bits.forms import Forms
+
+    if record.poison.is_tainted(np.concatenate(values)).any():
+        return False
+    forms = Forms(prover.terms, record.budget, "", record.library)
+    type = prover.terms.natural_type([it.item(0) for it in values], bits)
+    pairs = zip(*(it.tolist() for it in values))
+    return all(forms.of(a, type) == forms.of(b, type) for a, b in pairs)
+
+
+def _has_rounding(record: Record, values: tuple[Lanes, Lanes]) -> bool:
+    """Values that are equal over the reals have the same bits only if nothing rounds."""
+    order = walk(record.graph.parts, np.concatenate(values).tolist())[0]
+    return any(it.type.is_float for _, it, _ in order)
+
+
+def _goals(record: Record, prover: Prover, it: Obligation) -> tuple[Lanes, Lanes, Type]:
+    """Values that are equal exactly if there is no fault."""
+    zeros = np.zeros_like(it.conditions)
+    if it.values is None:
+        return zeros, it.conditions, PRED
+    choose = select(UNSIGNED[it.bits])
+    left, right = (record.graph.on_refs(choose, it.conditions, side, zeros) for side in it.values)
+    # An undefined value may differ from anything.
+    tainted = record.poison.is_tainted(left) | record.poison.is_tainted(right)
+    left, right = np.where(tainted, 0, left), np.where(tainted, it.conditions, right)
+    return left, right, prover.terms.natural_type([left.item(0), right.item(0)], it.bits)

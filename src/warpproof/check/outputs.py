@@ -1,0 +1,107 @@
+"""What each side left in an array, with the unwritten and the undefined taken out."""
+
+from collections.abc import Callable
+
+import numpy as np
+from msgspec import Struct
+
+from warpproof.exec.record import Obligation, Record, stop
+from warpproof.exec.run import Side
+from warpproof.exec.storage.cells import Paged
+from warpproof.findings import Event, Finding, Location
+from warpproof.graph.refs import REFS, origin_of
+from warpproof.graph.terms import Terms
+from warpproof.ir.types import TYPES, Lanes, Type
+from warpproof.launch.model import Array
+
+Writer = Callable[[int], Location | None]
+"""Where the element at a flat index was last written."""
+
+
+class Output(Struct):
+    values: Lanes
+    unwritten: Lanes
+    """For each element of an `out` array, the condition under which it keeps no value."""
+    is_known: Lanes
+    """False where a block that did not run may have a say."""
+    writer: Writer
+
+    def only(self, chosen: Lanes) -> "Output":
+        return Output(
+            self.values[chosen], self.unwritten[chosen], self.is_known[chosen], self.writer
+        )
+
+
+def element_type(terms: Terms, array: Array, *values: Lanes) -> Type:
+    """The declared type, or else the one that the values stored in the array have."""
+    if array.type:
+        return TYPES[array.type]
+    samples = [ref for refs in values for ref in refs[refs < 0][:2].tolist()]
+    return terms.natural_type(samples, 8 * array.width)
+
+
+def storage_of(side: Side, name: str) -> Paged:
+    storage = side.arrays[name]
+    assert isinstance(storage, Paged)
+    return storage
+
+
+def written_elements(side: Side, array: Array) -> Lanes:
+    storage = side.arrays[array.name]
+    return storage.written_elements() if isinstance(storage, Paged) else np.zeros(0, REFS)
+
+
+def read_output(side: Side, array: Array, indices: Lanes) -> Output:
+    storage, first = side.arrays[array.name], side.inputs.firsts.get(array.name, 0)
+    own = indices + first if array.kind == "out" else np.zeros_like(indices)
+    skipped = -1 if side.skipped is None else origin_of(side.skipped)
+    if not isinstance(storage, Paged):  # an input, which only the other side writes
+        return settled(side.record, array, indices, storage.initial(indices), own, lambda _: None)
+    writer = storage.writers(array.width)
+    return settled(side.record, array, indices, storage.elements(indices), own, writer, skipped)
+
+
+def settled(
+    record: Record,
+    array: Array,
+    indices: Lanes,
+    values: Lanes,
+    own: Lanes,
+    writer: Writer,
+    skipped: int = -1,
+) -> Output:
+    """Raises, or leaves to the prover, the fault of an undefined value that reaches an element.
+
+    `own` has the ref with which each element counts as not written, or 0.
+    """
+    values = values.copy()
+    is_unwritten = (values == own) & (own < 0)
+    output = Output(values, is_unwritten.astype(REFS), origin_of(values) != skipped, writer)
+    values[is_unwritten | ~output.is_known] = 0
+    conditions, culprits = np.zeros((2, len(indices)), REFS)
+
+    def finding(position: int) -> Finding:
+        index = int(indices[position])
+        events = [Event("written here", it) for it in [writer(index)] if it]
+        use = f"output `{array.element(index)}`"
+        return record.undefined_finding(int(culprits[position]), use, *events)
+
+    for position in np.flatnonzero(record.poison.is_tainted(values)).tolist():
+        record.budget.check()
+        value, output.unwritten[position] = record.poison.without_kept(
+            int(values[position]), int(own[position])
+        )
+        exposure = record.poison.exposure(value)
+        values[position] = exposure.value
+        if origin_of(exposure.culprit) == skipped:
+            output.is_known[position] = False
+            continue
+        conditions[position], culprits[position] = exposure.condition, exposure.culprit
+        if exposure.condition == 1:
+            if record.graph.explain(exposure.culprit)[0] != "unknown":
+                raise stop(finding(position))
+            record.doubt = record.doubt or finding(position)
+            conditions[position], output.is_known[position] = 0, False
+    if conditions.any():
+        record.obligations.append(Obligation(conditions, finding))
+    return output

@@ -1,0 +1,97 @@
+"""The blocks that run together, and how their threads are numbered."""
+
+import math
+
+import numpy as np
+
+from warpproof.exec.groups import Group
+from warpproof.graph.refs import BITS, Value, uniform
+from warpproof.ir.types import Lanes
+from warpproof.launch.model import Launch, Triple
+
+WARP = 32
+_LANE_MASKS = {"eq": (1, 0), "lt": (1, 1), "le": (2, 1), "gt": (-2, 0), "ge": (-1, 0)}
+
+
+def coordinates(linear: int, extents: Triple) -> Triple:
+    return (
+        linear % extents[0],
+        linear // extents[0] % extents[1],
+        linear // (extents[0] * extents[1]),
+    )
+
+
+def lanes_of(launch: Launch, wave: int) -> int:
+    """In one block. A wave has all of its lanes, if only outside EXEC."""
+    threads = math.prod(launch.block)
+    return -(-threads // wave) * wave if wave else threads
+
+
+class Batch:
+    """Lane `block * stride + thread`. The stride is whole warps, so `lane // 32` is a warp."""
+
+    def __init__(self, launch: Launch, blocks: range, serial: int, wave: int = 0) -> None:
+        self.launch, self.blocks = launch, blocks
+        self.serial = serial
+        """How many blocks of the launch ran before."""
+        self.wave, self.warp = wave, wave or WARP
+        self.threads = lanes_of(launch, wave)
+        self.stride = -(-self.threads // WARP) * WARP
+        self.exists = np.tile(np.arange(self.stride) < self.threads, len(blocks))
+        self.lanes = np.flatnonzero(self.exists)
+        self.alive = self.exists.copy()
+        self._exits = 0
+
+    def exit(self, lanes: Lanes) -> None:
+        self.alive[lanes] = False
+        self._exits += 1
+
+    def covers(self, group: Group, width: int) -> bool:
+        """Whether a group has every live thread of each warp, or block, that it touches."""
+        when, answer = group.census.get(width, (-1, False))
+        if when != self._exits:
+            touched = np.zeros(len(self.alive) // width, bool)
+            touched[group.lanes // width] = True
+            answer = np.count_nonzero(self.alive.reshape(-1, width)[touched]) == len(group.lanes)
+            group.census[width] = self._exits, answer
+        return answer
+
+    def special(self, name: str) -> Value:
+        launch, base, axis = self.launch, *name[1:].partition(".")[::2]
+        thread = self.lanes % self.stride
+        if base in ("ntid", "nctaid"):
+            return (launch.block if base == "ntid" else launch.grid)["xyz".index(axis)]
+        if base == "dynamic_smem_size":
+            return launch.dynamic_shared
+        if base == "tid":
+            table = [coordinates(it, launch.block)["xyz".index(axis)] for it in range(self.threads)]
+            values = np.array(table)[thread]
+        elif base == "ctaid":
+            table = [coordinates(it, launch.grid)["xyz".index(axis)] for it in self.blocks]
+            values = np.repeat(table, self.threads)
+        elif base == "is_thread":
+            values = thread < math.prod(launch.block)
+        elif base.startswith("lanemask"):
+            bit, less = _LANE_MASKS[base[-2:]]
+            values = ((bit << thread % WARP) - less) & 0xFFFFFFFF
+        else:
+            values = thread % WARP if base == "laneid" else thread // WARP
+        return uniform(values.astype(BITS))
+
+    def block_name(self, lane: int) -> str:
+        return "block ({},{},{})".format(
+            *coordinates(self.blocks[lane // self.stride], self.launch.grid)
+        )
+
+    def thread_name(self, lane: int) -> str:
+        x, y, z = coordinates(lane % self.stride, self.launch.block)
+        return f"thread {x}" if self.launch.block[1:] == (1, 1) else f"thread ({x},{y},{z})"
+
+    def threads_name(self, lanes: Lanes) -> str:
+        """For lanes of one block, by their linear numbers: `threads 0-15, 32-47`."""
+        if len(lanes) == 1:
+            return self.thread_name(int(lanes[0]))
+        threads = np.sort(lanes % self.stride)
+        runs = np.split(threads, np.flatnonzero(np.diff(threads) > 1) + 1)
+        spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs[:3]]
+        return "threads " + ", ".join(spans) + (", ..." if len(runs) > 3 else "")

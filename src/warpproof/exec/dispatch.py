@@ -1,0 +1,273 @@
+"""The state of a batch apart from its registers, and the step that each instruction takes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from warpproof.exec.amd import masks
+from warpproof.exec.groups import PATH, Group
+from warpproof.exec.memory import accesses
+from warpproof.exec.memory.accesses import Step
+from warpproof.exec.memory.addressing import Memory, pick
+from warpproof.exec.nvidia.copies import Copies
+from warpproof.exec.nvidia.tensor_cores import TensorCores
+from warpproof.exec.ordering import release_acquire
+from warpproof.exec.record import Made
+from warpproof.exec.sync import warps
+from warpproof.exec.sync.barriers import Barriers
+from warpproof.exec.sync.dependent import Dependency, Unfinished
+from warpproof.exec.sync.mbarriers import Mbarriers
+from warpproof.exec.sync.proxies import Proxies
+from warpproof.exec.sync.read_only import ReadOnlyLoads
+from warpproof.exec.sync.register_pool import RegisterPool
+from warpproof.findings import Event
+from warpproof.graph import idioms
+from warpproof.graph.refs import CLOSED, Value, is_concrete
+from warpproof.ir import flow
+from warpproof.ir.operations import COMMUTATIVE, is_arithmetic_on_floats, meaning
+from warpproof.ir.program import Instruction, Program
+from warpproof.ir.types import Lanes
+
+_TICKS = 1000
+_LANES_REMEMBERED = 1 << 13
+
+
+class Units:
+    def __init__(self, memory: Memory, program: Program, earlier: Unfinished) -> None:
+        self.proxies, self.dependency = Proxies(memory), Dependency(memory, earlier)
+        self.read_only, self.pool = ReadOnlyLoads(memory), RegisterPool(memory, program)
+        self.memory, self.graph, self.record = memory, memory.graph, memory.record
+        self.program, self._unknowns = program, 0
+        self._used = flow.used_registers(program.blocks) if self.record.simulation else set()
+        self.polling = [
+            any(
+                (it.kind == "load" and it.detail.is_volatile)
+                or release_acquire.polls(program, it, self._used)
+                for it in block.body
+            )
+            for block in (program.blocks if self.record.simulation else ())
+        ]
+        """In a concrete run, the blocks in which a thread may be looking for another's store."""
+        self.hands_over = any(
+            release_acquire.polls(program, it, self._used)
+            for block, polls in zip(program.blocks, self.polling)
+            for it in (block.body if polls else ())
+        )
+        self._shuffled: set[int] = set()
+        for block in program.blocks:
+            self._shuffled.update(
+                it.results[0]
+                for it in block.body
+                if it.kind == "move" and it.operands[0] in self._shuffled
+            )
+            if block.last.kind == "collective" and block.last.detail.name == "shfl":
+                self._shuffled.add(block.last.results[0])
+
+    def start_batch(self) -> None:
+        self.memory.start_batch()
+        self.proxies.start_batch()
+        self.dependency.start_batch()
+        self.read_only.start_batch()
+        self.pool.start_batch()
+        self.barriers = Barriers(self.memory, self.concrete)
+        self.mbarriers = Mbarriers(self.memory)
+        self.copies = Copies(self.memory, self.mbarriers)
+        self.tensor_cores = TensorCores(self.memory, self.copies.queues["wgmma"])
+
+    def end_batch(self) -> None:
+        self.copies.require_over()
+        self.dependency.end_batch()
+        self.pool.end_batch()
+
+    def user(self, it: Instruction) -> Callable[[int], Event]:
+        batch = self.memory.batch
+        return lambda lane: Event(
+            f"{batch.thread_name(lane)} of {batch.block_name(lane)} uses it", it.location
+        )
+
+    def concrete(self, group: Group, it: Instruction, position: int, use: str) -> Value:
+        return self.record.concrete(
+            group[it.operands[position]], group.lanes, group[PATH], use, self.user(it)
+        )
+
+    def each_lane(self, group: Group, it: Instruction, position: int, use: str) -> Lanes:
+        return np.broadcast_to(
+            np.asarray(self.concrete(group, it, position, use), np.uint64), len(group.lanes)
+        )
+
+    def require_certain(self, group: Group, it: Instruction) -> None:
+        """Synchronisation cannot be merged with `select`, as values can."""
+        path = self.graph.as_refs(group[PATH], len(group.lanes))
+        if (path != 1).any():
+            at = int(np.argmax(path != 1))
+            event = self.memory.event(int(group.lanes[at]), "may reach it", it.location)
+            raise self.record.needs_values(int(path[at]), "whether a thread synchronises", event)
+
+    def step(self, it: Instruction) -> Step:
+        plain = self._step(it)
+        if self.record.makers is None or not (it.results or it.kind == "store"):
+            return plain
+
+        def step(group: Group) -> None:
+            plain(group)
+            self.note_made(it, group)
+
+        return step
+
+    def note_made(self, it: Instruction, group: Group) -> None:
+        results = [group[register] for register in it.results or it.operands[1:]]
+        if self.record.makers is not None and not all(map(is_concrete, results)):
+            made = Made(it, self.memory.batch, group.lanes, results, len(self.record.visits))
+            self.record.makers.append(made)
+
+    def _step(self, it: Instruction) -> Step:
+        if it.kind == "compute":
+            return self._compute(it)
+        if it.kind == "move":
+            return _move(it.results[0], it.operands[0])
+        if it.kind == "unknown":
+            is_clock = self.record.simulation and it.detail.startswith(("`%clock", "`%globaltimer"))
+            return partial(self._clock, it) if is_clock else self._unknown(it, it.detail)
+        if it.kind == "masked":
+            return masks.masked(self.memory, it, self.step(it.detail))
+        if it.kind in ("exchange", "require"):
+            return (masks.exchange if it.kind == "exchange" else masks.require)(self.memory, it)
+        if it.kind in ("load", "store") and self.program.wave:
+            return masks.access(self.memory, it)
+        if it.kind in ("load", "store"):
+            return (accesses.load if it.kind == "load" else accesses.store)(self.memory, it)
+        if it.kind in ("proxy_fence", "grid_wait", "grid_trigger"):
+            return partial(self._order, it)
+        if it.kind != "atomic":
+            return lambda group: self._asynchronous(it, group)
+        update = accesses.atomic(self.memory, it, not self._used.isdisjoint(it.results))
+        if self.record.simulation:
+            return update
+        results = self._unknown(it, "the result of an atomic")
+
+        def atomic(group: Group) -> None:
+            update(group)
+            results(group)
+
+        return atomic
+
+    def _unknown(self, it: Instruction, what: str) -> Step:
+        origin = self.graph.add_origin(
+            "unknown", lambda _: f"{what} at {it.location}, which varies from run to run"
+        )
+
+        def step(group: Group) -> None:
+            for result in it.results:  # each has a ref of its own, so no two count as equal
+                first, self._unknowns = self._unknowns, self._unknowns + len(group.lanes)
+                group[result] = origin + np.arange(first, self._unknowns)
+
+        return step
+
+    def _clock(self, it: Instruction, group: Group) -> None:
+        """In a run, time moves on whenever a thread looks."""
+        self._unknowns += _TICKS
+        group[it.results[0]] = self._unknowns >> 32 * it.detail.endswith("_hi`")
+
+    def is_butterfly(self, it: Instruction) -> bool:
+        is_symmetric = it.detail.name in COMMUTATIVE and len(it.operands) == 2
+        return is_symmetric and not self._shuffled.isdisjoint(it.operands)
+
+    def _compute(self, it: Instruction) -> Step:
+        (result,), operation = it.results, it.detail
+        graph, has_idioms = self.graph, self.program.wave and not self.record.simulation
+        function = idioms.recognising(graph, operation) if has_idioms else graph.function(operation)
+        if len(it.operands) == 1:
+            (a,) = it.operands
+
+            def unary(group: Group) -> None:
+                group[result] = function(group[a])
+
+            return unary
+        if len(it.operands) == 3:
+            a, b, c = it.operands
+
+            def ternary(group: Group) -> None:
+                group[result] = function(group[a], group[b], group[c])
+
+            def on_floats(group: Group) -> None:
+                x, y, z = group[a], group[b], group[c]
+                if type(x) is type(y) is type(z) is int and z < CLOSED and x < 0 > y:
+                    group[result] = node(code, x, y, z)  # what a one-thread reference mostly does
+                else:
+                    group[result] = function(x, y, z)
+
+            node, code = self.graph.node, operation.code
+            return on_floats if is_arithmetic_on_floats(operation) else ternary
+        a, b = it.operands
+        if self.is_butterfly(it) and not self.record.simulation:
+            function = partial(self.graph.apply_once_per_pair, operation)
+        is_simple = not is_arithmetic_on_floats(operation) and operation.name not in ("div", "rem")
+        on_bits = meaning(operation) if is_simple else function
+
+        # A loop often works an address out again. The same array then finds its span again.
+        known: dict[tuple[Value, Value], tuple[Value, Value, Value]] = {}
+
+        def binary(group: Group) -> None:
+            x, y = group[a], group[b]
+            if type(x) is int is type(y):
+                group[result] = on_bits(x, y) if x >= 0 <= y else function(x, y)
+                return
+            key = (x,) if type(x) is int else id(x), (y,) if type(y) is int else id(y)
+            if (found := known.get(key)) is None:
+                is_bits = is_simple and is_concrete(x) and is_concrete(y)
+                if not is_bits or len(known) * (len(group.lanes) + 64) > _LANES_REMEMBERED:
+                    known.clear()
+                # The operands are kept, so that their `id` stays their own.
+                found = known[key] = on_bits(x, y) if is_bits else function(x, y), x, y
+            group[result] = found[0]
+
+        return binary
+
+    def _order(self, instruction: Instruction, group: Group) -> None:
+        """A fence or a wait counts only for the threads that run it on every input."""
+        is_certain = self.graph.as_refs(group[PATH], len(group.lanes)) == 1
+        if instruction.kind == "grid_trigger":
+            self.dependency.trigger(group.lanes)
+        elif instruction.kind == "grid_wait":
+            self.dependency.wait(group.lanes[is_certain])
+        else:
+            address = self.concrete(group, instruction, 0, "a fence") if instruction.operands else 0
+            self.proxies.fence(
+                group.lanes[is_certain], instruction.detail, pick(address, is_certain)
+            )
+
+    def _asynchronous(self, it: Instruction, group: Group) -> None:
+        lanes = group.lanes
+        if it.kind == "copy":
+            self.copies.copy(it, group, self.concrete(group, it, 2, "the size of a copy"))
+            return
+        self.require_certain(group, it)
+        if it.kind == "activemask":
+            group[it.results[0]] = warps.active_mask(self.memory, lanes)
+        elif it.kind == "set_registers":
+            self.pool.request(lanes, it.detail, it.location)
+        elif it.kind == "commit":
+            self.copies.queues[it.detail].commits[lanes] += 1
+        elif it.kind == "wait_group":
+            self.copies.wait(lanes, *it.detail)
+        elif it.kind == "bulk_copy":
+            operands = [
+                self.each_lane(group, it, n, "a bulk copy").tolist()
+                for n in range(len(it.operands))
+            ]
+            for position, own in enumerate(zip(*operands)):
+                self.copies.bulk_copy(it, lanes[position : position + 1], list(own))
+        else:
+            amounts = self.each_lane(group, it, len(it.operands) - 1, "an mbarrier's count")
+            if it.detail[0] == "after_copies":
+                self.copies.arrive_after_copies(it, group, amounts)
+            else:
+                group.update(zip(it.results, [self.mbarriers.step(it, group, amounts)]))
+
+
+def _move(result: int, source: int) -> Step:
+    def step(group: Group) -> None:
+        group[result] = group[source]
+
+    return step

@@ -1,0 +1,101 @@
+"""The steps for loads, stores and atomics."""
+
+from collections.abc import Callable
+
+from warpproof.exec.groups import PATH, Group
+from warpproof.exec.memory import atomics, indirect
+from warpproof.exec.memory.addressing import Memory, Request
+from warpproof.exec.ordering.log import EXCHANGE
+from warpproof.exec.storage.sites import Site
+from warpproof.graph.refs import Value
+from warpproof.ir.program import Atomic, Instruction
+
+Step = Callable[[Group], None]
+
+
+def _site(memory: Memory, it: Instruction, count: int) -> Site:
+    """In a run that follows locks and flags, `volatile` counts as relaxed."""
+    site = Site(it.detail, count, it.location)
+    if it.detail.is_volatile and memory.clocks.handoffs and memory.clocks.handoffs.has_fences:
+        site.scope = "sys"
+    site.polls = it.kind == "load"
+    return site
+
+
+def load(memory: Memory, it: Instruction) -> Step:
+    site, (base,), results = _site(memory, it, len(it.results)), it.operands, it.results
+
+    low, high, shift, first, fetch = memory.window(site, None)
+    memory.record.polls |= site.scope is not None and memory.record.simulation is None
+    only, uneven = results[0] if len(results) == 1 else None, site.total - 1
+
+    def step(group: Group) -> None:
+        address = group[base]
+        if type(address) is not int or not low <= address <= high or address - low & uneven:
+            in_general(group, address)
+        elif first and only:
+            group[only] = first + (address - low >> shift)
+        else:
+            for cell, result in enumerate(results, address - low >> shift):
+                group[result] = fetch(cell)
+
+    def in_general(group: Group, address: Value) -> None:
+        nonlocal low, high, shift, first, fetch
+        lanes, path = group.lanes, group[PATH]
+        values = memory.read_quickly(site, lanes, address, path)
+        group.update(
+            zip(results, values or indirect.read(memory, Request(site, lanes, address, path)))
+        )
+        if type(address) is int:
+            low, high, shift, first, fetch = memory.window(site, address)
+
+    return step
+
+
+def store(memory: Memory, it: Instruction) -> Step:
+    base, *sources = it.operands
+    site = _site(memory, it, len(sources))
+
+    def step(group: Group) -> None:
+        lanes, address, path = group.lanes, group[base], group[PATH]
+        values = [group[source] for source in sources]
+        is_certain = type(path) is int and path == 1
+        if not (is_certain and memory.write_quickly(site, lanes, address, values)):
+            indirect.change(memory, Request(site, lanes, address, path), values, memory.write)
+
+    return step
+
+
+def kind_of(it: Atomic, operands: list[Value]) -> str:
+    """Atomics commute if they are of one kind."""
+    if it.name in ("inc", "dec") and type(operands[0]) is int:
+        return f"{it.name} {operands[0]}"
+    if it.name in ("inc", "dec", "exch", "cas"):
+        return EXCHANGE
+    return f"{it.name} {it.type if it.name in ('min', 'max') else it.type.storage}"
+
+
+def atomic(memory: Memory, it: Instruction, is_used: bool) -> Step:
+    """A symbolic run leaves its results to the caller."""
+    detail, (base, *sources) = it.detail, it.operands
+    is_swap, combine = detail.name == "cas", atomics.combiner(memory, detail, detail.access.space)
+    site = Site(detail.access, len(sources) - is_swap, it.location)
+    site.polls = is_used
+
+    def update(request: Request, values: list[Value]) -> None:
+        if not is_swap:
+            memory.update(request, kind_of(detail, values), values, combine)
+            return
+        # Lanes that share a cell make the verdict `unknown`, so they need not take turns.
+        result = combine(*memory.read(request), *values)
+        memory.update(request, EXCHANGE, [result], lambda _, value: value)
+
+    def step(group: Group) -> None:
+        request = Request(site, group.lanes, group[base], group[PATH])
+        values = [group[source] for source in sources]
+        if memory.record.simulation is None:
+            indirect.change(memory, request, values, update)
+        else:
+            group.update(zip(it.results, atomics.perform(memory, request, detail, values)))
+
+    return step

@@ -1,0 +1,102 @@
+"""Tells a run's observers what each statement did, and who ended each wait."""
+
+import numpy as np
+
+from warpproof.exec.batch import WARP, Batch
+from warpproof.exec.dispatch import Units
+from warpproof.exec.groups import Group
+from warpproof.exec.memory.addressing import pick
+from warpproof.exec.simulation import Cause, Executed, Part, Simulation
+from warpproof.graph.refs import Value
+from warpproof.ir.program import WAITING, Instruction, Program
+from warpproof.ir.types import Lanes
+
+Arrived = tuple[Lanes, list[Value]]
+"""Lanes that wait, and their operands."""
+
+
+class Observation:
+    def __init__(self, program: Program, units: Units, simulation: Simulation) -> None:
+        self.program, self.units, self.simulation = program, units, simulation
+        self.memory = units.memory
+        self.memory.touches = []
+        self._batch: Batch | None = None
+        self._arrivals: dict[tuple[str, int, int], tuple[int, Cause]] = {}
+        """The last at each barrier of a block, or collective of a warp, with its step."""
+
+    def executed(self, group: Group, parts: list[Part]) -> None:
+        self._tell(self._step(group, parts))
+
+    def _step(self, group: Group, parts: list[Part]) -> Executed:
+        simulation, memory, location = self.simulation, self.memory, parts[0].instruction.location
+        assert memory.touches is not None
+        own = [it for it in memory.touches if it.location is location]
+        memory.touches = [it for it in memory.touches if it.location is not location]
+        simulation.steps += 1
+        return Executed(
+            simulation.steps,
+            simulation.launches - 1,
+            self.program,
+            memory.graph,
+            memory.storages,
+            memory.batch,
+            group.lanes,
+            parts,
+            own,
+        )
+
+    def _tell(self, step: Executed) -> None:
+        for observer in self.simulation.observers:
+            observer(step)
+
+    def _keys(self, kind: str, lanes: Lanes, operands: list[Value]) -> list[tuple[str, int, int]]:
+        """What each lane arrives at."""
+        units = lanes // (WARP if kind == "collective" else self.memory.batch.stride)
+        numbers = np.broadcast_to(operands[0] if kind == "barrier" else 0, len(lanes))
+        return [(kind, *it) for it in zip(units.tolist(), numbers.tolist())]
+
+    def reached(self, it: Instruction, group: Group) -> list[Value]:
+        """For the end of a block, before it runs. Returns its operands."""
+        operands = [group[register] for register in it.operands]
+        if it.kind == "jump":
+            return operands
+        if self._batch is not self.memory.batch:
+            self._batch, self._arrivals = self.memory.batch, {}
+        step = self._step(group, [Part(it, operands, [])])
+        step.stage = "wait" if it.kind in WAITING else "whole"
+        if it.kind in ("barrier", "collective", "exit"):
+            last = dict(zip(self._keys(it.kind, group.lanes, operands), group.lanes.tolist()))
+            for key, lane in last.items():
+                self._arrivals[key] = step.number, Cause(lane, it.location)
+        self._tell(step)
+        return operands
+
+    def before_release(self, parked: dict[int, Group]) -> dict[int, Arrived]:
+        """Results may take the place of operands, so these are kept first."""
+        self.memory.touches = []
+        return {
+            number: (it.lanes, [it[r] for r in self.program.blocks[number].last.operands])
+            for number, it in parked.items()
+        }
+
+    def released(self, it: Instruction, group: Group, lanes: Lanes, operands: list[Value]) -> None:
+        operands = [pick(value, np.searchsorted(lanes, group.lanes)) for value in operands]
+        step = self._step(group, [Part(it, operands, [group[register] for register in it.results])])
+        step.stage = "release"
+        if it.kind == "wait_phase":
+            step.causes = [self.units.mbarriers.causes.get(lane) for lane in group.lanes.tolist()]
+        else:
+            keys = self._keys(it.kind, group.lanes, operands)
+            causes = {key: self._cause(key) for key in set(keys)}
+            step.causes = [causes[key] for key in keys]
+        if it.kind == "collective" and it.detail.name == "shfl":
+            step.sources = self.memory.shuffled[group.lanes]
+        self._tell(step)
+
+    def _cause(self, key: tuple[str, int, int]) -> Cause:
+        """A barrier also ends when the last thread that it waits for exits."""
+        arrival = self._arrivals[key]
+        leaving = (
+            self._arrivals.get(("exit", key[1], 0), arrival) if key[0] == "barrier" else arrival
+        )
+        return max(arrival, leaving, key=lambda it: it[0])[1]

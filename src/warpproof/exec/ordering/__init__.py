@@ -1,0 +1,1 @@
+"""Happens-before, and the log of accesses that it is asked about."""

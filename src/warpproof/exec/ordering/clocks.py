@@ -1,0 +1,169 @@
+"""Who knows of whose accesses: vector clocks, with short cuts for whole blocks and whole warps.
+
+Time moves on at each synchronisation. A thread knows of an access made at time `t` by another
+thread of its block if its clock for that thread is past `t`. That clock is the greatest of the
+block's last barrier, the warp's last one if they share a warp, and an entry in the thread's *row*.
+A row has a column for each thread and each asynchronous agent. Most kernels only need row 0.
+"""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warpproof.exec.batch import WARP, Batch
+from warpproof.exec.ordering.release_acquire import Handoffs
+from warpproof.findings import Location
+from warpproof.ir.types import Lanes
+
+NEVER = np.iinfo(np.int64).max
+_MOST_MEETINGS = 256
+
+
+class Moment(Struct, frozen=True, eq=False):
+    """All clocks of a batch at one time. The arrays are shared, and never changed."""
+
+    batch: Batch
+    time: int
+    blocks: Lanes
+    warps: Lanes
+    rows: Lanes
+
+
+def _with(array: Lanes, where: Lanes, value: int) -> Lanes:
+    result = array.copy()
+    result[where] = value
+    return result
+
+
+class Clocks:
+    now: Moment
+
+    def __init__(self, stride: int) -> None:
+        self.stride = stride
+        self.table = np.zeros((16, stride + 8), np.int64)
+        self._rows = 1
+        self._agents: dict[Hashable, int] = {}
+        self.barriers: dict[tuple[int, int], Location] = {}
+        """By batch and time."""
+        self.meetings: list[tuple[Moment, Lanes, Location]] = []
+        """Each barrier of any kind with the lanes that passed it, to tell a race's history."""
+        self.handoffs: Handoffs | None = None
+        """Only in a concrete run of a kernel that polls."""
+
+    def start(self, batch: Batch) -> None:
+        blocks, lanes = len(batch.blocks), len(batch.exists)
+        self.now = Moment(
+            batch, 0, *(np.zeros(n, np.int64) for n in (blocks, lanes // WARP, lanes))
+        )
+        self._uses_rows = False
+        self._censuses: dict[tuple[bytes, int], tuple[Lanes, Lanes]] = {}
+        """For lanes that have met before: which units they touch, and which they fill."""
+
+    def note_meeting(self, lanes: Lanes, at: Location, width: int) -> None:
+        self.meetings.append((self.now, lanes, at))
+        if self.handoffs:
+            self.handoffs.meet(self.now.batch, self.tick() - 1, lanes, width)
+        if len(self.meetings) > 2 * _MOST_MEETINGS:
+            del self.meetings[:_MOST_MEETINGS]
+
+    def tick(self) -> int:
+        self.now = replace(self.now, time=self.now.time + 1)
+        return self.now.time
+
+    def agent(self, key: Hashable) -> int:
+        """The column of an mbarrier, or of a warpgroup's tensor cores."""
+        column = self._agents.setdefault(key, self.stride + len(self._agents))
+        if column == self.table.shape[1]:
+            self.table = np.pad(self.table, ((0, 0), (0, 32)))
+        return column
+
+    def nothing(self) -> Lanes:
+        return np.zeros(self.table.shape[1], np.int64)
+
+    def joined(self, first: Lanes, second: Lanes) -> Lanes:
+        result = self.nothing()
+        result[: len(first)] = first
+        np.maximum(result[: len(second)], second, out=result[: len(second)])
+        return result
+
+    def release(self, lanes: Lanes) -> Lanes:
+        """All that these threads of one block know, with all that they have done."""
+        time, now = self.tick(), self.now
+        known: Lanes = self.table[np.unique(now.rows[lanes])].max(axis=0)
+        by_warp = known[: self.stride].reshape(-1, WARP)
+        warps = np.unique(lanes // WARP)
+        floor = np.full(len(by_warp), now.blocks[lanes[0] // self.stride])
+        floor[warps % len(by_warp)] = np.maximum(floor[0], now.warps[warps])
+        np.maximum(by_warp, floor[:, None], out=by_warp)
+        known[lanes % self.stride] = time
+        return known
+
+    def acquire(self, lanes: Lanes, known: Lanes) -> None:
+        rows, before = self.now.rows.copy(), self.now.rows[lanes]
+        for row in np.unique(before).tolist():
+            rows[lanes[before == row]] = self._row(self.joined(self.table[row], known))
+        self.now, self._uses_rows = replace(self.now, rows=rows), True
+
+    def _row(self, known: Lanes) -> int:
+        if not np.array_equal(self.table[self._rows - 1], known):
+            if self._rows == len(self.table):
+                self.table = np.pad(self.table, ((0, self._rows), (0, 0)))
+            self.table[self._rows] = known
+            self._rows += 1
+        return self._rows - 1
+
+    def synchronise(self, lanes: Lanes) -> None:
+        """Orders these threads of one block, and no others, with each other."""
+        self.acquire(lanes, self.release(lanes))
+
+    def synchronise_each(self, lanes: Lanes, width: int, at: Location | None = None) -> None:
+        """Orders the given threads within each warp, or each block."""
+        batch, time = self.now.batch, self.tick()
+        if (key := (lanes.tobytes(), width)) not in self._censuses:
+            if len(self._censuses) == _MOST_MEETINGS:
+                self._censuses.clear()
+            counts = np.bincount(lanes // width, minlength=len(batch.exists) // width)
+            is_whole = counts == batch.exists.reshape(-1, width).sum(axis=1)
+            self._censuses[key] = is_whole if ((counts > 0) == is_whole).all() else counts, is_whole
+        present, whole = self._censuses[key]
+        if at is None:
+            self.now = replace(self.now, warps=_with(self.now.warps, whole, time))
+        else:
+            self.now = replace(self.now, blocks=_with(self.now.blocks, whole, time))
+            self.barriers[batch.serial, time] = at
+        if self._uses_rows:  # threads that knew different things must pool them
+            rows = self.now.rows.reshape(-1, width)
+            whole = whole & ((rows == rows[:, :1]) | ~batch.exists.reshape(-1, width)).all(axis=1)
+        for unit in () if present is whole else np.flatnonzero((present > 0) & ~whole).tolist():
+            self.synchronise(lanes[lanes // width == unit])
+
+    @contextmanager
+    def as_warps(self) -> Iterator[None]:
+        """For accesses that a warp makes as a whole: they follow all that any lane knows of."""
+        before = self.now
+        rows = before.rows.reshape(-1, WARP)
+        if self._uses_rows and (is_mixed := (rows != rows[:, :1]).any(axis=1)).any():
+            rows = rows.copy()
+            for warp in np.flatnonzero(is_mixed).tolist():
+                rows[warp] = self._row(self.table[rows[warp]].max(axis=0))
+            self.now = replace(before, rows=rows.ravel())
+        try:
+            yield
+        finally:
+            self.now = before
+
+    def follows(self, moment: Moment, lanes: Lanes, others: Lanes, time: Lanes | int) -> Lanes:
+        """Whether each lane, at the moment, knew of what another of its block did at that time."""
+        known: Lanes = (self.table[moment.rows[lanes], others % self.stride] > time) | (
+            moment.blocks[lanes // self.stride] > time
+        )
+        known |= (lanes == others) & (moment.time >= time)
+        known |= (lanes // WARP == others // WARP) & (moment.warps[lanes // WARP] > time)
+        return known
+
+    def knows(self, lanes: Lanes, others: Lanes, time: int) -> Lanes:
+        """For each lane, whether it knows of what all the others of its block did at that time."""
+        return np.asarray(self.follows(self.now, lanes[:, None], others, time).all(axis=1))

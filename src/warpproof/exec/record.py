@@ -1,0 +1,189 @@
+"""What a run learns besides its outputs: its assumptions, and the questions it leaves open."""
+
+from collections.abc import Callable
+
+import numpy as np
+from msgspec import Struct
+
+from warpproof.exec.batch import Batch
+from warpproof.exec.simulation import Simulation
+from warpproof.findings import Event, Finding, Stop, Witness
+from warpproof.graph.build import Graph
+from warpproof.graph.refs import CLOSED, REFS, Value, is_input, source_of
+from warpproof.graph.terms import walk
+from warpproof.graph.undefined import Poison
+from warpproof.graph.value_numbering import Shapes
+from warpproof.ir.program import Instruction, Program
+from warpproof.ir.types import Lanes
+from warpproof.runtime.budget import Budget
+
+
+class Obligation(Struct):
+    """There is a fault if one of the conditions can hold, and with it the values can differ."""
+
+    conditions: Lanes
+    finding: Callable[[int], Finding]
+    """Takes the position of the condition."""
+    values: tuple[Lanes, Lanes] | None = None
+    bits: int = 0
+
+
+class Gather(Struct):
+    """Reads of an input at offsets that depend on the inputs. Their bounds are checked later."""
+
+    name: str
+    size: int
+    """Of the array, in bytes."""
+    width: int
+    """Of one of its elements."""
+    total: int
+    """Of one read."""
+    alignment: int
+    base: int
+    offsets: Lanes
+    paths: Lanes
+    event: Callable[[int], Event]
+    """Takes a read's position."""
+
+
+class Made(Struct):
+    instruction: Instruction
+    batch: Batch
+    lanes: Lanes
+    results: list[Value]
+    """Or what a store stored."""
+    launch: int
+
+
+def find_maker(steps: list[Made], ref: int, lane: int | None = None) -> tuple[Made, int] | None:
+    """The first step that has the ref among its results, and its lane."""
+    for it in steps:
+        for value in it.results:
+            holds = value == ref if type(value) is int else value.view(REFS) == ref
+            if np.any(holds):
+                lanes = it.lanes[np.broadcast_to(holds, len(it.lanes))]
+                if lane is None or lane in lanes:
+                    return it, int(lanes[0]) if lane is None else lane
+    return None
+
+
+class Fault(Exception):
+    """Some lanes cannot go on. Under a path condition, that matters only if they can get here."""
+
+    def __init__(self, lanes: Lanes, finding: Callable[[int], Finding]) -> None:
+        self.lanes, self.finding = lanes, finding
+
+    def on_paths(self, lanes: Lanes, paths: Lanes) -> Obligation:
+        """Raises the fault if it is certain. Otherwise the prover must show that it is not."""
+        if (paths == 1).any():
+            raise stop(self.finding(int(lanes[np.argmax(paths == 1)])))
+        return Obligation(paths, lambda at: self.finding(int(lanes[at])))
+
+
+def stop(finding: Finding, witness: Witness | None = None) -> Stop:
+    end = Stop(finding.verdict, finding.message, witness=witness)
+    end.finding = finding
+    return end
+
+
+class Record:
+    def __init__(self, graph: Graph, budget: Budget, simulation: Simulation | None = None) -> None:
+        self.graph, self.budget, self.simulation = graph, budget, simulation
+        self.makers: list[Made] | None = None
+        """If a list, each step of a symbolic run adds what it computed or loaded."""
+        self.poison, self.shapes = Poison(graph), Shapes(graph)
+        self.obligations: list[Obligation] = []
+        self.gathers: list[Gather] = []
+        self.doubt: Finding | None = None
+        """Why this one schedule may not speak for all. A fault found later is still reported."""
+        self.visits: list[tuple[str, Program, list[int]]] = []
+        """For each launch, its side, and how many threads went through each block."""
+        self.needed: set[str] = set()
+        """The inputs for whose values the run stopped, if it did."""
+        self.unordered: Finding | None = None
+        """For a comparison of bits: two float atomics that may come in either order."""
+        self.library: dict[int, str] = {}
+        """For the same: the nodes that PyTorch's operators gave, each with which one and how."""
+        self.polls = False
+        """Whether a load has been atomic, which may order threads in ways that are not modelled."""
+        self.assumptions: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+        self.notes: dict[str, None] = {}
+
+    def assume(self, text: str) -> None:
+        self.assumptions[text] = None
+
+    def doubts(self, message: str, *events: Event) -> None:
+        self.doubt = self.doubt or Finding("unknown", message, events)
+
+    def fault(self, finding: Finding) -> None:
+        """Raises it. But a concrete run goes on after a race, to show what comes of it."""
+        if self.simulation is None or finding.verdict != "race":
+            raise stop(finding)
+        self.simulation.race = self.simulation.race or finding
+
+    def fault_if(self, conditions: Lanes, finding: Callable[[int], Finding]) -> None:
+        """Leaves to the prover what is not certain."""
+        if (is_certain := conditions == 1).any():
+            self.fault(finding(int(is_certain.argmax())))
+        elif conditions.any():
+            self.obligations.append(Obligation(conditions, finding))
+
+    def undefined_finding(self, culprit: int, use: str, *events: Event) -> Finding:
+        verdict, what = self.graph.explain(culprit)
+        return Finding(verdict, f"{use} depends on {what}", events)
+
+    def defined(
+        self, value: Value, lanes: Lanes, path: Value, use: str, who: Callable[[int], Event]
+    ) -> Value:
+        """The value with nothing undefined left in it. Raises or records the fault if there was."""
+        graph = self.graph
+        refs = graph.as_refs(value, len(lanes))
+        tainted = np.flatnonzero(self.poison.is_tainted(refs))
+        if not len(tainted):
+            return value
+        culprits, conditions, refs = np.zeros_like(refs), np.zeros_like(refs), refs.copy()
+
+        def finding(position: int) -> Finding:
+            return self.undefined_finding(int(culprits[position]), use, who(int(lanes[position])))
+
+        for position in tainted.tolist():
+            exposure = self.poison.exposure(int(refs[position]))
+            refs[position], culprits[position] = exposure.value, exposure.culprit
+            conditions[position] = exposure.condition
+            if exposure.condition == 1 and type(path) is int and path == 1:
+                raise stop(finding(position))
+        reached = graph.as_refs(graph.both(graph.as_value(conditions), path), len(lanes))
+        self.obligations.append(Obligation(reached, finding))
+        return graph.as_value(refs)
+
+    def concrete(
+        self, value: Value, lanes: Lanes, path: Value, use: str, who: Callable[[int], Event]
+    ) -> Value:
+        """The bits of a value that the machine cannot leave symbolic."""
+        bits = self.graph.concrete(value)
+        if bits is None:
+            value = self.defined(value, lanes, path, use, who)
+            bits = self.graph.concrete(value)
+        if bits is None:
+            refs = self.graph.as_refs(value, len(lanes))
+            position = int(np.argmax(refs < CLOSED))
+            raise self.needs_values(int(refs[position]), use, who(int(lanes[position])))
+        return bits
+
+    def needs_values(self, ref: int, use: str, event: Event) -> Stop:
+        if (exposure := self.poison.exposure(ref)).condition:
+            return stop(self.undefined_finding(exposure.culprit, use, event))
+        order, uses = walk(self.graph.parts, [ref])
+        numbers = {source_of(it) for it in uses if is_input(it)}
+        numbers |= {it.detail for _, it, _ in order if it.name == "gather"}
+        if not numbers and any(it.situation for _, it, _ in order):
+            advice = "Compute it with integers, or with `.rn` instructions such as `div.rn`."
+            message = f"{use} depends on a rounding that is up to the hardware or to ptxas"
+            return Stop("unknown", message, event, advice=advice)
+        self.needed = {self.graph.sources[number].name for number in numbers}
+        names = " and ".join(f"`{self.graph.sources[number].name}`" for number in sorted(numbers))
+        advice = f"Give {names} concrete values, as in --array 'ids=i32[4]:in=2,0,3,1'."
+        return Stop(
+            "unsupported", f"{use} depends on the contents of {names}", event, advice=advice
+        )

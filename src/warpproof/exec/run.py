@@ -1,0 +1,306 @@
+"""Runs one side of a case: its launches in turn, each a batch of blocks at a time."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from msgspec import Struct
+
+from warpproof.exec.batch import WARP, Batch, lanes_of
+from warpproof.exec.dispatch import Units
+from warpproof.exec.memory.addressing import InputWritten, Memory
+from warpproof.exec.memory.benign_races import IdleReads, ReadsRace
+from warpproof.exec.ordering.clocks import Clocks
+from warpproof.exec.ordering.log import Log
+from warpproof.exec.ordering.release_acquire import FENCES, NO_FENCES, Handoffs
+from warpproof.exec.record import Record
+from warpproof.exec.scheduler import Scheduler
+from warpproof.exec.setup import kernarg, limits, parameters
+from warpproof.exec.setup.inputs import Inputs, table
+from warpproof.exec.setup.variables import Variables
+from warpproof.exec.storage.cells import Cells, Dense, Paged, Storage
+from warpproof.exec.sync import races
+from warpproof.exec.sync.dependent import footprints
+from warpproof.findings import InputError, Stop, count
+from warpproof.ir import layout
+from warpproof.ir.program import Program, Via, source_name
+from warpproof.launch.model import Launch, Triple
+
+Launches = list[tuple[Program, Launch]]
+_LANES_IN_BATCH = 1 << 14
+_LANES_ON_A_GPU = 1 << 18
+_BYTES_IN_BATCH = 1 << 26
+_SLACK = 2
+"""How far past the time limit an estimate must be, to give up early on it."""
+
+
+def chosen_blocks(launch: Launch, blocks: str | Triple) -> range:
+    (width, height, _), total = launch.grid, math.prod(launch.grid)
+    if isinstance(blocks, str):
+        return {"all": range(total), "first": range(1), "last": range(total - 1, total)}[blocks]
+    if any(at >= extent for at, extent in zip(blocks, launch.grid)):
+        raise InputError(f"{launch.file}: block {blocks} is outside the grid {launch.grid}")
+    first = blocks[0] + width * (blocks[1] + height * blocks[2])
+    return range(first, first + 1)
+
+
+class Features(Struct):
+    """What a launch has that needs its accesses to be watched."""
+
+    is_asynchronous: bool
+    has_proxies: bool
+    has_read_only_loads: bool
+    triggers: bool
+    is_dependent: bool
+
+    @staticmethod
+    def of(program: Program, launch: Launch) -> "Features":
+        kinds = {
+            it.detail.name if it.kind == "collective" else it.kind for it in program.instructions()
+        }
+        return Features(
+            "copy" in kinds,
+            not kinds.isdisjoint(["bulk_copy", "wgmma"]),
+            any(
+                it.kind == "load" and it.detail.via is Via.READ_ONLY_CACHE
+                for it in program.instructions()
+            ),
+            "grid_trigger" in kinds,
+            "grid_wait" in kinds if launch.is_dependent is None else launch.is_dependent,
+        )
+
+
+def run_side(
+    record: Record,
+    inputs: Inputs,
+    launches: Launches,
+    blocks: str | Triple,
+    role: str,
+    started: "Callable[[Side], None]" = lambda _: None,
+) -> "Side":
+    """`started` is for those who want to see the memory after a fault too."""
+    if record.graph.is_bitwise and not record.simulation:
+        launches = [(record.graph.situations.marked(own), launch) for own, launch in launches]
+    # Observers must not see a run that starts again.
+    written_inputs = set(inputs.arrays if record.simulation and record.simulation.observers else ())
+    written_inputs |= _watched(inputs, launches)
+    obligations, visits, gathers = len(record.obligations), len(record.visits), len(record.gathers)
+    earlier = record.simulation.launches if record.simulation else 0
+    idle, doubt = IdleReads(record), record.doubt
+    while True:
+        started(side := Side(record, inputs, written_inputs, role, idle))
+        try:
+            for idle.launch, (program, launch) in enumerate(launches):
+                side.launch(program, launch, chosen_blocks(launch, blocks))
+        except InputWritten as surprise:
+            if inputs.are_declared and surprise.name in inputs.arrays:
+                text = (
+                    f"`{surprise.name}` is declared as an input, but {surprise.location} writes it."
+                )
+                record.warnings[text] = None
+            written_inputs.add(surprise.name)
+        except Stop as end:
+            shows_values = record.simulation or any(program.prints for program, _ in launches)
+            if shows_values or not (idle or isinstance(end, ReadsRace)):
+                raise
+            idle.try_without(end, launches[idle.launch][0])
+            record.doubt = doubt
+        else:
+            idle.warn()
+            return side
+        del record.obligations[obligations:], record.visits[visits:], record.gathers[gathers:]
+        if record.simulation:
+            record.simulation.launches = earlier
+
+
+def _watched(inputs: Inputs, launches: Launches) -> set[str]:
+    """The arrays whose reads a dependent launch needs to know of, though nothing writes them."""
+    features = [Features.of(*it) for it in launches]
+    is_continued = inputs.given is not None or any(it.is_dependent for it in features[1:])
+    if is_continued and any(it.triggers for it in features):
+        return set(inputs.arrays)
+    return set(inputs.unfinished) if features and features[0].is_dependent else set()
+
+
+class Side:
+    def __init__(
+        self,
+        record: Record,
+        inputs: Inputs,
+        written_inputs: set[str],
+        role: str,
+        idle: IdleReads | None = None,
+    ) -> None:
+        self.idle = idle
+        self.record, self.inputs, self.graph, self.role = record, inputs, record.graph, role
+        self.arrays = {name: self._array(name, name in written_inputs) for name in inputs.arrays}
+        self.skipped: int | None = None
+        """The undefined ref for what a block that did not run may have written."""
+        self.variables = Variables(inputs, written_inputs)
+        self.unfinished = inputs.unfinished
+        """What the next launch may overtake, if it is a dependent one."""
+        self.may_overtake = self._has_triggered = False
+        """Whether the last launch may have let the next start before an earlier one ended."""
+
+    def _array(self, name: str, is_written: bool) -> Storage:
+        inputs, array = self.inputs, self.inputs.arrays[name]
+        kind = Paged if array.is_output or is_written else Storage
+        size = array.length * array.width
+        storage = kind(
+            self.graph,
+            name,
+            "global",
+            inputs.addresses[name],
+            size,
+            array.width,
+            inputs.contents[name],
+        )
+        storage.element, storage.type = array.element, inputs.types[name]
+        if isinstance(storage, Paged):
+            storage.allocate()
+        else:
+            storage.source = inputs.source(name)
+        return storage
+
+    def _storages(self, program: Program, launch: Launch) -> list[Storage]:
+        storages = [*self.arrays.values(), *self.variables.storages(program, launch)]
+        if program.wave:
+            return storages + kernarg.segment(self.inputs, program, launch)
+        for position, (declared, given) in enumerate(zip(program.parameters, launch.parameters)):
+            width, cells = parameters.argument(self.inputs, program, position, given)
+            base, size = declared.address + layout.WINDOWS["param"], len(cells) * width
+            storages.append(
+                Storage(self.graph, declared.name, "param", base, size, width, table(cells))
+            )
+        return storages
+
+    def launch(self, program: Program, launch: Launch, blocks: range) -> None:
+        with self.launched(program, launch, blocks) as batches:
+            for scheduler in batches:
+                scheduler.run_batch()
+
+    @contextmanager
+    def launched(
+        self, program: Program, launch: Launch, blocks: range
+    ) -> Iterator[Iterator[Scheduler]]:
+        """Gives the scheduler once for each batch, which the caller then runs."""
+        record, threads = self.record, lanes_of(launch, program.wave)
+        for text in sorted(program.assumptions):
+            record.assume(text)
+        storages, clocks = self._storages(program, launch), Clocks(-(-threads // WARP) * WARP)
+        total = blocks.stop - blocks.start
+        if refusal := limits.grid_refusal(program, launch):
+            if total == math.prod(launch.grid):
+                raise Stop("unable-to-launch", refusal)
+            record.warnings[f"A GPU would refuse the whole launch: {refusal}."] = None
+        memory, features = Memory(record, clocks, storages), Features.of(program, launch)
+        memory.idle, simulation = self.idle, record.simulation
+        earlier = self.unfinished if features.is_dependent else {}
+        if self._has_triggered and launch.is_dependent is None and not features.is_dependent:
+            record.assume(f"`{source_name(program.name)}` is not launched as a dependent")
+        self._has_triggered = features.triggers
+        units = Units(memory, program, earlier)
+        monitors = [units.proxies.see] * features.has_proxies + [units.dependency.see] * bool(
+            earlier
+        )
+        logged = [it for it in storages if isinstance(it, Cells) and it.space != "local"]
+        for storage in logged:
+            others = threads * (total if storage.space == "global" else 1) > 1
+            is_needed = others or monitors or features.is_asynchronous or features.triggers
+            is_cached = features.has_read_only_loads and storage.space == "global"
+            watchers = monitors + [units.read_only.see] * is_cached
+            storage.log = Log([partial(it, storage) for it in watchers]) if is_needed else None
+        if simulation:
+            simulation.launches += 1
+        if units.hands_over:
+            clocks.handoffs = Handoffs(total * clocks.stride, program.has_fences)
+        if simulation:
+            from warpproof.exec.runner import Runner
+
+        scheduler = Runner(program, units, simulation) if simulation else Scheduler(program, units)
+        try:
+            yield self._batches(scheduler, launch, blocks, logged)
+        except Stop:
+            if record.budget.remaining > 0:  # a race may be the cause, and is the better report
+                for storage in logged:
+                    races.check(storage, clocks, record)
+            raise
+        finally:
+            record.visits.append((self.role, program, scheduler.visits))
+        if clocks.handoffs and clocks.handoffs.were_needed:
+            if program.has_fences:
+                record.assume(FENCES)
+            else:
+                record.warnings[NO_FENCES.format(source_name(program.name))] = None
+        is_partial = total < math.prod(launch.grid)
+        if is_partial and self.skipped is None:
+            self.skipped = self.graph.add_origin(
+                "unknown", lambda _: "what a block outside --blocks may write"
+            )
+        for storage, positions, size in memory.updated if is_partial else ():
+            cells = [self.skipped + positions + at for at in range(0, size, storage.granule)]
+            storage.write(positions, storage.granule, cells)
+        self.may_overtake = features.is_dependent and not units.dependency.holds_back
+        earlier = earlier if self.may_overtake else {}
+        self.unfinished = {}
+        for storage in logged:
+            if isinstance(storage, Paged):
+                own = footprints(storage, features.triggers)
+                self.unfinished[storage.name] = [*earlier.get(storage.name, ()), *own]
+                storage.end_launch(self.skipped if is_partial else None)
+            storage.log = None
+
+    def _batches(
+        self, scheduler: Scheduler, launch: Launch, blocks: range, logged: list[Cells]
+    ) -> Iterator[Scheduler]:
+        record, memory, wave = self.record, scheduler.units.memory, scheduler.program.wave
+        threads = lanes_of(launch, wave)
+        private = sum(
+            it.size * (threads if it.space == "local" else 1)
+            for it in memory.storages.values()
+            if isinstance(it, Dense)
+        )
+        lanes = _LANES_IN_BATCH
+        if any(scheduler.units.polling):  # blocks may wait for each other
+            lanes = _LANES_ON_A_GPU
+        elif record.simulation and record.simulation.schedule == "run-until-blocked":
+            lanes = threads
+        step = max(1, min(lanes // threads, _BYTES_IN_BATCH // max(private, 1)))
+        total, done, checked, started = blocks.stop - blocks.start, 0, 0, time.monotonic()
+        record.budget.stage = lambda: (
+            f"running {self.role} `{scheduler.program.name}`, "
+            f"{done:,} of {count(total, 'block')} done"
+        )
+        while done < total:
+            # In a check the last blocks go second: that is where ragged edges are.
+            size = min(step, total - done)
+            first = blocks.start + (
+                done
+                if not done or record.simulation
+                else total - size
+                if done == step
+                else done - step
+            )
+            memory.clocks.start(Batch(launch, range(first, first + size), done, wave))
+            yield scheduler
+            scheduler.units.end_batch()
+            done += size
+            is_due = done >= 2 * checked or done == total
+            checked = done if is_due else checked
+            if self.idle and is_due:
+                self.idle.check(logged)
+            for storage in logged:
+                if storage.log and (is_due or storage.space == "shared"):
+                    races.check(storage, memory.clocks, record)
+                if storage.log and storage.space == "shared":
+                    storage.log.clear()
+            estimate = (time.monotonic() - started) * (total - done) / done
+            if done > step and estimate > _SLACK * record.budget.remaining:
+                raise Stop(
+                    "unknown",
+                    f"the grid is too large: its {total:,} blocks would take about "
+                    f"{estimate:,.0f} s, and the {done:,} that ran showed no fault",
+                    advice="Check part of it with --blocks first|last|X,Y,Z, or raise --timeout.",
+                )

@@ -1,0 +1,1 @@
+"""What a launch starts from: its inputs, variables, parameters and limits."""

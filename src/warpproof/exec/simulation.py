@@ -1,0 +1,98 @@
+"""What a run on concrete values needs beyond a symbolic one, and what it tells an observer."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from warpproof.exec.batch import Batch
+from warpproof.exec.storage.cells import Storage
+from warpproof.exec.storage.sites import pointer_name
+from warpproof.findings import Finding, InputError, Location
+from warpproof.graph.build import Graph
+from warpproof.graph.refs import Value
+from warpproof.ir.program import Instruction, Program
+from warpproof.ir.types import Lanes
+
+SCHEDULES = ("lockstep", "run-until-blocked", "sequential", "random")
+
+
+class Touch(Struct):
+    """Accesses to adjacent values of `size` bytes. A lane may appear more than once."""
+
+    kind: Literal["read", "write", "atomic"]
+    storage: Storage
+    lanes: Lanes
+    offsets: Lanes
+    size: int
+    values: list[Value]
+    """What was read, or left in memory."""
+    location: Location
+
+
+class Part(Struct):
+    """An operation of `ir`, with its values in each lane."""
+
+    instruction: Instruction
+    operands: list[Value]
+    results: list[Value]
+
+
+class Cause(Struct, frozen=True):
+    """The arrival that let a thread go on."""
+
+    lane: int
+    location: Location
+
+
+class Executed(Struct):
+    """One PTX instruction, or its guard, as some threads executed it."""
+
+    number: int
+    launch: int
+    program: Program
+    graph: Graph
+    storages: dict[int, Storage]
+    batch: Batch
+    lanes: Lanes
+    parts: list[Part]
+    touches: list[Touch] = []
+    stage: Literal["whole", "wait", "release"] = "whole"
+    """An instruction at which threads wait is seen twice. Its results come with the release."""
+    causes: list[Cause | None] = []
+    """For a release, one for each lane."""
+    sources: Lanes | None = None
+    """For a shuffle, the lane that each one read."""
+
+    @property
+    def location(self) -> Location:
+        return self.parts[0].instruction.location
+
+    def bits(self, value: Value, position: int) -> int | None:
+        """In one lane, unless it is undefined there."""
+        bits: int | None = self.graph.concrete(
+            value if type(value) is int else value.item(position)
+        )
+        return bits
+
+    def address(self, bits: int | None) -> str | None:
+        return pointer_name(self.storages, bits)
+
+
+Observer = Callable[[Executed], None]
+
+
+class Simulation(Struct):
+    schedule: str = "lockstep"
+    seed: int = 0
+    observers: list[Observer] = []
+    race: Finding | None = None
+    """The first. The run goes on, to show what this schedule makes of it."""
+    launches: int = 0
+    steps: int = 0
+
+    def __post_init__(self) -> None:
+        if self.schedule not in SCHEDULES:
+            raise InputError(f"no schedule is named `{self.schedule}`; use {', '.join(SCHEDULES)}")
+        if self.seed < 0:
+            raise InputError("the seed cannot be negative")

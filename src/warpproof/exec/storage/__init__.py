@@ -1,0 +1,1 @@
+"""Arrays and variables as cells, and the ways that instructions reach them."""

@@ -1,0 +1,100 @@
+"""An instruction's way of accessing memory, and why an address does not suit it."""
+
+from copy import copy
+
+import numpy as np
+
+from warpproof.exec.storage.cells import Storage
+from warpproof.findings import Location, Verdict
+from warpproof.ir import layout
+from warpproof.ir.program import Access
+
+
+class Site:
+    """What is fixed about an instruction's accesses: `count` adjacent values from each address."""
+
+    __slots__ = (
+        "alignment",
+        "count",
+        "location",
+        "mask",
+        "offset",
+        "polls",
+        "scope",
+        "size",
+        "space",
+        "spaces",
+        "total",
+        "via",
+    )
+
+    def __init__(self, access: Access, values: int, location: Location, alignment: int = 0) -> None:
+        self.space, self.size, self.scope = access.space, access.size, access.scope
+        self.spaces, self.via = access.spaces, access.via
+        self.count, self.total, self.location = values, access.size * values, location
+        self.alignment = alignment or self.total
+        self.offset = access.offset + layout.WINDOWS[access.space]
+        """Makes a masked address generic."""
+        self.polls = False
+        """Whether a thread may learn through it what another has done."""
+        self.mask = (1 << (32 if access.space == "shared" else 64)) - 1
+
+
+class Sites:
+    """Loads of one width and state space, at several offsets from one address."""
+
+    def __init__(self, members: list[Site]) -> None:
+        self.members = members
+        self.whole = whole = copy(min(members, key=lambda it: it.offset))
+        """An access that is good only if all of them are."""
+        whole.total = max(it.offset + it.total for it in members) - whole.offset
+        whole.alignment = max(it.alignment for it in members)
+        self.shifts = [it.offset - whole.offset for it in members]
+        self.can_align = not any(at % it.alignment for at, it in zip(self.shifts, members))
+        self.cells = [
+            at // it.size + n for at, it in zip(self.shifts, members) for n in range(it.count)
+        ]
+        self.column = np.array(self.cells)[:, None]
+
+
+def explain(storages: dict[int, Storage], site: Site, pointer: int) -> tuple[Verdict, str]:
+    """`pointer` is what the register held."""
+    address = ((pointer & site.mask) + site.offset) % (1 << 64)
+    storage = storages.get(layout.allocation_key(address))
+    if storage is not None and site.space == "generic" and storage.space not in site.spaces:
+        needed = " or ".join(sorted(site.spaces))
+        where = f"{storage.space} memory `{storage.name}`"
+        return "out-of-bounds", f"the address is in {where}, but must be in {needed} memory"
+    if storage is None or storage.space not in site.spaces:
+        own = (address - layout.WINDOWS[site.space]) % (1 << 64)
+        space = "any" if site.space == "generic" else site.space
+        message = f"address {own:#x} is not in {space} memory that the kernel was given"
+        return "out-of-bounds", message + _mistaken_space(storages, site, pointer)
+    offset, memory = address - storage.base, f"{storage.space} memory"
+    if not 0 <= offset <= storage.size - site.total:
+        where = f"byte {offset:,} (element {offset // storage.width:,})"
+        size = f"{memory} `{storage.name}` has {storage.size:,} bytes"
+        return "out-of-bounds", f"{size}; the access is at {where}"
+    if address % site.alignment:
+        element = storage.describe(offset)
+        return "misaligned", f"{memory} {element} is not aligned to {site.alignment} bytes"
+    return "out-of-bounds", f"{memory} `{storage.name}` is read-only"
+
+
+def pointer_name(storages: dict[int, Storage], bits: int | None) -> str | None:
+    """`&x[2,5]`, if the bits are an address in global memory, or a generic one."""
+    it = storages.get(layout.allocation_key(bits)) if bits else None
+    if it is None or bits is None:
+        return None
+    if 0 <= bits - it.base < it.size:
+        return "&" + it.describe(bits - it.base).replace("`", "")
+    return f"&{it.name}{bits - it.base:+}"
+
+
+def _mistaken_space(storages: dict[int, Storage], site: Site, pointer: int) -> str:
+    for space, window in layout.WINDOWS.items():
+        it = storages.get(layout.allocation_key(pointer + window))
+        if it is not None and space != site.space and 0 <= pointer + window - it.base < it.size:
+            kind = "generic" if space == "generic" != it.space != "global" else it.space
+            return f"; it is a {kind} pointer to {it.space} memory `{it.name}`"
+    return ""

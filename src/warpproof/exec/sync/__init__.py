@@ -1,0 +1,1 @@
+"""Barriers and their kin, and the checks for what they fail to order."""

@@ -1,0 +1,465 @@
+"""Finds two accesses in a log that conflict and that nothing orders.
+
+Only cells that one agent writes and another touches are looked at. Their accesses, in the order
+they ran, fall into runs of one kind. Order is transitive, so it is enough that each run comes
+wholly before the next, and that a run of writes is a chain. Where that fails, and is not plainly a
+race, every pair in the cell is examined.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from warpproof.exec.batch import WARP
+from warpproof.exec.memory import benign_races
+from warpproof.exec.memory.atomics import ATOMIC
+from warpproof.exec.ordering.clocks import NEVER, Clocks
+from warpproof.exec.ordering.log import EXCHANGE, READ, WRITE, Entry, Log
+from warpproof.exec.ordering.release_acquire import moment_of
+from warpproof.exec.record import Obligation, Record, stop
+from warpproof.exec.storage.cells import Cells, Paged
+from warpproof.findings import Event, Finding, Location, Passage, Stop
+from warpproof.ir.program import Via
+from warpproof.ir.types import Lanes
+
+_PAIRS_AT_ONCE = 1 << 20
+_MOST_OBLIGATIONS = 1 << 16
+_ROUNDED_APART = (
+    "Unordered stores were taken to be of one value, although their threads fuse different "
+    "products into an addition. The last bits may depend on which thread comes last."
+)
+_MOST_BETWEEN = 8
+_READ, _WRITE = 0, 1
+
+
+def check(storage: Cells, clocks: Clocks, record: Record) -> None:
+    log = storage.log
+    if log is None or not log.has_news:
+        return
+    log.has_news = False
+    if (simulation := record.simulation) is None:
+        _check(storage, log, clocks, record)
+    elif simulation.race is None:
+        try:
+            _check(storage, log, clocks, record)
+        except Stop as end:
+            if end.finding.verdict != "race":
+                raise
+            simulation.race = end.finding
+
+
+def _check(storage: Cells, log: Log, clocks: Clocks, record: Record) -> None:
+    unit = min(8, *(entry.size for entry in log.entries))
+    cells = [_cells(entry, unit) for entry in log.entries]
+    agents = [_agents(entry, number, unit) for number, entry in enumerate(log.entries)]
+    writes = np.repeat([entry.kind != READ for entry in log.entries], [len(it) for it in cells])
+    all_cells, all_agents = np.concatenate(cells), np.concatenate(agents)
+    writer = np.zeros(storage.extent // unit, np.int64)
+    writer[all_cells[writes]] = all_agents[writes]
+    seen = writer[all_cells]
+    clashes = (seen != 0) & (seen != all_agents)
+    if clashes.any():
+        contested = np.zeros(len(writer), bool)
+        contested[all_cells[clashes]] = True
+        chosen = np.flatnonzero(contested[all_cells])
+        starts = np.cumsum([0] + [len(it) for it in cells])
+        _Accesses(storage, clocks, record, unit, chosen, all_cells[chosen], starts).check()
+
+
+def _cells(entry: Entry, unit: int) -> Lanes:
+    first = entry.positions + entry.shift >> unit.bit_length() - 1
+    first = np.full(len(entry.lanes), first) if type(first) is int else first
+    return first if entry.size == unit else (np.arange(entry.size // unit)[:, None] + first).ravel()
+
+
+def _agents(entry: Entry, number: int, unit: int) -> Lanes:
+    """Never 0. Each asynchronous operation is an agent of its own."""
+    batch = entry.moment.batch
+    agents = entry.lanes + (
+        batch.serial * batch.stride + 1 + (number + 1 << 40 if entry.flight else 0)
+    )
+    return agents if entry.size == unit else np.tile(agents, entry.size // unit)
+
+
+def _products(
+    first: Lanes, first_count: Lanes, second: Lanes, second_count: Lanes
+) -> Iterator[tuple[Lanes, Lanes]]:
+    """For each two ranges, every pair with one from each, some at a time."""
+    sizes = first_count * second_count
+    ends = np.cumsum(sizes)
+    for start in range(0, int(sizes.sum()), _PAIRS_AT_ONCE):
+        numbers = np.arange(start, min(start + _PAIRS_AT_ONCE, int(ends[-1])))
+        which = np.searchsorted(ends, numbers, side="right")
+        row, column = np.divmod(numbers - (ends - sizes)[which], second_count[which])
+        yield first[which] + row, second[which] + column
+
+
+class _Accesses:
+    """The accesses to contested cells, as columns, sorted by cell and then by when they ran."""
+
+    def __init__(
+        self,
+        storage: Cells,
+        clocks: Clocks,
+        record: Record,
+        unit: int,
+        chosen: Lanes,
+        cells: Lanes,
+        starts: Lanes,
+    ) -> None:
+        assert storage.log is not None
+        self.storage, self.clocks, self.record, self.unit = storage, clocks, record, unit
+        self.entries = storage.log.entries
+        self.kinds = {READ: _READ, WRITE: _WRITE}
+        table = np.empty((17, len(chosen)), np.int64)
+        bounds = np.searchsorted(chosen, starts)
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
+            span = slice(bounds[number], bounds[number + 1])
+            for row, values in enumerate(self._columns(number, chosen[span] - starts[number])):
+                table[row, span] = values
+        self.has_warp_accesses = any(it.via in (Via.WARP, Via.WGMMA) for it in self.entries)
+        self.in_turn = [number for kind, number in self.kinds.items() if kind == EXCHANGE]
+        self.rounding = [
+            n for kind, n in self.kinds.items() if kind.startswith(("add f", "add bf"))
+        ]
+        order = np.argsort(cells, kind="stable")
+        self.cell = cells[order]
+        (
+            self.entry, self.index, self.kind, self.scope, self.thread, self.condition, self.time,
+            self.block_time, self.warp_time, self.row, self.start, self.only_reads, self.by_warp,
+            self.is_async, self.waited, self.column, self.signalled,
+        ) = table[:, order]  # fmt: skip
+
+    def _columns(self, number: int, indices: Lanes) -> tuple[Lanes | int, ...]:
+        entry = self.entries[number]
+        moment, at, flight = entry.moment, indices % len(entry.lanes), entry.flight
+        lanes, batch = entry.lanes[at], moment.batch
+        ending: tuple[Lanes | int, ...] = 0, moment.time, 0, NEVER
+        if flight is not None and entry.owners is not None:
+            owners = entry.owners[at]
+            ending = 1, flight.waited[owners], flight.columns[owners], flight.signalled[owners]
+        kind = ATOMIC if entry.scope and self.record.simulation else entry.kind
+        return (
+            number,
+            indices,
+            self.kinds.setdefault(kind, len(self.kinds)),
+            {None: 0, "cta": 1, "cluster": 1}.get(entry.scope, 2),
+            lanes + batch.serial * batch.stride,
+            self.record.graph.as_refs(entry.condition, len(entry.lanes))[at],
+            moment.time,
+            moment.blocks[lanes // batch.stride],
+            moment.warps[lanes // WARP],
+            moment.rows[lanes],
+            moment_of(batch, 0),
+            entry.kind == READ,
+            entry.via in (Via.WARP, Via.WGMMA),
+            *ending,
+        )
+
+    def is_ordered(self, first: Lanes, second: Lanes) -> Lanes:
+        stride, table = self.clocks.stride, self.clocks.table
+        mine, theirs, over = self.thread[first], self.thread[second], self.waited[first]
+        row = self.row[second]
+        ordered = (mine == theirs) & ((self.is_async[first] == 0) | (over < self.time[second]))
+        ordered |= over < self.block_time[second]
+        ordered |= (mine // WARP == theirs // WARP) & (over < self.warp_time[second])
+        if wave := self.clocks.now.batch.wave:  # it has one program order
+            ordered |= (mine // wave == theirs // wave) & (self.entry[first] < self.entry[second])
+        if self.has_warp_accesses:
+            ordered |= self._is_ordered_by_warp(first, second)
+        if row.any():
+            ordered |= over < table[row, mine % stride]
+            ordered |= self.signalled[first] < table[row, self.column[first]]
+        result: Lanes = ordered & (mine // stride == theirs // stride)
+        if self.clocks.handoffs:
+            ask = ~result & self._may_conflict(first, second) & (over != NEVER)
+            if ask.any():
+                since, until = self.start[first] + over, self.start[second] + self.time[second]
+                result[ask] = self.clocks.handoffs.order(
+                    mine[ask], since[ask], theirs[ask], until[ask]
+                )
+        return result
+
+    def _is_ordered_by_warp(self, first: Lanes, second: Lanes) -> Lanes:
+        """An access that a warp makes as a whole has its place in the program of every lane."""
+        mine, over, stride = self.thread[first], self.waited[first], self.clocks.stride
+        is_done = np.where(
+            self.is_async[first], over < self.time[second], self.entry[first] < self.entry[second]
+        )
+        is_shared = (self.by_warp[first] | self.by_warp[second]) == 1
+        ordered: Lanes = is_shared & is_done & (mine // WARP == self.thread[second] // WARP)
+        if (row := self.row[second]).any():
+            rows, which = np.unique(row, return_inverse=True)
+            of_warps = self.clocks.table[rows, :stride].reshape(len(rows), -1, WARP).max(axis=2)
+            ordered |= (self.by_warp[first] == 1) & (over < of_warps[which, mine % stride // WARP])
+        return ordered
+
+    def _may_conflict(self, first: Lanes, second: Lanes) -> Lanes:
+        both_read = self.only_reads[first] & self.only_reads[second] == 1
+        result: Lanes = ~both_read & ~self._are_atomic(first, second)
+        return result
+
+    def _are_atomic(self, first: Lanes, second: Lanes) -> Lanes:
+        stride = self.clocks.stride
+        needed = np.where(self.thread[first] // stride == self.thread[second] // stride, 1, 2)
+        result: Lanes = np.minimum(self.scope[first], self.scope[second]) >= needed
+        return result
+
+    def check(self) -> None:
+        positions = np.arange(len(self.cell))
+        same_cell = self.cell[1:] == self.cell[:-1]
+        same_run = same_cell & (self.kind[1:] == self.kind[:-1])
+        chained = same_run & self.is_ordered(positions[:-1], positions[1:])
+        if self.has_warp_accesses:  # a warp's read does not pass its order on to a lane's
+            chained &= (self.by_warp[1:] == self.by_warp[:-1]) | (self.kind[1:] != _READ)
+        run = np.concatenate([[0], np.cumsum(~same_run)])
+        loose = same_run & ~chained
+        if (
+            self.record.graph.is_bitwise
+            and (sums := loose & np.isin(self.kind[1:], self.rounding)).any()
+        ):
+            at = int(np.argmax(sums))
+            self.record.unordered = self.record.unordered or self._finding(at, at + 1)
+        troubled = [
+            self._unlike_writes(run, loose),
+            self.cell[1:][loose & np.isin(self.kind[1:], self.in_turn)],
+        ]
+        # Of a chain, only the last access need precede the next run, and only the first follow.
+        lasts, firsts = (
+            positions[np.append(~chained, True)],
+            positions[np.insert(~chained, 0, True)],
+        )
+        counts = np.bincount(run[lasts])
+        starts = np.cumsum(counts) - counts
+        following = run[1:][same_cell & ~same_run]
+        for i, j in _products(
+            starts[following - 1], counts[following - 1], starts[following], counts[following]
+        ):
+            self.record.budget.check()
+            unordered = ~self.is_ordered(lasts[i], firsts[j])
+            first, second = lasts[i[unordered]], firsts[j[unordered]]
+            self._report_certain(first, second)
+            troubled.append(self.cell[first])
+        if len(narrow := positions[(self.kind > _WRITE) & (self.scope == 1)]):
+            # An atomic of block scope does not excuse another block's.
+            blocks, bounds = self.thread // self.clocks.stride, np.searchsorted(run, np.unique(run))
+            is_mixed = np.minimum.reduceat(blocks, bounds) != np.maximum.reduceat(blocks, bounds)
+            troubled.append(self.cell[narrow[is_mixed[run[narrow]]]])
+        cells = np.unique(np.concatenate(troubled))
+        may_race = np.isin(cells, self.cell[self.scope < 2]) if len(cells) else cells != 0
+        self._examine_every_pair(cells[may_race])
+        self._examine_every_pair(cells[~may_race], until_in_doubt=not self.record.simulation)
+
+    def _unlike_writes(self, run: Lanes, loose: Lanes) -> Lanes:
+        """The cells with a run of writes that is no chain, unless all store one value."""
+        members = np.flatnonzero(np.isin(run, run[1:][loose & (self.kind[1:] == _WRITE)]))
+        if not len(members):
+            return members
+        values, unlike = self._values(members), run[members[1:]] == run[members[:-1]]
+        unlike[unlike.copy()] = ~self.record.shapes.are_alike(
+            values[:-1][unlike], values[1:][unlike]
+        )
+        if not unlike.all():
+            self._note_same_value(int(members[np.argmin(unlike)]))
+        self._warn_of_fusing()
+        cells: Lanes = self.cell[members[1:][unlike]]
+        return cells
+
+    def _note_same_value(self, access: int) -> None:
+        where = self.entries[self.entry[access]].location
+        start = f"Several threads store one value to `{self.storage.name}`"
+        if not any(note.startswith(start) for note in self.record.notes):
+            self.record.notes[f"{start}, as at {where}."] = None
+
+    def _warn_of_fusing(self) -> None:
+        if self.record.shapes.rounds_apart:
+            self.record.warnings[_ROUNDED_APART] = None
+
+    def _values(self, accesses: Lanes) -> Lanes:
+        """What each write stored in its cell."""
+        graph, result = self.record.graph, np.empty(len(accesses), np.int64)
+        order = np.argsort(self.entry[accesses], kind="stable")
+        numbers, starts = np.unique(self.entry[accesses[order]], return_index=True)
+        for number, mine in zip(numbers.tolist(), np.split(order, starts[1:])):
+            entry = self.entries[number]
+            bits, unit = 8 * entry.size // len(entry.values), 8 * self.unit
+            parts = [graph.as_refs(value, len(entry.lanes)) for value in entry.values]
+            if bits > unit:
+                parts = [piece for part in parts for piece in graph.split(part, bits, unit)]
+            step = max(unit // bits, 1)
+            units = [graph.join(parts[at : at + step], bits) for at in range(0, len(parts), step)]
+            result[mine] = np.concatenate(units)[self.index[accesses[mine]]]
+        return result
+
+    def _report_certain(self, first: Lanes, second: Lanes) -> None:
+        """Takes unordered pairs that conflict whatever their values are."""
+        certain = (self.condition[first] == 1) & (self.condition[second] == 1)
+        certain &= self._may_conflict(first, second)
+        pairs = self._without_seeds(first[certain], second[certain])
+        if not len(reads := np.where(self.only_reads[pairs[0]], pairs[0], pairs[1])):
+            return
+        finding = self._finding(*pairs[:, np.argmin(self.entry[pairs[1]])].tolist())
+        is_plain = (self.only_reads[reads] == 1) & (self.scope[reads] + self.is_async[reads] == 0)
+        may_be_idle = isinstance(self.storage, Paged) and finding.verdict == "race"
+        may_be_idle &= is_plain.all() and self.thread.max() < benign_races.MOST_THREADS
+        if not (may_be_idle and self._are_spare(reads, pairs.sum(0) - reads)):
+            raise stop(finding)
+        raise benign_races.ReadsRace(
+            finding, self._named(reads), lambda at: self._finding(*pairs[:, at].tolist())
+        )
+
+    def _are_spare(self, reads: Lanes, writes: Lanes) -> bool:
+        """Whether each read is a copy of one that the writer made, by the same load."""
+        numbers: dict[Location, int] = {}
+        loads = np.array([numbers.setdefault(it.location, len(numbers)) for it in self.entries])
+        made = np.array([self.cell, self.thread, loads[self.entry]]).T[self.kind == _READ]
+        wanted = np.array([self.cell[reads], self.thread[writes], loads[self.entry[reads]]]).T
+        are_copies = {*map(tuple, wanted.tolist())} <= {*map(tuple, made.tolist())}
+        return are_copies and bool((self.kind[writes] == _WRITE).all())
+
+    def _without_seeds(self, first: Lanes, second: Lanes) -> Lanes:
+        """Leaves in doubt a read that races with an exchange, if its own exchange follows it."""
+        pairs = np.array([first, second])
+        if not (self.in_turn and len(first)):
+            return pairs
+        swaps, reads = np.isin(self.kind, self.in_turn), np.where(self.only_reads[first], *pairs)
+        owners = np.array([self.cell, self.thread]).T
+        last = dict(zip(map(tuple, owners[swaps].tolist()), np.flatnonzero(swaps).tolist()))
+        seeds = (self.only_reads[reads] == 1) & swaps[first + second - reads]
+        seeds[seeds] = reads[seeds] < [last.get((*it,), -1) for it in owners[reads[seeds]].tolist()]
+        if seeds.any():
+            events = self._finding(*pairs[:, seeds.argmax()].tolist()).events
+            self.record.doubts("a load may only seed a loop of compare-and-swap", *events)
+        return pairs[:, ~seeds]
+
+    def _named(self, reads: Lanes) -> list[tuple[benign_races.Site, int]]:
+        entries = [self.entries[it] for it in self.entry[reads].tolist()]
+        starts = [
+            it.shift
+            + (it.positions if type(it.positions) is int else it.positions[at % len(it.lanes)])
+            for it, at in zip(entries, self.index[reads].tolist())
+        ]
+        keys = benign_races.keys_of(self.thread[reads], self.storage.offset_of(np.array(starts)))
+        return [((self.storage.name, it.location), key) for it, key in zip(entries, keys.tolist())]
+
+    def _examine_every_pair(self, cells: Lanes, until_in_doubt: bool = False) -> None:
+        starts = np.searchsorted(self.cell, cells)
+        counts = np.searchsorted(self.cell, cells, side="right") - starts
+        owed = 0
+        for first, second in _products(starts, counts, starts, counts):
+            self.record.budget.check()
+            if until_in_doubt and self.record.doubt:
+                return
+            kind, other = self.kind[first], self.kind[second]
+            is_reduction = (
+                (kind > _WRITE) & ~np.isin(kind, self.in_turn) & self._are_atomic(first, second)
+            )
+            commute = (kind == other) & is_reduction
+            commute |= self.only_reads[first] & self.only_reads[second] == 1
+            conflict = (first < second) & ~commute & ~self.is_ordered(first, second)
+            owed += self._settle(*self._without_seeds(first[conflict], second[conflict]))
+            if owed > _MOST_OBLIGATIONS:
+                self.record.doubts(
+                    f"too many accesses to `{self.storage.name}` may race to examine each"
+                )
+                return
+
+    def _settle(self, first: Lanes, second: Lanes) -> int:
+        """Reports unordered conflicts, or leaves them to the prover. Returns how many it left."""
+        graph, stores = (
+            self.record.graph,
+            (self.kind[first] == _WRITE) & (self.kind[second] == _WRITE),
+        )
+        left, right = np.zeros((2, len(first)), np.int64)
+        right[~stores] = 1
+        if stores.any():
+            for values, side in ((left, first), (right, second)):
+                values[stores] = self.record.shapes.of(self._values(side[stores]))
+            self._warn_of_fusing()
+        is_atomic = self._are_atomic(first, second) & (left != right)
+        if is_atomic.any():
+            at = int(np.argmax(is_atomic))
+            finding = self._finding(int(first[at]), int(second[at]))
+            self.record.doubts(
+                f"the order of atomic accesses decides {finding.message}", *finding.events
+            )
+        conflict = (left != right) & ~is_atomic
+        differ = graph.is_plain(left) & graph.is_plain(right)
+        self._report_certain(first[conflict & differ], second[conflict & differ])
+        for chosen, by_value in ((conflict & differ, False), (conflict & ~differ, True)):
+            if chosen.any():
+                self._owe(
+                    first[chosen],
+                    second[chosen],
+                    (left[chosen], right[chosen]) if by_value else None,
+                )
+        return int(conflict.sum())
+
+    def _owe(self, first: Lanes, second: Lanes, values: tuple[Lanes, Lanes] | None) -> None:
+        graph = self.record.graph
+        both = graph.both(*(graph.as_value(self.condition[side]) for side in (first, second)))
+
+        def finding(at: int) -> Finding:
+            return self._finding(int(first[at]), int(second[at]))
+
+        obligation = Obligation(graph.as_refs(both, len(first)), finding, values, 8 * self.unit)
+        self.record.obligations.append(obligation)
+
+    def _finding(self, first: int, second: int) -> Finding:
+        storage, stride = self.storage, self.clocks.stride
+        in_one_block = self.thread[first] // stride == self.thread[second] // stride
+        events = []
+        for access in (first, second):
+            entry = self.entries[self.entry[access]]
+            batch, lane = (
+                entry.moment.batch,
+                int(entry.lanes[self.index[access] % len(entry.lanes)]),
+            )
+            who = batch.thread_name(lane) + (
+                "" if in_one_block else f" of {batch.block_name(lane)}"
+            )
+            verb = entry.kind if entry.kind in (READ, WRITE) else "updates"
+            events.append(
+                Event(
+                    f"{who} {verb}" + (f" by {entry.flight.name}" if entry.flight else ""),
+                    entry.location,
+                )
+            )
+        what = storage.describe(int(storage.offset_of(int(self.cell[first]) * self.unit)))
+        advice = "Nothing orders two blocks of one launch."
+        if in_one_block:
+            what += f", {batch.block_name(lane)}"
+            barrier = self.clocks.barriers.get((batch.serial, int(self.block_time[second])))
+            advice = "Nothing orders the two. " + (
+                "The first is asynchronous, and no wait for it comes before the second."
+                if self.is_async[first] and self.waited[first] > self.time[second]
+                else f"The last barrier that both passed is at {barrier}."
+                if barrier
+                else "No barrier of the whole block comes before them."
+            )
+        what = f"{storage.space} memory {what}"
+        if self.record.polls:
+            advice = (
+                "The kernel has atomic loads, and the order that they may give is not modelled."
+            )
+            return Finding(
+                "unknown", f"no barrier orders two accesses to {what}", tuple(events), advice
+            )
+        timeline = self._timeline(first, second, events) if in_one_block else ()
+        return Finding("race", what, tuple(events), advice, timeline)
+
+    def _timeline(self, first: int, second: int, events: list[Event]) -> tuple[Passage, ...]:
+        """The two accesses, with the barriers that their threads passed just before and since."""
+        batch = self.entries[self.entry[first]].moment.batch
+        lanes = self.thread[[first, second]] - batch.serial * batch.stride
+        stretches: list[list[Passage]] = [[], [], []]
+        for moment, met, location in self.clocks.meetings:
+            if moment.batch is batch and (passed := np.isin(lanes, met)).any():
+                who: Any = "both" if passed.all() else "first" if passed[0] else "second"
+                action = "pass a barrier" if passed.all() else "passes a barrier"
+                stretch = np.count_nonzero(self.time[[first, second]] < moment.time)
+                stretches[stretch].append(Passage(who, Event(action, location)))
+        before, between, after = stretches
+        one, other = Passage("first", events[0], True), Passage("second", events[1], True)
+        return *before[-1:], one, *between[:_MOST_BETWEEN], other, *after[:1]

@@ -1,0 +1,241 @@
+"""Threads that wait: at a barrier, for the rest of their warp, or for an mbarrier's phase."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from warpproof.exec.batch import WARP
+from warpproof.exec.dispatch import Units
+from warpproof.exec.groups import Group, merged
+from warpproof.exec.sync import warps
+from warpproof.exec.sync.warps import EVERYONE, Meeting
+from warpproof.findings import Event, Stop
+from warpproof.graph.refs import BITS, REFS, Value, uniform
+from warpproof.ir import spinning
+from warpproof.ir.program import Instruction, Program
+from warpproof.ir.types import Lanes
+
+Released = list[tuple[int, Group]]
+"""Groups that may go on, each with the block that it waited at the end of."""
+
+
+class Waiting:
+    def __init__(self, program: Program, live: list[int], units: Units) -> None:
+        self.program, self.live, self.units, self.graph = program, live, units, units.graph
+        self.parked: dict[int, Group] = {}
+        self._only_spins: dict[int, bool] = {}
+        self._needed = list(live)
+
+    def _live_after(self, number: int) -> int:
+        return self.live[self.program.blocks[number].successors[0]]
+
+    def passes(self, number: int, group: Group) -> bool:
+        """Executes the instruction that ends a block if no thread of the group need wait."""
+        it, units = self.program.blocks[number].last, self.units
+        if it.kind == "barrier":
+            return units.barriers.pass_at_once(it, group)
+        if it.kind == "wait_phase":
+            return False
+        batch, mask = units.memory.batch, group[it.operands[0]]
+        if (
+            type(mask) is int
+            and mask == EVERYONE
+            and it.detail.threads == WARP
+            and batch.covers(group, WARP)
+        ):
+            self._meet([(number, group)], EVERYONE)
+            return True
+        masks = units.each_lane(group, it, 0, "a member mask").astype(REFS)
+        if self._are_all_here(it, group.lanes, masks).all():
+            self._meet([(number, group)], uniform(masks))
+            return True
+        return False
+
+    def park(self, number: int, group: Group) -> None:
+        if number in self.parked:
+            operands = sum(
+                1 << register for register in set(self.program.blocks[number].last.operands)
+            )
+            group = merged(self.parked[number], group, self._live_after(number) | operands)
+        self.parked[number] = group
+
+    def _take(self, number: int, chosen: Lanes) -> Group:
+        group = self.parked.pop(number)
+        if chosen.all():
+            return group
+        self.parked[number] = group.part(~chosen)
+        return group.part(chosen)
+
+    def _of_kind(self, kind: str) -> Iterator[tuple[int, Instruction, Group]]:
+        for number, group in sorted(self.parked.items()):
+            if (it := self.program.blocks[number].last).kind == kind:
+                yield number, it, group
+
+    def release(self, is_last_resort: bool = True) -> Released:
+        """A last resort is when no thread can run."""
+        released = self._collectives() + self._phases() + self._barriers(False)
+        return released or (self._barriers(True) if is_last_resort else [])
+
+    def _barriers(self, is_last_resort: bool) -> Released:
+        barriers = self.units.barriers
+        released = [
+            (number, self.parked.pop(number))
+            for number, it, group in self._of_kind("barrier")
+            if barriers.pass_at_once(it, group)
+        ]
+        parked = list(self._of_kind("barrier"))
+        if not parked:
+            return released
+        free = barriers.release([(it, group) for _, it, group in parked], is_last_resort)
+        for number, it, waiting in parked:
+            if free[waiting.lanes].any():
+                group = self._take(number, free[waiting.lanes])
+                group.update(
+                    zip(it.results, [uniform(self.graph.as_value(barriers.results[group.lanes]))])
+                )
+                released.append((number, group))
+        return released
+
+    def _phases(self) -> Released:
+        released = []
+        for number, it, waiting in self._of_kind("wait_phase"):
+            if number not in self._only_spins:
+                self._only_spins[number] = spinning.only_spins(self.program, number, self._needed)
+            if not self._only_spins[number] and self.units.record.simulation is None:
+                message = "an mbarrier is polled outside a loop that only spins, so timing matters"
+                raise Stop(
+                    "unknown",
+                    message,
+                    self.units.memory.event(int(waiting.lanes[0]), "polls", it.location),
+                )
+            passes = self.units.mbarriers.wait(
+                it, waiting, self.units.each_lane(waiting, it, 1, "an mbarrier's phase")
+            )
+            if not self._only_spins[number]:  # the kernel itself deals with a failure
+                released.append((number, self.parked.pop(number)))
+                waiting[it.results[0]] = uniform(passes.astype(BITS))
+            elif passes.any():
+                released.append((number, self._take(number, passes)))
+                released[-1][1][it.results[0]] = 1
+        return released
+
+    def _collectives(self) -> Released:
+        alike: dict[Hashable, list[tuple[int, Instruction, Group]]] = defaultdict(list)
+        for number, it, group in self._of_kind("collective"):
+            alike[number if it.detail.is_aligned else it.detail].append((number, it, group))
+        released = []
+        for parked in alike.values():
+            lanes = np.concatenate([group.lanes for *_, group in parked])
+            masks = np.concatenate(
+                [self.units.each_lane(group, it, 0, "a member mask") for _, it, group in parked]
+            ).astype(REFS)
+            ready = self._are_all_here(parked[0][1], lanes, masks)
+            parts = np.split(ready, np.cumsum([len(group.lanes) for *_, group in parked])[:-1])
+            if meeting := [
+                (number, self._take(number, part))
+                for (number, *_), part in zip(parked, parts)
+                if part.any()
+            ]:
+                self._meet(meeting, uniform(masks[ready][np.argsort(lanes[ready])]))
+                released += meeting
+        return released
+
+    def _are_all_here(self, it: Instruction, lanes: Lanes, masks: Lanes) -> Lanes:
+        memory = self.units.memory
+        batch, own = memory.batch, 1 << lanes % WARP
+        if (outside := masks & own == 0).any():
+            event = memory.event(int(lanes[np.argmax(outside)]), "executes it", it.location)
+            raise Stop(
+                "unknown", "a thread is not in its own member mask, which is undefined", event
+            )
+        if it.detail.threads > WARP:
+            size = it.detail.threads
+            keys = lanes // batch.stride * batch.stride + lanes % batch.stride // size
+            is_whole: Lanes = np.bincount(keys)[keys] == size
+            return is_whole
+        which = np.unique(lanes // WARP << 32 | masks, return_inverse=True)[1]
+        present = np.bincount(which, own).astype(REFS)[which]
+        missing = masks & warps.lane_bits(batch.alive)[lanes // WARP] & ~present
+        result: Lanes = missing == 0
+        return result
+
+    def _meet(self, members: Released, masks: Value) -> None:
+        (number, group), units, graph = members[0], self.units, self.graph
+        it, lanes = self.program.blocks[number].last, group.lanes
+        operands = [group[register] for register in it.operands[1:]]
+        if len(members) > 1:
+            lanes = np.concatenate([group.lanes for _, group in members])
+            order = np.argsort(lanes)
+            columns = [
+                [
+                    graph.as_refs(g[r], len(g.lanes))
+                    for r in self.program.blocks[n].last.operands[1:]
+                ]
+                for n, g in members
+            ]
+            lanes, operands = (
+                lanes[order],
+                [graph.as_value(np.concatenate(column)[order]) for column in zip(*columns)],
+            )
+        name, meeting = it.detail.name, Meeting(units.memory, lanes, masks, it.location)
+        if name == "wgmma.wait":
+            units.tensor_cores.wait(group, it.detail.mode, self._live_after(number))
+            return
+        if name not in warps.EXCHANGES and (
+            len(lanes) % WARP
+            or (lanes[WARP - 1 :: WARP] - lanes[::WARP] + lanes[::WARP] % WARP != WARP - 1).any()
+        ):
+            event = units.memory.event(int(lanes[-1]), "executes it", it.location)
+            raise Stop(
+                "unknown",
+                f"`{name}` by a warp that lacks some of its 32 threads is undefined",
+                event,
+            )
+        results = (warps.EXCHANGES.get(name) or units.tensor_cores.operations[name])(
+            meeting, it.detail.mode, *operands
+        )
+        for number, group in members:
+            mine = slice(None) if len(members) == 1 else np.searchsorted(lanes, group.lanes)
+            for register, value in zip(self.program.blocks[number].last.results, results):
+                is_settled = type(value) is int or len(members) == 1
+                group[register] = (
+                    value
+                    if is_settled
+                    else value[mine]
+                    if value.dtype is BITS
+                    else graph.as_value(value[mine])
+                )
+            if units.record.makers is not None:
+                units.note_made(self.program.blocks[number].last, group)
+
+    def deadlock(self, spinners: Released) -> Stop:
+        batch = self.units.memory.batch
+        stuck = sorted([*self.parked.items(), *spinners], key=lambda pair: pair[0])
+        first = min(int(group.lanes[0]) for _, group in stuck)
+        events, advice = [], ""
+        for number, group in stuck:
+            it, mine = (
+                self.program.blocks[number].last,
+                group.lanes // batch.stride == first // batch.stride,
+            )
+            if not mine.any():
+                continue
+            action = (
+                {
+                    "barrier": "for the rest of the barrier's threads",
+                    "collective": "for the rest of the member mask",
+                    "wait_phase": "for the mbarrier's phase",
+                }[it.kind]
+                if group is self.parked.get(number)
+                else "in a loop whose state cannot change"
+            )
+            verb = "waits" if mine.sum() == 1 else "wait"
+            events.append(
+                Event(f"{batch.threads_name(group.lanes[mine])} {verb} {action}", it.location)
+            )
+            if it.kind == "wait_phase":
+                advice = self.units.mbarriers.shortfall(it, group.part(mine))
+        return Stop(
+            "deadlock", f"threads wait for ever, {batch.block_name(first)}", *events, advice=advice
+        )

@@ -1,0 +1,107 @@
+"""Turns a CUDA file into a module: through the cache, or else through a compiler."""
+
+import os
+import re
+import tempfile
+from functools import cache as once
+from pathlib import Path
+
+from warpproof.findings import InputError
+from warpproof.frontend.cuda import cache
+from warpproof.frontend.cuda.compilers import Nvcc, Nvrtc
+from warpproof.frontend.cuda.includes import Sources, gather, line_directive
+from warpproof.frontend.cuda.loading import INCLUDE
+from warpproof.frontend.ptx.mangling import demangled
+from warpproof.frontend.ptx.parser import parse_text
+from warpproof.frontend.ptx.syntax import Module, Name
+from warpproof.frontend.ptx.targets import check_target
+from warpproof.launch.model import Build
+
+_REQUEST = "warpproof_requested_kernel"
+_ASSEMBLY = re.compile(r"\b(__)?asm(__)?\b")
+_ERROR = re.compile(r"^ptxas .*, line \d+; (?:error|fatal) *: (.*)", re.MULTILINE)
+_DEFINE = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?(=[^\n\r\0]*)?(?<!\\)")
+
+
+def compile_module(file: Path, build: Build, instance: str | None) -> Module:
+    """With `instance`, such as `reduce<float, 256>`, that is the module's only kernel."""
+    for define in build.defines:
+        if not _DEFINE.fullmatch(define):
+            raise InputError(f"`{define}` is not a definition: write NAME or NAME=VALUE")
+    compiler = Nvcc(build) if build.nvcc else Nvrtc(build)
+    sources = gather(file, [*build.includes, str(INCLUDE)], compiler.libraries)
+    ending = ""
+    if instance is not None:
+        # Taking its address instantiates it, and shows in the PTX what it was named.
+        ending = f"\n{line_directive('<kernel name>')}__device__ auto {_REQUEST} = &{instance};\n"
+    text = _output(compiler, sources, ending, assembles=False)
+    # A location has a line of PTX too, which must not pass for a line of the source.
+    module = parse_text(text, file.with_name(f"{file.name}.ptx"))
+    log = once(lambda: _output(compiler, sources, ending, assembles=True))
+    module.registers = lambda: _registers(log())
+    _name_files(module, sources)
+    _keep_kernels(module, file, instance)
+    own = (sources.texts.get(Path(module.files[it]).resolve(), "") for it in module.own_files)
+    if not build.contracts and any(map(_ASSEMBLY.search, own)):  # which only ptxas looks into
+        check_target(module)  # for its advice
+        if errors := _ERROR.findall(log()):
+            raise InputError(
+                f"{file}: ptxas cannot assemble it: {'; '.join(dict.fromkeys(errors))}"
+            )
+    return module
+
+
+def _output(compiler: Nvcc | Nvrtc, sources: Sources, ending: str, assembles: bool) -> str:
+    try:
+        with tempfile.TemporaryDirectory(prefix="warpproof") as root:
+            return _cached(compiler, sources, ending, Path(root), assembles)
+    except OSError as error:
+        raise InputError(f"{sources.main}: cannot copy it to a temporary folder: {error}") from None
+
+
+def _cached(
+    compiler: Nvcc | Nvrtc, sources: Sources, ending: str, root: Path, assembles: bool
+) -> str:
+    identity = compiler.identity(sources, ending, root)
+    if identity is None:
+        return compiler.compile(sources, ending, root, assembles)
+    key = cache.key_of(identity, assembles)
+    text = cache.read(key)
+    if text is None:
+        text = compiler.compile(sources, ending, root, assembles)
+        if compiler.identity(sources, ending, root) == identity:  # nothing was saved meanwhile
+            cache.write(key, text)
+    return text
+
+
+def _registers(log: str) -> dict[str, int]:
+    found = re.findall(r"entry function '([^']+)'.*?Used (\d+) registers", log, re.DOTALL)
+    return {name: int(count) for name, count in found}
+
+
+def _name_files(module: Module, sources: Sources) -> None:
+    toolkits = [it for it in sources.folders if os.path.exists(it / "crt" / "host_defines.h")]
+    own = set()
+    for number, name in module.files.items():
+        # Bytes past ASCII are written in octal.
+        data = re.sub(rb"\\([0-3][0-7]{2})", lambda it: bytes([int(it[1], 8)]), os.fsencode(name))
+        path = Path(os.fsdecode(data))
+        module.files[number] = str(path)
+        is_library = "site-packages" in path.parts or any(map(path.is_relative_to, toolkits))
+        if path == sources.main or (path.resolve() in sources.texts and not is_library):
+            own.add(number)
+    module.own_files = frozenset(own)
+
+
+def _keep_kernels(module: Module, file: Path, instance: str | None) -> None:
+    """Drops the empty kernel that CUB adds, or all but the one that was asked for."""
+    names = {it.name: demangled(it.name).parts for it in module.entries}
+    kept = {name for name, it in names.items() if (it[0], it[-1]) != ("cub", "EmptyKernel")}
+    if instance is not None:
+        request = module.variables.pop(_REQUEST, None)
+        address = request.initialiser if request else None
+        if not isinstance(address, Name) or address.text not in names:
+            raise InputError(f"{file}: `{instance}` is not a kernel (a `__global__` function)")
+        kept = {address.text}
+    for name in names.keys() - kept:
+        del module.functions[name]

@@ -1,0 +1,1 @@
+"""Reads and resizes files in KernelBench's convention."""

@@ -1,0 +1,222 @@
+"""Gives variables their sizes, addresses and initial bytes."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from warpproof.frontend.ptx.statement import Memory, Registers, Unsupported, literal
+from warpproof.frontend.ptx.syntax import (
+    Address,
+    Declaration,
+    Function,
+    Items,
+    Module,
+    Name,
+    Operand,
+    Scope,
+)
+from warpproof.ir import layout
+from warpproof.ir.builder import Builder, Word
+from warpproof.ir.program import Variable
+from warpproof.ir.types import TYPES, U32, U64, Type
+
+_WIDE = Type("b128", 128)
+_SHARED_WINDOW_ALIGNMENT = 1024
+_SHARED_SLOTS = 512
+"""Shared addresses must fit 32 bits, so other variables take the slots past these at need."""
+
+
+def element_type(declaration: Declaration) -> Type:
+    if declaration.type.endswith("16x2"):
+        return U32
+    return TYPES.get(declaration.type, _WIDE)
+
+
+def _extents(it: Declaration) -> list[int]:
+    given = len(it.initialiser.items) if isinstance(it.initialiser, Items) else 0
+    return [given if extent is None else extent for extent in it.extents] + [it.vector] * (
+        it.vector > 1
+    )
+
+
+def size_in_bytes(it: Declaration) -> int:
+    return math.prod(_extents(it)) * max(element_type(it).bits // 8, 1)
+
+
+def _flattened(value: Operand, extents: list[int], start: int) -> Iterator[tuple[int, Operand]]:
+    if not isinstance(value, Items):
+        yield start, value
+        return
+    for number, item in enumerate(value.items):
+        stride = math.prod(extents[1:]) if isinstance(item, Items) else 1
+        yield from _flattened(item, extents[1:], start + number * stride)
+
+
+def function_address(function: Function) -> int:
+    """In no state space. It follows from the name, so that two modules agree on it."""
+    digest = hashlib.sha256(function.name.encode(errors="replace")).digest()
+    return layout.FIRST_GLOBAL // 2 + (int.from_bytes(digest[:5]) & ~15)
+
+
+def pointed_to(module: Module) -> list[Function]:
+    """The functions whose address an instruction or a module's variable takes."""
+    operands = [it.initialiser for it in module.variables.values() if it.initialiser]
+    for body in filter(None, (it.body for it in module.functions.values())):
+        moves = [it for it in body.instructions() if not it.opcode.startswith("call")]
+        operands += [operand for it in moves for operand in it.operands]
+    leaves = (leaf for it in operands for _, leaf in _flattened(it, [], 0))
+    names = {it.text for it in leaves if isinstance(it, Name)}
+    return [it for name, it in module.functions.items() if name in names and not it.is_entry]
+
+
+def _is_static_shared(variable: Declaration) -> bool:
+    return variable.space == "shared" and variable.extents[:1] != (None,)
+
+
+def _static_shared(scope: Scope | None) -> Iterator[Declaration]:
+    for statement in scope.statements if scope else ():
+        if isinstance(statement, Scope):
+            yield from _static_shared(statement)
+        elif isinstance(statement, Declaration) and _is_static_shared(statement):
+            yield statement
+
+
+def _names_in(bodies: list[Scope | None]) -> set[str]:
+    instructions = (it for body in bodies if body for it in body.instructions())
+    operands = (operand for it in instructions for operand in it.operands)
+    bases = (it.base if isinstance(it, Address) else it for it in operands)
+    return {it.text for it in bases if isinstance(it, Name)}
+
+
+class Variables:
+    """Only variables that the kernel uses are placed."""
+
+    def __init__(self, module: Module, entry: Function, builder: Builder) -> None:
+        self.module, self.entry, self.builder = module, entry, builder
+        self.static_shared = 0
+        self.placed: list[Variable] = []
+        self._lasting: dict[int, Memory] = {}
+        self.at_module_scope = {name: self.declare(it) for name, it in module.variables.items()}
+        # The same in every kernel of the module, so that pointers to them outlive a launch.
+        self._numbers = {name: number for number, name in enumerate(module.variables)}
+        self._shared_slots = self._other_slots = self._shared_bytes = 0
+        self._dynamic: tuple[Declaration, Word] | None = None
+
+    def declare(self, it: Declaration, space: str | None = None) -> Registers | Memory:
+        """`space` overrides a `.param`, which is a call's and so local unless it is a kernel's."""
+        if it.space == "reg":
+            return Registers(element_type(it), it.count, it.vector)
+        if it.space == "param" and space is None and not _extents(it):
+            return Registers(element_type(it), is_parameter=True)
+        space = space or ("local" if it.space == "param" else it.space)
+        address: Callable[[], Word] = cache(lambda: self._place(it, space))
+        memory = Memory(space, element_type(it).bits // 8, address, size_in_bytes(it))
+        # A function's shared variable is one variable, however often the function is inlined.
+        return memory if space == "local" else self._lasting.setdefault(id(it), memory)
+
+    def _place(self, it: Declaration, space: str) -> Word:
+        size, type = size_in_bytes(it), element_type(it)
+        alignment = it.alignment or max(type.bits // 8, 1) * it.vector
+        if space not in layout.WINDOWS or it.type.endswith("ref"):
+            raise Unsupported(f"`{it.name}`, a texture or surface,")
+        if space == "shared" and it.extents[:1] == (None,):
+            return self._dynamic_shared(replace(it, alignment=alignment))
+        if size > (1 << 32 if space == "global" else layout.MAX_VARIABLE_BYTES):
+            raise Unsupported(f"`{it.name}`, a variable of {size:,} bytes,")
+        if space == "global":
+            address = layout.variable_address(self._numbers.setdefault(it.name, len(self._numbers)))
+        elif space == "shared":
+            self.static_shared += size
+            address = self._shared_address(size, max(alignment, self._packed_alignment(it)))
+        else:
+            address = layout.slot_address(_SHARED_SLOTS + self._other_slots)
+            self._other_slots += 1
+        if space in ("global", "const", "local"):
+            address += alignment % layout.MAX_VARIABLE_BYTES  # it is promised no more
+        initial = self._initial(it, size)
+        self.placed.append(
+            Variable(
+                it.name,
+                space,
+                address,
+                size,
+                type,
+                initial,
+                it.type[0] in "us",
+                has_initialiser=it.initialiser is not None,
+            )
+        )
+        return self.builder.constant(address, U64)
+
+    @cached_property
+    def _shared(self) -> tuple[list[Declaration], list[Declaration]]:
+        """The static shared variables that the kernel declares, and others that it may have."""
+        callees = [it.body for it in self.module.functions.values() if not it.is_entry]
+        others = [it for body in callees for it in _static_shared(body)]
+        if outer := [it for it in self.module.variables.values() if _is_static_shared(it)]:
+            named = _names_in([self.entry.body, *callees])
+            others += [it for it in outer if it.name in named]
+        return list(_static_shared(self.entry.body)), others
+
+    def _packed_alignment(self, variable: Declaration) -> int:
+        """ptxas packs a kernel's variables in their order, so those before one decide where it is.
+
+        Any of them may be dropped as unused, and those from outside the kernel may come anywhere.
+        """
+        own, others = self._shared
+        before = [*takewhile(lambda it: it is not variable, own), *others]
+        sizes = [size_in_bytes(it) for it in before if it is not variable]
+        return math.gcd(_SHARED_WINDOW_ALIGNMENT, *sizes)
+
+    def _shared_address(self, size: int, alignment: int) -> int:
+        if self._shared_slots == _SHARED_SLOTS:
+            raise Unsupported(f"a kernel with more than {_SHARED_SLOTS} shared variables")
+        offset = -(-self._shared_bytes // alignment) * alignment
+        if alignment < _SHARED_WINDOW_ALIGNMENT:
+            offset |= alignment  # it is promised no more
+        self._shared_bytes, self._shared_slots = offset + size, self._shared_slots + 1
+        return layout.slot_address(self._shared_slots - 1) + offset % (
+            layout.SHARED_OFFSET_MASK + 1
+        )
+
+    def _dynamic_shared(self, it: Declaration) -> Word:
+        """All such declarations are one region, which follows the static ones."""
+        first, word = self._dynamic or (it, self.builder.variable(U64))
+        self._dynamic = replace(first, alignment=max(first.alignment or 1, it.alignment or 1)), word
+        return word
+
+    def finish(self) -> list[Variable]:
+        if self._dynamic:
+            it, word = self._dynamic
+            address = self._shared_address(
+                0, max(it.alignment or 1, 16, self._packed_alignment(it))
+            )
+            self.builder.constants[word.register] = address
+            self.placed.append(Variable(it.name, "shared", address, None, element_type(it)))
+        return self.placed
+
+    def _initial(self, it: Declaration, size: int) -> bytes:
+        if it.initialiser is None:
+            return b""
+        type, initialiser = element_type(it), it.initialiser
+        width, data = type.bits // 8, bytearray()
+        for index, value in _flattened(initialiser, _extents(it), 0):
+            if isinstance(value, Address | Items) or (index + 1) * width > size:
+                raise Unsupported(f"the initialiser of `{it.name}`")
+            bits = self._address_in(it, value) if isinstance(value, Name) else literal(value, type)
+            data += bytes(index * width - len(data)) + (bits & type.mask).to_bytes(width, "little")
+        return bytes(data)
+
+    def _address_in(self, user: Declaration, name: Name) -> int:
+        named, function = self.at_module_scope.get(name.text), self.module.functions.get(name.text)
+        if function and not function.is_entry and name == Name(name.text):
+            return function_address(function)
+        if not isinstance(named, Memory) or self.module.variables[name.text].line >= user.line:
+            raise Unsupported(f"the address of `{name.text}` in an initialiser")
+        address = (named.address().value or 0) + name.offset + name.index * named.element_bytes
+        address += layout.WINDOWS[named.space] if name.prefix == "generic" else 0
+        return address if name.byte is None else address >> 8 * name.byte & 0xFF

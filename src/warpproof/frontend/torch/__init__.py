@@ -1,0 +1,1 @@
+"""Runs PyTorch host code on symbolic tensors, as if on a GPU."""

@@ -1,0 +1,187 @@
+"""The ways around tracing: each would read or write real bytes, which mean nothing."""
+
+import sys
+import threading
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
+
+import torch
+import torch.utils.dlpack
+from torch import Tensor, UntypedStorage
+from torch.jit._fuser import optimized_execution
+from torch.utils._device import _device_constructors
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from warpproof.frontend.torch.fake_cuda import FakeCudaMode, refuse_compiled
+from warpproof.frontend.torch.frames import is_users
+from warpproof.frontend.torch.numpy_arrays import NumpyArray
+from warpproof.frontend.torch.rules.attention import attention
+
+if TYPE_CHECKING:
+    from warpproof.frontend.torch.host import Host
+
+_CONSTRUCTORS = ("tensor", "as_tensor", "asarray")
+_SCALARS = ("item", "__float__", "__int__", "__index__", "__bool__", "__complex__")
+_CLOCKS = tuple(it + unit for it in ("time", "perf_counter", "monotonic") for unit in ("", "_ns"))
+_TOUCHING_BYTES: dict[Any, tuple[str, ...]] = {
+    Tensor: ("apply_", "map_", "map2_", "share_memory_"),
+    UntypedStorage: (
+        "__getitem__",
+        "_write_file",
+        "_share_fd_cpu_",
+        "_share_filename_cpu_",
+        "byteswap",
+        "resize_",
+    ),
+    torch: ("to_dlpack", "save", "choose_qparams_optimized", "_saturate_weight_to_fp16"),
+    torch.utils.dlpack: ("to_dlpack",),
+}
+
+
+class _Guards:
+    """Each takes the function that it stands in for, and then that function's arguments."""
+
+    def __init__(self, host: "Host") -> None:
+        self.host = host
+        self._launches_at_clock: int | None = None
+
+    def _has_symbols(self, tree: Any) -> bool:
+        with self.host.engine():
+            return any(
+                self.host.heap.is_symbolic(
+                    it if isinstance(it, Tensor) else torch.empty(0, dtype=torch.uint8).set_(it)
+                )
+                for it in tree_leaves(tree)
+                if isinstance(it, Tensor | UntypedStorage)
+            )
+
+    def _real(self, tensor: Tensor) -> Tensor:
+        with self.host.engine():
+            if (real := self.host.heap.real(torch.func.debug_unwrap(tensor))) is None:
+                raise self.host.reads_values()
+            return real
+
+    def refusing(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._has_symbols((args, kwargs)):
+            raise self.host.abort(self.host.reads_values())
+        return original(*args, **kwargs)
+
+    def reading(self, original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return original(self._real(tensor), *args, **kwargs)
+
+    def constructing(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch reads the tensors in a list with tracing off."""
+
+        def readable(data: Any) -> Any:
+            if isinstance(data, list | tuple):
+                data = tree_map_only(NumpyArray, lambda it: it.current(), data)
+                return tree_map_only(Tensor, self._real, data)
+            return data.current() if isinstance(data, NumpyArray) else data
+
+        if args and isinstance(args[0], NumpyArray) and original.__name__ == "tensor":
+            # PyTorch warns when it is asked to copy a tensor in this way.
+            return torch.asarray(args[0].current().detach(), copy=True, **kwargs)
+        return original(*map(readable, args), **{key: readable(it) for key, it in kwargs.items()})
+
+    def from_numpy(self, original: Any, array: Any) -> Any:
+        return array.current() if isinstance(array, NumpyArray) else original(array)
+
+    def attending(self, _: Any, *args: Any, **kwargs: Any) -> Any:
+        """For calls from PyTorch's own Python, which `FakeCudaMode` does not see."""
+        return attention(self.host, *args, **kwargs)
+
+    def one_hot(self, original: Any, tensor: Tensor, num_classes: int = -1) -> Any:
+        """As on a GPU, where it does not read the labels to check them."""
+        if num_classes < 0:
+            return original(tensor)
+        return tensor.new_zeros(*tensor.shape, num_classes).scatter(-1, tensor[..., None], 1)
+
+    def casting(self, original: Any, *args: Any) -> Any:
+        if args in (("cuda", True), (True,)):
+            message = "the types that `autocast` picks on a GPU are not modelled"
+            raise self.host.abort(self.host.unsupported(message))
+        return original(*args)
+
+    def timing(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(2)
+        if is_users(caller):
+            if self._launches_at_clock not in (None, launches := len(self.host.effects)):
+                message = "host code times its launches, and may choose by the result"
+                advice = "Use `triton.autotune`, whose every choice is checked."
+                raise self.host.abort(self.host.unsupported(message, advice))
+            self._launches_at_clock = launches
+        return original(*args, **kwargs)
+
+    def clocking(self, original: Any, timer: Any, *args: Any, **kwargs: Any) -> Any:
+        """`timeit` took its clock before the guards were up."""
+        timer.timer = time.perf_counter
+        return original(timer, *args, **kwargs)
+
+    def threading(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        frame: Any = sys._getframe()
+        while frame:  # Triton's compiler, and progress bars, touch no tensor
+            if frame.f_globals.get("__name__", "").partition(".")[0] in ("triton", "tqdm"):
+                return original(*args, **kwargs)
+            frame = frame.f_back
+        raise self.host.abort(self.host.unsupported("work on another thread is not traced"))
+
+
+def _not_compiling(callback: object) -> None:
+    """Dynamo asks this on entering a compiled function, and one that it must leave alone."""
+    if callback:
+        refuse_compiled()
+
+
+@contextmanager
+def guarded(host: "Host") -> Iterator[None]:
+    guards = _Guards(host)
+    _device_constructors()  # which PyTorch caches, and must not find replaced
+    table: list[tuple[Any, tuple[str, ...], Callable[..., Any]]] = [
+        *((owner, names, guards.refusing) for owner, names in _TOUCHING_BYTES.items()),
+        (Tensor, (*_SCALARS, "tolist"), guards.reading),
+        (torch, _CONSTRUCTORS, guards.constructing),
+        (Tensor, ("new_tensor", "new"), guards.constructing),
+        (torch, ("from_numpy",), guards.from_numpy),
+        (torch.nn.functional, ("scaled_dot_product_attention",), guards.attending),
+        (torch.nn.functional, ("one_hot",), guards.one_hot),
+        (torch, ("set_autocast_enabled",), guards.casting),
+        (time, _CLOCKS, guards.timing),
+        (timeit, ("default_timer",), guards.timing),
+        (timeit.Timer, ("timeit",), guards.clocking),
+        (threading.Thread, ("start",), guards.threading),
+        (ThreadPoolExecutor, ("submit",), guards.threading),
+    ]
+
+    def stand_in(guard: Callable[..., Any], original: Any) -> Callable[..., Any]:
+        def function(*args: Any, **kwargs: Any) -> Any:
+            is_traced = FakeCudaMode.host is host and torch._C._len_torch_dispatch_stack()
+            return guard(original, *args, **kwargs) if is_traced else original(*args, **kwargs)
+
+        function.__name__ = original.__name__
+        return function
+
+    with ExitStack() as stack:
+        stand_ins = {}
+        for owner, names, guard in table:
+            for name in names:
+                if original := getattr(owner, name, None):
+                    stand_ins[id(original)] = original, stand_in(guard, original)
+                    stack.enter_context(patch.object(owner, name, stand_ins[id(original)][1]))
+        for namespace in host.namespaces:
+            for name, value in list(namespace.items()):
+                if id(value) in stand_ins:
+                    stack.callback(namespace.__setitem__, name, value)
+                    namespace[name] = stand_ins[id(value)][1]
+        # A fused or compiled graph would not call the operators.
+        stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
+        torch._C._set_mkldnn_enabled(False)
+        stack.enter_context(optimized_execution(False))
+        if "torch._dynamo" in sys.modules:
+            frames = sys.modules["torch._dynamo.eval_frame"]
+            stack.enter_context(patch.object(frames, "_callback_from_stance", _not_compiling))
+        yield

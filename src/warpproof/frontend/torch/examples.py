@@ -1,0 +1,312 @@
+"""Turns example tensors, and a module's parameters and buffers, into symbolic inputs."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from warpproof.findings import Stop
+from warpproof.frontend.torch import objects, placement
+from warpproof.frontend.torch.elements import Elements
+from warpproof.frontend.torch.heap import Heap, describe, require_small, type_of, within
+from warpproof.frontend.torch.python_state import Snapshot
+from warpproof.graph.build import Graph
+from warpproof.graph.store import Source
+from warpproof.launch.model import CALL_MARK, Array
+
+Function = Callable[..., Any]
+
+
+def module_of(function: Function) -> Module | None:
+    owner = getattr(function, "__self__", function)
+    return owner if isinstance(owner, Module) else None
+
+
+def state_of(function: Function) -> dict[str, Tensor]:
+    module = module_of(function)
+    state = module.state_dict(keep_vars=True) if module is not None else {}
+    return {name: it for name, it in state.items() if isinstance(it, Tensor)}
+
+
+def held_by(function: Function) -> dict[str, Tensor]:
+    """With the buffers that are not persistent."""
+    module = module_of(function)
+    buffers = module.named_buffers(remove_duplicate=False) if module is not None else ()
+    return dict(buffers) | state_of(function)
+
+
+@contextmanager
+def restoring(function: Function) -> Iterator[None]:
+    """What a module keeps from one run, such as a transposed weight, must not reach the next."""
+    module = module_of(function)
+    tables = [
+        table
+        for it in (module.modules() if module is not None else ())
+        for table in (vars(it), *(value for value in vars(it).values() if isinstance(value, dict)))
+    ]
+    saved = [dict(table) for table in tables]
+    tensors = [(it, it.detach()) for it in held_by(function).values()]
+    try:
+        with placement.on_gpu(it for it, _ in tensors):
+            yield
+    finally:
+        for table, contents in zip(tables, saved):
+            table.clear()
+            table.update(contents)
+        for tensor, alias in tensors:
+            tensor.data = alias
+
+
+def argument_names(function: Function, count: int) -> list[str]:
+    try:
+        signature = inspect.signature(
+            function.forward if isinstance(function, Module) else function
+        )
+        declared = list(signature.parameters.values())
+    except (TypeError, ValueError):
+        declared = []
+    names = [
+        it.name for it in declared if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)
+    ]
+    return (names + [f"input{number}" for number in range(len(names), count)])[:count]
+
+
+def have_equal_values(first: Tensor, second: Tensor) -> bool:
+    is_alike = first.shape == second.shape and not (first.is_meta or second.is_meta)
+    return is_alike and torch.equal(first.to(second.dtype), second)
+
+
+def are_built_apart(first: Tensor, second: Tensor) -> bool:
+    if first.is_meta or second.is_meta:
+        return False
+    return not torch.allclose(
+        first.to(second.dtype).double(), second.double(), 0, 0, equal_nan=True
+    )
+
+
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    """For two views of one storage."""
+    cells = np.zeros(first.untyped_storage().nbytes() // first.element_size(), bool)
+    within(cells, first)[...] = True
+    return first.element_size() != second.element_size() or bool(within(cells, second).any())
+
+
+def _attributes(function: Function) -> dict[str, Tensor]:
+    module = module_of(function)
+    return {
+        f"self.{prefix}.{key}".replace("..", "."): value
+        for prefix, part in (module.named_modules() if module is not None else ())
+        for key, value in vars(part).items()
+        if isinstance(value, Tensor)
+    }
+
+
+def _captured(functions: Sequence[Function]) -> tuple[list[dict[str, Tensor]], set[str]]:
+    """Two sides have one tensor, or attributes of one name and shape."""
+    reached = [Snapshot(function).tensors() for function in functions]
+    held = {id(it) for function in functions for it in held_by(function).values()}
+    common = set.intersection(*({*map(id, own.values())} for own in reached)) - held
+    shared = {name: it for name, it in reached[0].items() if id(it) in common}
+    attributes = list(map(_attributes, functions))
+    paired = [
+        name
+        for name, first in attributes[0].items()
+        if id(first) not in common
+        and all(name in own and own[name].shape == first.shape for own in attributes)
+    ]
+    return [shared | {name: own[name] for name in paired} for own in attributes], set(shared)
+
+
+class Examples:
+    """What both sides are given."""
+
+    def __init__(self, functions: Sequence[Function], arguments: Sequence[Any]) -> None:
+        """The reference is first. Raises `Stop` if its parameters do not pair up."""
+        self.is_numpy = False
+        self.names = argument_names(functions[0], len(arguments))
+        self.arguments = list(arguments)
+        self.arguments = self.mapped(self._from_numpy)
+        self.tensors = self.named(self.arguments)
+        self._homes = self._storages()
+        self.guessed: list[str] = []
+        """Parameters that were matched by initial values which others have too."""
+        states = [state_of(function) for function in functions]
+        self.state_names = [{self._free(name): name for name in states[0]}]
+        """For each side, from an input's name to its key in the `state_dict`."""
+        self.state_names += [self._matched(states[0], state) for state in states[1:]]
+        self.buffer_names = self._constant_buffers(functions, states)
+        """The same for the buffers that are no inputs, where every side has one of the name."""
+        self.captured, self.shared = _captured(functions)
+        """For each side, the other tensors that it can reach and that have a counterpart. The
+        shared ones are their own."""
+        self.tensors |= {name: states[0][key] for name, key in self.state_names[0].items()}
+        require_small(sum(it.numel() for it in self.tensors.values()), "the input")
+        self.kept: set[str] = set()
+        """The inputs that keep their values."""
+
+    def _from_numpy(self, _: str, leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray) or leaf.dtype.hasobject:
+            return leaf
+        self.is_numpy = True
+        return torch.from_numpy(leaf.copy())
+
+    def mapped(self, change: objects.Change) -> list[Any]:
+        """Fresh arguments, with other leaves."""
+        return [objects.mapped(*pair, change, True) for pair in zip(self.names, self.arguments)]
+
+    def leaves(self, arguments: list[Any]) -> dict[str, Any]:
+        parts = (objects.leaves(*pair, True) for pair in zip(self.names, arguments))
+        return {name: leaf for part in parts for name, leaf in part.items()}
+
+    def named(self, arguments: list[Any]) -> dict[str, Tensor]:
+        return {name: it for name, it in self.leaves(arguments).items() if isinstance(it, Tensor)}
+
+    def _storages(self) -> dict[str, str]:
+        """For each argument, the first that shares its storage. Two that overlap get one each."""
+        groups: dict[int, list[list[str]]] = defaultdict(list)
+        for name, tensor in self.tensors.items():
+            count = tensor.untyped_storage().nbytes() // tensor.element_size()
+            require_small(count, f"the storage of `{name}`")
+            own = groups[tensor.untyped_storage()._cdata]
+            apart = (it for it in own if not any(_overlap(tensor, self.tensors[n]) for n in it))
+            if (group := next(apart, None)) is None:
+                own.append(group := [])
+            group.append(name)
+        return {name: group[0] for own in groups.values() for group in own for name in group}
+
+    def _constant_buffers(
+        self, functions: Sequence[Function], states: list[dict[str, Tensor]]
+    ) -> list[dict[str, str]]:
+        """Takes out of the inputs those that the sides build differently."""
+        names: list[dict[str, str]] = [{} for _ in functions]
+        for name in list(self.state_names[0]):
+            first, *others = (state[keys[name]] for state, keys in zip(states, self.state_names))
+            is_buffer = not any(isinstance(it, Parameter) for it in (first, *others))
+            if is_buffer and any(are_built_apart(first, it) for it in others):
+                for own, keys in zip(names, self.state_names):
+                    own[name] = keys.pop(name)
+        held = [
+            {key: it.shape for key, it in held_by(function).items() if key not in state}
+            for function, state in zip(functions, states)
+        ]
+        common = [key for key, shape in held[0].items() if all(it.get(key) == shape for it in held)]
+        return [own | {self._free(key): key for key in common} for own in names]
+
+    def _free(self, key: str) -> str:
+        return f"self.{key}" if key in self.tensors else key
+
+    def _matched(self, first: dict[str, Tensor], second: dict[str, Tensor]) -> dict[str, str]:
+        keys = {
+            key: key for key, it in first.items() if key in second and second[key].shape == it.shape
+        }
+        for key in [it for it in first if it not in keys]:
+            free = [it for it in second if it not in keys.values()]
+            if equal := [it for it in free if have_equal_values(first[key], second[it])]:
+                keys[key] = equal[0]
+                self.guessed += [key] * (len(equal) > 1)
+        unmatched = [f"`{key}` of the reference" for key in first if key not in keys]
+        unmatched += [f"`{key}` of the candidate" for key in second if key not in keys.values()]
+        if unmatched:
+            advice = "Parameters and buffers are matched by name and shape, or by initial values."
+            raise Stop("unknown", f"nothing matches {', '.join(unmatched)}", advice=advice)
+        return {name: keys[key] for name, key in self.state_names[0].items()}
+
+    def arrays(self) -> list[Array]:
+        arrays = {name: describe(name, tensor) for name, tensor in self.tensors.items()}
+        for name in self.kept:
+            values = tuple(it + 0 for it in self.tensors[name].reshape(-1).tolist())
+            arrays[name] = replace(arrays[name], values=values)
+        return list(arrays.values())
+
+    def keep(self, names: set[str]) -> bool:
+        """Says whether that changes anything."""
+        fresh = {
+            name
+            for name in {it.rstrip(CALL_MARK) for it in names} - self.kept
+            if name in self.tensors and not self.tensors[name].is_meta
+        }
+        self.kept |= fresh
+        return bool(fresh)
+
+    def declare(self, graph: Graph) -> dict[str, Elements]:
+        return {name: self._values(graph, name, "") for name in self.tensors}
+
+    def _values(self, graph: Graph, name: str, mark: str) -> Elements:
+        tensor = self.tensors[name]
+        if name in self.kept:
+            return Heap(graph).read(tensor.detach().cpu())
+        return symbols(graph, name + mark, tensor)
+
+    def place_state(
+        self, heap: Heap, values: dict[str, Elements], side: int, function: Function
+    ) -> dict[str, Tensor]:
+        """Gives one side's parameters and buffers their values."""
+        state = state_of(function)
+        tensors = {name: state[key] for name, key in self.state_names[side].items()}
+        _fill(heap, values, tensors, "")
+        return tensors
+
+    def refill(
+        self, heap: Heap, values: dict[str, Elements], tensors: dict[str, Tensor], mark: str
+    ) -> None:
+        """Gives inputs other values in place, as `copy_` or an optimiser's step would."""
+        for name in tensors:
+            if name + mark not in values:
+                values[name + mark] = self._values(heap.graph, name, mark)
+        _fill(heap, values, tensors, mark)
+        torch.autograd.graph.increment_version(tensors.values())
+
+    def place_arguments(
+        self, heap: Heap, values: dict[str, Elements], mark: str, used: dict[str, Tensor]
+    ) -> list[Any]:
+        """Fresh ones for a call, but for the tensors in `used`. `mark` follows their names."""
+        storages: dict[str, Tensor] = {}
+
+        def stand_in(name: str, example: Any) -> Any:
+            if not isinstance(example, Tensor):
+                return example
+            if name in used and _layout(used[name]) == _layout(example):
+                return used[name]
+            if (home := self._homes[name]) not in storages:  # NaN, should something get at it
+                size = example.untyped_storage().nbytes()
+                storages[home] = torch.full((size,), 255, dtype=torch.uint8)
+            dtype, *layout = _layout(example)
+            return torch.empty(0, dtype=dtype).set_(storages[home].untyped_storage(), *layout)
+
+        arguments = self.mapped(stand_in)
+        tensors = {name: it for name, it in self.named(arguments).items() if name in self.tensors}
+        self.refill(heap, values, tensors, mark)
+        return arguments
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+def _fill(heap: Heap, values: dict[str, Elements], tensors: dict[str, Tensor], mark: str) -> None:
+    for name, tensor in reversed(tensors.items()):  # where two overlap, the first names it
+        if not heap.has_shadow(tensor):
+            # Both sides must find the same values in the rest of the storage.
+            count = tensor.untyped_storage().nbytes() // tensor.element_size()
+            whole = torch.empty(count, dtype=tensor.dtype, device="meta")
+            require_small(count, f"the storage of `{name}`")
+            key = f"{name}.storage{mark}"
+            if key not in values or values[key].shape != (count,):
+                values[key] = symbols(heap.graph, key, whole)
+            heap.set_contents(tensor, values[key].to(type_of(tensor.dtype)).refs.copy())
+        shadow = heap.shadow(tensor)
+        within(shadow.refs, tensor)[...] = values[name + mark].to(type_of(tensor.dtype)).refs
+        shadow.name = name + mark
+
+
+def symbols(graph: Graph, name: str, like: Tensor) -> Elements:
+    array, type = describe(name, like), type_of(like.dtype)
+    first = graph.add_source(Source(name, type, array.length, array.element))
+    return Elements(graph, (first + np.arange(array.length)).reshape(array.shape), type)

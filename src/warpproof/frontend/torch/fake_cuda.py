@@ -1,0 +1,223 @@
+"""Lets host code believe that it has a GPU. Its tensors stay on the CPU."""
+
+import copy
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial, wraps
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.utils._device
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from warpproof.findings import Event, Stop
+from warpproof.frontend.torch import heap, placement, torch_cuda, two_devices, unwritten
+from warpproof.frontend.torch.likeness import tensors_in
+from warpproof.frontend.torch.placement import CPU, GPU, named_device
+from warpproof.frontend.torch.rules.attention import attention
+from warpproof.frontend.torch.tracing import ALLOCATING, values_of
+
+if TYPE_CHECKING:
+    from warpproof.frontend.torch.host import Host
+
+_READERS = frozenset(["tolist", "__array__", "__dlpack__", "__reduce_ex__", "apply_", "map_"])
+
+
+def _without_the_gpu(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The same call, for tensors that are really on the CPU."""
+    if name == "to":
+        args = [args[0].device if named_device(it) == GPU else it for it in args]
+    if named_device(kwargs.get("device")) == GPU:
+        kwargs["device"] = None if name != "to" else args[0].device
+    is_in_context = named_device(torch.utils._device.CURRENT_DEVICE) == GPU
+    if is_in_context and kwargs.get("device") is None and name in _constructors():
+        kwargs["device"] = CPU
+    if kwargs.get("pin_memory"):
+        kwargs["pin_memory"] = False
+    return args, kwargs
+
+
+@cache
+def _constructors() -> set[str]:
+    return {it.__name__ for it in torch.utils._device._device_constructors()}
+
+
+class FakeCudaMode(TorchFunctionMode):
+    """Also catches the ways to read a tensor that are not operators."""
+
+    host: "Host | None" = None
+    """The run under way, if there is one."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs, host = getattr(func, "__name__", ""), dict(kwargs or {}), FakeCudaMode.host
+        if name in ("__get__", "get_device"):
+            return self._attribute(func, name, args)
+        operands, asked = tensors_in((args, kwargs)), placement.asked_for(name, args, kwargs)
+        if host and name == "data_ptr":
+            return host.address_of(args[0], func(*args), sys._getframe(1))
+        if name == "type" and len(args) == 1 and not (kwargs or placement.is_on_cpu(args[0])):
+            return func(*args).replace("torch.", "torch.cuda.")
+        pins = name == "pin_memory" or kwargs.get("pin_memory")
+        device = asked or _device_of(operands)
+        args, kwargs = _without_the_gpu(name, args, kwargs)
+        if host and (reason := two_devices.refusal(name, operands, host.heap.is_symbolic)):
+            host.note_cpu_only(reason)
+        if host and not host.mixed and two_devices.mixes(name, operands, host.heap.is_symbolic):
+            message = f"`{name}` is given a tensor on the CPU and one on the GPU"
+            host.mixed = Stop("unable-to-launch", message, Event("here", host.location()))
+        if name in ("cuda", "pin_memory"):
+            result = args[0]
+        elif host is None:
+            with placement.drawing_on(device):
+                result = func(*args, **kwargs)
+        else:
+            result = self._traced(host, func, name, args, kwargs)
+            result = host.gradients.after_call(name, operands, result)
+        if asked or device == CPU:
+            result = _placed(result, device, bool(asked), operands)
+        if pins:
+            placement.pin(result)
+        if host is None:
+            return _outside_a_check(result, name, operands)
+        with host.engine():
+            host.transfers.after_call(name, args, kwargs, result, host.location)
+        return result
+
+    def _attribute(self, func: Any, name: str, args: Any) -> Any:
+        field = getattr(func.__self__, "__name__", "") if name == "__get__" else name
+        if FakeCudaMode.host:
+            FakeCudaMode.host.gradients.after_call(field, args[:1], None)
+        is_cpu = placement.is_on_cpu(args[0])
+        answers = {
+            "is_cuda": not is_cpu,
+            "is_cpu": is_cpu,
+            "get_device": -is_cpu,
+            "device": CPU if is_cpu else GPU,
+        }
+        return answers[field] if field in answers and not args[0].is_meta else func(*args)
+
+    def _traced(self, host: "Host", func: Any, name: str, args: Any, kwargs: Any) -> Any:
+        if name == "scaled_dot_product_attention":
+            return attention(host, *args, **kwargs)
+        if name == "tensor_split":  # which reads its indices before any operator is called
+            with host.engine():
+                real = partial(tree_map_only, Tensor, partial(values_of, host))
+                args = (*args[:1], *real(args[1:]))
+                kwargs = {key: it if key == "input" else real(it) for key, it in kwargs.items()}
+        if args and isinstance(args[0], Tensor) and host.heap.is_symbolic(args[0]):
+            return self._on_symbolic(host, func, name, args, kwargs)
+        return func(*args, **kwargs)
+
+    def _on_symbolic(self, host: "Host", func: Any, name: str, args: Any, kwargs: Any) -> Any:
+        if name == "numpy":
+            from warpproof.frontend.torch.numpy_arrays import NumpyArray
+
+            return NumpyArray(args[0])
+        if name in ("__repr__", "__format__"):
+            return f"tensor(symbolic, size={tuple(args[0].shape)}, dtype={args[0].dtype})"
+        if name in _READERS:
+            with host.engine():
+                if (
+                    name.endswith("_") != name.startswith("_")
+                    or (real := host.heap.real(args[0])) is None
+                ):
+                    raise host.reads_values()
+                return func(real, *args[1:], **kwargs)
+        return func(*args, **kwargs)
+
+
+def _device_of(operands: list[Tensor]) -> torch.device:
+    """That of an operator's result. Where it mixes devices, the GPU wins."""
+    if not operands:
+        return placement.default()
+    return CPU if all(map(placement.is_on_cpu, operands)) else GPU
+
+
+def _placed(result: Any, device: torch.device, is_asked: bool, operands: list[Tensor]) -> Any:
+    """A move from one device to the other copies."""
+    given = {placement.storage_of(it) for it in operands}
+    is_alias = isinstance(result, Tensor) and placement.storage_of(result) in given
+    if is_alias and is_asked and not result.is_meta:
+        is_numpys = not result.untyped_storage().resizable()
+        was_on_host = is_numpys or placement.is_in_host_memory(result)
+        if was_on_host != (device == CPU):
+            result = result.clone()
+
+    for tensor in tensors_in(result) if device == CPU else ():
+        if placement.storage_of(tensor) not in given:
+            placement.put_on_cpu(tensor)
+    return result
+
+
+def _outside_a_check(result: Any, name: str, operands: list[Tensor]) -> Any:
+    """What has no value yet must not pass for a constant in a later check."""
+    for tensor in tensors_in(result) if any(map(heap.is_spent, operands)) else ():
+        heap.spend(tensor)
+    if type(result) is Tensor and not result.is_meta and torch._C._has_storage(result):
+        if name in ALLOCATING:
+            unwritten.mark(result)
+        elif any(map(unwritten.may_be_marked, operands)):
+            unwritten.note(result)
+    return result
+
+
+def _synchronize(*_: object, **__: object) -> None:
+    if FakeCudaMode.host:
+        FakeCudaMode.host.unfinished.clear()
+        FakeCudaMode.host.transfers.wait()
+
+
+def refuse_compiled() -> None:
+    """What the compiler makes of a function is not that function."""
+    if host := FakeCudaMode.host:
+        advice = "Check the function that it compiles, or the kernels that it generates."
+        raise host.abort(host.unsupported("`torch.compile` is not modelled", advice))
+
+
+def _compile(subject: Any = None, **options: Any) -> Any:
+    """Outside a check, as on import, the result runs eagerly."""
+    if subject is None or options.get("disable"):
+        return partial(_compile, **options) if subject is None else subject
+    if isinstance(subject, torch.nn.Module):
+        compiled = copy.copy(subject)
+        vars(compiled)["forward"] = _compile(subject.forward)
+        return compiled
+
+    @wraps(subject)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        refuse_compiled()
+        return subject(*args, **kwargs)
+
+    return function
+
+
+@contextmanager
+def pretend_gpu(arch: str, stop: Callable[[Stop], None] = lambda _: None) -> Iterator[None]:
+    """`stop` is told of what is not modelled, where no run is under way."""
+
+    def refuse(message: str) -> None:
+        if host := FakeCudaMode.host:
+            raise host.abort(host.unsupported(message))
+        stop(Stop("unsupported", message))
+
+    from_numpy = torch.from_numpy
+    stand_ins = [
+        *torch_cuda.stand_ins(arch, refuse, _synchronize),
+        (torch, "compile", _compile),
+        (torch, "set_default_device", placement.set_default),
+        (torch, "from_numpy", wraps(from_numpy)(lambda it: placement.put_on_cpu(from_numpy(it)))),
+    ]
+    with ExitStack() as stack:
+        for owner, name, stand_in in stand_ins:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, stand_in)
+        if find_spec("triton"):
+            from warpproof.frontend.triton.driver import stand_in_driver
+
+            stack.enter_context(stand_in_driver(torch_cuda.properties(arch)))
+        stack.enter_context(FakeCudaMode())
+        yield

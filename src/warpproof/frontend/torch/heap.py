@@ -1,0 +1,225 @@
+"""What each tensor's storage holds, as refs.
+
+Host code works on real CPU tensors, so views, strides and autograd behave as they always do. A
+storage whose contents are symbolic has a *shadow*, and its real bytes then mean nothing.
+"""
+
+from collections.abc import Callable, Iterable
+from weakref import WeakKeyDictionary, WeakSet
+
+import numpy as np
+import torch
+from msgspec import Struct
+from numpy.lib.stride_tricks import as_strided
+from torch import Tensor, UntypedStorage
+
+from warpproof.findings import Location, Stop
+from warpproof.frontend.torch import unwritten
+from warpproof.frontend.torch.elements import Elements
+from warpproof.graph.build import Graph
+from warpproof.graph.refs import BITS, REFS
+from warpproof.ir.types import PRED, TYPES, U8, Lanes, Type
+from warpproof.launch.model import Array
+
+MAX_ELEMENTS = 1 << 25
+TYPE_NAMES = {
+    torch.bool: "pred",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+    torch.float8_e4m3fn: "e4m3",
+    torch.float8_e5m2: "e5m2",
+    torch.float8_e4m3fnuz: "e4m3fnuz",
+    torch.float8_e5m2fnuz: "e5m2fnuz",
+    **{getattr(torch, f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{getattr(torch, f"uint{bits}"): f"u{bits}" for bits in (8, 16, 32, 64)},
+}
+Writer = Callable[[int], Location | None]
+"""Where the byte at some offset was stored, if it was."""
+
+_spent: "WeakSet[UntypedStorage]" = WeakSet()
+"""Storages that had a shadow in some run, and so hold nothing that another may use."""
+
+
+def type_of(dtype: torch.dtype) -> Type:
+    if dtype not in TYPE_NAMES:
+        raise Stop("unsupported", f"tensors of `{dtype}` are not modelled")
+    return TYPES[TYPE_NAMES[dtype]]
+
+
+def describe(name: str, tensor: Tensor, kind: str = "in") -> Array:
+    type_of(tensor.dtype)
+    return Array(name, TYPE_NAMES[tensor.dtype], tensor.element_size(), tuple(tensor.shape), kind)
+
+
+def require_small(elements: int, what: str) -> None:
+    if elements > MAX_ELEMENTS:
+        message = f"{what} has {elements:,} elements, past the limit of {MAX_ELEMENTS:,}"
+        raise Stop("unknown", message, advice="Use smaller sizes: see --shrink and --set.")
+
+
+def is_spent(tensor: Tensor) -> bool:
+    return bool(torch._C._has_storage(tensor)) and tensor.untyped_storage() in _spent
+
+
+def spend(tensor: Tensor) -> None:
+    _spent.add(tensor.untyped_storage())
+
+
+def within(cells: Lanes, tensor: Tensor) -> Lanes:
+    """The tensor's view of something that has a cell for each element of its storage."""
+    strides = [stride * cells.itemsize for stride in tensor.stride()]
+    return as_strided(cells[tensor.storage_offset() :], tuple(tensor.shape), strides)
+
+
+class Shadow(Struct):
+    refs: Lanes
+    width: int
+    name: str = ""
+    unwritten: int = 0
+    """The ref that the first byte started as, if the storage started unwritten."""
+    is_from_kernel: bool = False
+    writers: list[Writer] = []
+
+
+class Heap:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._shadows: WeakKeyDictionary[UntypedStorage, Shadow] = WeakKeyDictionary()
+        self._made: WeakSet[UntypedStorage] = WeakSet()
+        self._borrowed: WeakKeyDictionary[UntypedStorage, tuple[UntypedStorage, bool]]
+        self._borrowed = WeakKeyDictionary()
+        """What this run wrote but did not make, with its bytes and whether it was spent."""
+
+    def note_made(self, tensor: Tensor) -> None:
+        self._made.add(tensor.untyped_storage())
+
+    def before_write(self, tensor: Tensor) -> None:
+        storage = tensor.untyped_storage()
+        if storage not in self._made and storage not in self._borrowed:
+            require_small(storage.nbytes() // tensor.element_size(), "a tensor")
+            self._borrowed[storage] = storage.clone(), storage in _spent
+
+    def outlasting(self, known: Iterable[Tensor]) -> bool:
+        """Whether something that the run made or wrote still lives, apart from these."""
+        own = {it.untyped_storage() for it in known}
+        return bool(self._borrowed) or any(it not in own for it in self._made)
+
+    def has_written(self, tensor: Tensor) -> bool:
+        """For one from before the run."""
+        return tensor.untyped_storage() in self._borrowed
+
+    def at_first(self, tensor: Tensor) -> Lanes:
+        """The real contents, before the run, of one that it has written."""
+        before = self._borrowed[tensor.untyped_storage()][0]
+        return within(self._real_refs(before, tensor.element_size()), tensor)
+
+    def restore(self) -> None:
+        """Gives back what was there before the run as it was."""
+        for storage, (before, was_spent) in self._borrowed.items():
+            if storage.nbytes() != before.nbytes():
+                storage.resize_(before.nbytes())
+            storage.copy_(before)
+            if not was_spent:
+                _spent.discard(storage)
+
+    def has_shadow(self, tensor: Tensor) -> bool:
+        return tensor.untyped_storage() in self._shadows
+
+    def is_symbolic(self, tensor: Tensor) -> bool:
+        if not torch._C._has_storage(tensor):  # sparse, or wrapped by `vmap` or `grad`
+            return False
+        return self.has_shadow(tensor) or is_spent(tensor) or unwritten.cells(tensor) is not None
+
+    def set_contents(self, tensor: Tensor, refs: Lanes | None, name: str = "") -> Shadow:
+        """Gives a storage a new shadow. With no refs, its real contents."""
+        storage, width = tensor.untyped_storage(), tensor.element_size()
+        if refs is None:
+            refs = self._real_refs(storage, width)
+        shadow = self._shadows[storage] = Shadow(refs, width, name)
+        return shadow
+
+    def put_back(self, tensor: Tensor, shadow: Shadow) -> None:
+        self._shadows[tensor.untyped_storage()] = shadow
+
+    def allocate(self, tensor: Tensor, location: Location) -> None:
+        """As `torch.empty` leaves it."""
+        size, width = tensor.untyped_storage().nbytes(), tensor.element_size()
+        require_small(size // width, f"the tensor made at {location}")
+        first = self.graph.add_origin(
+            "uninitialized",
+            lambda at: (
+                f"element {at // width} of the tensor made at {location}, which nothing wrote"
+            ),
+        )
+        self.set_contents(tensor, first + np.arange(0, size, width)).unwritten = first
+        self.note_made(tensor)
+        spend(tensor)
+
+    def _real_refs(self, storage: UntypedStorage, width: int) -> Lanes:
+        require_small(storage.nbytes() // width, "a tensor")
+        data = torch.empty(0, dtype=torch.uint8).set_(storage).clone().numpy()
+        bits = data[: len(data) // width * width].view(f"<u{width}").astype(BITS)
+        return self.graph.as_refs(bits, 0) if len(bits) else bits.view(REFS)
+
+    def shadow(self, tensor: Tensor) -> Shadow:
+        """Made if need be, and with cells as wide as the tensor's elements."""
+        storage, width, graph = tensor.untyped_storage(), tensor.element_size(), self.graph
+        count = storage.nbytes() // width
+        if storage in _spent and storage not in self._shadows:
+            first = graph.add_origin("unknown", lambda _: "a tensor that an earlier call wrote")
+            self.set_contents(tensor, first + np.arange(count))
+        if (shadow := self._shadows.get(storage)) is None:
+            shadow = self.set_contents(tensor, None)
+            if (blank := unwritten.cells(tensor)) is not None:
+                first = graph.add_origin(
+                    "uninitialized",
+                    lambda at: f"element {at // width} of an empty tensor, which nothing wrote",
+                )
+                shadow.refs[blank], shadow.unwritten = first + width * np.flatnonzero(blank), first
+        if (lacking := count * width // shadow.width - len(shadow.refs)) > 0:
+            first = graph.add_origin("uninitialized", lambda _: "what `resize_` added")
+            shadow.refs = np.concatenate([shadow.refs, first + np.arange(lacking)])
+        if width > shadow.width and count:
+            parts = shadow.refs[: count * width // shadow.width].reshape(count, -1)
+            shadow.refs = graph.join(list(parts.T), 8 * shadow.width)
+        elif width < shadow.width and count:
+            shadow.refs = np.stack(graph.split(shadow.refs, 8 * shadow.width, 8 * width), 1).ravel()
+        shadow.width = width
+        return shadow
+
+    def read(self, tensor: Tensor) -> Elements:
+        type, storage = type_of(tensor.dtype), tensor.untyped_storage()
+        require_small(tensor.numel(), "a tensor")
+        if self.is_symbolic(tensor):
+            cells = self.shadow(tensor).refs
+        else:
+            cells = self._real_refs(storage, tensor.element_size())
+        refs = within(cells, tensor).copy()
+        if type is PRED and (self.graph.widths_of(refs.ravel()) > 1).any():
+            return Elements(self.graph, refs, U8).to(PRED)  # a kernel stored bytes
+        return Elements(self.graph, refs, type)
+
+    def write(
+        self, tensor: Tensor, values: Elements, location: Location, is_from_kernel: bool
+    ) -> None:
+        shadow = self.shadow(tensor)
+        within(shadow.refs, tensor)[...] = values.to(type_of(tensor.dtype)).refs
+        is_whole = tensor.numel() == len(shadow.refs)
+        shadow.is_from_kernel = is_from_kernel or (shadow.is_from_kernel and not is_whole)
+        if is_whole:
+            shadow.writers = [lambda _: location]
+        if not shadow.name:
+            spend(tensor)
+
+    def real(self, tensor: Tensor) -> Tensor | None:
+        """A plain tensor with the same values, if they depend on no input."""
+        if not self.is_symbolic(tensor):
+            return tensor
+        if not (values := self.read(tensor)).is_concrete:
+            return None
+        result = torch.empty(tensor.shape, dtype=tensor.dtype)
+        bits = self.graph.bits_of(values.refs.ravel()).astype(f"<u{tensor.element_size()}")
+        result.view(-1).view(torch.uint8).numpy()[:] = bits.view(np.uint8)
+        return result

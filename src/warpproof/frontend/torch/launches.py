@@ -1,0 +1,188 @@
+"""Launches a kernel from host code: runs the machine on the shadows of its tensors."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+from torch import Tensor, UntypedStorage
+
+from warpproof.exec.run import run_side
+from warpproof.exec.setup import limits, parameters
+from warpproof.exec.setup.inputs import Inputs
+from warpproof.exec.storage.cells import Paged
+from warpproof.findings import InputError, Stop
+from warpproof.frontend.ptx.lower import program_as_written, program_of
+from warpproof.frontend.ptx.syntax import Function, Module
+from warpproof.frontend.torch import heap, placement
+from warpproof.frontend.torch.fake_cuda import FakeCudaMode
+from warpproof.frontend.torch.tuning import Effect
+from warpproof.graph.refs import INPUT
+from warpproof.ir.program import Program, Variable
+from warpproof.launch import arg_syntax
+from warpproof.launch.model import Array, Build, Launch, Parameter, Pointer, Scalar, TensorMap
+
+if TYPE_CHECKING:
+    from warpproof.frontend.torch.host import Host
+
+
+class Tiled(Struct):
+    """A tensor map, whose pointer is yet to be filled in."""
+
+    tensor: Tensor
+    tiles: TensorMap
+
+
+Argument = Tensor | Tiled | Scalar | int | float | None
+
+
+class Manner(Struct, frozen=True):
+    """A launch's attributes."""
+
+    is_cooperative: bool = False
+    is_dependent: bool | None = None
+
+
+_PLAIN = Manner()
+
+
+def launch(
+    module: Module,
+    entry: Function,
+    name: str,
+    grid: Sequence[int],
+    block: Sequence[int],
+    shared: int,
+    arguments: Callable[[int], list[Argument]],
+    manner: Manner = _PLAIN,
+) -> None:
+    """`arguments` is told how many parameters the kernel has."""
+    if (host := FakeCudaMode.host) is None:
+        # At import, say. The kernel does not run, so nothing may rest on what it would write.
+        for tensor in _tensors(arguments(len(entry.parameters))):
+            heap.spend(tensor)
+        return
+    with host.engine():
+        if 0 in grid:
+            return
+        grid, block = (
+            arg_syntax.dimensions([int(n) for n in it], f"the {what} of `{name}`")
+            for it, what in ((grid, "grid"), (block, "block"))
+        )
+        binding = host.binding(host)
+        program = binding.program(module, entry)
+        given = arguments(len(program.parameters))
+        shape = Launch(
+            module.path, entry.name, grid, block, (), shared, (), Build(), manner.is_dependent
+        )
+        try:
+            limits.require_launchable(
+                program, shape, host.gpu, module.registers, manner.is_cooperative
+            )
+            limits.require_static_shared(program, host.gpu)
+            _require_on_gpu(host, name, _tensors(given))
+        except Stop as refusal:
+            raise host.at_launch(refusal) from None
+        host.kernels[name] = None
+        host.gradients.after_call("launch", _tensors(given), None)
+        declared = [*program.parameters, *[None] * len(given)]
+        bound = tuple(map(binding.parameter, given, declared, range(len(given))))
+        binding.run(program, replace(shape, parameters=bound))
+
+
+def _tensors(arguments: list[Argument]) -> list[Tensor]:
+    held = (it.tensor if isinstance(it, Tiled) else it for it in arguments)
+    return [it for it in held if isinstance(it, Tensor)]
+
+
+def _require_on_gpu(host: "Host", kernel: str, tensors: list[Tensor]) -> None:
+    for tensor in tensors:
+        if placement.is_on_cpu(tensor) and tensor.untyped_storage().nbytes():
+            raise placement.refusal(kernel, host.name_of(tensor))
+
+
+class Binding:
+    """Each storage is one array, so views of it may alias as they would on a GPU."""
+
+    def __init__(self, host: "Host") -> None:
+        self.host = host
+        self.arrays: dict[UntypedStorage, tuple[Array, Tensor]] = {}
+
+    def program(self, module: Module, entry: Function) -> Program:
+        is_as_written = self.host.record.graph.is_bitwise
+        return (program_as_written if is_as_written else program_of)(module, entry)
+
+    def parameter(self, it: Argument, declared: Variable | None, position: int) -> Parameter:
+        if isinstance(it, Tensor):
+            return self._pointer(it, position)
+        if isinstance(it, Tiled):
+            pointer = self._pointer(it.tensor, position)
+            return replace(it.tiles, pointer=pointer, type=heap.describe("", it.tensor).type)
+        if isinstance(it, Scalar):
+            return it
+        if isinstance(it, np.generic):
+            it = it.item()
+        if not isinstance(it, int | float | None):
+            raise InputError(f"argument {position + 1} is not a tensor, a number or None")
+        is_float = isinstance(it, float) or (declared is not None and declared.type.is_float)
+        return Scalar(float(it or 0) if is_float else int(it or 0))
+
+    def _pointer(self, tensor: Tensor, position: int) -> Pointer:
+        storage, width = tensor.untyped_storage(), tensor.element_size()
+        if storage not in self.arrays:
+            length = storage.nbytes() // width
+            is_whole = tensor.is_contiguous() and tensor.numel() == length and tensor.dim()
+            array = self.array(tensor, tuple(tensor.shape) if is_whole else (length,))
+            taken = [it.name for it, _ in self.arrays.values()]
+            name = array.name or self.host.name_of(tensor) or f"argument{position + 1}"
+            self.arrays[storage] = (
+                replace(array, name=name + f".{position + 1}" * (name in taken)),
+                tensor,
+            )
+        return Pointer(self.arrays[storage][0].name, int(tensor.storage_offset()) * width)
+
+    def array(self, tensor: Tensor, shape: tuple[int, ...]) -> Array:
+        """For a whole storage. Its name may be empty."""
+        self.host.note_constants([tensor])
+        shadow = self.host.heap.shadow(tensor)
+        kind = "inout" if shadow.refs.min(initial=0) < INPUT or not shadow.refs.any() else "in"
+        return Array(shadow.name, None, tensor.element_size(), shape, kind)
+
+    def run(self, program: Program, launch: Launch) -> None:
+        host, record = self.host, self.host.record
+        parameters.check_launch(program, launch)
+        shadows = {array.name: host.heap.shadow(tensor) for array, tensor in self.arrays.values()}
+        arrays = tuple(array for array, _ in self.arrays.values())
+        inputs = Inputs(record.graph, arrays, {name: it.refs for name, it in shadows.items()})
+        storages = {array.name: storage for storage, (array, _) in self.arrays.items()}
+        inputs.left_behind = host.variables
+        inputs.unfinished = {
+            name: host.unfinished[it] for name, it in storages.items() if it in host.unfinished
+        }
+        try:
+            side = run_side(record, inputs, [(program, launch)], "all", host.role)
+        except Stop as end:
+            if host.has_raw_addresses and "that the kernel was given" in str(end):
+                message = "a kernel uses an address from `data_ptr`; pass the tensor itself"
+                raise Stop("unsupported", message, *end.finding.events) from None
+            raise
+        host.variables = host.variables | side.variables.changed()
+        if not side.may_overtake:
+            host.unfinished.clear()
+        host.unfinished.update(
+            {it: side.unfinished[name] for name, it in storages.items() if name in side.unfinished}
+        )
+        writes, rereads = [], False
+        for array, tensor in self.arrays.values():
+            storage, shadow = side.arrays[array.name], shadows[array.name]
+            if isinstance(storage, Paged) and len(written := storage.written_elements()):
+                host.heap.before_write(tensor)
+                shadow.refs[written], shadow.is_from_kernel = storage.elements(written), True
+                shadow.writers.append(storage.writers(1))
+                if not shadow.name:
+                    heap.spend(tensor)
+                writes.append((array.name, hashlib.sha256(written.tobytes()).digest()))
+                rereads |= storage.is_read
+        host.effects.append(Effect(frozenset(writes), rereads))

@@ -1,0 +1,1 @@
+"""What each of PyTorch's operators computes."""

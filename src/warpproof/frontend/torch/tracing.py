@@ -1,0 +1,454 @@
+"""Runs PyTorch's operators on shadows, by a rule of ours or else by PyTorch's decomposition."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from warpproof.findings import Stop
+from warpproof.frontend.torch import marks, overlaps, placement
+from warpproof.frontend.torch.elements import Elements, compute_type, watched_by
+from warpproof.frontend.torch.heap import require_small, spend, type_of
+from warpproof.frontend.torch.likeness import Operator, hollow, laid_out_as, likeness, tensors_in
+from warpproof.frontend.torch.rules.attention import attention
+from warpproof.frontend.torch.rules.indexing import CHOSEN, DECOMPOSITIONS, put_where
+from warpproof.frontend.torch.rules.operators import COMPARISONS, GENERAL, POINTWISE
+from warpproof.frontend.torch.rules.resizing import RESIZING
+from warpproof.frontend.torch.rules.windows import WINDOWED
+
+if TYPE_CHECKING:
+    from warpproof.frontend.torch.host import Host
+
+_RULES = GENERAL | WINDOWED | RESIZING
+_COMPOSITE = DispatchKey.CompositeImplicitAutograd
+ALLOCATING = frozenset(
+    ["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"]
+)
+_READING_NO_VALUES = frozenset(
+    ["zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "is_same_size"]
+)
+_VIEWING = frozenset(["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_"])
+_READING = frozenset(["_local_scalar_dense", "equal", "allclose", "nonzero", "is_nonzero"])
+_MOVING: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(["cat", "flip", "repeat", "roll", "tril", "triu", "embedding"], (0,)),
+    **dict.fromkeys(["index", "_unsafe_index", "index_select", "gather", "masked_select"], (0,)),
+    **dict.fromkeys(["constant_pad_nd", "masked_scatter"], (0, 2)),
+    **dict.fromkeys(["slice_scatter", "select_scatter", "diagonal_scatter"], (0, 1)),
+}
+"""These only move values, from the operands at these positions. So they can move refs instead."""
+_STORING = {
+    "index_put": (0, 2),
+    "_unsafe_index_put": (0, 2),
+    "scatter": (0, 3),
+    "scatter_add": (0, 3),
+}
+"""The same, where indices may repeat."""
+
+
+def _has_kernel(operator: Operator, key: DispatchKey) -> bool:
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key))
+
+
+def values_of(host: "Host", indices: Tensor) -> Tensor:
+    try:
+        return host.values_of(indices)
+    except Stop as stop:
+        record = host.record
+        names = [it.name for it in record.graph.sources if it.type.is_float]
+        if not (names := [f"`{it}`" for it in names if it in record.needed]):
+            raise
+        # With the data fixed at the example's values, a proof would say next to nothing.
+        record.needed = set()
+        message = f"an index or a mask depends on the floats in {' and '.join(names)}"
+        raise host.unsupported(message, "Select with `torch.where`.") from stop
+
+
+def _written_operands(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    declared = operator._schema.arguments if operator._schema.is_mutable else []
+    given = dict(zip((it.name for it in declared), args)) | kwargs
+    written = [given.get(it.name) for it in declared if it.alias_info and it.alias_info.is_write]
+    return list(filter(torch._C._has_storage, tensors_in(written)))
+
+
+class Tracer(TorchDispatchMode):
+    def __init__(self, host: "Host") -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.host, self.heap = host, host.heap
+        self._active: list[Operator] = []
+        """The operators being decomposed, outermost first."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which spares its slow import
+
+    def __torch_dispatch__(
+        self, func: Operator, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if any(it.__torch_dispatch__ is not Tensor.__torch_dispatch__ for it in types):
+            return NotImplemented  # the subclass goes first, and then its operators come here
+        with self.host.engine():
+            self.host.record.budget.check()
+            try:
+                return self._noted(func, func.overloadpacket.__name__, args, dict(kwargs or {}))
+            except Stop as stop:
+                if stop.finding.verdict != "unsupported" or stop.finding.events:
+                    raise
+                raise self.host.unsupported(stop.finding.message, stop.finding.advice) from stop
+
+    def _noted(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Dispatches, and tells the heap and the host what the operator writes."""
+        if operator.namespace != "aten" or _has_kernel(operator, _COMPOSITE):
+            return self._dispatch(operator, name, args, kwargs)  # its parts come back here
+        is_view = operator.is_view or torch.Tag.inplace_view in operator.tags or name in _VIEWING
+        targets = [] if is_view else _written_operands(operator, args, kwargs)
+        for target in targets:
+            self.heap.before_write(target)
+        run = partial(self._dispatch, operator, name, args, dict(kwargs))
+        if self.heap.graph.is_bitwise:
+            is_outermost = all(_has_kernel(it, _COMPOSITE) for it in self._active)
+            run = partial(marks.dispatched, self.host, operator, args, kwargs, run, is_outermost)
+        result = run()
+        made = [] if is_view or targets else list(filter(torch._C._has_storage, tensors_in(result)))
+        for tensor in tensors_in(result) if name == "lift_fresh" else made:
+            self.heap.note_made(tensor)
+        if name not in ALLOCATING and (written := targets + made):
+            self.host.note_operator(written)
+        return result
+
+    def _dispatch(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        heap, tags = self.heap, operator.tags
+        if name == "scaled_dot_product_attention":
+            return self._through(operator, partial(attention, self.host), args, kwargs)
+        if _has_kernel(operator, _COMPOSITE):
+            # Not `decompose`, which prefers the Python version that only the compiler uses.
+            return self._through(operator, partial(operator._op_dk, _COMPOSITE), args, kwargs)
+        if operator.namespace == "prims":
+            return self._through(operator, operator.impl_aten, args, kwargs)
+        if operator.namespace != "aten":
+            return self._custom(operator, args, kwargs)
+        tensors = tensors_in((args, kwargs))
+        self._require_plain(operator, name, tensors, kwargs)
+        outs = [it.name for it in operator._schema.arguments if it.is_out]
+        if name in ALLOCATING and not outs:
+            heap.allocate(result := operator(*args, **kwargs), self.host.location())
+            return result
+        if name == "_efficientzerotensor" and not outs:  # which has no bytes to read
+            return torch.ops.aten.zeros(*args, **kwargs)
+        if name in ("resize_", "resize_as_"):
+            return self._resized(operator, args, kwargs)
+        is_view = operator.is_view or torch.Tag.inplace_view in tags or name in _VIEWING
+        if is_view or (name in _READING_NO_VALUES and not outs):
+            return operator(*args, **kwargs)
+        self.host.note_constants(tensors)
+        if torch.Tag.nondeterministic_seeded in tags and "attention" not in name:
+            raise self.host.unsupported(f"`{operator.overloadpacket}` draws random numbers")
+        if not any(map(heap.is_symbolic, tensors)):
+            return operator(*args, **kwargs)
+        if name.startswith("_foreach_"):
+            return self._for_each(operator, name.removeprefix("_foreach_"), args, kwargs)
+        if outs:
+            return self._into(operator, outs, args, kwargs)
+        if name.endswith("_") and operator._schema.is_mutable:
+            return self._in_place(operator, name, args, kwargs)
+        # Batch normalisation updates its statistics, though its schema does not say so.
+        if not operator._schema.is_mutable and "batch_norm" not in name:
+            real = {id(tensor): self._real(tensor) for tensor in tensors}
+            if all(it is not None for it in real.values()):
+                args, kwargs = tree_map_only(Tensor, lambda it: real[id(it)], (args, kwargs))
+                return self._marked(operator(*args, **kwargs), tensors)
+        if name.endswith("attention_for_cpu"):  # a GPU's has another layout
+            raise self._not_covered(operator)
+        if name in _READING:
+            raise self.host.reads_values()
+        self._list(operator)
+        if name in _MOVING or name in _STORING:
+            return self._indexed(operator, name, args, kwargs)
+        if any(name in table for table in (POINTWISE, COMPARISONS, _RULES)):
+            return self._computed(operator, name, args, kwargs)
+        if function := DECOMPOSITIONS.get(name) or decomposition_table.get(operator):
+            likes = self._likeness(operator, args, kwargs)
+            return self._decomposed(operator, function, likes, args, kwargs)
+        raise self._not_covered(operator)
+
+    def _require_plain(
+        self, operator: Operator, name: str, tensors: list[Tensor], kwargs: dict[str, Any]
+    ) -> None:
+        """A shadow has no place for a sparse layout, or for a sign that a view applies lazily."""
+        if "sparse" in name or any(
+            it.layout is not torch.strided or it.is_nested for it in tensors
+        ):
+            raise self.host.unsupported("sparse and nested tensors are not modelled")
+        is_odd = name in ("_neg_view", "_conj") or kwargs.get("device") == torch.device("meta")
+        if is_odd and any(map(self.heap.is_symbolic, tensors)):
+            raise self._not_covered(operator)
+
+    def _resized(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        """What a storage gains is unwritten, whatever its real bytes happen to be."""
+        tensor: Tensor = args[0]
+        size = tensor.untyped_storage().nbytes()
+        operator(*args, **kwargs)
+        if not tensor.is_meta and (grown := tensor.untyped_storage().nbytes()) > size:
+            require_small(grown // tensor.element_size(), "a resized tensor")
+            if not self.heap.is_symbolic(tensor):
+                shadow = self.heap.shadow(tensor)
+                shadow.refs = shadow.refs[: size // shadow.width]
+                spend(tensor)
+        return tensor
+
+    def _real(self, tensor: Tensor) -> Tensor | None:
+        real = self.heap.real(tensor)
+        return real if real is None or real is tensor else laid_out_as(tensor, real)
+
+    @contextmanager
+    def _covering(self, operator: Operator) -> Iterator[None]:
+        """PyTorch has accepted the operands, so what goes wrong now is no fault of the user's."""
+        try:
+            with watched_by(self.host.record.budget):
+                yield
+        except (Stop, MemoryError):
+            raise
+        except Exception as error:
+            raise self._not_covered(operator) from error
+
+    def _list(self, operator: Operator) -> None:
+        if all(_has_kernel(it, _COMPOSITE) for it in self._active):
+            self.host.operators[str((*self._active, operator)[0].overloadpacket)] = None
+
+    def _not_covered(self, operator: Operator) -> Exception:
+        inner, outer = (str(it.overloadpacket) for it in (operator, (*self._active, operator)[0]))
+        within = f", which `{outer}` needs," * (outer != inner)
+        return self.host.unsupported(f"the operator `{inner}`{within} is not covered")
+
+    def _through(
+        self,
+        operator: Operator,
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: dict[str, Any],
+    ) -> Any:
+        if self._active.count(operator) > 1:  # its decomposition only leads back to it
+            raise self._not_covered(next(it for it in self._active if self._active.count(it) > 1))
+        self._active.append(operator)
+        try:
+            with self.host.traced(functions=False):
+                result = function(*args, **kwargs)
+        finally:
+            self._active.pop()
+        if result is NotImplemented:
+            raise self._not_covered(operator)
+        return result
+
+    def _custom(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        """An operator that is written in Python, such as a `torch.library.triton_op`."""
+        if operator.namespace == "profiler":
+            return operator(*args, **kwargs)
+        if operator.name() not in torch._library.custom_ops.OPDEFS:
+            raise self._not_covered(operator)
+        key = DispatchKey.CUDA if _has_kernel(operator, DispatchKey.CUDA) else DispatchKey.CPU
+        is_on_gpu = not all(map(placement.is_on_cpu, tensors_in((args, kwargs))))
+        if is_on_gpu and key is DispatchKey.CPU and _has_kernel(operator, key):
+            self.host.note_cpu_only(f"`{operator.name()}` has no kernel for a GPU")
+        with self.host.traced():
+            return operator.redispatch(DispatchKeySet(key), *args, **kwargs)
+
+    def _for_each(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        is_scaled = name.startswith("addc") and len(args) == 4
+        if name.endswith("_"):
+            overlaps.require_independent(args[0], args[1:])
+        with self._covering(operator), self.host.traced(functions=False):
+            results = []
+            for number in range(len(args[0])):
+                each = [it[number] if isinstance(it, list | tuple) else it for it in args]
+                options = kwargs | {"value": each.pop()} if is_scaled else kwargs
+                results.append(getattr(torch.ops.aten, name)(*each, **options))
+        return None if name.endswith("_") else results
+
+    def _in_place(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        self._likeness(operator, args, kwargs)
+        plain = f"__{name[3:]}" if name.startswith("__i") else name[:-1]
+        if plain == "_index_put_impl":
+            plain, args = "index_put", args[:4]
+        with self._covering(operator):
+            functional = getattr(torch.ops.aten, plain)
+            # Overloads that share a name need not share their operands, as with `pow`.
+            if plain != "pow":
+                functional = getattr(functional, operator._overloadname or "default", functional)
+            operands = tensors_in((args[1:], kwargs))
+            overlaps.require_apart(args[0], operands, overlaps.is_pointwise(plain))
+            if plain not in ("fill", "zero"):
+                overlaps.require_distinct_elements(args[0])
+            with self.host.traced(functions=False):
+                result = functional(*args, **kwargs)
+        return self._assigned(args[0], result)
+
+    def _into(self, operator: Operator, names: list[str], args: Any, kwargs: dict[str, Any]) -> Any:
+        likes = tensors_in(self._likeness(operator, args, kwargs))
+        outs = tensors_in([kwargs.pop(name) for name in names])
+        functional = operator.overloadpacket
+        if any(it.name == "dtype" for it in operator._schema.arguments) or not tensors_in(args):
+            kwargs["dtype"] = kwargs.get("dtype") or outs[0].dtype
+        with self._covering(operator):
+            with self.host.traced(functions=False):
+                results = tensors_in(functional(*args, **kwargs))
+            for out, result, like in zip(outs, results, likes, strict=True):
+                if out.shape != result.shape:
+                    overlaps.require_apart(out, tensors_in((args, kwargs)))
+                    out.resize_(result.shape).as_strided_(like.shape, like.stride())
+                self._assigned(out, result)
+            overlaps.require_fit_outputs(functional.__name__, outs, tensors_in((args, kwargs)))
+        return (outs[0] if len(outs) == 1 else tuple(outs)) if operator._schema.returns else None
+
+    def _assigned(self, target: Tensor, source: Tensor) -> Tensor:
+        if not (self.heap.is_symbolic(target) or target.untyped_storage().resizable()):
+            raise self.host.unsupported("this writes to memory that a NumPy array shares")
+        values = self.heap.read(source)
+        self.heap.write(target, values, self.host.location(), self._is_from_kernel([source]))
+        return target
+
+    def _is_from_kernel(self, tensors: list[Tensor]) -> bool:
+        heap = self.heap
+        return any(heap.is_symbolic(it) and heap.shadow(it).is_from_kernel for it in tensors)
+
+    def _marked(self, results: Any, operands: list[Tensor]) -> Any:
+        for result in tensors_in(results) if self._is_from_kernel(operands) else ():
+            self.heap.shadow(result).is_from_kernel = True
+        return results
+
+    def _decomposed(
+        self,
+        operator: Operator,
+        function: Callable[..., Any],
+        likes: Any,
+        args: Any,
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """A decomposition may give other strides than the operator does, or an operand itself."""
+        with self._covering(operator):
+            results = self._through(operator, function, args, kwargs)
+        taken = {it.untyped_storage() for it in tensors_in((args, kwargs))}
+
+        def conformed(result: Any, like: Any) -> Any:
+            if like is None or not isinstance(result, Tensor) or result.shape != like.shape:
+                return None if like is None else result
+            storage = result.untyped_storage()
+            layouts = [(it.stride(), it.storage_offset(), it.dtype) for it in (result, like)]
+            if layouts[0] != layouts[1] or storage in taken:
+                return self._tensor(like, self.heap.read(result), [result])
+            taken.add(storage)
+            return result
+
+        if isinstance(likes, list | tuple):
+            return type(likes)([conformed(*pair) for pair in zip(results, likes)])
+        return results if operator._schema.is_mutable else conformed(results, likes)
+
+    def _computed(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        likes = self._likeness(operator, args, kwargs)
+        sources = tensors_in(args[1:] if name in ("copy", "fill", "zero") else args)
+        start = self.heap.graph.size
+        with self._covering(operator):
+            if not any(it.numel() for it in tensors_in(likes)):
+                return likes
+            values = self._by_rule(name, tensors_in(likes)[0].dtype, args, kwargs)
+            is_one = isinstance(likes, Tensor)
+            results = tuple(
+                None if like is None else self._tensor(like, part, sources)
+                for like, part in ([(likes, values)] if is_one else zip(likes, values))
+            )
+        if self.heap.graph.is_bitwise:
+            marks.mark(self.host, [*self._active, operator], sources, tensors_in(results), start)
+        return results[0] if is_one else results
+
+    def _by_rule(self, name: str, dtype: torch.dtype, args: Any, kwargs: dict[str, Any]) -> Any:
+        type = type_of(dtype)
+        # An 8-bit float that is only chosen must not saturate on its way back.
+        type = type if name == "where" and type.bits == 8 else compute_type(type)
+        operands, options = tree_map_only(Tensor, self.heap.read, (args, kwargs))
+        if name in _RULES:
+            return _RULES[name](type, *operands, **options)
+        first = next(it for it in operands if isinstance(it, Elements))
+        if name in COMPARISONS:
+            type = type_of(torch.result_type(*args))
+        if name in ("add", "sub") and len(operands) == 3:
+            options["alpha"], operands = operands[2], operands[:2]
+        operands = [it if it is None else first.like(it, type) for it in operands]
+        return (COMPARISONS | POINTWISE)[name](*operands, **options)
+
+    def _likeness(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        try:
+            return likeness(self.heap, operator, args, kwargs)
+        except NotImplementedError as error:
+            raise self._not_covered(operator) from error
+
+    def _tensor(self, like: Tensor, values: Elements, sources: list[Tensor]) -> Tensor:
+        result, location = hollow(like), self.host.location()
+        if values.refs.size == like.numel():
+            values = values.reshape(*like.shape)
+        self.heap.allocate(result, location)
+        self.heap.write(result, values, location, self._is_from_kernel(sources))
+        return result
+
+    def _without_values(self, name: str, args: Any) -> Callable[..., Tensor] | None:
+        """A way to index that leaves the indices symbolic, if they are and there is one."""
+        if name in CHOSEN and args[0].dim() and not (index := self.heap.read(args[2])).is_concrete:
+            values = index.possible_values()
+            return CHOSEN[name] if values and max(values) < args[0].shape[args[1]] else None
+        if name == "index_put" and args[2].numel() == 1:
+            *others, mask = args[1]
+            if not tensors_in(others) and mask is not None and mask.dtype is torch.bool:
+                return put_where
+        return None
+
+    def _indexed(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if "reduce" in kwargs:
+            raise self._not_covered(operator)
+        if function := self._without_values(name, args):
+            likes = self._likeness(operator, args, kwargs)
+            return self._decomposed(operator, function, likes, args, kwargs)
+        positions = (_MOVING | _STORING)[name]
+        sources = tensors_in([args[at] for at in positions if at < len(args)])
+        given = [
+            it if at in positions else tree_map_only(Tensor, partial(values_of, self.host), it)
+            for at, it in enumerate(args)
+        ]
+        like = self._likeness(operator, given, kwargs)
+        zero = Elements(self.heap.graph, np.zeros((), np.int64), type_of(like.dtype))
+
+        def refs(it: Any) -> Any:
+            if isinstance(it, Tensor):
+                return torch.from_numpy(self.heap.read(it).to(zero.type).refs)
+            return list(map(refs, it)) if isinstance(it, list | tuple) else int(zero.like(it).refs)
+
+        with self._covering(operator):
+            if name in _STORING:
+                return self._tensor(like, self._stored(name, given), sources)
+            moved = operator(
+                *(refs(it) if at in positions else it for at, it in enumerate(given)), **kwargs
+            )
+            return self._tensor(like, zero.with_refs(moved.numpy()), sources)
+
+    def _stored(self, name: str, given: list[Any]) -> Elements:
+        base, source = self.heap.read(given[0]), given[_STORING[name][1]]
+        values = self.heap.read(source) if isinstance(source, Tensor) else base.like(source)
+        places = torch.arange(given[0].numel()).view(base.shape)
+        if name.startswith("scatter"):
+            if not given[2].numel():
+                return base
+            at = places.gather(given[1], given[2]).numpy()
+            values = values[tuple(map(slice, at.shape[: len(values.shape)]))]
+        else:
+            at = torch.ops.aten.index(places, given[1]).numpy()
+        refs = np.broadcast_to(values.refs, (1,) * len(values.shape) + at.shape).reshape(at.shape)
+        if name == "scatter_add" or (name.endswith("index_put") and any(given[3:4])):
+            return base.to(compute_type(base.type)).add_at(at, values.with_refs(refs))
+        base.refs.flat[at.ravel()] = refs.ravel()
+        if (base.refs.flat[at.ravel()] != refs.ravel()).any():
+            raise self.host.unsupported("an index repeats, and a GPU may store either value")
+        return base

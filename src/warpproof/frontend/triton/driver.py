@@ -1,0 +1,194 @@
+"""A driver for Triton that has no GPU. Triton specialises and compiles as usual; we launch."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
+from unittest.mock import patch
+
+import torch
+from triton import knobs
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import make_tensordesc_arg
+from triton.compiler import CompiledKernel
+from triton.runtime import _allocation, driver
+from triton.runtime.errors import OutOfResources
+
+from warpproof.exec.setup.limits import unable_to_launch
+from warpproof.findings import InputError, Stop
+from warpproof.frontend.cuda.loading import parse_assembly
+from warpproof.frontend.ptx.syntax import Module
+from warpproof.frontend.torch.fake_cuda import FakeCudaMode
+from warpproof.frontend.torch.launches import Argument, Manner, Tiled, launch
+from warpproof.frontend.torch.placement import GPU
+from warpproof.frontend.triton.autotuner import PassedOver, note_launch, stand_in_autotuner
+from warpproof.launch.model import Pointer, Scalar, TensorMap
+
+_FLOATS = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "f32": "f32", "fp64": "f64"}
+_SWIZZLES = (0, 32, 64, 128)
+
+
+class _Driver:
+    """Also its own `utils`."""
+
+    def __init__(self, gpu: SimpleNamespace) -> None:
+        self.gpu, self.utils = gpu, self
+
+    def get_current_device(self) -> int:
+        return int(self.gpu.capability)  # Triton keeps compiled kernels by device
+
+    def get_current_stream(self, device: object = None) -> int:
+        return 0
+
+    def get_current_target(self) -> Any:
+        if self.gpu.warp_size == 64:
+            return GPUTarget("hip", self.gpu.gcnArchName, 64)
+        return GPUTarget("cuda", self.gpu.capability, 32)
+
+    def get_active_torch_device(self) -> torch.device:
+        return GPU
+
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_device_properties(self, device: object = None) -> dict[str, int]:
+        return {
+            "max_shared_mem": self.gpu.shared_memory_per_block_optin,
+            "max_num_regs": self.gpu.regs_per_multiprocessor,
+            "multiprocessor_count": self.gpu.multi_processor_count,
+            "warpSize": self.gpu.warp_size,
+        }
+
+    def launcher_cls(self, *_: object) -> None:
+        return None
+
+    def load_binary(self, *_: object) -> tuple[None, None, int, int, int]:
+        """No module or function, then registers, spills and the most threads."""
+        return None, None, 32, 0, 1024
+
+
+def _ptxas_options(metadata: Any) -> tuple[str, ...]:
+    """Those of Triton's `make_cubin` that a user decides."""
+    return (
+        *["--fmad=false"] * (not getattr(metadata, "enable_fp_fusion", True)),
+        *["--opt-level=0"] * bool(knobs.nvidia.disable_ptxas_opt),
+        *(getattr(metadata, "ptx_options", None) or "").split(),
+    )
+
+
+def module_of_kernel(kernel: Any) -> Module:
+    if not hasattr(kernel, "warpproof_module"):
+        language = "ptx" if "ptx" in kernel.asm else "amdgcn"
+        module = parse_assembly(kernel.asm[language], Path(f"{kernel.name}.{language}"))
+        kernel.warpproof_module = module
+        module.ptxas_options = _ptxas_options(kernel.metadata)
+        # Triton's cache may serve a kernel that was compiled from a copy in another file.
+        source = inspect.getsourcefile(kernel.src.fn.fn)
+        if source and source not in module.files.values():
+            module.files[1] = source
+    result: Module = kernel.warpproof_module
+    return result
+
+
+def _arguments(type: Any, value: Any, tilings: Iterator[Any]) -> Iterator[Argument]:
+    if isinstance(type, tuple):
+        for part in zip(type, value):
+            yield from _arguments(*part, tilings)
+    elif type.startswith("tensordesc"):
+        yield from _descriptor(value, next(tilings, None))
+    elif type in _FLOATS:
+        yield Scalar(float(value), _FLOATS[type])
+    elif type != "constexpr":
+        is_wrapped = hasattr(value, "data_ptr") and not isinstance(value, torch.Tensor)
+        yield _pointee(value) if is_wrapped else value
+
+
+def _pointee(wrapper: Any) -> torch.Tensor:
+    """Triton takes anything with a `data_ptr`, which may point into a tensor that it holds."""
+    address = wrapper.data_ptr()
+    for _, it in inspect.getmembers_static(wrapper, torch.is_tensor):
+        storage, tensor = it.untyped_storage(), cast(torch.Tensor, it)
+        if address == tensor.data_ptr():
+            return tensor
+        offset, rest = divmod(address - storage.data_ptr(), tensor.element_size())
+        if not rest and 0 <= address - storage.data_ptr() < storage.nbytes():
+            return tensor.detach().as_strided([0], [1], offset)
+    message = f"a `{type(wrapper).__name__}` points to no element of a tensor that it holds"
+    raise Stop("unsupported", message)
+
+
+def _descriptor(it: Any, tiling: dict[str, Any] | None) -> list[Argument]:
+    if tiling is None:
+        unused = [None] * (len(inspect.signature(make_tensordesc_arg).parameters) - 1)
+        return list(make_tensordesc_arg(it, *unused))
+    if tiling.get("fp4_padded") or tiling.get("is_im2col"):
+        raise Stop("unsupported", "a tensor descriptor for fp4 or `im2col` is not modelled")
+    layout = map(tuple, (tiling["block_size"], it.shape, it.strides))
+    box, shape, strides = layout
+    fill = getattr(it, "padding", "zero")
+    tiles = TensorMap(Pointer(""), box, shape, strides, _SWIZZLES[tiling["swizzle"]], fill)
+    return [Tiled(it.base, tiles), *it.shape, *it.strides]
+
+
+def _scratch(metadata: Any, blocks: int) -> list[Argument]:
+    """From the user's allocator. Triton's own raises an error that asks for one."""
+    if not (size := getattr(metadata, "global_scratch_size", 0) * blocks):
+        return []
+    allocate = _allocation._allocator.get()
+    return list(_arguments("*i8", allocate(size, metadata.global_scratch_align, 0), iter(())))
+
+
+def _launch(kernel: Any, x: int, y: int, z: int, *rest: Any) -> None:
+    metadata, types, host = kernel.metadata, tuple(kernel.src.signature.values()), FakeCudaMode.host
+    if host and getattr(metadata, "num_ctas", 1) > 1:
+        raise host.abort(
+            host.unsupported("`num_ctas`, a cluster of several blocks, is not modelled")
+        )
+    note_launch(kernel, is_direct=False)
+    scratch = _scratch(metadata, x * y * z)
+
+    def arguments(count: int) -> list[Argument]:
+        tilings = iter(getattr(metadata, "tensordesc_meta", None) or ())
+        given = [*_arguments(types, rest[len(rest) - len(types) :], tilings), *scratch]
+        return given + [0] * (count - len(given))  # scratch memory that the kernel does not use
+
+    module = module_of_kernel(kernel)
+    entry = module.entries[0]
+    threads = entry.directives.get("reqntid") or (metadata.target.warp_size * metadata.num_warps,)
+    manner = Manner(
+        *(getattr(metadata, it, False) for it in ("launch_cooperative_grid", "launch_pdl"))
+    )
+    launch(module, entry, kernel.name, (x, y, z), threads, metadata.shared, arguments, manner)
+
+
+def _initialised(original: Any, kernel: Any) -> None:
+    try:
+        original(kernel)
+    except OutOfResources as error:
+        kernel._run = None
+        if (host := FakeCudaMode.host) is None:
+            raise
+        what = error.name.replace("shared", "bytes of shared")
+        message = str(unable_to_launch(kernel.name, what, error.required, error.limit, host.gpu))
+        raise host.abort(host.at_launch(PassedOver("unable-to-launch", message))) from None
+    kernel._run = partial(_launch, kernel)
+
+
+@contextmanager
+def stand_in_driver(gpu: SimpleNamespace) -> Iterator[None]:
+    if os.environ.get("TRITON_INTERPRET", "0") not in ("", "0"):
+        raise InputError("TRITON_INTERPRET is set, so Triton would compile nothing; unset it")
+    original = CompiledKernel._init_handles
+    with (
+        patch.object(driver, "_active", _Driver(gpu)),
+        patch.object(CompiledKernel, "_init_handles", lambda it: _initialised(original, it)),
+        stand_in_autotuner(),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")  # nothing, over the reals
+        yield

@@ -1,0 +1,428 @@
+"""Runs host code on tensors with no data and symbols for sizes, and keeps its launches."""
+
+import ast
+import itertools
+import math
+import operator
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial, reduce
+from typing import Any
+from unittest.mock import patch
+
+import sympy
+import torch
+import triton
+from msgspec import Struct
+from msgspec.structs import replace
+from torch import SymBool, SymFloat, SymInt, Tensor
+from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+
+from warpproof.findings import InputError, Stop
+from warpproof.frontend.ptx.syntax import Function, Module
+from warpproof.frontend.torch import placement
+from warpproof.frontend.torch.examples import argument_names
+from warpproof.frontend.torch.fake_cuda import pretend_gpu
+from warpproof.frontend.torch.frames import is_users
+from warpproof.frontend.torch.heap import TYPE_NAMES
+from warpproof.frontend.torch.host import explained
+from warpproof.frontend.torch.python_state import Snapshot
+from warpproof.frontend.torch.torch_cuda import gpu_of
+from warpproof.frontend.triton import driver
+from warpproof.frontend.triton.autotuner import describe_config, run_config
+from warpproof.frontend.triton.driver import module_of_kernel
+from warpproof.launch import family
+from warpproof.launch.model import Launch, Shaped, ShapedLaunch
+
+_INFIX = {
+    "Add": "+",
+    "Mul": "*",
+    "FloorDiv": "//",
+    "CleanDiv": "//",
+    "Mod": "%",
+    "PythonMod": "%",
+    "Pow": "**",
+    "PowByNatural": "**",
+    "And": "and",
+    "Or": "or",
+}
+_EVALUATED: dict[type[ast.AST] | str, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Pow: operator.pow,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    "min": torch.sym_min,
+    "max": torch.sym_max,
+}
+_MOST_CHOICES = 256
+Choices = dict[int, int]
+"""A number for each autotuned launch, by its place among them."""
+_DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
+
+
+class Size(Struct):
+    """An integer argument."""
+
+    text: str
+
+
+class Kept(Struct):
+    module: Module
+    entry: Function
+    arrays: tuple[Shaped, ...]
+    shaped: ShapedLaunch
+    launch: Launch
+    config: str | None
+
+
+class Region(Struct):
+    conditions: list[str]
+    """At any sizes that meet these, the code makes the same launches."""
+    launches: list[Kept]
+    refusal: str = ""
+
+
+def described(function: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
+    def one(name: str, it: Any) -> Any:
+        if isinstance(it, Tensor):
+            raise InputError(f'describe `{name}` by text, such as "f32[rows,cols]"')
+        if isinstance(it, str) and it.startswith("int:"):
+            return Size(family.listed([it.removeprefix("int:")])[0])
+        return family.array(name, it) if isinstance(it, str) and "[" in it else it
+
+    return list(map(one, argument_names(function, len(inputs)), inputs))
+
+
+def expressions_in(inputs: Sequence[Any]) -> tuple[list[str], list[str]]:
+    """The extents, and the others."""
+    arrays = [it for it in inputs if isinstance(it, Shaped)]
+    others = [it.text for it in inputs if isinstance(it, Size)]
+    return [n for it in arrays for n in it.shape], others + [
+        n for it in arrays for n in it.contents
+    ]
+
+
+def traced(
+    function: Callable[..., Any], inputs: Sequence[Any], hints: Mapping[str, int], arch: str
+) -> Region:
+    """Where host code looks at an autotuner's choice, it runs once for each."""
+    first, observed = _traced(function, inputs, hints, arch, {})
+    if math.prod(observed.values()) > _MOST_CHOICES:
+        raise Stop("unknown", f"host code looks at more than {_MOST_CHOICES} choices of configs")
+    for choice in list(itertools.product(*map(range, observed.values())))[1:]:
+        other, seen = _traced(function, inputs, hints, arch, dict(zip(observed, choice)))
+        if seen.items() - observed.items():
+            raise Stop("unknown", "which autotuners run depends on what another one chose")
+        first.conditions += [it for it in other.conditions if it not in first.conditions]
+        known = {(id(it.module), it.arrays, it.shaped) for it in first.launches}
+        first.launches += [
+            it for it in other.launches if (id(it.module), it.arrays, it.shaped) not in known
+        ]
+        first.refusal = first.refusal or other.refusal
+    return first
+
+
+def _traced(
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    hints: Mapping[str, int],
+    arch: str,
+    winners: Choices,
+) -> tuple[Region, Choices]:
+    """Code can tell a symbol from an integer, so it must be seen to do the same with integers."""
+    tracers = [_Tracer(hints, arch, is_symbolic, winners) for is_symbolic in (True, False)]
+    tracers[1].unpruned = tracers[0].unpruned
+    region, plain = (it.run(function, inputs) for it in tracers)
+    steps = [
+        [it.refusal.partition(" raised")[0], *(one.module.lines for one in it.launches)]
+        for it in (region, plain)
+    ]
+    if steps[0] != steps[1]:
+        raise Stop(
+            "unsupported",
+            "the host code treats a size's symbol differently from its value",
+            advice=region.refusal,
+        )
+    return region, tracers[0].observed()
+
+
+class _Writes(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.storages: set[int] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = dict(zip((it.name for it in func._schema.arguments), args)) | (kwargs or {})
+        for it in func._schema.arguments:
+            if it.alias_info and it.alias_info.is_write:
+                tensors = (
+                    one for one in tree_leaves(given.get(it.name)) if isinstance(one, Tensor)
+                )
+                self.storages.update(one.untyped_storage()._cdata for one in tensors)
+        return func(*args, **kwargs or {})
+
+
+def _is_refusal(error: Exception) -> bool:
+    """An `assert` or a `ValueError` of the user's own."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, AssertionError | ValueError) and is_users(frame)
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments, **keywords: function(*arguments, **keywords)
+
+
+def _length(it: Any) -> Any:
+    return it.shape[0] if isinstance(it, Tensor) and it.dim() else len(it)
+
+
+def _device(real: property, tensor: Tensor) -> Any:
+    """A tensor with no data answers by itself, and PyTorch must still hear the truth."""
+    if not is_users(sys._getframe(1)):
+        return real.__get__(tensor)
+    return placement.CPU if placement.is_on_cpu(tensor) else placement.GPU
+
+
+def _candidates(tuner: Any, keywords: dict[str, Any], unpruned: set[int]) -> Any:
+    """Pruning by a size that the key lacks rules nothing out: a winner is kept for other sizes."""
+    if id(tuner) in unpruned:
+        return tuner.configs
+    with patch.object(SymNode, "evaluate", autospec=True, side_effect=SymNode.evaluate) as asked:
+        kept = tuner.prune_configs(keywords)
+    values = ((tuner.nargs | keywords).get(name) for name in tuner.keys)
+    known = {it.node._expr: sympy.Dummy(integer=True) for it in values if isinstance(it, SymInt)}
+    questions = (call.args[0]._expr.subs(known) for call in asked.call_args_list)
+    if all(it.free_symbols <= {*known.values()} for it in questions):
+        return kept
+    unpruned.add(id(tuner))  # for the run on plain integers too, which asks no questions
+    return tuner.configs
+
+
+def _next_power_of_two(number: Any) -> int:
+    power = 1
+    while number > power:  # which leaves a condition on a symbol
+        power *= 2
+    return power if number > 0 else 0
+
+
+class _Tracer:
+    def __init__(
+        self, hints: Mapping[str, int], arch: str, is_symbolic: bool, winners: Choices
+    ) -> None:
+        self.winners = winners
+        self.unpruned: set[int] = set()
+        self.tuned: list[tuple[Any, int, bool]] = []
+        """Each autotuned launch: its tuner, how many configs, and whether its grid took note."""
+        self.symbols, self.arch = ShapeEnv(duck_shape=False), arch
+        self.values: dict[str, Any] = dict(hints)
+        self.names: dict[Any, str] = {}
+        # PyTorch takes a symbol to be 2 or more.
+        self.conditions = [
+            f"{name} == {it}" if it < 2 else f"{name} >= 2" for name, it in hints.items()
+        ]
+        for name, hint in hints.items():
+            if is_symbolic and hint >= 2:
+                symbol = self.symbols.create_symbol(hint, ConstantSource(name), DimDynamic.DYNAMIC)
+                self.values[name], self.names[symbol] = (
+                    self.symbols.create_symintnode(symbol, hint=hint),
+                    name,
+                )
+        self.inputs: dict[int, tuple[Shaped, Tensor]] = {}
+        self.launches: list[Kept] = []
+        self.config: str | None = None
+        self.stop: Stop | None = None
+
+    def run(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Region:
+        refusal, self.writes = "", _Writes()
+        with ExitStack() as stack:
+            stack.enter_context(FakeTensorMode(shape_env=self.symbols, allow_non_fake_inputs=True))
+            arguments = list(map(self.argument, inputs))
+            stack.enter_context(pretend_gpu(self.arch))
+            stack.enter_context(self.writes)
+            for owner, name, stand_in in (
+                (JITFunction, "run", _method(partial(self.launch, JITFunction.run))),
+                (Autotuner, "run", _method(self.tune)),
+                (FakeTensor, "device", property(partial(_device, vars(FakeTensor)["device"]))),
+                (triton, "next_power_of_2", _next_power_of_two),
+                (driver, "launch", self._launch_compiled),
+            ):
+                stack.enter_context(patch.object(owner, name, stand_in))
+            # The built-in `len` would turn a symbol into its value.
+            names = getattr(getattr(function, "func", function), "__globals__", {})
+            if names.setdefault("len", _length) is _length:
+                stack.callback(names.pop, "len")
+            try:
+                function(*arguments)
+            except Exception as error:
+                if self.stop is None and not _is_refusal(error):
+                    raise explained(error, "the function") from error
+                refusal = str(explained(error, "it"))
+        if self.stop is not None:
+            raise self.stop
+        guards = [self.text(it.expr) for it in self.symbols.guards]
+        return Region(list(dict.fromkeys(self.conditions + guards)), self.launches, refusal)
+
+    def _launch_compiled(self, *_: object) -> None:
+        raise self._unsupported("a launch of a kernel that was compiled beforehand is not covered")
+
+    def _unsupported(self, message: str) -> Stop:
+        self.stop = self.stop or Stop("unsupported", message)
+        return self.stop
+
+    def _evaluated(self, it: ast.expr) -> Any:
+        match it:
+            case ast.BinOp(left, kind, right):
+                return _EVALUATED[type(kind)](self._evaluated(left), self._evaluated(right))
+            case ast.UnaryOp(sign, inner):
+                return _EVALUATED[type(sign)](self._evaluated(inner))
+            case ast.Call(ast.Name(name), parts):
+                return reduce(_EVALUATED[name], map(self._evaluated, parts))
+        return self.values[it.id] if isinstance(it, ast.Name) else ast.literal_eval(it)
+
+    def argument(self, it: Any) -> Any:
+        if not isinstance(it, Shaped):
+            return self._evaluated(family.expression(it.text)) if isinstance(it, Size) else it
+        tensor = torch.empty(
+            [self._evaluated(family.expression(n)) for n in it.shape], dtype=_DTYPES[it.type]
+        )
+        self.inputs[tensor.untyped_storage()._cdata] = it, tensor
+        return tensor
+
+    def text(self, it: Any) -> str:
+        it = it.node._expr if isinstance(it, SymInt) else it
+        if isinstance(it, int | sympy.Integer):
+            return str(int(it))
+        kind, parts = type(it).__name__, [f"({self.text(part)})" for part in it.args]
+        if it in self.names:
+            return self.names[it]
+        if isinstance(it, sympy.Rel) or kind in _INFIX:
+            return f" {_INFIX.get(kind) or it.rel_op} ".join(parts)
+        if kind in ("Min", "Max", "Not"):
+            return f"{kind.lower()}({', '.join(parts)})"
+        raise self._unsupported(
+            f"a size that host code works out as `{it}` is not covered; use integers"
+        )
+
+    def tune(self, tuner: Any, *arguments: Any, **keywords: Any) -> None:
+        """No launch changes anything, so every config can go in turn. The winner is the last."""
+        tuner.nargs = dict(zip(tuner.arg_names, arguments))
+        configs = [
+            *(
+                _candidates(tuner, keywords, self.unpruned)
+                if len(tuner.configs) > 1
+                else tuner.configs
+            )
+        ]
+        turn, grid = self.winners.get(len(self.tuned), 0), Snapshot(keywords.get("grid"))
+        for config in configs[turn:] + configs[:turn]:
+            self.config, launched = (
+                f"{tuner.base_fn.__name__}({describe_config(config)})",
+                len(self.launches),
+            )
+            with suppress(CompileTimeAssertionFailure):
+                run_config(tuner, config, arguments, keywords)
+            if len(self.launches) > launched:
+                tuner.best_config = config
+        self.config = None
+        self.tuned.append((tuner, len(configs), bool(grid.first_change())))
+
+    def observed(self) -> Choices:
+        """How many configs each launch has whose choice host code has looked at."""
+        return {
+            place: configs
+            for place, (tuner, configs, is_noted) in enumerate(self.tuned)
+            if is_noted or vars(tuner).get("warpproof_is_observed")
+        }
+
+    def _stand_in(self, it: Any, is_constant: bool) -> Any:
+        """Asks of a symbol all that Triton specialises on, so that each answer is a condition."""
+        if isinstance(it, SymBool | SymFloat):
+            return bool(it) if isinstance(it, SymBool) else float(it) if is_constant else 0.5
+        if isinstance(it, SymInt):
+            if is_constant or it == 1:
+                return int(it)
+            bool(it % 16 == 0), bool(it < 1 << 31), bool(it >= -(1 << 31))
+            return it.node.hint
+        if isinstance(it, Tensor):
+            is_aligned = bool(it.storage_offset() * it.element_size() % 16 == 0)
+            with unset_fake_temporarily():
+                return torch.empty(2, dtype=it.dtype)[0 if is_aligned else 1 :]
+        if isinstance(it, tuple | list) or hasattr(it, "base"):
+            raise self._unsupported(
+                f"an argument that is a {type(it).__name__} is not covered by `bounds`"
+            )
+        return it
+
+    def launch(
+        self,
+        run: Any,
+        kernel: Any,
+        *arguments: Any,
+        grid: Any,
+        warmup: bool = False,
+        **keywords: Any,
+    ) -> Any:
+        declared = {it.name: it for it in kernel.params}
+        named = {name: it.default for name, it in declared.items() if it.has_default}
+        named |= dict(zip(declared, arguments)) | keywords
+        plain = {
+            name: self._stand_in(it, name not in declared or declared[name].is_constexpr)
+            for name, it in named.items()
+        }
+        with unset_fake_temporarily():
+            compiled = run(kernel, grid=(1,), warmup=True, **plain)
+        if warmup or (self.config and compiled.metadata.shared > gpu_of(self.arch).shared):
+            return compiled  # it is not launched
+
+        for name, it in named.items():
+            if isinstance(it, Tensor) and placement.is_on_cpu(it):
+                self.stop = self.stop or placement.refusal(compiled.name, name)
+                raise self.stop
+        module, arrays = module_of_kernel(compiled), dict[int, Shaped]()
+        types = {name: it for name, it in compiled.src.signature.items() if it != "constexpr"}
+        parameters = [
+            self._parameter(name, type, named[name], arrays) for name, type in types.items()
+        ]
+        parameters += ["int:0"] * (len(module.entries[0].parameters) - len(parameters))
+        extents = [self.text(it) for it in (grid(named) if callable(grid) else grid)]
+        shaped = family.launch(extents, parameters, compiled.metadata.shared)
+        threads = module.entries[0].directives.get("reqntid", (32 * compiled.metadata.num_warps,))[
+            0
+        ]
+        launch = Launch(module.path, compiled.name, (1, 1, 1), (threads, 1, 1), ())
+        self.launches.append(
+            Kept(module, module.entries[0], tuple(arrays.values()), shaped, launch, self.config)
+        )
+        return compiled
+
+    def _parameter(self, name: str, type: str, it: Any, arrays: dict[int, Shaped]) -> str:
+        if not isinstance(it, Tensor):
+            return (
+                f"int:{self.text(it)}"
+                if isinstance(it, SymInt | int) and type[0] in "iu"
+                else f"sym:{name}_value"
+            )
+        storage, width = it.untyped_storage(), it.element_size()
+        if storage._cdata not in arrays:
+            element = TYPE_NAMES.get(it.dtype, "pred").replace("pred", "u8")
+            array = Shaped(name, element, family.listed([self.text(storage.nbytes() // width)]))
+            array = self.inputs[storage._cdata][0] if storage._cdata in self.inputs else array
+            if storage._cdata in self.writes.storages:
+                array = replace(array, contents=(), counts=False)
+            taken = [one.name for one in arrays.values()]
+            arrays[storage._cdata] = replace(array, name=array.name + "_" * (array.name in taken))
+        return f"ptr:{arrays[storage._cdata].name}+{self.text(it.storage_offset() * width)}"

@@ -1,1 +1,0 @@
-"""Runs tasks in other processes, on this machine or on a cluster."""

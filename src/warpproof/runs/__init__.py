@@ -1,0 +1,1 @@
+"""Runs a subject on concrete values."""

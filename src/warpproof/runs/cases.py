@@ -1,0 +1,67 @@
+"""Runs one side of a case on the simulator."""
+
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from warpproof.api import without_cycle_collection
+from warpproof.findings import InputError, count
+from warpproof.launch.model import Array, Case
+from warpproof.observations import Run
+from warpproof.runs.launching import Launching
+from warpproof.simulator.events import Filter
+from warpproof.simulator.execution import MAX_READ, Execution
+from warpproof.simulator.observing import Runs
+from warpproof.simulator.selection import Region, locations
+from warpproof.subjects.jobs import Setup, job_of
+from warpproof.subjects.kernels import Kernels
+
+
+def run_case(
+    case: Case,
+    subject: Launching,
+    setup: Setup,
+    runs: Runs,
+    observed: AbstractContextManager[None],
+    wanted: tuple[list[str], list[str]],
+    shown: int,
+) -> Run:
+    """`wanted` has the spellings of memory and the filters, to check before any file is opened."""
+    job = job_of(case, subject.launches(case), Kernels(), setup)
+    programs, only = [program for program, _ in job.launches], Filter.parse(wanted[1])
+    for region in [
+        Region.parse(it) for it in wanted[0] if it not in ("nan", "inf")
+    ] + only.addresses:
+        region.check(job.arrays, programs)
+    if not all(any(map(matches, locations(programs))) for matches in only.lines):
+        raise InputError("no instruction is at the line that a filter names")
+    with observed, without_cycle_collection():
+        execution = runs.run(job)
+    result = Run(execution.report())
+    for array, declared in zip(job.arrays, case.arrays):
+        if declared.type is None:
+            result.report.notes.append(f"`{array.name}` is taken to hold {array.type}.")
+        if array.length <= MAX_READ:
+            result.arrays[array.name] = execution.values(array.name)
+        _describe(result, execution, array, shown)
+    return result
+
+
+def _describe(result: Run, execution: Execution, array: Array, shown: int) -> None:
+    written, report = execution.written(array.name), result.report
+    for index, value in zip(
+        written[:shown].tolist(), execution.values(array.name, written[:shown])
+    ):
+        report.outputs[array.element(index)] = str(value)
+    is_partial = array.kind == "out" and len(written) < array.length and execution.has_finished
+    if is_partial and array.name not in execution.job.data.given:
+        left = f"{array.length - len(written):,} of the {count(array.length, 'element')}"
+        report.notes.append(f"Nothing wrote {left} of `{array.name}`.")
+
+
+def show(result: Run, names: list[str], shown: int) -> None:
+    for name in names:
+        values = np.asarray(result.arrays[name])
+        array = Array(name, None, 1, values.shape, "out")
+        for index, value in enumerate(values.ravel()[:shown]):
+            result.report.outputs[array.element(index)] = str(value)

@@ -1,0 +1,164 @@
+"""Runs a function or a model file on real tensors, with its kernels on the simulator."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+
+from warpproof.api import Sizes, Subject, refuse
+from warpproof.exec.record import Record
+from warpproof.exec.run import Launches
+from warpproof.findings import Finding, InputError, Report, Stop
+from warpproof.frontend.torch import objects, placement
+from warpproof.frontend.torch.concrete import RealHost
+from warpproof.frontend.torch.examples import Examples, held_by, state_of
+from warpproof.frontend.torch.fake_cuda import pretend_gpu
+from warpproof.frontend.torch.torch_cuda import properties
+from warpproof.frontend.torch.tuning import Tuning
+from warpproof.graph.build import Graph
+from warpproof.launch.model import Array
+from warpproof.observations import Run
+from warpproof.options import Options
+from warpproof.runs.launching import Launching
+from warpproof.simulator.data import Data
+from warpproof.simulator.execution import Execution, Job, report_of
+from warpproof.simulator.observing import Runs
+from warpproof.subjects.functions import Task
+from warpproof.subjects.jobs import Setup
+from warpproof.subjects.models import check_models
+
+
+class HostRun:
+    def __init__(
+        self, subject: Launching, setup: Setup, runs: Runs, wanted: int | None = None
+    ) -> None:
+        """With `wanted`, it ends before that launch, and keeps it as `captured`."""
+        subject.refuse_launch("Python")
+        refuse("Python", blocks=subject.blocks, case=subject.case, root=subject.root)
+        self.subject, self.setup, self.runs, self.wanted = subject, setup, runs, wanted
+        self.capability = properties(subject.arch).capability
+        self.captured: Job | None = None
+        self._reports: list[Report] = []
+        self._result: Run | None = None
+
+    def start(self, file: Subject, arguments: Sequence[Any], shrink: bool, sizes: Sizes) -> Run:
+        if callable(file):
+            refuse("functions", shrink=shrink, sizes=sizes, side=self.subject.side != "candidate")
+            name = getattr(file, "__name__", type(file).__name__)
+            report = self._run(Task(name, [file], list(arguments)))
+        else:
+            refuse("a model file", arguments=len(arguments))
+            if any(not isinstance(it, int) and len(it) != 1 for it in sizes.values()):
+                raise InputError("a run takes one value for each size")
+            options = Options(
+                arch=self.subject.arch, shrink=shrink, sizes=sizes, seed=self.setup.seed
+            )
+            # A witness names things as the reference does.
+            has_both = self.subject.side == "reference" or self.setup.replay is not None
+            report = check_models([Path(file)], has_both, options, self.runs.budget, self._run)
+        return replace(self._result or Run(report), report=report)
+
+    def _execute(self, arrays: tuple[Array, ...], launches: Launches, data: Data) -> Execution:
+        data, schedule = replace(data, seed=self.setup.seed), self.setup.schedule
+        job = Job(
+            launches[0][0].name, arrays, launches, data, self.capability, "all", schedule, True
+        )
+        if len(self._reports) == self.wanted:
+            self.captured = self.runs.prepared(job)
+            raise Stop("unknown", "the debugger takes over")
+        execution = self.runs.run(job)
+        self._reports.append(execution.report())
+        return execution
+
+    def _run(self, task: Task) -> Report:
+        side = 0 if self.subject.side == "reference" else len(task.functions) - 1
+        function, examples = task.functions[side], Examples(task.functions, task.arguments)
+        state = {name: state_of(function)[key] for name, key in examples.state_names[side].items()}
+        given = self._given(examples.tensors)
+        arguments = examples.mapped(lambda name, it: given.get(name, it))
+        inputs = examples.named(arguments) | state
+        with (
+            _holding([(it, given[name]) for name, it in state.items() if name in given]),
+            placement.on_gpu([*inputs.values(), *held_by(function).values()]),
+        ):
+            host, value, finding = self._call(function, arguments, list(inputs.values()))
+            outputs = objects.tensors("output", value)
+            arrays = {name: _in_numpy(it) for name, it in (inputs | outputs).items()}
+        for name, it in outputs.items():
+            if finding is None and (index := host.first_unwritten(it)) is not None:
+                element = Array(name, None, 1, tuple(it.shape), "out").element(index)
+                finding = Finding("uninitialized", f"nothing that was written reaches `{element}`")
+        report = report_of(task.name, self._reports, finding, self.setup.schedule, self.runs.budget)
+        report.kernels, report.config = list(host.kernels), host.tuning.config
+        self._result = Run(report, arrays, value)
+        return report
+
+    def _call(
+        self, function: Any, arguments: list[Any], inputs: list[Tensor]
+    ) -> tuple[RealHost, Any, Finding | None]:
+        """With the first autotune config that can launch."""
+        tuning, before, arch = Tuning(), [it.detach().clone() for it in inputs], self.subject.arch
+        while True:
+            tuning.start()
+            self._reports.clear()
+            host = RealHost(
+                Record(Graph(is_bitwise=True), self.runs.budget), arch, tuning, self._execute
+            )
+            try:
+                with pretend_gpu(arch):
+                    return host, host.call(lambda: function(*arguments)), host.fault
+            except Stop as end:
+                is_passed_over = end.finding.verdict == "unable-to-launch" and tuning.running
+                if not (is_passed_over and tuning.finish(could_launch=False)):
+                    return host, None, host.fault or end.finding
+            for tensor, values in zip(inputs, before):
+                if not torch.equal(tensor, values) and 0 not in tensor.stride():
+                    tensor.detach().copy_(values)
+
+    def _given(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What is loaded or replayed, each with the type and the strides of its input."""
+        values = {
+            name: it for name, it in self.setup.replayed().items() if not name.startswith("grad_")
+        }
+        if (witness := self.setup.witness) is not None:
+            for name, it in inputs.items():
+                own = witness.inputs.get(name, {})
+                values[name] = np.zeros(it.numel(), float if it.is_floating_point() else np.int64)
+                values[name][list(own)] = [
+                    float(v) if isinstance(v, str) else v for v in own.values()
+                ]
+        given = {}
+        for name, it in (values | self.setup.loaded()).items():
+            if name not in inputs:
+                known = ", ".join(inputs) or "none"
+                raise InputError(f"values were given for `{name}`, but the inputs are: {known}")
+            like = inputs[name]
+            if np.size(it) != like.numel() or np.asarray(it).dtype.kind not in "biuf":
+                raise InputError(f"`{name}` takes {like.numel():,} numbers")
+            strides = like.contiguous().stride() if 0 in like.stride() else like.stride()
+            given[name] = torch.empty_strided(like.shape, strides, dtype=like.dtype)
+            given[name].copy_(torch.tensor(np.asarray(it)).reshape(like.shape))
+        return given
+
+
+@contextmanager
+def _holding(pairs: list[tuple[Tensor, Tensor]]) -> Iterator[None]:
+    """Gives parameters other values for a while."""
+    saved = [it.data for it, _ in pairs]
+    try:
+        for it, values in pairs:
+            it.data = values.to(it.dtype)
+        yield
+    finally:
+        for (it, _), values in zip(pairs, saved):
+            it.data = values
+
+
+def _in_numpy(it: Tensor) -> Any:
+    is_foreign = it.is_floating_point() and it.dtype not in (torch.half, torch.float, torch.double)
+    return (it.detach().float() if is_foreign else it.detach()).clone().numpy()

@@ -1,0 +1,208 @@
+"""`mutate`: changes one line of a correct kernel at a time, for the checker to label."""
+
+import itertools
+import os
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warpproof.api import File, Progress, without_cycle_collection
+from warpproof.findings import FAULT, PROVED, InputError, Location, Report
+from warpproof.frontend.ptx.mutations import KINDS, mutations
+from warpproof.ir.program import Program
+from warpproof.ir.types import TYPES
+from warpproof.launch.model import Case, Launch
+from warpproof.observations import Mutant, Mutants
+from warpproof.options import Options
+from warpproof.report.files import Files
+from warpproof.runs.launching import Launching
+from warpproof.runtime.atomic_write import write_file
+from warpproof.runtime.budget import Budget
+from warpproof.simulator.arrays import are_close
+from warpproof.simulator.execution import Execution, Job
+from warpproof.subjects.cases import CaseCheck
+from warpproof.subjects.jobs import Setup, job_of
+from warpproof.subjects.kernels import Kernels
+
+DEFAULT_TIMEOUT = 30.0
+
+
+class Plan(Struct, frozen=True):
+    count: int = 20
+    seed: int = 0
+    kinds: Sequence[str] = ()
+    trials: int = 8
+    timeout: float | None = None
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.kinds) - KINDS.keys():
+            raise InputError(f"no mutation is named `{min(unknown)}`; use {', '.join(KINDS)}")
+        if min(self.count - 1, self.trials, self.seed) < 0:
+            raise InputError("`count` must be positive, and `trials` and `seed` not negative")
+
+
+class Edit(Struct, frozen=True):
+    kind: str
+    launch: Launch
+    location: Location
+    text: str
+    """The whole new line."""
+
+
+def _by_line(program: Program, visits: Sequence[int]) -> dict[Location, list[object]]:
+    lines: dict[Location, list[object]] = defaultdict(list)
+    for block in itertools.compress(program.blocks, visits):
+        for it in (*block.body, block.last):
+            if it.kind != "jump":
+                lines[it.location].append((it.kind, it.detail, it.operands))
+    return dict(lines)
+
+
+def edits_of(case: Case, kernels: Kernels, visits: list[list[int]]) -> list[Edit]:
+    """For the lines that ran, apart from those of an inlined `expf` and the like."""
+    edits = {}
+    for launch, counts in zip(case.candidate, visits):
+        if kernels.load(launch).wave:
+            raise InputError(f"{launch.file}: `mutate` changes PTX, not AMD's assembly")
+        whole, lines = kernels.load(launch, as_written=True), kernels.module(launch)[0].lines
+        written = _by_line(whole, [1] * len(whole.blocks))
+        for location, code in _by_line(kernels.load(launch), counts).items():
+            for kind, text in (
+                mutations(lines[location.line - 1]) if code == written.get(location) else ()
+            ):
+                edits[launch.module, location, text] = Edit(kind, launch, location, text)
+    return list(edits.values())
+
+
+def drawn(edits: list[Edit], kinds: Sequence[str], seed: int) -> Iterator[Edit]:
+    """The kinds take turns, or indices would crowd out the rest."""
+    groups = [[it for it in edits if it.kind == kind] for kind in KINDS if kind in kinds]
+    for group in groups:
+        random.Random(seed).shuffle(group)
+    return (it for turn in itertools.zip_longest(*groups) for it in turn if it is not None)
+
+
+def differ(first: Execution, second: Execution) -> bool:
+    """Whether a test with a tolerance would tell the second run from the first."""
+    for array in first.job.arrays if second.has_finished else ():
+        at = np.union1d(first.written(array.name), second.written(array.name))
+        left, right = (it.values(array.name, at) for it in (first, second))
+        if (
+            len(at)
+            and not are_close(
+                left, right, min(TYPES[array.type or ""].precision, first.job.precision)
+            ).all()
+        ):
+            return True
+    return not second.has_finished
+
+
+class Mutator:
+    def __init__(self, case: Case, plan: Plan) -> None:
+        self.case, self.kernels = replace(case, reference=()), Kernels()
+        self.plan, self.timeout = plan, DEFAULT_TIMEOUT if plan.timeout is None else plan.timeout
+        check = CaseCheck(self.case, Options(), Budget(self.timeout, progress=plan.progress))
+        self.original = check.run(self.kernels)
+        self._visits = [counts for *_, counts in check.record.visits]
+        self._baselines: list[Execution] = []
+
+    def edits(self) -> list[Edit]:
+        return edits_of(self.case, self.kernels, self._visits)
+
+    def mutated(self, edit: Edit) -> tuple[Case, Kernels]:
+        """The original is its reference."""
+        file = edit.launch.file.with_name("mutant.ptx")
+        kernels = self.kernels.with_edit(edit.launch, file, edit.location.line, edit.text)
+        launches = tuple(
+            replace(it, file=file, kernel=self.kernels.module(it)[1].name)
+            if self.kernels.module(it)[0] is self.kernels.module(edit.launch)[0]
+            else it
+            for it in self.case.candidate
+        )
+        return replace(self.case, reference=self.case.candidate, candidate=launches), kernels
+
+    def label(self, name: str, edit: Edit) -> tuple[Mutant, Report]:
+        case, kernels = self.mutated(edit)
+        report = CaseCheck(case, Options(), Budget(self.timeout)).run(kernels)
+        it = Mutant(
+            name=name,
+            kind=edit.kind,
+            location=edit.location,
+            text=" ".join(edit.text.partition("//")[0].split()),
+            verdict=report.verdict,
+            summary=report.summary,
+            witness=report.witness,
+        )
+        if report.status == FAULT:
+            # Only threads that drift apart show a race.
+            setup = Setup(schedule="random" if report.verdict == "race" else "lockstep")
+            it.difficulty = self._difficulty(job_of(case, case.candidate, kernels, setup))
+        return it, report
+
+    def _run(self, job: Job, trial: int) -> Execution:
+        job = replace(job, data=replace(job.data, seed=self.plan.seed + trial))
+        return Execution(job, Budget(self.timeout)).run()
+
+    def _difficulty(self, job: Job) -> float | None:
+        if not self._baselines:
+            original = job_of(self.case, self.case.candidate, self.kernels, Setup())
+            self._baselines = [self._run(original, trial) for trial in range(self.plan.trials)]
+        shows = [
+            differ(it, self._run(job, n)) for n, it in enumerate(self._baselines) if it.has_finished
+        ]
+        return round(shows.count(False) / len(shows), 3) if shows else None
+
+
+def mutate(subject: Launching, file: File, plan: Plan, out: Path | None) -> Mutants:
+    case = subject.read(file)
+    if not any(it.is_output for it in case.arrays):
+        raise InputError("declare the arrays that the kernel writes, with :out or :inout")
+    case = replace(case, candidate=subject.launches(case))
+    folder, mutator = None if out is None else _empty_folder(out), Mutator(case, plan)
+    result = Mutants(mutator.original, [], [], [])
+    if mutator.original.status != PROVED:
+        return result
+    edits = list(
+        itertools.islice(drawn(mutator.edits(), plan.kinds or list(KINDS), plan.seed), plan.count)
+    )
+    for number, edit in enumerate(edits):
+        if plan.progress:
+            plan.progress(f"checking mutants, {number:,} of {len(edits):,} done")
+        with without_cycle_collection():
+            it, report = mutator.label(f"{number:0{len(str(len(edits)))}}-{edit.kind}", edit)
+        {PROVED: result.equivalent, FAULT: result.wrong}.get(
+            report.status, result.unanswered
+        ).append(it)
+        if folder and report.status == FAULT:
+            _keep(
+                folder,
+                it,
+                report,
+                mutator.kernels.edited_text(edit.launch, edit.location.line, edit.text),
+            )
+    return result
+
+
+def _empty_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        if not any(path.iterdir()) and os.access(path, os.W_OK):
+            return path
+    except OSError as error:
+        raise InputError(f"{path}: cannot write there: {(error.strerror or '').lower()}") from None
+    raise InputError(f"{path}: mutants go into a folder that is empty, and may be written")
+
+
+def _keep(folder: Path, it: Mutant, report: Report, text: str) -> None:
+    it.file = str(folder / f"{it.name}.ptx")
+    write_file(Path(it.file), text.encode())
+    write_file(folder / f"{it.name}.json", msgspec.json.encode(it) + b"\n")
+    if it.witness is not None:
+        Files([], witness=folder / f"{it.name}.npz").write([report])

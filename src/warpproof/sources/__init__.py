@@ -1,1 +1,0 @@
-"""Kernels and references as users write them: CUDA, Triton, PyTorch and NumPy."""

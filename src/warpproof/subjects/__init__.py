@@ -1,0 +1,1 @@
+"""What can be checked: launches, functions and model files."""

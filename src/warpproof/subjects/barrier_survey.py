@@ -1,0 +1,43 @@
+"""Finds out which barriers a launch needs, by running it without each in turn."""
+
+from msgspec.structs import replace
+
+from warpproof.findings import FAULT, BarrierUse, Location
+from warpproof.ir.program import Block, Instruction, Program
+from warpproof.launch.model import Case
+from warpproof.options import Options
+from warpproof.runtime.budget import Budget
+from warpproof.subjects.cases import CaseCheck
+from warpproof.subjects.kernels import Kernels
+
+
+def _only_orders(it: Instruction) -> bool:
+    if it.kind == "barrier":
+        return bool(it.detail.waits and not it.detail.reduction)
+    return it.kind == "collective" and it.detail.name == "sync" and not it.detail.is_aligned
+
+
+def _without(program: Program, location: Location) -> Program:
+    def edited(block: Block) -> Block:
+        is_removed = _only_orders(block.last) and block.last.location == location
+        return replace(block, last=Instruction("jump", (), (), location)) if is_removed else block
+
+    return replace(program, blocks=list(map(edited, program.blocks)))
+
+
+def survey(case: Case, kernels: Kernels, options: Options, budget: Budget) -> list[BarrierUse]:
+    """For a case that is clean as it stands."""
+    launches = [(kernels.load(launch), launch) for launch in case.candidate]
+    found = {
+        block.last.location
+        for program, _ in launches
+        for block in program.blocks
+        if _only_orders(block.last)
+    }
+    uses = []
+    for location in sorted(found, key=lambda it: (it.file, it.line)):
+        edited = [(_without(program, location), launch) for program, launch in launches]
+        report = CaseCheck(replace(case, expect=None), options, budget).run(kernels, edited)
+        needed = False if report.verdict == "clean" else True if report.status == FAULT else None
+        uses.append(BarrierUse(location, needed, report.finding))
+    return uses

@@ -1,0 +1,372 @@
+"""Checks files in KernelBench's convention: `ModelNew` against `Model`, on `get_inputs()`."""
+
+import itertools
+import linecache
+import os
+import random
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+from torch.utils._pytree import tree_leaves
+
+from warpproof.check import joining
+from warpproof.findings import PROVED, Event, InputError, Location, Report, Stop
+from warpproof.frontend.kernelbench import shrinking
+from warpproof.frontend.kernelbench.model_files import MAKERS, ModelFile, Sizes, as_written
+from warpproof.frontend.kernelbench.tampering import guarded
+from warpproof.frontend.torch import placement
+from warpproof.frontend.torch.deadline import Abort, deadline
+from warpproof.frontend.torch.examples import are_built_apart, state_of
+from warpproof.frontend.torch.fake_cuda import FakeCudaMode, pretend_gpu
+from warpproof.frontend.torch.heap import require_small
+from warpproof.frontend.torch.host import explained
+from warpproof.options import Options
+from warpproof.runtime.budget import Budget
+from warpproof.runtime.isolation import Tell, isolated, warm_up
+from warpproof.runtime.streams import output_to_standard_error
+from warpproof.runtime.tasks import Ended
+from warpproof.runtime.text import decoded
+from warpproof.subjects.functions import Task, check_functions
+
+MAX_POINTS = 1000
+_GRACE_SECONDS = 1
+_LOADER = """\
+import ast, linecache, os, sys
+def run(path, encoding, edits):  # the edits set the sizes
+    sys.path.insert(0, os.path.dirname(path))
+    with open(path, encoding=encoding, errors='replace') as file:
+        text = file.read().lstrip('\\ufeff').rstrip('\\0\\x1a\\ufffd \\t\\n')
+    linecache.cache[path] = 0, None, [it + '\\n' for it in text.split('\\n')], path  # for Triton
+    tree = ast.parse(text)
+    for at in sorted(edits, reverse=True):
+        tree.body[at : at + 1] = ast.parse(edits[at]).body
+    exec(compile(tree, path, 'exec'), names := {'__name__': 'model', '__file__': path})
+    return names"""
+Refuse = Callable[[Stop], None]
+Running = Callable[[], AbstractContextManager[None]]
+
+
+def check_models(
+    paths: Sequence[Path],
+    compares: bool,
+    options: Options,
+    budget: Budget,
+    check: Callable[[Task], Report] | None = None,
+) -> Report:
+    """One file has everything, or else the first has all but `ModelNew`."""
+    is_plain, check = check is None, check or (lambda task: check_functions(task, options, budget))
+    classes = ["Model", "ModelNew"] if compares else ["ModelNew"]
+    files = [ModelFile(path) for path in paths]
+    known = set().union(*(file.settable() for file in files))
+    if unknown := options.sizes.keys() - known:
+        names = ", ".join(sorted(known)) or "none"
+        raise InputError(f"{paths[0]}: no constant is named `{min(unknown)}`; there are: {names}")
+    choices = [[value] if isinstance(value, int) else value for value in options.sizes.values()]
+    for name, values in zip(options.sizes, choices):
+        if not isinstance(values, Sequence) or any(type(it) is not int for it in values):
+            raise InputError(f"`{name}` must be set to an integer, or to several")
+    points = list(itertools.islice(itertools.product(*choices), MAX_POINTS + 1))
+    if not 0 < len(points) <= MAX_POINTS:
+        raise InputError(f"a sweep must have from 1 to {MAX_POINTS:,} points")
+    reports = []
+    for point in points:
+        sizes = dict(zip(options.sizes, point))
+        at_point = partial(_report_at, files, classes, sizes, options, budget, check)
+        try:
+            reports.append(_apart(at_point, budget) if is_plain else at_point())
+        except Stop as end:
+            reports.append(_stopped(paths[-1].name, end, sizes))
+        except InputError as error:
+            if len(points) == 1:
+                raise
+            name = paths[-1].name
+            reports.append(
+                Report(name=name, verdict="error", summary=str(error), sizes=dict(sizes))
+            )
+    return joining.of_sweep(reports)
+
+
+def _stopped(name: str, end: Stop, sizes: Sizes) -> Report:
+    verdict, finding = end.finding.verdict, end.finding
+    return Report(name=name, verdict=verdict, summary=str(end), finding=finding, sizes=dict(sizes))
+
+
+def _apart(check: Callable[[], Report], budget: Budget) -> Report:
+    """In a process of its own, so that the file can neither end ours nor leave anything in it."""
+    if budget.is_isolated or not hasattr(os, "fork"):
+        return check()
+
+    def work(tell: Tell) -> Report:
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+        budget.progress = tell
+        return check()
+
+    def tell(stage: str) -> None:
+        budget.stage = lambda: stage
+
+        if budget.progress:
+            budget.progress(stage)
+
+    warm_up()
+    budget.restart()
+    result = isolated(work, tell, lambda: budget.remaining < -_GRACE_SECONDS)
+    if not isinstance(result, Ended):
+        return result
+    if result.cause == "time":
+        raise budget.out_of_time()
+    if result.cause == "killed":
+        raise Stop("unknown", f"the check {result.detail}, as when the machine runs out of memory")
+    raise InputError(f"the file ended its check: the process {result.detail}")
+
+
+def _report_at(
+    files: list[ModelFile],
+    classes: list[str],
+    sizes: Sizes,
+    options: Options,
+    budget: Budget,
+    check: Callable[[Task], Report],
+) -> Report:
+    budget.restart()
+    try:
+        with output_to_standard_error(), _settings_restored():
+            report = _check_point(files, classes, sizes, options, budget, check)
+    except Stop as end:
+        return _stopped(files[-1].path.name, end, sizes)
+    report.sizes = dict(sizes)
+    return report
+
+
+def _check_point(
+    files: list[ModelFile],
+    classes: list[str],
+    sizes: Sizes,
+    options: Options,
+    budget: Budget,
+    check: Callable[[Task], Report],
+) -> Report:
+    """Adds to `sizes` what `--shrink` picks. The reference is built before the candidate loads."""
+    with ExitStack() as stack:
+        refuse, running = stack.enter_context(_watched(budget, options.arch))
+        stack.enter_context(_without_extensions(refuse))
+        guard = stack.enter_context(guarded())
+        with running():
+            if options.shrink:
+                sizes |= _shrunk(files[0], sizes, budget)
+            budget.stage = lambda: "running the file"
+            edits = [files[0].edits(sizes, {})]
+            space = stack.enter_context(files[0].loaded(edits[0]))
+            get_inputs, get_init_inputs = (_defined(files[0], space, name) for name in MAKERS)
+            build = partial(_built, get_inputs, get_init_inputs)
+            models = [build(_defined(files[0], space, name)) for name in classes[:-1]]
+            guard.watch([*models, get_inputs, get_init_inputs] if len(files) > 1 else models)
+            for file in files[1:]:
+                files[0].make_way_for(file)
+                edits.append(file.edits(sizes, as_written(space)))
+                space = stack.enter_context(file.loaded(edits[-1]))
+            models.append(build(_defined(files[-1], space, classes[-1])))
+        with guard.around(), running():
+            arguments = _seeded(get_inputs, seed=options.seed)
+
+        if not isinstance(arguments, list | tuple):
+            raise InputError(f"{files[0].path}: `get_inputs` must return a list")
+        preamble = _preamble(files, edits, classes)
+        task = Task(files[-1].path.name, models, list(arguments), preamble, guard.around, False)
+        copies = [pair for model in models for pair in _copies_of_parameters(model)]
+        report = check(task)
+    # Such a copy keeps its first values while the parameter is symbolic, so it alone may differ.
+    if copies and report.verdict == "different" and report.witness and report.witness.inputs:
+        message = "they differ, but `{}` is a copy of `{}` that does not follow it".format(
+            *copies[0]
+        )
+        raise Stop("unknown", message, advice="Make the copy in `forward`.")
+    if report.status == PROVED and (name := _built_apart(models)):
+        message = (
+            f"they agree on equal parameters, but under one seed they build `{name}` differently"
+        )
+        raise Stop("unknown", message, advice="Initialise the parameters alike, in the same order.")
+    return report
+
+
+def _defined(file: ModelFile, space: dict[str, Any], name: str) -> Any:
+    if not callable(space.get(name)):
+        raise InputError(f"{file.path}: the file does not define `{name}`")
+    return space[name]
+
+
+def _built(get_inputs: Any, get_init_inputs: Any, make: Any) -> Any:
+    _refuse_if_large(make, get_inputs, get_init_inputs)
+    arguments = _seeded(get_init_inputs)
+    placement.put_on_gpu(it for it in tree_leaves(arguments) if isinstance(it, Tensor))
+    return _seeded(make, *arguments)
+
+
+def _built_apart(models: list[Any]) -> str | None:
+    """A test builds each module for itself, and never copies the parameters across."""
+    first, second = state_of(models[0]), state_of(models[-1])
+    for name, parameter in first.items():
+        is_paired = name in second and second[name].shape == parameter.shape
+        if (
+            is_paired
+            and any(isinstance(it, Parameter) for it in (parameter, second[name]))
+            and are_built_apart(parameter, second[name])
+        ):
+            return name
+    return None
+
+
+def _seeded(make: Any, *arguments: Any, seed: int = 0) -> Any:
+    torch.default_generator.manual_seed(seed := seed % (1 << 32))
+    np.random.seed(seed)
+    random.seed(seed)
+    with placement.seeded_gpu(seed):
+        return make(*arguments)
+
+
+@contextmanager
+def _settings_restored() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+        yield
+
+
+def _refuse_if_large(make: Any, get_inputs: Any, get_init_inputs: Any) -> None:
+    """Before gigabytes of examples are made."""
+    tensors = []
+    with suppress(Exception), shrinking.without_data():
+        tensors += tree_leaves(get_inputs())
+        tensors += make(*get_init_inputs()).parameters()
+    require_small(sum(it.numel() for it in tensors if isinstance(it, Tensor)), "the input")
+
+
+def _copies_of_parameters(model: Any) -> Iterator[tuple[str, str]]:
+    """Attributes outside the `state_dict` that hold a parameter's values, in any order or type."""
+    if not isinstance(model, torch.nn.Module):
+        return
+    known = model.state_dict(keep_vars=True).values()
+    for prefix, part in model.named_modules():
+        for name, it in (vars(part) | dict(part.named_buffers(recurse=False))).items():
+            if not isinstance(it, Tensor) or not it.is_floating_point():
+                continue
+            if any(
+                it.untyped_storage() is other.untyped_storage()
+                for other in known
+                if isinstance(other, Tensor)
+            ):
+                continue
+            for key, parameter in model.named_parameters():
+                if torch.equal(it.flatten().sort()[0], parameter.to(it.dtype).flatten().sort()[0]):
+                    yield f"{prefix}.{name}".lstrip("."), key
+
+
+def _shrunk(file: ModelFile, given: Sizes, budget: Budget) -> Sizes:
+    budget.stage = lambda: "picking small sizes"
+    with file.loaded(file.edits(given, {})) as namespace:
+
+        def trial_at(sizes: Sizes) -> shrinking.Trial | None:
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                file.resize(namespace, sizes | given)
+                return shrinking.trial_of(namespace)
+            return None
+
+        constants = {
+            name: size for name, size in file.constants(namespace).items() if name not in given
+        }
+        return shrinking.shrunk(constants, trial_at, budget)
+
+
+def _preamble(files: list[ModelFile], edits: list[dict[int, str]], classes: list[str]) -> str:
+    loads = ", ".join(
+        f"run({file.filename!r}, {decoded(file.path)[1]!r}, {it!r})"
+        for file, it in zip(files, edits)
+    )
+    lines = [_LOADER, f"files = [{loads}]"]
+    for role, name in zip(("reference", "candidate")[-len(classes) :], classes):
+        make = f"files[{-1 if name == 'ModelNew' else 0}][{name!r}]"
+        lines += ["torch.manual_seed(0)", f"{role} = {make}(*files[0]['get_init_inputs']())"]
+    return "\n".join(lines)
+
+
+@contextmanager
+def users_code(arch: str, refuse: Refuse = lambda _: None) -> Iterator[None]:
+    try:
+        with pretend_gpu(arch, refuse):
+            yield
+    except (Stop, MemoryError, Abort, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        raise explained(error, "the file") from error
+
+
+@contextmanager
+def _watched(budget: Budget, arch: str) -> Iterator[tuple[Refuse, Running]]:
+    """Gives a way to stop the user's code that no `try` undoes, and a context to run it in."""
+    stops: list[Stop] = []
+
+    def abort(stop: Stop) -> BaseException:
+        stops.append(stop)
+        return Abort()
+
+    def refuse(stop: Stop) -> None:
+        raise (FakeCudaMode.host.abort if FakeCudaMode.host else abort)(stop)
+
+    @contextmanager
+    def running() -> Iterator[None]:
+        with users_code(arch, refuse), deadline(budget, abort):
+            yield
+
+    try:
+        yield refuse, running
+    except (Abort, InputError, Stop):
+        if not stops:
+            raise
+    if stops:
+        raise stops[0]
+
+
+@contextmanager
+def _without_extensions(refuse: Refuse) -> Iterator[None]:
+    """A stand-in, since the real module needs a compiler and is slow to import."""
+
+    def builder(name: str) -> Callable[..., None]:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        advice = "Move the kernel to a .cu file, and launch it with `warpproof.kernel`."
+        message = f"the file builds an extension with `{name}`, whose host code is not modelled"
+
+        def build(*_: object, **__: object) -> None:
+            file, line = sys._getframe(1).f_code.co_filename, sys._getframe(1).f_lineno
+            place = Location(file, line, linecache.getline(file, line).strip(), file, line)
+            refuse(Stop("unsupported", message, Event("here", place), advice=advice))
+
+        return build
+
+    # Every name is there, or the file might take a fallback that it would not take on a GPU.
+    module = ModuleType(name := "torch.utils.cpp_extension")
+    vars(module).update(
+        {it: builder(it) for it in ("load", "load_inline")},
+        __getattr__=builder,
+        CUDA_HOME="/usr/local/cuda",
+    )
+    before, sys.modules[name] = sys.modules.get(name), module
+    try:
+        with patch.object(torch.utils, "cpp_extension", module, create=True):
+            yield
+    finally:
+        sys.modules.pop(name, None)
+        sys.modules.update({name: before} if before else {})

@@ -1,0 +1,109 @@
+"""Sets what one call of the reference gave beside what the candidate's gave."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from warpproof.check.comparison import Pair
+from warpproof.exec.record import Record
+from warpproof.findings import Stop, Witness
+from warpproof.frontend.torch.examples import Examples
+from warpproof.frontend.torch.heap import Heap
+from warpproof.ir.types import Lanes
+from warpproof.subjects.calls import Contents, Results
+
+_NOTHING = "nothing"
+_COMPARABLE = Contents | int | float | str | None
+
+
+def pairs(record: Record, first: Results, second: Results, examples: Examples) -> list[Pair]:
+    """Raises a difference of shapes, types or plain values."""
+    found = []
+    subjects = (*_subjects(first, second), *_captured(record, first, second, examples.shared))
+    for name, left, right, indices in subjects:
+        # NumPy drifts into doubles, and the sides may keep a parameter in different formats.
+        if not _are_alike(name, left, right, examples.is_numpy or indices is not None):
+            message = (
+                f"`{name}` is {_shown(left)} in the reference and {_shown(right)} in the candidate"
+            )
+            witness = Witness({}, array=name, reference=_shown(left), candidate=_shown(right))
+            raise Stop("different", message, witness=witness)
+        if isinstance(left, Contents):
+            at = np.arange(right.array.length) if indices is None else indices
+            found.append(
+                Pair(right.array, at, left.output(record, at, right), right.output(record, at))
+            )
+    return found
+
+
+def _subjects(first: Results, second: Results) -> Iterator[tuple[str, Any, Any, Lanes | None]]:
+    """What is to be compared, with the elements if not all."""
+    for name in first.returned | second.returned:
+        yield name, first.returned.get(name, _NOTHING), second.returned.get(name, _NOTHING), None
+    for name in sorted(first.rebound | second.rebound):
+        left, right = (it.members.get(name, _NOTHING) for it in (first, second))
+        if isinstance(left, _COMPARABLE) or isinstance(right, _COMPARABLE):
+            yield name, left, right, None
+    for name, (before, after) in first.layouts.items():
+        if before != after or before != second.layouts[name][1]:
+            yield name, after, second.layouts[name][1], None
+    for name, left in first.inputs.items():
+        right = second.inputs.get(name)
+        if right is None or left.array.shape != right.array.shape:
+            yield name, left, right or _NOTHING, None
+        elif len(indices := np.flatnonzero(first.changed[name] | second.changed[name])):
+            yield name, left, right, indices
+
+
+def _captured(
+    record: Record, first: Results, second: Results, shared: set[str]
+) -> Iterator[tuple[str, Any, Any, Lanes]]:
+    """An attribute that only the candidate writes is its own workspace."""
+    for name in first.captured:
+        sides = [it.captured[name] for it in (first, second)]
+        changes = [it[1] for it in sides if isinstance(it, tuple)]
+        if isinstance(sides[0], tuple) or (changes and name in shared):
+            left, right = (
+                it[0] if isinstance(it, tuple) else Contents.of(Heap(record.graph), name, it, True)
+                for it in sides
+            )
+            yield name, left, right, np.flatnonzero(np.any(changes, 0))
+
+
+def overwritten(record: Record, calls: list[list[Results]]) -> list[Pair]:
+    """Each call's outputs once more, where a later call of a side has changed them."""
+    found = []
+    for number, results in enumerate(calls[0][:-1]):
+        for name in results.returned:
+            before = [own[number].returned[name] for own in calls]
+            sides = [own[-1].earlier.get((number, name), it) for own, it in zip(calls, before)]
+            has_changed = [
+                isinstance(now, Contents) and (now.values.refs != then.values.refs).any()
+                for now, then in zip(sides, before)
+            ]
+            if any(has_changed):
+                like = sides[has_changed.index(True)]
+                at = np.arange(like.array.length)
+                found.append(Pair(like.array, at, *(it.output(record, at, like) for it in sides)))
+    return found
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, Contents):
+        return value.array.spelling
+    if isinstance(value, int | float | None):
+        return repr(value)
+    return value if isinstance(value, str) else f"a {type(value).__name__}"
+
+
+def _are_alike(name: str, left: Any, right: Any, may_drift: bool) -> bool:
+    for value in (left, right):
+        if not isinstance(value, _COMPARABLE):
+            message = f"`{name}` is {_shown(value)}, and only tensors and numbers can be compared"
+            raise Stop("unsupported", message)
+    if not (isinstance(left, Contents) and isinstance(right, Contents)):
+        return _shown(left) == _shown(right)
+    are_floats = left.values.type.is_float and right.values.type.is_float
+    is_one_type = left.array.type == right.array.type or (may_drift and are_floats)
+    return left.array.shape == right.array.shape and is_one_type

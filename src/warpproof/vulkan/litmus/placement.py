@@ -1,0 +1,110 @@
+"""Decides where a test's threads run on a device, and where its words lie in the buffer.
+
+A placement may order more than the test asks: queue families merge, aliases become one reference,
+and a whole workgroup joins each control barrier. It never orders less, so whatever a device
+shows, the model must allow.
+"""
+
+from graphlib import TopologicalSorter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpproof.vulkan.litmus.program import NoAnswer, Scope, Test, Thread
+
+STRIDE, ROTATION = 0, 1
+"""The words that tell a round how to hand out the test's workgroups and subgroups."""
+BATCHES = 256
+"""How many copies of each of the test's workgroups a round has."""
+_LINE = 32
+"""Words to a cache line, at the most."""
+
+Workgroup = list[list[Thread]]
+
+
+class Placement:
+    def __init__(self, test: Test, subgroup_size: int, largest_workgroup: int) -> None:
+        self.test = test
+        self.subgroup_size = subgroup_size
+        self.stages = _stages(test)
+        workgroups = [it for stage in self.stages for it in stage]
+        self.lanes = max(len(it) for workgroup in workgroups for it in workgroup)
+        self.subgroups = max(map(len, workgroups))
+        if self.lanes > subgroup_size or self.subgroups * subgroup_size > largest_workgroup:
+            raise NoAnswer("the device's subgroups or workgroups are too small for this test")
+        self.copies = min(subgroup_size // self.lanes, 16)
+        """Of the test in one batch."""
+        self.instances = BATCHES * self.copies
+        self.locations = sorted({test.location(it.reference) for _, _, it in test.events()} - {""})
+        self.shared = self._shared(workgroups)
+        # Each row of the buffer has a word for each instance. Row 0 holds the parameters.
+        rows: list[tuple[str, object]] = [("parameters", 0)]
+        rows += [("location", it) for it in self.locations]
+        rows += [("arrivals", at) for at in range(len(self.stages))]
+        rows += [("ran", it.number) for it in test.threads]
+        rows += [("result", event) for event, _, it in test.events() if it.reads]
+        self._rows = {row: at for at, row in enumerate(rows)}
+        self._width = self.instances + _LINE
+
+    def row(self, kind: str, key: object) -> int:
+        return self._rows[kind, key] * self._width
+
+    def _shared(self, workgroups: list[Workgroup]) -> list[str]:
+        """Storage class 1 is the Workgroup class if all that it holds can live there."""
+        location = self.test.location
+        accesses = [
+            (location(it.reference), it.storage_class, at)
+            for at, workgroup in enumerate(workgroups)
+            for subgroup in workgroup
+            for thread in subgroup
+            for it in thread.instructions
+            if it.reference
+        ]
+        names = sorted({name for name, own, _ in accesses if own == 1})
+        fits = all(len({it for it in accesses if it[0] == name}) == 1 for name in names)
+        return names if fits else []
+
+    def start(self, turn: int) -> NDArray[np.int32]:
+        """The buffer before a round. Devices differ in which workgroups they run together."""
+        words = np.zeros(len(self._rows) * self._width, np.int32)
+        words[STRIDE], words[ROTATION] = (1, BATCHES)[turn % 2], turn // 2
+        for name in self.locations:
+            self._slice(words, "location", name)[:] = self.test.initially(name)
+        return words
+
+    def results(self, words: NDArray[np.int32]) -> NDArray[np.int32]:
+        """What the reads returned, a line for each instance whose threads all ran just once."""
+        ran = [self._slice(words, "ran", it.number) == 1 for it in self.test.threads]
+        reads = [self._slice(words, *row) for row in self._rows if row[0] == "result"]
+        table = np.array(reads, np.int32).reshape(len(reads), self.instances)
+        return np.compress(np.all(ran, axis=0), table.T, axis=0)
+
+    def _slice(self, words: NDArray[np.int32], kind: str, key: object) -> NDArray[np.int32]:
+        return words[self.row(kind, key) :][: self.instances]
+
+
+def _stages(test: Test) -> list[list[Workgroup]]:
+    """A dispatch for each step of system synchronisation."""
+    waits = {it.number: [a for a, b in test.dependencies if b == it.number] for it in test.threads}
+    depth: dict[int, int] = {}
+    for number in TopologicalSorter(waits).static_order():
+        depth[number] = max((depth[it] + 1 for it in waits[number]), default=0)
+    # Two dispatches cannot share a workgroup, which matters if an instruction counts on it.
+    scopes = {it.scope for _, _, it in test.events()}
+    for scope in scopes & {Scope.SUBGROUP, Scope.WORKGROUP}:
+        assert scope is not None
+        instances = {(it.instance(scope), depth[it.number]) for it in test.threads}
+        if len(instances) > len({it for it, _ in instances}):
+            raise NoAnswer("the API cannot order two threads of one workgroup")
+    barriers: dict[int | None, set[tuple[int, tuple[int, ...]]]] = {}
+    for _, thread, it in test.events():
+        if it.kind == "cbar":
+            place = (depth[thread.number], thread.instance(Scope.WORKGROUP))
+            barriers.setdefault(it.barrier, set()).add(place)
+    if any(len(it) > 1 for it in barriers.values()):
+        raise NoAnswer("Vulkan has no control barrier between workgroups")
+    stages: dict[int, dict[tuple[int, ...], dict[int, list[Thread]]]] = {}
+    for thread in test.threads:
+        workgroup = stages.setdefault(depth[thread.number], {}).setdefault(thread.place[:2], {})
+        workgroup.setdefault(thread.place[2], []).append(thread)
+    return [[list(it.values()) for it in stages[at].values()] for at in sorted(stages)]

@@ -1,0 +1,119 @@
+"""Runs a test many times on a Vulkan device, and holds what it saw against the model."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+from msgspec.structs import replace
+
+from warpproof.findings import InputError, count
+from warpproof.vulkan.litmus import reading, shader
+from warpproof.vulkan.litmus.executions import Executions, read_labels
+from warpproof.vulkan.litmus.placement import Placement
+from warpproof.vulkan.litmus.program import TRUE, NoAnswer, Scope, Test
+from warpproof.vulkan.litmus.results import LitmusRun, Tally, Verdict
+from warpproof.vulkan.spirv import tools
+from warpproof.vulkan.spirv.device import Device, DriverError
+
+MAX_RUNS = 10**9
+_ROUNDS_AT_ONCE = 256
+
+
+def run_litmus(
+    file: str | os.PathLike[str],
+    *,
+    device: str | None = None,
+    runs: int = 100_000,
+    progress: Callable[[str], None] | None = None,
+) -> LitmusRun:
+    """Runs a test at least `runs` times, and says of each outcome what the model says.
+
+    `device` is a Vulkan device's number or a part of its name. The default is a GPU, if there is
+    one. The test's claims, its filter and the values that it fixes play no part.
+    """
+    if not 1 <= runs <= MAX_RUNS:
+        raise InputError(f"the number of runs must be from 1 to {MAX_RUNS:,}")
+    try:
+        test = reading.read(file)
+        with Device(device) as opened:
+            return run(test, opened, runs, progress)
+    except (NoAnswer, DriverError, tools.InvalidModule) as reason:
+        return LitmusRun(name=os.fspath(file), verdict="unknown", summary=str(reason))
+
+
+def run(
+    test: Test, device: Device, runs: int, progress: Callable[[str], None] | None = None
+) -> LitmusRun:
+    if not device.has_device_scope and any(it.scope == Scope.DEVICE for _, _, it in test.events()):
+        raise NoAnswer(f"{device.name} has no device scope")
+    seen = _histogram(test, device, runs, progress)
+    if not seen:
+        raise NoAnswer(f"{device.name} did not make the subgroups that this test needs")
+    return judge(test, seen, device.name, device.has_chains)
+
+
+def _histogram(
+    test: Test, device: Device, runs: int, progress: Callable[[str], None] | None
+) -> Counter[tuple[int, ...]]:
+    placement = Placement(test, device.subgroup_size, device.largest_workgroup)
+    dispatches = []
+    for at, stage in enumerate(placement.stages):
+        module = tools.assemble(shader.assembly(placement, at))
+        tools.validate(module)
+        dispatches.append((module, len(stage) * placement.instances // placement.copies))
+    seen: Counter[tuple[int, ...]] = Counter()
+    rounds = range(-(-runs // placement.instances))
+    for first in rounds[::_ROUNDS_AT_ONCE]:
+        if progress:
+            progress(f"running {test.name}, {seen.total():,} of {runs:,} runs done")
+        starts = [placement.start(it) for it in rounds[first : first + _ROUNDS_AT_ONCE]]
+        table = np.concatenate([placement.results(it) for it in device.run(dispatches, starts)])
+        seen.update(map(tuple, table.tolist()))
+    return seen
+
+
+def judge(test: Test, seen: Counter[tuple[int, ...]], device: str, chains: bool) -> LitmusRun:
+    executions = Executions(unconstrained(test))
+    allowed = {tuple(it.values.values()): it for it in executions.outcomes(chains)}
+    interleaved = Executions(executions.test, "interleaving.lp").outcomes(chains)
+    strong = {tuple(it.values.values()) for it in interleaved}
+    labels = read_labels(test).values()
+    histogram = [
+        Tally(
+            dict(zip(labels, it)),
+            seen[it],
+            "forbidden" if it not in allowed else "racy" if allowed[it].races else "allowed",
+            weak=it not in strong,
+        )
+        for it in sorted({*seen, *allowed})
+    ]
+    is_racy = any(it.races for it in allowed.values())
+    verdict: Verdict
+    if forbidden := len({*seen} - {*allowed}):
+        is_open = is_racy or executions.has_thin_air(chains, "consistent")
+        verdict = "unknown" if is_open else "fails"
+        summary = f"saw {count(forbidden, 'outcome')} that the model forbids"
+    else:
+        weak = len({*seen} - strong)
+        verdict = "holds"
+        summary = (
+            f"saw {len(seen)} of {count(len(allowed), 'allowed outcome')}, {weak or 'none'} weak"
+        )
+    return LitmusRun(
+        name=test.name,
+        verdict=verdict,
+        summary=summary,
+        device=device,
+        runs=seen.total(),
+        histogram=histogram,
+        warnings=["the program can race, so a device may do anything"] * is_racy,
+    )
+
+
+def unconstrained(test: Test) -> Test:
+    threads = (
+        replace(own, instructions=tuple(replace(it, expected=None) for it in own.instructions))
+        for own in test.threads
+    )
+    return replace(test, threads=tuple(threads), claims=(), filter=TRUE)

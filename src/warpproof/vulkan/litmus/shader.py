@@ -1,0 +1,216 @@
+"""Compiles the threads of one dispatch to SPIR-V assembly, many instances of the test at once."""
+
+from graphlib import TopologicalSorter
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from warpproof.vulkan.litmus.placement import ROTATION, STRIDE, Placement
+from warpproof.vulkan.litmus.program import Instruction, NoAnswer, Operand, Scope, Thread
+from warpproof.vulkan.spirv.builder import Builder, Value
+
+SCOPES = {Scope.DEVICE: 1, Scope.WORKGROUP: 2, Scope.SUBGROUP: 3, Scope.QUEUE_FAMILY: 5}
+ORDERS = {(False, False): 0, (True, False): 0x2, (False, True): 0x4, (True, True): 0x8}
+"""By whether it acquires, and whether it releases."""
+UNIFORM_MEMORY, WORKGROUP_MEMORY, MAKE_AVAILABLE, MAKE_VISIBLE = 0x40, 0x100, 0x2000, 0x4000
+
+_INVOCATION = 4
+_OPCODES = {"add": "IAdd", "sub": "ISub", "mul": "IMul", "and": "And", "or": "Or", "xor": "Xor"}
+_MOST_SPINS = 200
+
+
+def assembly(placement: Placement, stage: int) -> str:
+    return _Shader(placement, stage).code.text()
+
+
+class _Shader:
+    def __init__(self, placement: Placement, stage: int) -> None:
+        self.placement = placement
+        size = placement.subgroups * placement.subgroup_size
+        self.code = Builder(size, len(placement.shared) * placement.copies)
+        self.roles: dict[int, str] = {}
+        self._assign_roles(stage)
+        threads = [it for it in placement.test.threads if it.number in self.roles]
+        self.pending = {
+            own.number: [(e, it) for e, thread, it in placement.test.events() if thread is own]
+            for own in threads
+        }
+        self.registers: dict[int, dict[str, Value]] = {
+            it.number: dict(it.registers) for it in threads
+        }
+        self.results: dict[int, dict[int, str]] = {it.number: {} for it in threads}
+        self._clear_shared()
+        for barrier in _barriers(threads):
+            self._run_to(barrier)
+        self._run_to(None)
+        for thread in threads:
+            self._report(thread)
+
+    def _assign_roles(self, stage: int) -> None:
+        code, placement = self.code, self.placement
+        value, workgroups = code.value, placement.stages[stage]
+        stride, rotation = (value("OpLoad", code.word(it)) for it in (STRIDE, ROTATION))
+        block = value("OpUDiv", code.workgroup(), stride)
+        batch = value("OpIMul", value("OpUDiv", block, len(workgroups)), stride)
+        batch = value("OpIAdd", batch, value("OpUMod", code.workgroup(), stride))
+        place = (
+            value("OpUMod", value("OpIAdd", block, rotation), len(workgroups)),
+            value("OpUMod", value("OpIAdd", code.subgroup(), rotation), placement.subgroups),
+            value("OpUMod", value("OpIAdd", code.lane(), rotation), placement.lanes),
+        )
+        self.copy = value("OpUDiv", code.lane(), placement.lanes)
+        self.instance = value("OpIAdd", value("OpIMul", batch, placement.copies), self.copy)
+        # A driver may make smaller subgroups than it reports, and so more of them.
+        is_used = self._all(
+            code.test("OpULessThan", self.copy, placement.copies),
+            code.test("OpULessThan", code.subgroup(), placement.subgroups),
+        )
+        self.is_first = self._all(
+            is_used, code.test("OpIEqual", place[1], 0), code.test("OpIEqual", place[2], 0)
+        )
+        for at, workgroup in enumerate(workgroups):
+            for subgroup, threads in enumerate(workgroup):
+                for lane, thread in enumerate(threads):
+                    matches = (
+                        code.test("OpIEqual", *it) for it in zip(place, (at, subgroup, lane))
+                    )
+                    self.roles[thread.number] = self._all(is_used, *matches)
+        if len(workgroups) > 1:
+            self._meet(stage, len(workgroups))
+
+    def _all(self, first: str, *rest: str) -> str:
+        return self.code.test("OpLogicalAnd", first, self._all(*rest)) if rest else first
+
+    def _word(self, kind: str, key: object) -> str:
+        row = self.placement.row(kind, key)
+        return self.code.word(self.code.value("OpIAdd", self.instance, row))
+
+    def _meet(self, stage: int, workgroups: int) -> None:
+        """Waits a little for the other workgroups, so that they overlap. This orders no memory."""
+        code, scope = self.code, SCOPES[Scope.QUEUE_FAMILY]
+        with code.when(self._all(self.is_first, code.test("OpIEqual", self.copy, 0))):
+            arrivals = self._word("arrivals", stage)
+            code.value("OpAtomicIAdd", arrivals, scope, 0, 1)
+            with code.repeat(_MOST_SPINS) as conditions:
+                arrived = code.value("OpAtomicLoad", arrivals, scope, 0)
+                conditions.append(code.test("OpULessThan", arrived, workgroups))
+
+    def _clear_shared(self) -> None:
+        if not self.placement.shared:
+            return
+        with self.code.when(self.is_first):
+            for name in self.placement.shared:
+                start = self.placement.test.initially(name)
+                self.code.do("OpStore", self._pointer(name), start, "NonPrivatePointer")
+        flags = ORDERS[True, True] | WORKGROUP_MEMORY | MAKE_AVAILABLE | MAKE_VISIBLE
+        self.code.do("OpControlBarrier", SCOPES[Scope.WORKGROUP], SCOPES[Scope.WORKGROUP], flags)
+
+    def _run_to(self, barrier: int | None) -> None:
+        """Runs each thread that takes part in a barrier up to it, or else all to their ends.
+
+        All must execute one OpControlBarrier. If their semantics differ, each has its own memory
+        barriers on either side of a bare one.
+        """
+        ends = {
+            number: at
+            for number, steps in self.pending.items()
+            for at, (_, it) in enumerate(steps)
+            if barrier is not None and it.barrier == barrier
+        }
+        parts = {number: self.pending[number][at][1] for number, at in ends.items()}
+        is_uniform = len({replace(it, line=0) for it in parts.values()}) == 1
+        for number in list(self.pending) if barrier is None else ends:
+            steps, at = self.pending[number], ends.get(number, len(self.pending[number]))
+            before, after = steps[:at], steps[at + 1 :]
+            if number in parts and not is_uniform:
+                event, it = steps[at]
+                fence = replace(it, kind="membar", barrier=None)
+                before += [(event, replace(fence, make_visible=False))] * it.release
+                after[:0] = [(event, replace(fence, make_available=False))] * it.acquire
+            self._run(number, before)
+            self.pending[number] = after
+        if parts:
+            it = next(iter(parts.values()))
+            if any(own.scope != it.scope for own in parts.values()):
+                raise NoAnswer(f"line {it.line}: the threads at this barrier differ in its scope")
+            memory = self._scope(it) if is_uniform and it.semantics else _INVOCATION
+            execution = SCOPES[Scope.SUBGROUP if it.scope == Scope.SUBGROUP else Scope.WORKGROUP]
+            self.code.do("OpControlBarrier", execution, memory, self._semantics(it) * is_uniform)
+
+    def _run(self, thread: int, steps: list[tuple[int, Instruction]]) -> None:
+        if not steps:
+            return
+        produced: list[str] = []
+        producers = [(event, it) for event, it in steps if it.reads or it.kind == "compute"]
+        with self.code.when(self.roles[thread], produced):
+            for _, it in steps:
+                if result := self._instruction(it, self.registers[thread]):
+                    self.registers[thread][it.register] = result
+                    produced.append(result)
+        for (event, it), result in zip(producers, produced, strict=True):
+            self.registers[thread][it.register] = result
+            if it.reads:
+                self.results[thread][event] = result
+
+    def _instruction(self, it: Instruction, registers: dict[str, Value]) -> str | None:
+        def operand(own: Operand) -> Value:
+            return registers.get(own, 0) if isinstance(own, str) else own
+
+        code, operands = self.code, list(map(operand, it.operands))
+        name = _OPCODES.get(it.operation, "Exchange")
+        if it.kind == "compute":
+            return code.value(f"Op{name}" if name[0] == "I" else f"OpBitwise{name}", *operands)
+        if it.kind == "membar":
+            code.do("OpMemoryBarrier", self._scope(it), self._semantics(it))
+        if not it.reference:  # the barrier between dispatches does for `avdevice` and `visdevice`
+            return None
+        pointer = self._pointer(self.placement.test.location(it.reference))
+        if it.atomic:
+            opcode = {"ld": "Load", "st": "Store"}.get(it.kind, name)
+            words = [f"OpAtomic{opcode}", pointer, self._scope(it), self._semantics(it), *operands]
+        else:
+            words = ["OpLoad" if it.reads else "OpStore", pointer, *operands]
+            if it.coherent:
+                flag = "MakePointerVisible" if it.reads else "MakePointerAvailable"
+                words += [f"{flag}|NonPrivatePointer", self._scope(it)]
+            elif it.non_private:
+                words.append("NonPrivatePointer")
+        if it.reads:
+            return code.value(str(words[0]), *words[1:])
+        code.do(*words)
+        return None
+
+    def _pointer(self, location: str) -> str:
+        if location not in self.placement.shared:
+            return self._word("location", location)
+        first = self.placement.shared.index(location) * self.placement.copies
+        return self.code.shared_word(self.code.value("OpIAdd", self.copy, first))
+
+    def _scope(self, it: Instruction) -> int:
+        assert it.scope is not None
+        if it.scope == Scope.DEVICE:
+            self.code.capabilities.add("VulkanMemoryModelDeviceScope")
+        return SCOPES[it.scope]
+
+    def _semantics(self, it: Instruction) -> int:
+        flags = ORDERS[it.acquire, it.release]
+        for own in it.semantics:
+            flags |= WORKGROUP_MEMORY if own == 1 and self.placement.shared else UNIFORM_MEMORY
+        return flags | MAKE_AVAILABLE * it.make_available | MAKE_VISIBLE * it.make_visible
+
+    def _report(self, thread: Thread) -> None:
+        with self.code.when(self.roles[thread.number]):
+            for event, result in self.results[thread.number].items():
+                self.code.do("OpStore", self._word("result", event), result)
+            ran = self._word("ran", thread.number)
+            self.code.value("OpAtomicIAdd", ran, SCOPES[Scope.QUEUE_FAMILY], 0, 1)
+
+
+def _barriers(threads: list[Thread]) -> list[int | None]:
+    """The instances of control barriers, in an order that suits every thread."""
+    order: TopologicalSorter[int | None] = TopologicalSorter()
+    for thread in threads:
+        own = [it.barrier for it in thread.instructions if it.kind == "cbar"]
+        for before, after in pairwise([None, *own]):
+            order.add(after, before)
+    return list(order.static_order())[1:]
