@@ -39,13 +39,13 @@ def parse(
     module = load_file(Path(file), build_of(arch, includes, defines, nvcc))
     entries = [
         Entry(
-            it.name,
-            [str(parameter) for parameter in it.parameters],
-            sum(1 for _ in it.body.instructions()),
-            str(demangled(it.name)),
+            entry.name,
+            [str(parameter) for parameter in entry.parameters],
+            sum(1 for _ in entry.body.instructions()),
+            str(demangled(entry.name)),
         )
-        for it in module.entries
-        if it.body is not None
+        for entry in module.entries
+        if entry.body is not None
     ]
     functions = [name for name, it in module.functions.items() if not it.is_entry]
     return ModuleSummary(str(file), module.version, module.target, entries, functions)

@@ -77,8 +77,8 @@ def verify(
         name = next(name for name, value in for_models.for_python().items() if value)
         raise InputError(f"`{name}` applies only to model files, and the batch has none")
     works = [
-        Work(it, for_models if isinstance(it.subject, Path) else for_cases, timeout, max_memory)
-        for it in _chosen(items, only, blocks)
+        Work(item, for_models if isinstance(item.subject, Path) else for_cases, timeout, max_memory)
+        for item in _chosen(items, only, blocks)
     ]
     kept: dict[int, Report] = {}
     with ExitStack() as stack:
@@ -123,10 +123,10 @@ def _chosen(items: list[Item], only: str | None, blocks: str | Sequence[int] | N
         return chosen
     scope = arg_syntax.blocks(blocks)
     return [
-        replace(it, subject=replace(it.subject, blocks=scope))
-        if isinstance(it.subject, Case)
-        else it
-        for it in chosen
+        replace(item, subject=replace(item.subject, blocks=scope))
+        if isinstance(item.subject, Case)
+        else item
+        for item in chosen
     ]
 
 

@@ -91,9 +91,9 @@ def _is_asserted(place: Location) -> bool:
     return 0 < number <= len(lines) and bool(_ASSERTED.search(lines[number - 1]))
 
 
-def _has_contract(it: Function) -> bool:
-    return it.body is not None and any(
-        one.opcode.startswith("warpproof.") for one in it.body.instructions()
+def _has_contract(function: Function) -> bool:
+    return function.body is not None and any(
+        one.opcode.startswith("warpproof.") for one in function.body.instructions()
     )
 
 
@@ -149,10 +149,10 @@ class BoundsCheck(Check):
 
     def _prove_contracts(self, launch: Launch) -> None:
         module = load_file(launch.file, replace(launch.build, contracts="alone"))
-        for it in module.functions.values():
-            if not it.is_entry and _has_contract(it):
-                self._run(program_of(module, it))
-                self._contracts[f"`{demangled(it.name).parts[-1]}`"] = None
+        for function in module.functions.values():
+            if not function.is_entry and _has_contract(function):
+                self._run(program_of(module, function))
+                self._contracts[f"`{demangled(function.name).parts[-1]}`"] = None
 
     def prove(
         self, module: Module, entry: Function, sizes: Family, shaped: ShapedLaunch, launch: Launch

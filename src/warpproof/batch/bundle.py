@@ -58,11 +58,13 @@ def _run_there(parcel: Parcel, root: Path, link: Link) -> bytes:
     def moved(path: Path | str) -> Path:
         return _under(root, parcel.absolute[str(path)])
 
-    def launch(it: Launch) -> Launch:
-        ending = ".ptx" * is_cuda(it.file)  # CUDA source itself is always named in full
-        spellings[f"{moved(it.file)}{ending}"] = f"{it.file}{ending}"
-        includes = tuple(str(moved(name)) for name in it.build.includes)
-        return replace(it, file=moved(it.file), build=replace(it.build, includes=includes))
+    def launch(launch: Launch) -> Launch:
+        ending = ".ptx" * is_cuda(launch.file)  # CUDA source itself is always named in full
+        spellings[f"{moved(launch.file)}{ending}"] = f"{launch.file}{ending}"
+        includes = tuple(str(moved(name)) for name in launch.build.includes)
+        return replace(
+            launch, file=moved(launch.file), build=replace(launch.build, includes=includes)
+        )
 
     def restored(text: str) -> str:
         for there in sorted(spellings, key=len, reverse=True):

@@ -63,13 +63,17 @@ def failure(detail: str, status: str = "ERROR") -> Record:
     return {"status": status, "detail": detail, "passed": False}
 
 
-def _fingerprint(it: Conditions) -> tuple[object, ...]:
-    graph = it.graph
+def _fingerprint(conditions: Conditions) -> tuple[object, ...]:
+    graph = conditions.graph
     columns: list[Lanes] = [graph.codes[: graph.size], *(it[: graph.size] for it in graph.columns)]
     columns.append(graph.vectors[: graph.vectors_size])
-    for pair in it.pairs or ():
+    for pair in conditions.pairs or ():
         columns += [pair.indices, pair.reference.values, pair.candidate.values]
-    return it.report.verdict, it.report.summary, *(zlib.crc32(column.data) for column in columns)
+    return (
+        conditions.report.verdict,
+        conditions.report.summary,
+        *(zlib.crc32(column.data) for column in columns),
+    )
 
 
 def _lines(path: Path) -> int:
@@ -168,15 +172,17 @@ def _z3_runs(conditions: Conditions, settings: Settings, exp_axiom: bool, record
     return _statistics("solve", seconds) | {
         "counts": {outcome: outcomes.count(outcome) for outcome in _OUTCOMES},
         "elements": [
-            {"element": it.element, "outcome": outcome, "solve_secs": it.seconds}
-            for it, outcome in zip(report.queries, outcomes)
+            {"element": query.element, "outcome": outcome, "solve_secs": query.seconds}
+            for query, outcome in zip(report.queries, outcomes)
         ],
     }
 
 
 def _only(conditions: Conditions, queries: list[Query]) -> Conditions:
     names, pairs = {it.element for it in queries}, []
-    for it in conditions.pairs or ():
-        chosen = np.array([it.array.element(index) in names for index in it.indices.tolist()], bool)
-        pairs.append(replace(it, reference=replace(it.reference, is_known=chosen)))
+    for pair in conditions.pairs or ():
+        chosen = np.array(
+            [pair.array.element(index) in names for index in pair.indices.tolist()], bool
+        )
+        pairs.append(replace(pair, reference=replace(pair.reference, is_known=chosen)))
     return replace(conditions, pairs=pairs)

@@ -14,18 +14,18 @@ class AsWritten(Forms):
     def like(cls, forms: Forms) -> Self:
         return cls(forms.terms, forms.budget, forms.target, forms.library, forms.namer)
 
-    def _situation(self, ref: int, it: Operation, operands: tuple[int, ...]) -> None:
-        super()._situation(ref, it, operands)
+    def _situation(self, ref: int, op: Operation, operands: tuple[int, ...]) -> None:
+        super()._situation(ref, op, operands)
 
 
 class Unfused(AsWritten):
     """The same, and an `fma` counts as the `mul` and the `add` that ptxas could make it from."""
 
-    def _node(self, ref: int, it: Operation, operands: tuple[int, ...], forms: list[Form]) -> Form:
-        if it.name != "fma" or it.rounding != "rn":
-            return super()._node(ref, it, operands, forms)
+    def _node(self, ref: int, op: Operation, operands: tuple[int, ...], forms: list[Form]) -> Form:
+        if op.name != "fma" or op.rounding != "rn":
+            return super()._node(ref, op, operands, forms)
         product, total = (
-            operation(name, it.type, it.type, it.type, flags=it.flags) for name in ("mul", "add")
+            operation(name, op.type, op.type, op.type, flags=op.flags) for name in ("mul", "add")
         )
         rounded = super()._node(ref, product, operands[:2], forms[:2])
         return super()._node(ref, total, (ref, operands[2]), [rounded, forms[2]])

@@ -24,12 +24,12 @@ def _inputs(seed: int, type: Type) -> Lanes:
     return floats.encode(values, type)
 
 
-def _function(it: Operation, target: str) -> Meaning:
-    if it.name != "dot" or not it.type.is_float:
+def _function(op: Operation, target: str) -> Meaning:
+    if op.name != "dot" or not op.type.is_float:
         return (
-            native.function(it)
-            if is_arithmetic_on_floats(it) and it.name != "bitcast"
-            else meaning(it)
+            native.function(op)
+            if is_arithmetic_on_floats(op) and op.name != "bitcast"
+            else meaning(op)
         )
 
     def dot(*operands: Lanes) -> Lanes:
@@ -38,7 +38,7 @@ def _function(it: Operation, target: str) -> Meaning:
         ]
         half = len(operands) // 2
         parts = table[..., :half], table[..., half:-1], table[..., -1:]
-        return accumulation.dot_products(it, accumulation.capability(target), *parts).ravel()
+        return accumulation.dot_products(op, accumulation.capability(target), *parts).ravel()
 
     return dot
 
@@ -56,9 +56,9 @@ def _evaluated(forms: Forms, root: int, values: dict[int, Lanes]) -> Lanes | Non
         dict(values),
         {it: _function(it, forms.target) for it in {it for _, it, _ in order}},
     )
-    for ref, it, operands in order:
+    for ref, op, operands in order:
         forms.budget.check()
-        own[ref] = functions[it](*(own.get(operand, operand) for operand in operands))
+        own[ref] = functions[op](*(own.get(operand, operand) for operand in operands))
     return np.broadcast_to(np.asarray(own.get(root, root), BITS), _TRIALS)
 
 

@@ -117,8 +117,8 @@ class Sides:
             reason += f", with {self._both(*unlike)}" if unlike else ""
         return Parting(reason, refs, is_certain=False)
 
-    def _shown(self, side: int, it: Typed, step: Operation | None) -> str:
-        return f"`{step or show.formula(self.forms[side].terms, *it)}`".replace(".rn.", ".")
+    def _shown(self, side: int, typed: Typed, step: Operation | None) -> str:
+        return f"`{step or show.formula(self.forms[side].terms, *typed)}`".replace(".rn.", ".")
 
     def _operands(self, pair: Pair) -> list[list[Typed]]:
         return [sums.typed_operands(forms, ref) for forms, (ref, _) in zip(self.forms, pair)]
@@ -132,14 +132,14 @@ class Sides:
         if not (left and right):
             return None
 
-        def name(side: int, it: Typed) -> str:
-            step = sums.operation_of(self.forms[side], it[0])
+        def name(side: int, typed: Typed) -> str:
+            step = sums.operation_of(self.forms[side], typed[0])
             return (
                 "sum"
-                if sums.is_sum(self.forms[side], it)
+                if sums.is_sum(self.forms[side], typed)
                 else step.name
                 if step
-                else str(it[0] < 0)
+                else str(typed[0] < 0)
             )
 
         return left[0], next((it for it in right if name(1, it) == name(0, left[0])), right[0])
@@ -153,9 +153,9 @@ class Sides:
             spare = [
                 [
                     sums.unconverted(forms, factor, True)
-                    for it in own
-                    if sums.key(forms, it) not in other
-                    for factor in it.factors
+                    for part in own
+                    if sums.key(forms, part) not in other
+                    for factor in part.factors
                 ]
                 for forms, own, other in zip(self.forms, terms, keys[::-1])
             ]
@@ -202,6 +202,6 @@ class Sides:
         return hashes[id(top)]
 
 
-def _core(it: Operation) -> str:
-    kind = "wgmma " * ("group" in it.flags) + "wmma " * ("halved" in it.flags)
-    return f"{kind}k{len(it.operands) // 2} on {it.operands[0]}"
+def _core(op: Operation) -> str:
+    kind = "wgmma " * ("group" in op.flags) + "wmma " * ("halved" in op.flags)
+    return f"{kind}k{len(op.operands) // 2} on {op.operands[0]}"

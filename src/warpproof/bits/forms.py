@@ -59,19 +59,19 @@ class Forms:
         self._is_exact: set[int] = set()
         self._paddings: dict[int, Form] = {}
 
-    def describe(self, it: Operation) -> str:
+    def describe(self, op: Operation) -> str:
         """All that decides what an operation does to bits."""
-        flags = it.flags - {"rn"}
-        detail = self.graph.sources[it.detail].name if it.name == "gather" else it.detail
-        detail = 0 if it.situation else detail
-        where = self.target if is_approximate(it) else ""
-        where = where or self.target[:2] * _goes_by_vendor(it)
-        return f"{it.name} {it.type} {it.operands} {sorted(flags)} {detail} {where}"
+        flags = op.flags - {"rn"}
+        detail = self.graph.sources[op.detail].name if op.name == "gather" else op.detail
+        detail = 0 if op.situation else detail
+        where = self.target if is_approximate(op) else ""
+        where = where or self.target[:2] * _goes_by_vendor(op)
+        return f"{op.name} {op.type} {op.operands} {sorted(flags)} {detail} {where}"
 
-    def _kind(self, it: Operation) -> Form:
-        if it not in self._kinds:
-            self._kinds[it] = named(self.describe(it))
-        return self._kinds[it]
+    def _kind(self, op: Operation) -> Form:
+        if op not in self._kinds:
+            self._kinds[op] = named(self.describe(op))
+        return self._kinds[op]
 
     def _constant(self, bits: int) -> Form:
         if bits not in self._constants:
@@ -88,11 +88,11 @@ class Forms:
     def of(self, ref: int, type: Type) -> Form:
         root, known = self.terms.read(ref, type), self.known
         if NODE <= root < 0 and root not in known:
-            for node, it, operands in walk(self.terms.parts, [root], known)[0]:
+            for node, op, operands in walk(self.terms.parts, [root], known)[0]:
                 if not len(known) % 256:
                     self.budget.check()
                 forms = [known.get(operand) or self._leaf(operand) for operand in operands]
-                form = self._node(node, it, operands, forms)
+                form = self._node(node, op, operands, forms)
                 known[node] = (
                     digest(named(self.library[node]), form) if node in self.library else form
                 )
@@ -101,18 +101,18 @@ class Forms:
     def of_all(self, refs: Lanes, type: Type) -> Form:
         return digest(*(_whole(self.of(ref, type)) for ref in refs.tolist()))
 
-    def _node(self, ref: int, it: Operation, operands: tuple[int, ...], forms: list[Form]) -> Form:
-        name = it.name
+    def _node(self, ref: int, op: Operation, operands: tuple[int, ...], forms: list[Form]) -> Form:
+        name = op.name
         if (
             ref >= CLOSED
-            and not is_approximate(it)
+            and not is_approximate(op)
             and all(o >= 0 or o in self._is_exact for o in operands)
         ):
             self._is_exact.add(ref)  # one compiler works it out, and another leaves it
             return self._constant(int(self.graph.hardware[ref - CLOSED]))
         if name == "bitcast":
             return _whole(forms[0])  # a zero of one type is not moved into a sum of another
-        kind = self._kind(it)
+        kind = self._kind(op)
         if name in ("max", "min"):
             return self._extreme(ref, kind, operands, forms)
         if name in ("fma", "dot") and not any(operands[:-1]):
@@ -120,22 +120,22 @@ class Forms:
             if self._paddings.get(operands[-1]) == kind and operands[-1] not in self.library:
                 return forms[-1]
         if name == "dot":
-            return self._dot(kind, it, operands, forms)
-        if it.detail and (situation := self._situation(ref, it, operands)):
+            return self._dot(kind, op, operands, forms)
+        if op.detail and (situation := self._situation(ref, op, operands)):
             kind = digest(kind, named(f"{self.target} {situation.options} {situation.site}"))
             if {*situation.products} <= {None, "rounded"} and not situation.constants:
                 kind = digest(kind, b"rounded")
             else:
                 return self._chosen(kind, name, situation, forms)
-        if name == "add" and it.type.is_float and it.flags <= {"rn"}:
+        if name == "add" and op.type.is_float and op.flags <= {"rn"}:
             return self._sum(kind, forms)
         if name in COMMUTATIVE and forms[0] > forms[1]:
             forms[0], forms[1] = forms[1], forms[0]
         return digest(kind, *map(_whole, forms))
 
-    def _situation(self, ref: int, it: Operation, operands: tuple[int, ...]) -> Situation | None:
+    def _situation(self, ref: int, op: Operation, operands: tuple[int, ...]) -> Situation | None:
         """As much of it as matters for these operands."""
-        situation = self.graph.situations.numbered[it.situation]
+        situation = self.graph.situations.numbered[op.situation]
         products, constants = situation.products, situation.constants
         if not any(
             fate == "rounded" or (fate and own < 0) for fate, own in zip(products, operands)
@@ -179,17 +179,17 @@ class Forms:
         self._extremes[ref] = kind, members
         return digest(kind, *sorted(members))
 
-    def _dot(self, kind: Form, it: Operation, operands: tuple[int, ...], forms: list[Form]) -> Form:
+    def _dot(self, kind: Form, op: Operation, operands: tuple[int, ...], forms: list[Form]) -> Form:
         half = len(operands) // 2
         vectors = [digest(*map(_whole, part)) for part in (forms[:half], forms[half:-1])]
-        is_symmetric = it.operands[0] is it.operands[half]
+        is_symmetric = op.operands[0] is op.operands[half]
         return digest(kind, *(sorted(vectors) if is_symmetric else vectors), _whole(forms[-1]))
 
 
-def _goes_by_vendor(it: Operation) -> bool:
+def _goes_by_vendor(op: Operation) -> bool:
     """No standard says what is flushed, or what integer a NaN becomes; with 64 bits they differ."""
-    is_to_integer = it.name == "convert" and it.operands[0].is_float and not it.type.is_float
-    return "ftz" in it.flags or (is_to_integer and 64 in (it.operands[0].bits, it.type.bits))
+    is_to_integer = op.name == "convert" and op.operands[0].is_float and not op.type.is_float
+    return "ftz" in op.flags or (is_to_integer and 64 in (op.operands[0].bits, op.type.bits))
 
 
 def _whole(form: Form) -> Form:

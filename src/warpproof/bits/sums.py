@@ -27,8 +27,8 @@ class Part(Struct):
     def walk(self) -> Iterator["Part"]:
         pending = [self]
         while pending:
-            yield (it := pending.pop())
-            pending += reversed(it.parts)
+            yield (part := pending.pop())
+            pending += reversed(part.parts)
 
     def terms(self) -> list["Part"]:
         return [it for it in self.walk() if it.factors]
@@ -40,8 +40,8 @@ def operation_of(forms: Forms, ref: int) -> Operation | None:
 
 
 def typed_operands(forms: Forms, ref: int) -> list[Typed]:
-    it, operands = forms.terms.parts(ref)
-    return list(zip(operands, it.operands))
+    op, operands = forms.terms.parts(ref)
+    return list(zip(operands, op.operands))
 
 
 def unconverted(forms: Forms, it: Typed, only_widened: bool = False) -> Typed:
@@ -52,8 +52,8 @@ def unconverted(forms: Forms, it: Typed, only_widened: bool = False) -> Typed:
     return it
 
 
-def is_sum(forms: Forms, it: Typed) -> bool:
-    step = operation_of(forms, unconverted(forms, it)[0])
+def is_sum(forms: Forms, typed: Typed) -> bool:
+    step = operation_of(forms, unconverted(forms, typed)[0])
     return step is not None and step.name in SUMS and step.type.is_float
 
 
@@ -62,15 +62,15 @@ def read(forms: Forms, root: Typed) -> Part:
     top = Part(root[0], None)
     pending = [(top, root)]
     for part, typed in pending:
-        it = operation_of(forms, typed[0])
-        is_inner = it is not None and is_sum(forms, typed) and (it.name != "sub" or part is top)
-        if it is None or not is_inner or len(pending) > _MOST_PARTS:
-            is_product = it is not None and it.name == "mul"
-            part.operation = it if is_product else None
+        op = operation_of(forms, typed[0])
+        is_inner = op is not None and is_sum(forms, typed) and (op.name != "sub" or part is top)
+        if op is None or not is_inner or len(pending) > _MOST_PARTS:
+            is_product = op is not None and op.name == "mul"
+            part.operation = op if is_product else None
             part.factors = typed_operands(forms, typed[0]) if is_product else [typed]
             continue
-        part.operation, operands = it, typed_operands(forms, typed[0])
-        half = len(operands) // 2 if it.name in ("fma", "dot") else 0
+        part.operation, operands = op, typed_operands(forms, typed[0])
+        half = len(operands) // 2 if op.name in ("fma", "dot") else 0
         inner = [(Part(ref, None), (ref, type)) for ref, type in operands[2 * half :] if ref]
         products = [Part(typed[0], None, [a, b]) for a, b in zip(operands[:half], operands[half:])]
         part.parts = [own for own, _ in inner] + products
@@ -82,26 +82,26 @@ def key(forms: Forms, term: Part) -> tuple[Form, ...]:
     return tuple(sorted(forms.of(*unconverted(forms, it, True)) for it in term.factors))
 
 
-def _term(forms: Forms, it: Part) -> str:
-    text = " * ".join(show.formula(forms.terms, *factor) for factor in it.factors)
+def _term(forms: Forms, part: Part) -> str:
+    text = " * ".join(show.formula(forms.terms, *factor) for factor in part.factors)
     return text if len(text) <= 44 else f"{text[:26]}...{text[-15:]}"
 
 
-def _label(it: Operation) -> str:
-    if it.name == "convert":
-        return f"to {it.type}"
+def _label(op: Operation) -> str:
+    if op.name == "convert":
+        return f"to {op.type}"
     return (
-        f"tensor core, k{len(it.operands) // 2}, {it.type}"
-        if it.name == "dot"
-        else f"{it.name}.{it.type}"
+        f"tensor core, k{len(op.operands) // 2}, {op.type}"
+        if op.name == "dot"
+        else f"{op.name}.{op.type}"
     )
 
 
-def _chain(it: Part) -> tuple[str, list[Part]]:
+def _chain(part: Part) -> tuple[str, list[Part]]:
     """A run of steps that each add to the last is one row."""
-    assert it.operation is not None
-    label, steps, parts = _label(it.operation), 1, list(it.parts)
-    while len(inner := [p for p in parts if p.parts]) == 1 and inner[0].operation is it.operation:
+    assert part.operation is not None
+    label, steps, parts = _label(part.operation), 1, list(part.parts)
+    while len(inner := [p for p in parts if p.parts]) == 1 and inner[0].operation is part.operation:
         parts, steps = inner[0].parts + [p for p in parts if p is not inner[0]], steps + 1
     return label + f", {steps:,} in turn" * (steps > 1), parts
 

@@ -24,14 +24,14 @@ class Obligation(Struct, frozen=True):
     subject: Polynomial | None = None
 
 
-def needed_operands(it: Instruction) -> tuple[int, ...]:
+def needed_operands(instr: Instruction) -> tuple[int, ...]:
     """Those on which an address may depend."""
-    if it.kind in ("store", "atomic"):
-        return it.operands[:1]
-    if it.kind == "collective" and it.detail.name != "shfl":
-        is_access = isinstance(mode := it.detail.mode, MatrixAccess)
-        return it.operands[1 : 2 + (mode.fragment is not None)] if is_access else ()
-    return () if it.kind == "barrier" else it.operands
+    if instr.kind in ("store", "atomic"):
+        return instr.operands[:1]
+    if instr.kind == "collective" and instr.detail.name != "shfl":
+        is_access = isinstance(mode := instr.detail.mode, MatrixAccess)
+        return instr.operands[1 : 2 + (mode.fragment is not None)] if is_access else ()
+    return () if instr.kind == "barrier" else instr.operands
 
 
 class Accesses:
@@ -39,36 +39,36 @@ class Accesses:
         self.setting, self.values = setting, setting.values
         self.obligations: list[Obligation] = []
 
-    def perform(self, it: Instruction, operands: list[Value], path: Formula) -> list[Value]:
+    def perform(self, instr: Instruction, operands: list[Value], path: Formula) -> list[Value]:
         """Gives its first results. The rest may be anything."""
-        self._path, self._location, detail, values = path, it.location, it.detail, self.values
-        if it.kind == "load":
-            return self._load(detail, operands[0], len(it.results))
-        if it.kind == "store":
-            self._check(detail, operands[0], detail.size * (len(it.operands) - 1), writes=True)
-        elif it.kind == "atomic":
-            count = len(it.operands) - 1 - (detail.name == "cas")
+        self._path, self._location, detail, values = path, instr.location, instr.detail, self.values
+        if instr.kind == "load":
+            return self._load(detail, operands[0], len(instr.results))
+        if instr.kind == "store":
+            self._check(detail, operands[0], detail.size * (len(instr.operands) - 1), writes=True)
+        elif instr.kind == "atomic":
+            count = len(instr.operands) - 1 - (detail.name == "cas")
             self._check(detail.access, operands[0], detail.access.size * count, writes=True)
-        elif it.kind in ("mbarrier", "wait_phase"):
-            self._check(detail[1] if it.kind == "mbarrier" else detail.access, operands[0], 8)
-        elif it.kind == "copy":
+        elif instr.kind in ("mbarrier", "wait_phase"):
+            self._check(detail[1] if instr.kind == "mbarrier" else detail.access, operands[0], 8)
+        elif instr.kind == "copy":
             self._check(detail.destination, operands[0], detail.destination.size, writes=True)
             self._path &= at_least(size := values.exact(operands[2], U32), 1)
             self._check(detail.source, operands[1], size, detail.source.size)
-        elif it.kind == "bulk_copy" and not detail.rank:
+        elif instr.kind == "bulk_copy" and not detail.rank:
             size = values.exact(operands[3], U32)
             self._check(detail.destination, operands[0], size, 16, writes=True)
             self._check(detail.source, operands[1], size, 16)
             self._aligned(TRUE, size, 16, "the copy's end")
             if detail.destination.space == "shared":
                 self._check(Access("shared", 8), operands[2], 8)
-        elif it.kind == "bulk_copy" or (it.kind == "collective" and detail.name == "wgmma"):
+        elif instr.kind == "bulk_copy" or (instr.kind == "collective" and detail.name == "wgmma"):
             self.refuse("an access through a descriptor is not covered by `bounds`")
-        elif it.kind == "unsupported":
+        elif instr.kind == "unsupported":
             self.refuse(f"{detail} is not modelled")
-        elif it.kind == "collective" and isinstance(detail.mode, MatrixAccess):
+        elif instr.kind == "collective" and isinstance(detail.mode, MatrixAccess):
             self._matrix(detail.mode, operands, detail.name in ("stmatrix", "wmma.store"))
-        elif it.kind == "collective" and detail.mode == "idx" and path is TRUE:
+        elif instr.kind == "collective" and detail.mode == "idx" and path is TRUE:
             mask, control = (values.exact(operands[at], U32).constant for at in (0, 3))
             if mask == U32.mask and control == 31:
                 return [self.setting.shuffled(operands[1], operands[2])]
@@ -95,10 +95,10 @@ class Accesses:
         address = self.values.raw(pointer, 32 if access.space == "shared" else 64)
         address += access.offset + layout.WINDOWS[access.space]
         return [
-            (when, it, address - it.start)
-            if it and it.space in access.spaces
+            (when, allocation, address - allocation.start)
+            if allocation and allocation.space in access.spaces
             else (when, None, address)
-            for when, it in self.setting.origins(address)
+            for when, allocation in self.setting.origins(address)
         ]
 
     def _check(
@@ -109,20 +109,30 @@ class Accesses:
         alignment: int = 0,
         writes: bool = False,
     ) -> None:
-        for when, it, offset in self._places(access, pointer) if self.setting.has_launch else ():
-            if it is None or (writes and it.space in ("const", "param")):
+        for when, allocation, offset in (
+            self._places(access, pointer) if self.setting.has_launch else ()
+        ):
+            if allocation is None or (writes and allocation.space in ("const", "param")):
                 self._owe(
                     when, FALSE, "out-of-bounds", "an address that comes from an array", offset
                 )
                 continue
-            if writes and (it.contents or it.counts):
-                problem = f"the kernel writes `{it.name}`, so its declared contents may not last"
+            if writes and (allocation.contents or allocation.counts):
+                problem = (
+                    f"the kernel writes `{allocation.name}`, so its declared contents may not last"
+                )
                 self._owe(when, FALSE, "unsupported", problem)
-            need = f"0 <= index < {it.spelling} in `{it.name}`"
-            need = need if it.spelling else f"an access inside {it.space} memory `{it.name}`"
-            for goal in (at_least(offset, 0), at_least(it.size, offset + size)):
+            need = f"0 <= index < {allocation.spelling} in `{allocation.name}`"
+            need = (
+                need
+                if allocation.spelling
+                else f"an access inside {allocation.space} memory `{allocation.name}`"
+            )
+            for goal in (at_least(offset, 0), at_least(allocation.size, offset + size)):
                 self._owe(when, goal, "out-of-bounds", need, offset)
-            self._aligned(when, offset + it.start, alignment or lifted(size).offset, it.name)
+            self._aligned(
+                when, offset + allocation.start, alignment or lifted(size).offset, allocation.name
+            )
 
     def _aligned(self, when: Formula, address: Polynomial, alignment: int, name: str) -> None:
         goal = equal(self.values.low_bits(address, alignment.bit_length() - 1), 0)
@@ -133,10 +143,10 @@ class Accesses:
     def _load(self, access: Access, pointer: Value, count: int) -> list[Value]:
         self._check(access, pointer, access.size * count)
         results: list[Value] = []
-        for when, it, offset in self._places(access, pointer):
+        for when, allocation, offset in self._places(access, pointer):
             own = [
-                self.setting.loaded(it, offset + at * access.size, access.size)
-                if it
+                self.setting.loaded(allocation, offset + at * access.size, access.size)
+                if allocation
                 else anything(8 * access.size)
                 for at in range(count)
             ]
@@ -146,16 +156,16 @@ class Accesses:
             ]
         return results
 
-    def _matrix(self, it: MatrixAccess, operands: list[Value], writes: bool) -> None:
+    def _matrix(self, access: MatrixAccess, operands: list[Value], writes: bool) -> None:
         if not self.setting.has_launch:
             return
-        if it.fragment is None:
-            self._path &= ~at_least(self.setting.lane, 8 * it.count)
-            self._check(it.access, operands[0], 16, writes=writes)
+        if access.fragment is None:
+            self._path &= ~at_least(self.setting.lane, 8 * access.count)
+            self._check(access.access, operands[0], 16, writes=writes)
             return
-        shape = it.fragment.rows, it.fragment.columns
-        lines, length = shape[::-1] if it.is_transposed else shape
-        pitch = self.values.exact(operands[1], U32) * it.access.size
-        extent = pitch * (lines - 1) + length * it.access.size
-        self._check(it.access, operands[0], extent, _MATRIX_ALIGNMENT, writes)
+        shape = access.fragment.rows, access.fragment.columns
+        lines, length = shape[::-1] if access.is_transposed else shape
+        pitch = self.values.exact(operands[1], U32) * access.access.size
+        extent = pitch * (lines - 1) + length * access.access.size
+        self._check(access.access, operands[0], extent, _MATRIX_ALIGNMENT, writes)
         self._aligned(TRUE, pitch, _MATRIX_ALIGNMENT, "a matrix's next line")

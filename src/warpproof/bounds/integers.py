@@ -67,24 +67,26 @@ class Substitution:
         self.values, self.since, self.never_wraps = dict(values), since, never_wraps
         self._formulas: dict[Formula, Formula] = {}
 
-    def _atom(self, it: Atom) -> Polynomial:
-        if it not in self.values:
-            if it.number < self.since or it.table is not None:
-                return it.value
-            if it.remake is None:
+    def _atom(self, atom: Atom) -> Polynomial:
+        if atom not in self.values:
+            if atom.number < self.since or atom.table is not None:
+                return atom.value
+            if atom.remake is None:
                 raise Opaque
-            self.values[it] = (
-                self(it.term) if self.never_wraps and isinstance(it, Wrap) else it.remake(self)
+            self.values[atom] = (
+                self(atom.term)
+                if self.never_wraps and isinstance(atom, Wrap)
+                else atom.remake(self)
             )
-        return self.values[it]
+        return self.values[atom]
 
     def __call__(self, term: Polynomial) -> Polynomial:
         return term.replaced(self._atom)
 
-    def formula(self, it: Formula) -> Formula:
-        return mapped(it, lambda literal: at_least(self(literal.term), 0), self._formulas)
+    def formula(self, formula: Formula) -> Formula:
+        return mapped(formula, lambda literal: at_least(self(literal.term), 0), self._formulas)
 
-    def weakened(self, it: Formula) -> Formula:
+    def weakened(self, formula: Formula) -> Formula:
         """What is opaque is taken to hold."""
 
         def change(literal: Formula) -> Formula:
@@ -92,7 +94,7 @@ class Substitution:
                 return self.formula(literal)
             return TRUE
 
-        return mapped(it, change, {})
+        return mapped(formula, change, {})
 
 
 def reduced(term: Polynomial, bits: int) -> Polynomial:
@@ -241,9 +243,9 @@ class Integers:
             return self.choose(condition, yes, no)
 
         def make() -> Atom:
-            it = Choice(condition, yes, no)
-            it.low, it.high = map(pick, a.range, b.range)
-            return it
+            choice = Choice(condition, yes, no)
+            choice.low, choice.high = map(pick, a.range, b.range)
+            return choice
 
         return self.once((name, a, b), make, lambda new: self.extreme(name, new(a), new(b)))
 
@@ -284,8 +286,11 @@ class Integers:
             return result
 
         def make() -> Atom:
-            it = Atom(0, min(a.range[1], b.range[1]))
-            it.facts = [within(it.value, a + b - ((1 << counts[1]) - 1), a), at_least(b, it.value)]
-            return it
+            atom = Atom(0, min(a.range[1], b.range[1]))
+            atom.facts = [
+                within(atom.value, a + b - ((1 << counts[1]) - 1), a),
+                at_least(b, atom.value),
+            ]
+            return atom
 
         return self.once(("and", a, b), make, lambda new: self.common_bits(new(a), new(b), type))

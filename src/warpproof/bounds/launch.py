@@ -84,14 +84,19 @@ class Setting:
             self._axis("tid", name, Atom(1, most).value, most)
         for name, most in zip("xyz", MAX_GRID):
             self._axis("ctaid", name, Atom(1, most).value, most)
-        for number, it in enumerate(self.program.parameters, 1):
-            type = UNSIGNED.get(8 * (it.size or 0))
+        for number, variable in enumerate(self.program.parameters, 1):
+            type = UNSIGNED.get(8 * (variable.size or 0))
             fields = {0: Number(self.sizes.term(f"argument{number}"), type.bits)} if type else {}
             for atom in fields[0].term.atoms if type else ():
                 atom.low, atom.high = -(half := 1 << fields[0].bits - 1), half - 1
             self._add(
                 Allocation(
-                    it.name, "param", it.address, lifted(it.size or 0), it.type, fields=fields
+                    variable.name,
+                    "param",
+                    variable.address,
+                    lifted(variable.size or 0),
+                    variable.type,
+                    fields=fields,
                 )
             )
 
@@ -135,9 +140,9 @@ class Setting:
                 )
             )
 
-    def _add(self, it: Allocation) -> None:
-        it.base += layout.WINDOWS[it.space]
-        self.allocations[layout.allocation_key(it.base)] = it
+    def _add(self, allocation: Allocation) -> None:
+        allocation.base += layout.WINDOWS[allocation.space]
+        self.allocations[layout.allocation_key(allocation.base)] = allocation
 
     def _fields(self, text: str, size: int) -> dict[int, Number]:
         """Floats and symbols may be anything, so they are left out."""
@@ -175,15 +180,15 @@ class Setting:
         """The allocation that a generic address was derived from, under each condition."""
         if found := self.allocations.get(layout.allocation_key(address.offset)):
             return [(TRUE, found)]
-        for it in sorted(address.atoms, reverse=True) if depth else ():
-            if isinstance(it, Origin):
-                arms = [(TRUE, it.first)]
-            elif isinstance(it, Choice):
-                arms = [(it.condition, it.yes), (~it.condition, it.no)]
+        for atom in sorted(address.atoms, reverse=True) if depth else ():
+            if isinstance(atom, Origin):
+                arms = [(TRUE, atom.first)]
+            elif isinstance(atom, Choice):
+                arms = [(atom.condition, atom.yes), (~atom.condition, atom.no)]
             else:
-                arms = [(TRUE, it.term)] if isinstance(it, Wrap) else []
+                arms = [(TRUE, atom.term)] if isinstance(atom, Wrap) else []
             rest = address.only(lambda monomial, _: not monomial)
-            factor = address.terms.get((it,), 0)
+            factor = address.terms.get((atom,), 0)
             options = [
                 (condition & inner, own)
                 for condition, arm in arms
@@ -193,27 +198,34 @@ class Setting:
                 return options
         return [(TRUE, None)]
 
-    def loaded(self, it: Allocation, offset: Polynomial, size: int) -> Value:
-        values, width = self.values, it.type.bits // 8
-        if it.space == "param":
-            for start, field in it.fields.items():
+    def loaded(self, allocation: Allocation, offset: Polynomial, size: int) -> Value:
+        values, width = self.values, allocation.type.bits // 8
+        if allocation.space == "param":
+            for start, field in allocation.fields.items():
                 if (
                     offset.constant is not None
                     and 0 <= (at := offset.constant - start) <= field.bits // 8 - size
                 ):
                     return Number(values.divide(field.term, 1 << 8 * at)[0], 8 * size)
         whole, within_element = values.divide(offset, max(width, 1))
-        if not it.spelling or it.type.is_float or size > width or within_element.constant is None:
+        if (
+            not allocation.spelling
+            or allocation.type.is_float
+            or size > width
+            or within_element.constant is None
+        ):
             return anything(8 * size)
-        element = whole if it.counts else self._element(it, whole * width)
+        element = whole if allocation.counts else self._element(allocation, whole * width)
         return Number(values.divide(element, 1 << 8 * within_element.offset)[0], 8 * size)
 
-    def _element(self, it: Allocation, offset: Polynomial) -> Polynomial:
+    def _element(self, allocation: Allocation, offset: Polynomial) -> Polynomial:
         """An array with a range is never written, so it gives one value for one address."""
-        if not it.contents:
-            return Loaded(it, offset).value
+        if not allocation.contents:
+            return Loaded(allocation, offset).value
         return self.values.once(
-            (it, offset), lambda: Loaded(it, offset), lambda new: self._element(it, new(offset))
+            (allocation, offset),
+            lambda: Loaded(allocation, offset),
+            lambda new: self._element(allocation, new(offset)),
         )
 
     def shuffled(self, value: Value, source: Value) -> Value:

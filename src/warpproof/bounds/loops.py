@@ -65,8 +65,10 @@ class Loop:
         self._since = next_number()
         self._heads = {it: self._unknown(it) for it in self.starts if self.widths[it] > 1}
         return {
-            it: Number(self._heads[it].value, self.widths[it]) if it in self._heads else anything(1)
-            for it in self.starts
+            start: Number(self._heads[start].value, self.widths[start])
+            if start in self._heads
+            else anything(1)
+            for start in self.starts
         }
 
     def _after(
@@ -146,12 +148,12 @@ class Loop:
         return {self._heads[it]: self._signed(registers, it) for it in self._irregular}
 
     def _claims(self) -> Iterator[Claim]:
-        def as_stated(it: Formula) -> Claim:
-            return lambda laps, others: self._after(laps, others=others).formula(it)
+        def as_stated(formula: Formula) -> Claim:
+            return lambda laps, others: self._after(laps, others=others).formula(formula)
 
-        def last_time(it: Formula) -> Claim:
+        def last_time(formula: Formula) -> Claim:
             return lambda laps, _: (
-                equal(laps, 0) | self._after(laps - 1, never_wraps=True).formula(it)
+                equal(laps, 0) | self._after(laps - 1, never_wraps=True).formula(formula)
             )
 
         yield from map(as_stated, self._promises)
@@ -212,9 +214,9 @@ class Loop:
         self, guesses: list[Guess], entry: Formula, path: Formula, following: Registers
     ) -> list[Guess]:
         first, later = self._irregular_values(self.starts), self._irregular_values(following)
-        for it in guesses:
-            it.conditions = [
-                (entry, it.claim(ZERO, first)),
-                (path, it.claim(self.counter.laps.value + 1, later)),
+        for guess in guesses:
+            guess.conditions = [
+                (entry, guess.claim(ZERO, first)),
+                (path, guess.claim(self.counter.laps.value + 1, later)),
             ]
         return guesses

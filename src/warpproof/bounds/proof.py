@@ -76,38 +76,42 @@ class Proof:
         if self.subject and not self._has_sizes():
             return False
         self.walker.walk()
-        for it in self.walker.assumed[-1:]:
-            if not self._is_possible(it.path & it.goal):
+        for obligation in self.walker.assumed[-1:]:
+            if not self._is_possible(obligation.path & obligation.goal):
                 raise InputError(
-                    f"{it.location}: the conditions that `{name}` requires contradict each other"
+                    f"{obligation.location}: the conditions that `{name}` requires contradict each other"
                 )
         self._drop_false_guesses()
         owed = {
-            (it.path, it.goal, it.location.source_line): it
-            for it in self.walker.accesses.obligations
+            (obligation.path, obligation.goal, obligation.location.source_line): obligation
+            for obligation in self.walker.accesses.obligations
         }
         unproved: list[Obligation] = []
-        for number, it in enumerate(owed.values(), 1):
+        for number, obligation in enumerate(owed.values(), 1):
             self.budget.stage = partial(
-                str, f"proving {it.need} at {it.location}, {number} of {len(owed)}"
+                str, f"proving {obligation.need} at {obligation.location}, {number} of {len(owed)}"
             )
-            if solver.proves(it.path, it.goal):
+            if solver.proves(obligation.path, obligation.goal):
                 continue
-            if it.verdict in ("out-of-bounds", "misaligned") and self.is_asserted(it.location):
-                place = f"{it.location.source_file}:{it.location.source_line}"
-                self.record.warnings[f"Not proved, but asserted at {place}: {it.need}."] = None
+            if obligation.verdict in ("out-of-bounds", "misaligned") and self.is_asserted(
+                obligation.location
+            ):
+                place = f"{obligation.location.source_file}:{obligation.location.source_line}"
+                self.record.warnings[f"Not proved, but asserted at {place}: {obligation.need}."] = (
+                    None
+                )
                 self.record.assume(f"the access at {place} is in bounds and aligned, as asserted")
                 continue
-            self._look_for_fault(it)
-            unproved.append(it)
+            self._look_for_fault(obligation)
+            unproved.append(obligation)
             if len(unproved) == _MOST_UNPROVED:
                 break
-        for it in unproved:
-            if it.verdict == "unsupported":
-                raise Stop("unsupported", it.need, Event("here", it.location))
-            message = f"neither a proof nor a counterexample was found for {it.need}"
+        for obligation in unproved:
+            if obligation.verdict == "unsupported":
+                raise Stop("unsupported", obligation.need, Event("here", obligation.location))
+            message = f"neither a proof nor a counterexample was found for {obligation.need}"
             advice = "Bound every size, give an array of indices its range, or state an invariant."
-            raise Stop("unknown", message, Event("needed here", it.location), advice=advice)
+            raise Stop("unknown", message, Event("needed here", obligation.location), advice=advice)
         return True
 
     def require_launchable(self, gpu: Gpu) -> None:
@@ -174,17 +178,17 @@ class Proof:
         while True:
             solver.start({it.flag: lifted(it in standing) for it in guesses})
             goals: dict[Formula, dict[Guess, Formula]] = defaultdict(dict)
-            for it in filter(standing.__contains__, guesses):
-                for path, goal in it.conditions:
-                    goals[path][it] = goals[path].get(it, TRUE) & goal
+            for guess in filter(standing.__contains__, guesses):
+                for path, goal in guess.conditions:
+                    goals[path][guess] = goals[path].get(guess, TRUE) & goal
             failed = {it for path, own in goals.items() for it in solver.unproved(path, own)}
             if not failed:
                 return
             standing -= failed
 
-    def _models(self, it: Obligation) -> Iterator[Model]:
+    def _models(self, obligation: Obligation) -> Iterator[Model]:
         """The best first. Short loops are quick to replay."""
-        counters, fails = self.walker.counters, it.path & ~it.goal
+        counters, fails = self.walker.counters, obligation.path & ~obligation.goal
         first = fails & all_of(one.is_first_lapse for one in counters)
         short = all_of(at_least(lifted(_MOST_LAPS), one.laps.value) for one in counters)
         blocks = [atom for axis in "zyx" for atom in self.setting.specials[f"%ctaid.{axis}"].atoms]
@@ -195,11 +199,11 @@ class Proof:
                 yield self.solver.smallest(condition, model, self.names + blocks)
                 yield model
 
-    def _look_for_fault(self, it: Obligation) -> None:
-        if it.verdict == "unsupported":
+    def _look_for_fault(self, obligation: Obligation) -> None:
+        if obligation.verdict == "unsupported":
             return
         tried = []
-        for model in self._models(it):
+        for model in self._models(obligation):
             if (example := self._example(model)) in tried:
                 continue
             tried.append(example)
@@ -208,7 +212,7 @@ class Proof:
             if found is None or (found.events and self.is_asserted(found.events[-1].location)):
                 continue
             if self.subject or found.verdict == "contract-broken":
-                raise self._report(it, found, example, model, subject[0])
+                raise self._report(obligation, found, example, model, subject[0])
 
     def _example(self, model: Model) -> Example:
         elements: dict[str, dict[int, int]] = {}
@@ -226,8 +230,10 @@ class Proof:
         grid = tuple(str(value_in(specials[f"%nctaid.{axis}"], model)) for axis in "xyz")
         x, y, z = (value_in(specials[f"%ntid.{axis}"], model) for axis in "xyz")
         arguments = (
-            f"u{8 * (it.size or 0)}:argument{number}" if it.size in (1, 2, 4, 8) else "struct:u8:0"
-            for number, it in enumerate(self.program.parameters, 1)
+            f"u{8 * (variable.size or 0)}:argument{number}"
+            if variable.size in (1, 2, 4, 8)
+            else "struct:u8:0"
+            for number, variable in enumerate(self.program.parameters, 1)
         )
         shaped = ShapedLaunch(grid, tuple(arguments), "0")
         return (
@@ -237,7 +243,7 @@ class Proof:
         )
 
     def _report(
-        self, it: Obligation, found: Finding, example: Example, model: Model, family: Family
+        self, obligation: Obligation, found: Finding, example: Example, model: Model, family: Family
     ) -> Stop:
         # The machine may meet an earlier fault first.
         place = found.events[-1].location
@@ -289,8 +295,8 @@ class Proof:
         )
         # A small negative number that is read as unsigned is a trick, and no overflow.
         far = (
-            it
-            for it in wraps
-            if abs(it.term.at(model)) >= it.type.sign and it.term.at(model) != model[it]
+            wrap
+            for wrap in wraps
+            if abs(wrap.term.at(model)) >= wrap.type.sign and wrap.term.at(model) != model[wrap]
         )
         return next(filter(None, (culprit(it.source, it.type) for it in far)), None)

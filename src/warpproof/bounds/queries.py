@@ -56,9 +56,11 @@ class Query:
         self.atoms: set[Atom] = set()
         pending, done = [condition], dict[Formula, Formula]()
         while pending:
-            it = mapped(all_of(pending), lambda it: at_least(self.term(it.term), 0), done)
-            fresh = {atom for one in literals_of(it) for atom in one.term.atoms} - self.atoms
-            self.formulas.append(it)
+            formula = mapped(
+                all_of(pending), lambda formula: at_least(self.term(formula.term), 0), done
+            )
+            fresh = {atom for one in literals_of(formula) for atom in one.term.atoms} - self.atoms
+            self.formulas.append(formula)
             self.atoms |= fresh
             pending = [
                 fact
@@ -68,8 +70,8 @@ class Query:
                 )
             ]
 
-    def term(self, it: Polynomial) -> Polynomial:
-        return it.replaced(
+    def term(self, poly: Polynomial) -> Polynomial:
+        return poly.replaced(
             lambda atom: self.term(self.known[atom]) if atom in self.known else atom.value
         )
 
@@ -100,9 +102,9 @@ class Query:
     def linear(self, lemmas: Iterable[Lemma], lists_threads: bool) -> str:
         """Each product is a new unknown, of which only the lemmas say anything."""
         text = _Text(is_linear=True)
-        for it in lemmas:
-            signs = " ".join(map(text.literal, (it.term, it.factor)))
-            text.lines.append(f"(assert (=> {signs} {text.literal(it.product)}))")
+        for lemma in lemmas:
+            signs = " ".join(map(text.literal, (lemma.term, lemma.factor)))
+            text.lines.append(f"(assert (=> {signs} {text.literal(lemma.product)}))")
         return text.of([*self.formulas, *self._between_threads(lists_threads)], self.atoms)
 
     @cached_property
@@ -144,21 +146,21 @@ class Query:
         """Those that a model of the linear problem breaks, with the fewest new products first."""
 
         @cache
-        def value(it: Monomial) -> int:
-            if (name := name_of(it)) in model or len(it) == 1:
+        def value(monomial: Monomial) -> int:
+            if (name := name_of(monomial)) in model or len(monomial) == 1:
                 return int(model.get(name, 0))
-            return math.prod(value((atom,)) for atom in it)
+            return math.prod(value((atom,)) for atom in monomial)
 
         def holds(term: Polynomial) -> bool:
             return sum(factor * value(m) for m, factor in term.terms.items()) >= 0
 
         broken = [
-            it
-            for it in self.lemmas
-            if not holds(it.product) and holds(it.term) and holds(it.factor)
+            lemma
+            for lemma in self.lemmas
+            if not holds(lemma.product) and holds(lemma.term) and holds(lemma.factor)
         ]
         return sorted(
-            broken, key=lambda it: sum(name_of(m) not in model for m in it.product.terms if m)
+            broken, key=lambda lemma: sum(name_of(m) not in model for m in lemma.product.terms if m)
         )
 
 
@@ -169,10 +171,10 @@ def _cofactor(term: Polynomial, atom: Atom) -> Polynomial:
 
 def _cofactors(products: Mapping[Monomial, None]) -> dict[Monomial, dict[Monomial, None]]:
     found: dict[Monomial, dict[Monomial, None]] = defaultdict(dict)
-    for it in products:
-        for picks in list(itertools.product((0, 1), repeat=len(it)))[1:-1]:
+    for product in products:
+        for picks in list(itertools.product((0, 1), repeat=len(product)))[1:-1]:
             first, second = (
-                tuple(a for a, pick in zip(it, picks) if pick == side) for side in (0, 1)
+                tuple(a for a, pick in zip(product, picks) if pick == side) for side in (0, 1)
             )
             found[first][second] = None
     return found
@@ -180,10 +182,10 @@ def _cofactors(products: Mapping[Monomial, None]) -> dict[Monomial, dict[Monomia
 
 def _ends(cofactors: Mapping[Monomial, object]) -> Iterator[Polynomial]:
     for monomial in cofactors:
-        it = Polynomial({monomial: 1})
+        poly = Polynomial({monomial: 1})
         for end, sign in zip(range_of(monomial), (1, -1)):
-            yield from [] if isinstance(end, float) else [(it - end) * sign]
-        yield from (it, it - 1)
+            yield from [] if isinstance(end, float) else [(poly - end) * sign]
+        yield from (poly, poly - 1)
 
 
 def _orders(cofactors: Mapping[Monomial, Mapping[Monomial, None]]) -> Iterator[Polynomial]:
@@ -198,31 +200,31 @@ class _Text:
         self.is_linear, self.lines = is_linear, list[str]()
         self.unknowns: dict[Monomial, None] = {}
 
-    def _monomial(self, it: Monomial) -> str:
-        if self.is_linear or len(it) == 1:
-            self.unknowns[it] = None
-            return name_of(it)
-        return f"(* {' '.join(self._monomial((atom,)) for atom in it)})"
+    def _monomial(self, monomial: Monomial) -> str:
+        if self.is_linear or len(monomial) == 1:
+            self.unknowns[monomial] = None
+            return name_of(monomial)
+        return f"(* {' '.join(self._monomial((atom,)) for atom in monomial)})"
 
     def literal(self, term: Polynomial, relation: str = ">=") -> str:
         parts = (f"(* {_integer(f)} {self._monomial(m)})" for m, f in term.terms.items() if m)
         return f"({relation} (+ 0 {' '.join(parts)}) {_integer(-term.offset)})"
 
-    def _formula(self, it: Formula) -> str:
-        if it.kind == ">=":
-            return self.literal(it.term)
-        terms = {part.term for part in it.parts if part.kind == ">=" and it.kind == "and"}
+    def _formula(self, formula: Formula) -> str:
+        if formula.kind == ">=":
+            return self.literal(formula.term)
+        terms = {part.term for part in formula.parts if part.kind == ">=" and formula.kind == "and"}
         parts = [
             self.literal(part.term, "=")
             if part.kind == ">=" and -part.term in terms
             else f"f{part.number}"
-            for part in it.parts
+            for part in formula.parts
         ]
-        return f"({it.kind} {'true' if it.kind == 'and' else 'false'} {' '.join(parts)})"
+        return f"({formula.kind} {'true' if formula.kind == 'and' else 'false'} {' '.join(parts)})"
 
     def of(self, formulas: list[Formula], atoms: set[Atom]) -> str:
-        for it in sorted(set(nodes_of(formulas)), key=lambda it: it.number):
-            self.lines.append(f"(define-fun f{it.number} () Bool {self._formula(it)})")
+        for formula in sorted(set(nodes_of(formulas)), key=lambda formula: formula.number):
+            self.lines.append(f"(define-fun f{formula.number} () Bool {self._formula(formula)})")
         self.lines += [f"(assert f{it.number})" for it in formulas]
         declarations = []
         for monomial in self.unknowns | dict.fromkeys((it,) for it in sorted(atoms)):

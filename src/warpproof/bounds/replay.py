@@ -78,13 +78,13 @@ def arrays_at(family: Family, known: Mapping[str, int]) -> tuple[Array, ...]:
     sizes = Sizes(Integers(), known)
     return tuple(
         Array(
-            it.name,
-            it.type,
-            ELEMENT_BYTES[it.type],
-            tuple(map(sizes.number, it.shape)),
-            "index" if it.counts else "inout",
+            array.name,
+            array.type,
+            ELEMENT_BYTES[array.type],
+            tuple(map(sizes.number, array.shape)),
+            "index" if array.counts else "inout",
         )
-        for it in family.arrays
+        for array in family.arrays
     )
 
 
@@ -104,17 +104,17 @@ def replayed(
     family: Family,
     shaped: ShapedLaunch,
     launch: Launch,
-    it: Example,
+    example: Example,
     budget: Budget,
 ) -> Finding | None:
-    sizes, arrays = Sizes(Integers(), it.sizes), arrays_at(family, it.sizes)
+    sizes, arrays = Sizes(Integers(), example.sizes), arrays_at(family, example.sizes)
     x, y, z = map(sizes.number, shaped.grid)
     if sizes.number(shaped.dynamic_shared) not in range(MAX_VARIABLE_BYTES + 1):
         return None
     launch = replace(
         launch,
         grid=(x, y, z),
-        parameters=parameters_at(shaped, program, it.sizes),
+        parameters=parameters_at(shaped, program, example.sizes),
         dynamic_shared=sizes.number(shaped.dynamic_shared),
     )
     if any(math.prod(array.shape) * array.width > MAX_ARRAY_BYTES for array in arrays):
@@ -130,11 +130,17 @@ def replayed(
                 if type.is_float
                 else sizes.number([*array.contents, "0"][0])
             )
-            given = {at: value & type.mask for at, value in it.elements.get(array.name, {}).items()}
+            given = {
+                at: value & type.mask for at, value in example.elements.get(array.name, {}).items()
+            }
             inputs.contents[array.name] = _contents(graph, usual & type.mask, given)
         try:
             run_side(
-                Record(graph, limit, Simulation()), inputs, [(program, launch)], it.block, "kernel"
+                Record(graph, limit, Simulation()),
+                inputs,
+                [(program, launch)],
+                example.block,
+                "kernel",
             )
         except Stop as end:
             return end.finding if end.finding.verdict in _FAULTS else None

@@ -66,8 +66,8 @@ class Sizes:
     def condition(self, text: str) -> Formula:
         return self._condition(expression(text))
 
-    def _condition(self, it: ast.expr) -> Formula:
-        match it:
+    def _condition(self, node: ast.expr) -> Formula:
+        match node:
             case ast.BoolOp(kind, parts):
                 return (all_of if isinstance(kind, ast.And) else any_of)(
                     map(self._condition, parts)
@@ -77,10 +77,10 @@ class Sizes:
             case ast.Compare(first, relations, rest):
                 terms = list(map(self._term, [first, *rest]))
                 return all_of(map(_related, relations, terms, terms[1:]))
-        raise InputError(f"`{ast.unparse(it)}` is not a condition, such as 1 <= n <= 4096")
+        raise InputError(f"`{ast.unparse(node)}` is not a condition, such as 1 <= n <= 4096")
 
-    def _term(self, it: ast.expr) -> Polynomial:
-        match it:
+    def _term(self, node: ast.expr) -> Polynomial:
+        match node:
             case ast.Constant(int(value)):
                 return lifted(value)
             case ast.Name(name) if self.known is not None:
@@ -94,8 +94,8 @@ class Sizes:
             case ast.BinOp(left, kind, right):
                 with suppress(OverflowError):
                     return self._combined(kind, self._term(left), self._term(right))
-                raise InputError(f"`{ast.unparse(it)[:80]}` is too large, or has no value")
-        raise InputError(f"`{ast.unparse(it)}` is not a size")
+                raise InputError(f"`{ast.unparse(node)[:80]}` is too large, or has no value")
+        raise InputError(f"`{ast.unparse(node)}` is not a size")
 
     def _combined(self, kind: ast.operator, a: Polynomial, b: Polynomial) -> Polynomial:
         if isinstance(kind, ast.Pow):
@@ -119,7 +119,7 @@ class Sizes:
 def _names_in(tree: ast.expr) -> list[ast.Name]:
     functions = {it.func for it in ast.walk(tree) if isinstance(it, ast.Call)}
     found = [it for it in ast.walk(tree) if isinstance(it, ast.Name) and it not in functions]
-    return sorted(found, key=lambda it: it.col_offset)
+    return sorted(found, key=lambda name: name.col_offset)
 
 
 def _narrow(atom: Atom, factor: int, term: Polynomial) -> None:

@@ -31,8 +31,10 @@ def value_in(term: Polynomial, model: Model) -> int:
     return int(term.at({it: int(min(max(it.low, 0), it.high)) for it in term.atoms} | model))
 
 
-def _holds(it: Formula, model: Model) -> bool:
-    return mapped(it, lambda one: TRUE if value_in(one.term, model) >= 0 else FALSE, {}) is TRUE
+def _holds(formula: Formula, model: Model) -> bool:
+    return (
+        mapped(formula, lambda one: TRUE if value_in(one.term, model) >= 0 else FALSE, {}) is TRUE
+    )
 
 
 class Solver:
@@ -66,13 +68,15 @@ class Solver:
     def _without_wraps(self, path: Formula, query: Query) -> dict[Atom, Polynomial]:
         """Oldest first, proves that what could wrap does not on this path."""
         known, settled = dict(self.known), self._settled.setdefault(path, {})
-        for it in sorted(query.atoms):
-            if isinstance(it, Wrap):
-                if it not in settled:
-                    wraps = ~within(it.term, *limits_of(it.type))
-                    settled[it] = self._refutes(Query(path & wraps, known, is_exact=False), _QUICK)
-                if settled[it]:
-                    known[it] = it.term
+        for atom in sorted(query.atoms):
+            if isinstance(atom, Wrap):
+                if atom not in settled:
+                    wraps = ~within(atom.term, *limits_of(atom.type))
+                    settled[atom] = self._refutes(
+                        Query(path & wraps, known, is_exact=False), _QUICK
+                    )
+                if settled[atom]:
+                    known[atom] = atom.term
         return known
 
     def proves(self, path: Formula, goal: Formula, is_patient: bool = True) -> bool:

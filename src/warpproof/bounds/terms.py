@@ -236,20 +236,22 @@ def any_of(formulas: Iterable[Formula]) -> Formula:
 def nodes_of(formulas: Iterable[Formula]) -> Iterator[Formula]:
     seen = set(pending := list(formulas))
     while pending:
-        yield (it := pending.pop())
-        pending += (fresh := [part for part in it.parts if part not in seen])
+        yield (formula := pending.pop())
+        pending += (fresh := [part for part in formula.parts if part not in seen])
         seen.update(fresh)
 
 
 def literals_of(*formulas: Formula) -> list[Formula]:
-    return sorted((it for it in nodes_of(formulas) if it.kind == ">="), key=lambda it: it.number)
+    return sorted(
+        (it for it in nodes_of(formulas) if it.kind == ">="), key=lambda formula: formula.number
+    )
 
 
 def mapped(
-    it: Formula, change: Callable[[Formula], Formula], done: dict[Formula, Formula]
+    formula: Formula, change: Callable[[Formula], Formula], done: dict[Formula, Formula]
 ) -> Formula:
     """With each literal changed."""
-    if it not in done:
-        parts = (mapped(part, change, done) for part in it.parts)
-        done[it] = change(it) if it.kind == ">=" else _joined(it.kind, parts)
-    return done[it]
+    if formula not in done:
+        parts = (mapped(part, change, done) for part in formula.parts)
+        done[formula] = change(formula) if formula.kind == ">=" else _joined(formula.kind, parts)
+    return done[formula]

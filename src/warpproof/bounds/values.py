@@ -55,8 +55,8 @@ class Values(Integers):
             self.choose(condition, self.raw(yes, bits), self.raw(no, bits)), bits, None, (yes, no)
         )
 
-    def computed(self, it: Instruction, operands: list[Value]) -> Value:
-        operation, bits = it.detail, it.detail.type.bits
+    def computed(self, instr: Instruction, operands: list[Value]) -> Value:
+        operation, bits = instr.detail, instr.detail.type.bits
         if operation.name == "select":
             return self.selected(self.truth(operands[0]), operands[1], operands[2], bits)
         if operation.type is PRED:
@@ -68,10 +68,10 @@ class Values(Integers):
             or max(map(len, [(), *term.terms])) > _MOST_DEGREE
         ):
             return anything(bits)
-        return Number(reduced(term, bits), bits, it, tuple(operands))
+        return Number(reduced(term, bits), bits, instr, tuple(operands))
 
-    def _condition(self, it: Operation, operands: list[Value]) -> Value:
-        name, type = it.name, it.operands[0]
+    def _condition(self, op: Operation, operands: list[Value]) -> Value:
+        name, type = op.name, op.operands[0]
         if name == "eq":
             difference = self.raw(operands[0], type.bits) - self.raw(operands[1], type.bits)
             low, high = difference.range
@@ -86,23 +86,23 @@ class Values(Integers):
         p, q = map(self.truth, operands)
         return p & q if name == "and" else p | q if name == "or" else p & ~q | ~p & q
 
-    def _by_thread(self, it: Operation, operands: list[Value]) -> Polynomial | None:
+    def _by_thread(self, op: Operation, operands: list[Value]) -> Polynomial | None:
         """Tricks on the thread's number are simply worked out for each thread."""
-        terms = [self.raw(operand, type.bits) for operand, type in zip(operands, it.operands)]
-        is_linear = it.name in ("add", "sub") or (it.name in ("mul", "shl") and not terms[1].atoms)
+        terms = [self.raw(operand, type.bits) for operand, type in zip(operands, op.operands)]
+        is_linear = op.name in ("add", "sub") or (op.name in ("mul", "shl") and not terms[1].atoms)
         if is_linear or any(term.table is None for term in terms):
             return None
         tables = [
             np.atleast_1d(np.asarray(term.table & type.mask, object)).astype(np.uint64)
-            for term, type in zip(terms, it.operands)
+            for term, type in zip(terms, op.operands)
         ]
-        if it.name in ("div", "rem") and not tables[1].all():
+        if op.name in ("div", "rem") and not tables[1].all():
             return None
-        result = meaning(it)(*np.broadcast_arrays(*tables)).astype(object)
-        return self.of_table((result ^ it.type.sign) - it.type.sign)
+        result = meaning(op)(*np.broadcast_arrays(*tables)).astype(object)
+        return self.of_table((result ^ op.type.sign) - op.type.sign)
 
-    def _term(self, it: Operation, operands: list[Value]) -> Polynomial | None:
-        name, type, first, last = it.name, it.operands[0], operands[0], operands[-1]
+    def _term(self, op: Operation, operands: list[Value]) -> Polynomial | None:
+        name, type, first, last = op.name, op.operands[0], operands[0], operands[-1]
         if name in _RING:
             a, b = (self.raw(operand, type.bits) for operand in operands)
             return a + b if name == "add" else a - b if name == "sub" else a * b
@@ -114,9 +114,9 @@ class Values(Integers):
             return self._shifted(name, first, self.exact(last, U32), type)
         if name == "extract":
             whole = self.raw(
-                first, min(type.bits, it.detail + it.type.bits) if not it.detail else type.bits
+                first, min(type.bits, op.detail + op.type.bits) if not op.detail else type.bits
             )
-            return self.divide(whole, 1 << it.detail)[0]
+            return self.divide(whole, 1 << op.detail)[0]
         if name == "pack":
             return self.exact(first, type) + self.raw(last, type.bits) * (type.mask + 1)
         if name in ("popc", "clz"):

@@ -35,12 +35,12 @@ Edges = dict[int, list[State]]
 def _sliced(blocks: list[Block]) -> list[Block]:
     """Without what no address or branch needs. An effect's `detail` becomes the instruction."""
 
-    def cut(it: Instruction) -> Instruction:
-        if it.kind == "compute" and is_arithmetic_on_floats(it.detail):
-            return Instruction("unknown", it.results, (), it.location)
-        if it.kind in ("compute", "move", "unknown"):
-            return it
-        return Instruction(it.kind, it.results, needed_operands(it), it.location, it)
+    def cut(instr: Instruction) -> Instruction:
+        if instr.kind == "compute" and is_arithmetic_on_floats(instr.detail):
+            return Instruction("unknown", instr.results, (), instr.location)
+        if instr.kind in ("compute", "move", "unknown"):
+            return instr
+        return Instruction(instr.kind, instr.results, needed_operands(instr), instr.location, instr)
 
     return flow.needed_only(
         [Block(list(map(cut, it.body)), cut(it.last), it.successors) for it in blocks]
@@ -122,8 +122,8 @@ class Walker:
     def _block(self, number: int, state: State) -> Edges:
         self.budget.check()
         block = self.blocks[number]
-        for it in (*block.body, block.last):
-            self._execute(it, state)
+        for instr in (*block.body, block.last):
+            self._execute(instr, state)
         if block.last.kind != "branch":
             return {target: [state] for target in block.successors}
         condition, edges = (
@@ -134,22 +134,24 @@ class Walker:
             edges[target].append(State(state.path & holds, dict(state.registers)))
         return edges
 
-    def _execute(self, it: Instruction, state: State) -> None:
-        operands, results = [self._read(state, register) for register in it.operands], []
-        if it.kind in ("compute", "move"):
-            results = [self.values.computed(it, operands)] if it.kind == "compute" else operands
-        elif it.kind == "require":
-            contract, holds = it.detail.detail, self.values.truth(operands[0])
-            owed = Obligation(state.path, holds, it.location, contract.verdict, contract.message)
+    def _execute(self, instr: Instruction, state: State) -> None:
+        operands, results = [self._read(state, register) for register in instr.operands], []
+        if instr.kind in ("compute", "move"):
+            results = (
+                [self.values.computed(instr, operands)] if instr.kind == "compute" else operands
+            )
+        elif instr.kind == "require":
+            contract, holds = instr.detail.detail, self.values.truth(operands[0])
+            owed = Obligation(state.path, holds, instr.location, contract.verdict, contract.message)
             is_own = contract.is_precondition and not self.setting.has_launch
             (self.assumed if is_own else self.accesses.obligations).append(owed)
             self.promises.append(holds)
             state.path &= holds
-        elif it.kind != "unknown":
-            results = self.accesses.perform(it.detail, operands, state.path)
-        for register in it.results:
+        elif instr.kind != "unknown":
+            results = self.accesses.perform(instr.detail, operands, state.path)
+        for register in instr.results:
             state.registers.pop(register, None)
-        state.registers.update(zip(it.results, results))
+        state.registers.update(zip(instr.results, results))
 
     @contextmanager
     def _tentatively(self) -> Iterator[list[bool]]:

@@ -64,37 +64,37 @@ class BitComparison:
     def run(self, pairs: list[Pair], sample: int) -> None:
         require_repeatable(self.ran)
         try:
-            for it in pairs:
-                known = np.flatnonzero(it.reference.is_known & it.candidate.is_known)[
+            for pair in pairs:
+                known = np.flatnonzero(pair.reference.is_known & pair.candidate.is_known)[
                     : sample or None
                 ]
                 self._array(
                     replace(
-                        it,
-                        indices=it.indices[known],
-                        reference=it.reference.only(known),
-                        candidate=it.candidate.only(known),
+                        pair,
+                        indices=pair.indices[known],
+                        reference=pair.reference.only(known),
+                        candidate=pair.candidate.only(known),
                     )
                 )
         finally:
             state_scope(self.record, list(self.forms))
 
-    def _array(self, it: Pair) -> None:
-        left, right, budget = it.reference, it.candidate, self.record.budget
-        type = element_type(self.terms, it.array, left.values, right.values)
+    def _array(self, pair: Pair) -> None:
+        left, right, budget = pair.reference, pair.candidate, self.record.budget
+        type = element_type(self.terms, pair.array, left.values, right.values)
         budget.stage = lambda: (
-            f"comparing the bits of `{it.array.name}`, {count(len(it.indices), 'element')}"
+            f"comparing the bits of `{pair.array.name}`, {count(len(pair.indices), 'element')}"
         )
         if (
             at := self._first_unlike(np.stack([left.unwritten, right.unwritten]), PRED)
         ) is not None:
-            element = it.array.element(int(it.indices[at]))
+            element = pair.array.element(int(pair.indices[at]))
             raise Stop("bits-differ", f"the two sides do not write `{element}` alike")
         if (at := self._first_unlike(np.stack([left.values, right.values]), type)) is None:
-            self.checked += len(it.indices)
+            self.checked += len(pair.indices)
             return
-        index, roots = int(it.indices[at]), (left.values.item(at), right.values.item(at))
-        element, sides = it.array.element(index), Sides(self.forms)
+        index, roots = int(pair.indices[at]), (left.values.item(at), right.values.item(at))
+        element, sides = pair.array.element(index), Sides(self.forms)
         finding = difference(
             self.ran, sides, sides.parting(((roots[0], type), (roots[1], type))), f"`{element}`"
         )
@@ -102,7 +102,7 @@ class BitComparison:
             raise stop(finding)
         witness = examples.witness(self.forms, roots, type)
         if witness is not None:
-            witness = replace(witness, array=it.array.name, index=index, element=element)
+            witness = replace(witness, array=pair.array.name, index=index, element=element)
             advice = (
                 f"The reference gives {witness.reference}, and the candidate {witness.candidate}."
             )

@@ -38,11 +38,11 @@ class Comparison:
         self.record.assume("inputs are finite")
         self.record.assume("the reference is defined (no division by zero, no domain error)")
         undecided = []
-        for it in pairs:
-            known = np.flatnonzero(it.reference.is_known & it.candidate.is_known)
+        for pair in pairs:
+            known = np.flatnonzero(pair.reference.is_known & pair.candidate.is_known)
             if len(known := known[: self.options.sample or None]):
-                sides = it.reference.only(known), it.candidate.only(known)
-                undecided += self._array(it.array, it.indices[known], *sides)
+                sides = pair.reference.only(known), pair.candidate.only(known)
+                undecided += self._array(pair.array, pair.indices[known], *sides)
         if undecided:
             raise Stop("unknown", undecided[0])
 
@@ -109,8 +109,8 @@ class Comparison:
         raise _difference(witness, formulas, events)
 
 
-def _difference(it: Witness, formulas: list[str], events: list[Event]) -> Stop:
-    values = {"reference": it.reference, "candidate": it.candidate}
+def _difference(witness: Witness, formulas: list[str], events: list[Event]) -> Stop:
+    values = {"reference": witness.reference, "candidate": witness.candidate}
     states = [
         f"{'not written' if value is None else value} in the {side}"
         for side, value in values.items()
@@ -120,6 +120,6 @@ def _difference(it: Witness, formulas: list[str], events: list[Event]) -> Stop:
         for (side, value), formula in zip(values.items(), formulas)
         if value is not None
     ]
-    message = f"`{it.element}` is {' and '.join(states)}"
-    message += on_call(call_of(it.array))
-    return Stop("different", message, *events, advice="\n".join(lines), witness=it)
+    message = f"`{witness.element}` is {' and '.join(states)}"
+    message += on_call(call_of(witness.array))
+    return Stop("different", message, *events, advice="\n".join(lines), witness=witness)

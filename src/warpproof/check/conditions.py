@@ -34,15 +34,15 @@ class Conditions(Struct):
     ran: "Ran | None" = None
 
 
-def solve(it: Conditions, options: Options, budget: Budget) -> Report:
-    if it.pairs is None:
-        return it.report
-    report = _solve_once(it, it.pairs, options, budget)
+def solve(conditions: Conditions, options: Options, budget: Budget) -> Report:
+    if conditions.pairs is None:
+        return conditions.report
+    report = _solve_once(conditions, conditions.pairs, options, budget)
     times = [report.seconds]
     for _ in range(options.iterations - 1 if options.backend == "decision" else 0):
         budget.restart()
         again = _solve_once(
-            it, it.pairs, replace(options, maps=False, verify_numeric=False), budget
+            conditions, conditions.pairs, replace(options, maps=False, verify_numeric=False), budget
         )
         times.append(again.seconds)
         if (again.verdict, again.elements_checked) != (report.verdict, report.elements_checked):
@@ -51,22 +51,27 @@ def solve(it: Conditions, options: Options, budget: Budget) -> Report:
             )
             report = replace(report, verdict="unknown", summary=summary, finding=None, witness=None)
             break
-    return replace(report, seconds=round(it.report.seconds + sum(times), 3), solve_seconds=times)
-
-
-def _solve_once(it: Conditions, pairs: list[Pair], options: Options, budget: Budget) -> Report:
-    check = Check(it.report.name, options, budget, it.graph)
-    record, check.report = check.record, replace(it.report)
-    record.assumptions, record.warnings, record.notes = map(
-        dict.fromkeys, (it.report.assumptions, it.report.warnings, it.report.notes)
+    return replace(
+        report, seconds=round(conditions.report.seconds + sum(times), 3), solve_seconds=times
     )
-    check.ran = it.ran
-    check.trail = it.trail and replace(it.trail, jobs=it.jobs)
-    report = check.conclude(lambda: check.compare(pairs, it.scope))
-    check.complete_witness(it.inputs, lambda: it.snippet(report))
+
+
+def _solve_once(
+    conditions: Conditions, pairs: list[Pair], options: Options, budget: Budget
+) -> Report:
+    check = Check(conditions.report.name, options, budget, conditions.graph)
+    record, check.report = check.record, replace(conditions.report)
+    record.assumptions, record.warnings, record.notes = map(
+        dict.fromkeys,
+        (conditions.report.assumptions, conditions.report.warnings, conditions.report.notes),
+    )
+    check.ran = conditions.ran
+    check.trail = conditions.trail and replace(conditions.trail, jobs=conditions.jobs)
+    report = check.conclude(lambda: check.compare(pairs, conditions.scope))
+    check.complete_witness(conditions.inputs, lambda: conditions.snippet(report))
     is_second = bool(report.witness and call_of(report.witness.array))
-    if it.jobs and report.verdict == "different" and report.witness and not is_second:
+    if conditions.jobs and report.verdict == "different" and report.witness and not is_second:
         from warpproof.simulator.witnesses import try_out
 
-        try_out(report, it.jobs(report.witness), budget)
+        try_out(report, conditions.jobs(report.witness), budget)
     return report

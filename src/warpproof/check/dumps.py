@@ -58,21 +58,24 @@ def _compressed(column: Lanes) -> list[bytes]:
     return parts
 
 
-def encode(it: Conditions) -> bytes:
-    pairs = it.pairs or []
+def encode(conditions: Conditions) -> bytes:
+    pairs = conditions.pairs or []
     sides = [side for pair in pairs for side in (pair.reference, pair.candidate)]
     roots = [refs for side in sides for refs in (side.values, side.unwritten)]
-    packed, numbers = packing.pack(it.graph, np.concatenate([np.zeros(0, REFS), *roots]))
+    packed, numbers = packing.pack(conditions.graph, np.concatenate([np.zeros(0, REFS), *roots]))
     roots, columns = np.split(numbers, np.cumsum([len(refs) for refs in roots])), packed.columns
     for number, pair in enumerate(pairs):
         is_known = pair.reference.is_known & pair.candidate.is_known
         columns += [pair.indices, is_known, *roots[4 * number : 4 * number + 4]]
     header = _Header(
-        replace(it.report, seconds=0.0),
-        it.scope,
-        it.inputs,
-        None if it.pairs is None else [pair.array for pair in pairs],
-        [_Source(own.name, own.type.name, own.length, own.is_open) for own in it.graph.sources],
+        replace(conditions.report, seconds=0.0),
+        conditions.scope,
+        conditions.inputs,
+        None if conditions.pairs is None else [pair.array for pair in pairs],
+        [
+            _Source(own.name, own.type.name, own.length, own.is_open)
+            for own in conditions.graph.sources
+        ],
         packed.kinds,
         [len(column) for column in columns],
     )
@@ -130,9 +133,11 @@ def _columns(data: memoryview, lengths: list[int]) -> list[Lanes]:
 
 def _conditions(header: _Header, columns: list[Lanes]) -> Conditions:
     graph, arrays = Graph(), {array.name: array for array in header.inputs}
-    for it in header.sources:
-        array = arrays.get(it.name, Array(it.name, None, 1, (), "in"))
-        graph.add_source(Source(it.name, TYPES[it.type], it.length, array.element, it.is_open))
+    for source in header.sources:
+        array = arrays.get(source.name, Array(source.name, None, 1, (), "in"))
+        graph.add_source(
+            Source(source.name, TYPES[source.type], source.length, array.element, source.is_open)
+        )
     packing.unpack(graph, packing.Packed(header.operations, columns[:6]))
     if header.outputs is None:
         if header.report.verdict in PASSING:
@@ -151,10 +156,12 @@ def _conditions(header: _Header, columns: list[Lanes]) -> Conditions:
     return Conditions(header.report, graph, header.inputs, pairs, header.scope)
 
 
-def only(it: Conditions, names: list[str], path: Path) -> Conditions:
-    if it.pairs is None or not names:
-        return it
-    known = [pair.array.name for pair in it.pairs]
+def only(conditions: Conditions, names: list[str], path: Path) -> Conditions:
+    if conditions.pairs is None or not names:
+        return conditions
+    known = [pair.array.name for pair in conditions.pairs]
     if missing := set(names) - set(known):
         raise InputError(f"{path}: cannot check `{min(missing)}`: the dump has {', '.join(known)}")
-    return replace(it, pairs=[pair for pair in it.pairs if pair.array.name in names])
+    return replace(
+        conditions, pairs=[pair for pair in conditions.pairs if pair.array.name in names]
+    )

@@ -24,9 +24,9 @@ def _narrowest(terms: Terms, refs: Lanes, type: Type) -> Type | None:
             if not any((graph.codes[:end] == code).any() for code in narrower):
                 break
         if is_node(ref):
-            it, operands = graph.parts(ref)
-            if ref not in roots or it.name != "convert":
-                operations.add(it)
+            op, operands = graph.parts(ref)
+            if ref not in roots or op.name != "convert":
+                operations.add(op)
             pending += [own for own in operands if own >= NODE and own not in seen]
             seen.update(operands)
     return _narrowest_of(operations)

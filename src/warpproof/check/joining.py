@@ -9,7 +9,7 @@ _WORST_FIRST = (FAULT, BAD_INPUT, NO_ANSWER, PROVED)
 
 def _worst(counted: list[Report], runs: list[Report], label: str, noun: str) -> Report:
     """`label` is the field that tells the runs apart."""
-    worst = min(counted, key=lambda it: _WORST_FIRST.index(it.status))
+    worst = min(counted, key=lambda report: _WORST_FIRST.index(report.status))
     report = replace(worst, runs=runs if len(runs) > 1 else worst.runs)
     for field in ("assumptions", "warnings", "notes", "kernels", "operators"):
         setattr(

@@ -39,22 +39,22 @@ def _plainly_differ(prover: Prover, goals: Lanes, type: Type, witness: Witness) 
     order = walk(terms.parts, [ref for pair in roots for ref in pair])[0]
     for attempt in (0, 2):
         prover.budget.check()
-        it = Evaluation(terms.graph.sources, cones.sample_inputs(terms, witness, attempt)).run(
-            order
-        )
+        evaluation = Evaluation(
+            terms.graph.sources, cones.sample_inputs(terms, witness, attempt)
+        ).run(order)
         for at, pair in enumerate(roots):
-            a, b = (it.value(ref, type) for ref in pair)
+            a, b = (evaluation.value(ref, type) for ref in pair)
             differ[at] |= a is not None and b is not None and not are_near(a, b, 0.1)
     return differ
 
 
 def _share_right(prover: Prover, pairs: list[Pair], witness: Witness) -> float:
     right = total = 0
-    for it in pairs:
-        left, other = it.reference, it.candidate
+    for pair in pairs:
+        left, other = pair.reference, pair.candidate
         is_known = left.is_known & other.is_known
         is_alike = is_known & (left.unwritten == other.unwritten)
-        type = element_type(prover.terms, it.array, left.values, other.values)
+        type = element_type(prover.terms, pair.array, left.values, other.values)
         goals = np.stack([left.values[is_alike], other.values[is_alike]])
         goals = goals[:, ~_plainly_differ(prover, goals, type, witness)]
         states = prover.survey(goals[0], goals[1], type)
@@ -97,9 +97,14 @@ def _by_values(record: Record, prover: Prover, pair: Pair, witness: Witness) -> 
     if found and blamed.input is not None:
         found = _load(steps, *found, blamed.input) or found
     if found:
-        it, lane = found
+        made, lane = found
         return Culprit(
-            blamed.reason, it.instruction.location, it.batch, lane, it.launch - earlier, visits
+            blamed.reason,
+            made.instruction.location,
+            made.batch,
+            lane,
+            made.launch - earlier,
+            visits,
         )
     if blamed.node is not None:
         return Culprit(f"{blamed.reason}, on the way to this store", store, visits=visits)

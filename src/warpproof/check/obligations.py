@@ -17,19 +17,21 @@ def discharge(record: Record, prover: Prover) -> None:
     """Raises a fault that can happen. One that can be neither shown nor ruled out is a doubt."""
     obligations, record.obligations = record.obligations, []
     record.budget.stage = lambda: "deciding whether a fault can happen"
-    for it in (part for whole in obligations for part in _defined(record, whole)):
-        if it.values and _have_one_form(record, prover, it.values, it.bits):
+    for obligation in (part for whole in obligations for part in _defined(record, whole)):
+        if obligation.values and _have_one_form(record, prover, obligation.values, obligation.bits):
             continue
         record.assume("inputs are finite")
         record.assume("branches on floats go as they would over the reals")
-        left, right, type = _goals(record, prover, it)
+        left, right, type = _goals(record, prover, obligation)
         outcome = prover.decide_all(left, right, type)
-        if outcome.position is None and not (it.values and _has_rounding(record, it.values)):
+        if outcome.position is None and not (
+            obligation.values and _has_rounding(record, obligation.values)
+        ):
             if type.is_float:  # the two zeros are one real
                 outcome = prover.decide_all(left, right, UNSIGNED[type.bits])
             if outcome.position is None:
                 continue
-        finding = it.finding(outcome.position or 0)
+        finding = obligation.finding(outcome.position or 0)
         if outcome.witness is not None:
             raise stop(finding, Witness(outcome.witness.inputs))
         reason = outcome.reason or "the values are equal over the reals, but their bits may differ"
@@ -74,14 +76,17 @@ def _has_rounding(record: Record, values: tuple[Lanes, Lanes]) -> bool:
     return any(it.type.is_float for _, it, _ in order)
 
 
-def _goals(record: Record, prover: Prover, it: Obligation) -> tuple[Lanes, Lanes, Type]:
+def _goals(record: Record, prover: Prover, obligation: Obligation) -> tuple[Lanes, Lanes, Type]:
     """Values that are equal exactly if there is no fault."""
-    zeros = np.zeros_like(it.conditions)
-    if it.values is None:
-        return zeros, it.conditions, PRED
-    choose = select(UNSIGNED[it.bits])
-    left, right = (record.graph.on_refs(choose, it.conditions, side, zeros) for side in it.values)
+    zeros = np.zeros_like(obligation.conditions)
+    if obligation.values is None:
+        return zeros, obligation.conditions, PRED
+    choose = select(UNSIGNED[obligation.bits])
+    left, right = (
+        record.graph.on_refs(choose, obligation.conditions, side, zeros)
+        for side in obligation.values
+    )
     # An undefined value may differ from anything.
     tainted = record.poison.is_tainted(left) | record.poison.is_tainted(right)
-    left, right = np.where(tainted, 0, left), np.where(tainted, it.conditions, right)
-    return left, right, prover.terms.natural_type([left.item(0), right.item(0)], it.bits)
+    left, right = np.where(tainted, 0, left), np.where(tainted, obligation.conditions, right)
+    return left, right, prover.terms.natural_type([left.item(0), right.item(0)], obligation.bits)

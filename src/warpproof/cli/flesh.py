@@ -22,18 +22,20 @@ def _tally(it: "FleshSummary | FleshTarget") -> str:
     return f"{count(it.tests, 'test')}, {count(it.miscompilations, 'miscompilation')}, {crashes}"
 
 
-def _text(it: "FleshSummary") -> str:
+def _text(summary: "FleshSummary") -> str:
     lines = []
-    for own in it.findings:
+    for own in summary.findings:
         lines += [
             f"{own.kind} in {own.target}: {own.symptom}",
             f"  test {own.test}, reduced to {count(own.blocks, 'block')}"
             + (f" with: {', '.join(own.features)}" if own.features else ""),
             f"  {own.folder}",
         ]
-    lines += [f"{own.name}: {_tally(own)}  ({own.version})" for own in it.targets]
-    lines += [f"warning: {own}" for own in it.warnings]
-    return "\n".join([*lines, f"{_tally(it)}, {count(len(it.findings), 'distinct finding')}"])
+    lines += [f"{own.name}: {_tally(own)}  ({own.version})" for own in summary.targets]
+    lines += [f"warning: {own}" for own in summary.warnings]
+    return "\n".join(
+        [*lines, f"{_tally(summary)}, {count(len(summary.findings), 'distinct finding')}"]
+    )
 
 
 @click.command()

@@ -65,9 +65,9 @@ def _run_text(it: "LitmusRun") -> str:
     return "\n".join(lines + [f"  warning: {own}" for own in it.warnings])
 
 
-def _generated_text(it: "LitmusTest") -> str:
-    notes = "".join(f"// {own.result} if {own.change}\n" for own in it.weakenings)
-    return f"// {it.name}\n{notes}{it.text}"
+def _generated_text(test: "LitmusTest") -> str:
+    notes = "".join(f"// {own.result} if {own.change}\n" for own in test.weakenings)
+    return f"// {test.name}\n{notes}{test.text}"
 
 
 def _save(folder: str, files: dict[str, str]) -> None:
@@ -163,15 +163,15 @@ def generate(scopes: str, out: str | None, as_json: bool, **options: Any) -> Non
         _save(out, {})
     with progress_shown() as progress:
         tests = generate_litmus(scopes=scopes.split(","), progress=progress, **options)
-    for it in tests:
+    for test in tests:
         if out:
             weaker = {
-                f"{it.name}.{at}.test": f"// {it.name}, but {own.change}\n{own.text}"
-                for at, own in enumerate(it.weakenings, 1)
+                f"{test.name}.{at}.test": f"// {test.name}, but {own.change}\n{own.text}"
+                for at, own in enumerate(test.weakenings, 1)
             }
-            _save(out, {f"{it.name}.test": _generated_text(it), **weaker})
+            _save(out, {f"{test.name}.test": _generated_text(test), **weaker})
         if as_json or not out:
-            print(msgspec.json.encode(it).decode() if as_json else _generated_text(it))
+            print(msgspec.json.encode(test).decode() if as_json else _generated_text(test))
     weakenings = count(sum(len(it.weakenings) for it in tests), "weakening")
     summary = f"{count(len(tests), 'minimal forbidden test')}, with {weakenings}"
     LOG.record(summary)

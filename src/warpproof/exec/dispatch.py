@@ -42,24 +42,24 @@ class Units:
         self._used = flow.used_registers(program.blocks) if self.record.simulation else set()
         self.polling = [
             any(
-                (it.kind == "load" and it.detail.is_volatile)
-                or release_acquire.polls(program, it, self._used)
-                for it in block.body
+                (instr.kind == "load" and instr.detail.is_volatile)
+                or release_acquire.polls(program, instr, self._used)
+                for instr in block.body
             )
             for block in (program.blocks if self.record.simulation else ())
         ]
         """In a concrete run, the blocks in which a thread may be looking for another's store."""
         self.hands_over = any(
-            release_acquire.polls(program, it, self._used)
+            release_acquire.polls(program, instr, self._used)
             for block, polls in zip(program.blocks, self.polling)
-            for it in (block.body if polls else ())
+            for instr in (block.body if polls else ())
         )
         self._shuffled: set[int] = set()
         for block in program.blocks:
             self._shuffled.update(
-                it.results[0]
-                for it in block.body
-                if it.kind == "move" and it.operands[0] in self._shuffled
+                instr.results[0]
+                for instr in block.body
+                if instr.kind == "move" and instr.operands[0] in self._shuffled
             )
             if block.last.kind == "collective" and block.last.detail.name == "shfl":
                 self._shuffled.add(block.last.results[0])
@@ -80,71 +80,75 @@ class Units:
         self.dependency.end_batch()
         self.pool.end_batch()
 
-    def user(self, it: Instruction) -> Callable[[int], Event]:
+    def user(self, instr: Instruction) -> Callable[[int], Event]:
         batch = self.memory.batch
         return lambda lane: Event(
-            f"{batch.thread_name(lane)} of {batch.block_name(lane)} uses it", it.location
+            f"{batch.thread_name(lane)} of {batch.block_name(lane)} uses it", instr.location
         )
 
-    def concrete(self, group: Group, it: Instruction, position: int, use: str) -> Value:
+    def concrete(self, group: Group, instr: Instruction, position: int, use: str) -> Value:
         return self.record.concrete(
-            group[it.operands[position]], group.lanes, group[PATH], use, self.user(it)
+            group[instr.operands[position]], group.lanes, group[PATH], use, self.user(instr)
         )
 
-    def each_lane(self, group: Group, it: Instruction, position: int, use: str) -> Lanes:
+    def each_lane(self, group: Group, instr: Instruction, position: int, use: str) -> Lanes:
         return np.broadcast_to(
-            np.asarray(self.concrete(group, it, position, use), np.uint64), len(group.lanes)
+            np.asarray(self.concrete(group, instr, position, use), np.uint64), len(group.lanes)
         )
 
-    def require_certain(self, group: Group, it: Instruction) -> None:
+    def require_certain(self, group: Group, instr: Instruction) -> None:
         """Synchronisation cannot be merged with `select`, as values can."""
         path = self.graph.as_refs(group[PATH], len(group.lanes))
         if (path != 1).any():
             at = int(np.argmax(path != 1))
-            event = self.memory.event(int(group.lanes[at]), "may reach it", it.location)
+            event = self.memory.event(int(group.lanes[at]), "may reach it", instr.location)
             raise self.record.needs_values(int(path[at]), "whether a thread synchronises", event)
 
-    def step(self, it: Instruction) -> Step:
-        plain = self._step(it)
-        if self.record.makers is None or not (it.results or it.kind == "store"):
+    def step(self, instr: Instruction) -> Step:
+        plain = self._step(instr)
+        if self.record.makers is None or not (instr.results or instr.kind == "store"):
             return plain
 
         def step(group: Group) -> None:
             plain(group)
-            self.note_made(it, group)
+            self.note_made(instr, group)
 
         return step
 
-    def note_made(self, it: Instruction, group: Group) -> None:
-        results = [group[register] for register in it.results or it.operands[1:]]
+    def note_made(self, instr: Instruction, group: Group) -> None:
+        results = [group[register] for register in instr.results or instr.operands[1:]]
         if self.record.makers is not None and not all(map(is_concrete, results)):
-            made = Made(it, self.memory.batch, group.lanes, results, len(self.record.visits))
+            made = Made(instr, self.memory.batch, group.lanes, results, len(self.record.visits))
             self.record.makers.append(made)
 
-    def _step(self, it: Instruction) -> Step:
-        if it.kind == "compute":
-            return self._compute(it)
-        if it.kind == "move":
-            return _move(it.results[0], it.operands[0])
-        if it.kind == "unknown":
-            is_clock = self.record.simulation and it.detail.startswith(("`%clock", "`%globaltimer"))
-            return partial(self._clock, it) if is_clock else self._unknown(it, it.detail)
-        if it.kind == "masked":
-            return masks.masked(self.memory, it, self.step(it.detail))
-        if it.kind in ("exchange", "require"):
-            return (masks.exchange if it.kind == "exchange" else masks.require)(self.memory, it)
-        if it.kind in ("load", "store") and self.program.wave:
-            return masks.access(self.memory, it)
-        if it.kind in ("load", "store"):
-            return (accesses.load if it.kind == "load" else accesses.store)(self.memory, it)
-        if it.kind in ("proxy_fence", "grid_wait", "grid_trigger"):
-            return partial(self._order, it)
-        if it.kind != "atomic":
-            return lambda group: self._asynchronous(it, group)
-        update = accesses.atomic(self.memory, it, not self._used.isdisjoint(it.results))
+    def _step(self, instr: Instruction) -> Step:
+        if instr.kind == "compute":
+            return self._compute(instr)
+        if instr.kind == "move":
+            return _move(instr.results[0], instr.operands[0])
+        if instr.kind == "unknown":
+            is_clock = self.record.simulation and instr.detail.startswith(
+                ("`%clock", "`%globaltimer")
+            )
+            return partial(self._clock, instr) if is_clock else self._unknown(instr, instr.detail)
+        if instr.kind == "masked":
+            return masks.masked(self.memory, instr, self.step(instr.detail))
+        if instr.kind in ("exchange", "require"):
+            return (masks.exchange if instr.kind == "exchange" else masks.require)(
+                self.memory, instr
+            )
+        if instr.kind in ("load", "store") and self.program.wave:
+            return masks.access(self.memory, instr)
+        if instr.kind in ("load", "store"):
+            return (accesses.load if instr.kind == "load" else accesses.store)(self.memory, instr)
+        if instr.kind in ("proxy_fence", "grid_wait", "grid_trigger"):
+            return partial(self._order, instr)
+        if instr.kind != "atomic":
+            return lambda group: self._asynchronous(instr, group)
+        update = accesses.atomic(self.memory, instr, not self._used.isdisjoint(instr.results))
         if self.record.simulation:
             return update
-        results = self._unknown(it, "the result of an atomic")
+        results = self._unknown(instr, "the result of an atomic")
 
         def atomic(group: Group) -> None:
             update(group)
@@ -152,40 +156,40 @@ class Units:
 
         return atomic
 
-    def _unknown(self, it: Instruction, what: str) -> Step:
+    def _unknown(self, instr: Instruction, what: str) -> Step:
         origin = self.graph.add_origin(
-            "unknown", lambda _: f"{what} at {it.location}, which varies from run to run"
+            "unknown", lambda _: f"{what} at {instr.location}, which varies from run to run"
         )
 
         def step(group: Group) -> None:
-            for result in it.results:  # each has a ref of its own, so no two count as equal
+            for result in instr.results:  # each has a ref of its own, so no two count as equal
                 first, self._unknowns = self._unknowns, self._unknowns + len(group.lanes)
                 group[result] = origin + np.arange(first, self._unknowns)
 
         return step
 
-    def _clock(self, it: Instruction, group: Group) -> None:
+    def _clock(self, instr: Instruction, group: Group) -> None:
         """In a run, time moves on whenever a thread looks."""
         self._unknowns += _TICKS
-        group[it.results[0]] = self._unknowns >> 32 * it.detail.endswith("_hi`")
+        group[instr.results[0]] = self._unknowns >> 32 * instr.detail.endswith("_hi`")
 
-    def is_butterfly(self, it: Instruction) -> bool:
-        is_symmetric = it.detail.name in COMMUTATIVE and len(it.operands) == 2
-        return is_symmetric and not self._shuffled.isdisjoint(it.operands)
+    def is_butterfly(self, instr: Instruction) -> bool:
+        is_symmetric = instr.detail.name in COMMUTATIVE and len(instr.operands) == 2
+        return is_symmetric and not self._shuffled.isdisjoint(instr.operands)
 
-    def _compute(self, it: Instruction) -> Step:
-        (result,), operation = it.results, it.detail
+    def _compute(self, instr: Instruction) -> Step:
+        (result,), operation = instr.results, instr.detail
         graph, has_idioms = self.graph, self.program.wave and not self.record.simulation
         function = idioms.recognising(graph, operation) if has_idioms else graph.function(operation)
-        if len(it.operands) == 1:
-            (a,) = it.operands
+        if len(instr.operands) == 1:
+            (a,) = instr.operands
 
             def unary(group: Group) -> None:
                 group[result] = function(group[a])
 
             return unary
-        if len(it.operands) == 3:
-            a, b, c = it.operands
+        if len(instr.operands) == 3:
+            a, b, c = instr.operands
 
             def ternary(group: Group) -> None:
                 group[result] = function(group[a], group[b], group[c])
@@ -199,8 +203,8 @@ class Units:
 
             node, code = self.graph.node, operation.code
             return on_floats if is_arithmetic_on_floats(operation) else ternary
-        a, b = it.operands
-        if self.is_butterfly(it) and not self.record.simulation:
+        a, b = instr.operands
+        if self.is_butterfly(instr) and not self.record.simulation:
             function = partial(self.graph.apply_once_per_pair, operation)
         is_simple = not is_arithmetic_on_floats(operation) and operation.name not in ("div", "rem")
         on_bits = meaning(operation) if is_simple else function
@@ -237,33 +241,33 @@ class Units:
                 group.lanes[is_certain], instruction.detail, pick(address, is_certain)
             )
 
-    def _asynchronous(self, it: Instruction, group: Group) -> None:
+    def _asynchronous(self, instr: Instruction, group: Group) -> None:
         lanes = group.lanes
-        if it.kind == "copy":
-            self.copies.copy(it, group, self.concrete(group, it, 2, "the size of a copy"))
+        if instr.kind == "copy":
+            self.copies.copy(instr, group, self.concrete(group, instr, 2, "the size of a copy"))
             return
-        self.require_certain(group, it)
-        if it.kind == "activemask":
-            group[it.results[0]] = warps.active_mask(self.memory, lanes)
-        elif it.kind == "set_registers":
-            self.pool.request(lanes, it.detail, it.location)
-        elif it.kind == "commit":
-            self.copies.queues[it.detail].commits[lanes] += 1
-        elif it.kind == "wait_group":
-            self.copies.wait(lanes, *it.detail)
-        elif it.kind == "bulk_copy":
+        self.require_certain(group, instr)
+        if instr.kind == "activemask":
+            group[instr.results[0]] = warps.active_mask(self.memory, lanes)
+        elif instr.kind == "set_registers":
+            self.pool.request(lanes, instr.detail, instr.location)
+        elif instr.kind == "commit":
+            self.copies.queues[instr.detail].commits[lanes] += 1
+        elif instr.kind == "wait_group":
+            self.copies.wait(lanes, *instr.detail)
+        elif instr.kind == "bulk_copy":
             operands = [
-                self.each_lane(group, it, n, "a bulk copy").tolist()
-                for n in range(len(it.operands))
+                self.each_lane(group, instr, n, "a bulk copy").tolist()
+                for n in range(len(instr.operands))
             ]
             for position, own in enumerate(zip(*operands)):
-                self.copies.bulk_copy(it, lanes[position : position + 1], list(own))
+                self.copies.bulk_copy(instr, lanes[position : position + 1], list(own))
         else:
-            amounts = self.each_lane(group, it, len(it.operands) - 1, "an mbarrier's count")
-            if it.detail[0] == "after_copies":
-                self.copies.arrive_after_copies(it, group, amounts)
+            amounts = self.each_lane(group, instr, len(instr.operands) - 1, "an mbarrier's count")
+            if instr.detail[0] == "after_copies":
+                self.copies.arrive_after_copies(instr, group, amounts)
             else:
-                group.update(zip(it.results, [self.mbarriers.step(it, group, amounts)]))
+                group.update(zip(instr.results, [self.mbarriers.step(instr, group, amounts)]))
 
 
 def _move(result: int, source: int) -> Step:

@@ -55,19 +55,19 @@ class Observation:
         numbers = np.broadcast_to(operands[0] if kind == "barrier" else 0, len(lanes))
         return [(kind, *it) for it in zip(units.tolist(), numbers.tolist())]
 
-    def reached(self, it: Instruction, group: Group) -> list[Value]:
+    def reached(self, instr: Instruction, group: Group) -> list[Value]:
         """For the end of a block, before it runs. Returns its operands."""
-        operands = [group[register] for register in it.operands]
-        if it.kind == "jump":
+        operands = [group[register] for register in instr.operands]
+        if instr.kind == "jump":
             return operands
         if self._batch is not self.memory.batch:
             self._batch, self._arrivals = self.memory.batch, {}
-        step = self._step(group, [Part(it, operands, [])])
-        step.stage = "wait" if it.kind in WAITING else "whole"
-        if it.kind in ("barrier", "collective", "exit"):
-            last = dict(zip(self._keys(it.kind, group.lanes, operands), group.lanes.tolist()))
+        step = self._step(group, [Part(instr, operands, [])])
+        step.stage = "wait" if instr.kind in WAITING else "whole"
+        if instr.kind in ("barrier", "collective", "exit"):
+            last = dict(zip(self._keys(instr.kind, group.lanes, operands), group.lanes.tolist()))
             for key, lane in last.items():
-                self._arrivals[key] = step.number, Cause(lane, it.location)
+                self._arrivals[key] = step.number, Cause(lane, instr.location)
         self._tell(step)
         return operands
 
@@ -75,21 +75,25 @@ class Observation:
         """Results may take the place of operands, so these are kept first."""
         self.memory.touches = []
         return {
-            number: (it.lanes, [it[r] for r in self.program.blocks[number].last.operands])
-            for number, it in parked.items()
+            number: (group.lanes, [group[r] for r in self.program.blocks[number].last.operands])
+            for number, group in parked.items()
         }
 
-    def released(self, it: Instruction, group: Group, lanes: Lanes, operands: list[Value]) -> None:
+    def released(
+        self, instr: Instruction, group: Group, lanes: Lanes, operands: list[Value]
+    ) -> None:
         operands = [pick(value, np.searchsorted(lanes, group.lanes)) for value in operands]
-        step = self._step(group, [Part(it, operands, [group[register] for register in it.results])])
+        step = self._step(
+            group, [Part(instr, operands, [group[register] for register in instr.results])]
+        )
         step.stage = "release"
-        if it.kind == "wait_phase":
+        if instr.kind == "wait_phase":
             step.causes = [self.units.mbarriers.causes.get(lane) for lane in group.lanes.tolist()]
         else:
-            keys = self._keys(it.kind, group.lanes, operands)
+            keys = self._keys(instr.kind, group.lanes, operands)
             causes = {key: self._cause(key) for key in set(keys)}
             step.causes = [causes[key] for key in keys]
-        if it.kind == "collective" and it.detail.name == "shfl":
+        if instr.kind == "collective" and instr.detail.name == "shfl":
             step.sources = self.memory.shuffled[group.lanes]
         self._tell(step)
 

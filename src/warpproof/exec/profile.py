@@ -14,10 +14,10 @@ def by_kind(program: Program, visits: list[int]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for block, threads in zip(program.blocks, visits):
         lines = {it.location.line: it for it in (*block.body, block.last)} if threads else {}
-        for it in lines.values():
-            match = _OPCODE.match(it.location.text)
+        for instr in lines.values():
+            match = _OPCODE.match(instr.location.text)
             # A guard is a branch of its own. What it guards is counted where that runs.
-            if match and (match[2] == "bra" or it.kind != "branch"):
+            if match and (match[2] == "bra" or instr.kind != "branch"):
                 space = _SPACE.search(match[3])
                 counts[match[2] + (space[0] if space else "")] += threads
     return counts

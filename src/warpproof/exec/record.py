@@ -57,13 +57,13 @@ class Made(Struct):
 
 def find_maker(steps: list[Made], ref: int, lane: int | None = None) -> tuple[Made, int] | None:
     """The first step that has the ref among its results, and its lane."""
-    for it in steps:
-        for value in it.results:
+    for step in steps:
+        for value in step.results:
             holds = value == ref if type(value) is int else value.view(REFS) == ref
             if np.any(holds):
-                lanes = it.lanes[np.broadcast_to(holds, len(it.lanes))]
+                lanes = step.lanes[np.broadcast_to(holds, len(step.lanes))]
                 if lane is None or lane in lanes:
-                    return it, int(lanes[0]) if lane is None else lane
+                    return step, int(lanes[0]) if lane is None else lane
     return None
 
 

@@ -64,8 +64,8 @@ class Features(Struct):
             "copy" in kinds,
             not kinds.isdisjoint(["bulk_copy", "wgmma"]),
             any(
-                it.kind == "load" and it.detail.via is Via.READ_ONLY_CACHE
-                for it in program.instructions()
+                instr.kind == "load" and instr.detail.via is Via.READ_ONLY_CACHE
+                for instr in program.instructions()
             ),
             "grid_trigger" in kinds,
             "grid_wait" in kinds if launch.is_dependent is None else launch.is_dependent,
@@ -258,9 +258,9 @@ class Side:
         record, memory, wave = self.record, scheduler.units.memory, scheduler.program.wave
         threads = lanes_of(launch, wave)
         private = sum(
-            it.size * (threads if it.space == "local" else 1)
-            for it in memory.storages.values()
-            if isinstance(it, Dense)
+            storage.size * (threads if storage.space == "local" else 1)
+            for storage in memory.storages.values()
+            if isinstance(storage, Dense)
         )
         lanes = _LANES_IN_BATCH
         if any(scheduler.units.polling):  # blocks may wait for each other

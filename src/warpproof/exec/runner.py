@@ -65,7 +65,7 @@ class Runner(Scheduler):
     def _statements(self, number: int) -> list[list[Instruction]]:
         """The last holds the block's end alone."""
         block = self.program.blocks[number]
-        runs = itertools.groupby(block.body, lambda it: self.by_blocks or id(it.location))
+        runs = itertools.groupby(block.body, lambda instr: self.by_blocks or id(instr.location))
         return [*(list(run) for _, run in runs), [block.last]]
 
     def _steps_of(self, place: Place) -> list[Step]:
@@ -232,10 +232,10 @@ class Runner(Scheduler):
                 step(group)
             return
         parts = []
-        for it, step in zip(self.statements(place[0])[place[1]], self._compiled(place)):
-            operands = [group[register] for register in it.operands]
+        for instr, step in zip(self.statements(place[0])[place[1]], self._compiled(place)):
+            operands = [group[register] for register in instr.operands]
             step(group)
-            parts.append(Part(it, operands, [group[register] for register in it.results]))
+            parts.append(Part(instr, operands, [group[register] for register in instr.results]))
         self.observation.executed(group, parts)
 
     def _run_end(self, number: int, group: Group) -> int | None:

@@ -103,11 +103,11 @@ class Scheduler:
             return stop(self.record.doubt)
         deadlock = self.waiting.deadlock(spinners)
         reads_global = any(
-            it.kind == "load" and it.detail.space in ("global", "generic")
+            instr.kind == "load" and instr.detail.space in ("global", "generic")
             for block in self.program.blocks[
                 min((number for number, _ in spinners), default=len(self.program.blocks)) :
             ]
-            for it in block.body
+            for instr in block.body
         )
         if reads_global and math.prod(memory.batch.launch.grid) > 1:
             return Stop(
@@ -209,16 +209,16 @@ class Scheduler:
             not live >> r & 1 or np.array_equal(group[r], before.get(r, ())) for r in changed
         )
 
-    def _passes(self, number: int, it: Instruction, group: Group) -> bool:
+    def _passes(self, number: int, instr: Instruction, group: Group) -> bool:
         memory = self.units.memory
-        if it.kind in WAITING:
+        if instr.kind in WAITING:
             if self._nesting:
-                self._refuse_to_wait(it, group)
+                self._refuse_to_wait(instr, group)
             if self.waiting.passes(number, group):
                 self.record.budget.check()
                 return True
             self.waiting.park(number, group)
-        elif it.kind == "exit":
+        elif instr.kind == "exit":
             if not self._nesting:
                 memory.batch.exit(group.lanes)
         else:
@@ -226,18 +226,19 @@ class Scheduler:
 
             def finding(lane: int) -> Finding:
                 event = Event(
-                    f"{batch.thread_name(lane)} of {batch.block_name(lane)} reaches it", it.location
+                    f"{batch.thread_name(lane)} of {batch.block_name(lane)} reaches it",
+                    instr.location,
                 )
-                if it.kind == "trap":
-                    return Finding("trap", f"{it.detail} is reached", (event,))
-                return Finding("unsupported", f"{it.detail} is not modelled", (event,))
+                if instr.kind == "trap":
+                    return Finding("trap", f"{instr.detail} is reached", (event,))
+                return Finding("unsupported", f"{instr.detail} is not modelled", (event,))
 
             self._record_fault(Fault(group.lanes, finding), group)
         return False
 
-    def _refuse_to_wait(self, it: Instruction, group: Group) -> None:
-        self.units.require_certain(group, it)
-        event = self.units.memory.event(int(group.lanes[0]), "reaches it", it.location)
+    def _refuse_to_wait(self, instr: Instruction, group: Group) -> None:
+        self.units.require_certain(group, instr)
+        event = self.units.memory.event(int(group.lanes[0]), "reaches it", instr.location)
         raise Stop(
             "unsupported",
             "threads synchronise inside a branch that others take on their inputs",
@@ -249,8 +250,8 @@ class Scheduler:
         positions = np.searchsorted(group.lanes, fault.lanes)
         self.record.obligations.append(fault.on_paths(fault.lanes, paths[positions]))
 
-    def _spin_on_path(self, it: Instruction, group: Group) -> None:
-        event = self.units.memory.event(int(group.lanes[0]), "loops", it.location)
+    def _spin_on_path(self, instr: Instruction, group: Group) -> None:
+        event = self.units.memory.event(int(group.lanes[0]), "loops", instr.location)
         finding = Finding(
             "unknown",
             "on some inputs, a thread waits in a loop that only another could end",

@@ -52,19 +52,19 @@ def steps_of(units: Units, block: Block, plain: list[Step], live_after: int) -> 
     return steps
 
 
-def _may_move(it: Instruction) -> bool:
-    if it.kind == "load":
-        return it.detail.scope is None and not it.detail.is_volatile
-    return it.kind in ("compute", "move")
+def _may_move(instr: Instruction) -> bool:
+    if instr.kind == "load":
+        return instr.detail.scope is None and not instr.detail.is_volatile
+    return instr.kind in ("compute", "move")
 
 
 def _shares_its_base(body: list[Instruction]) -> Iterator[bool]:
     """For each instruction, whether it is one of several loads from one address plus offsets."""
     versions, keys = Counter[int](), list[object]()
-    for it in body:
-        is_load = it.kind == "load" and it.detail.size < 8
-        keys.append((it.operands, versions[it.operands[0]]) if is_load else None)
-        versions.update(it.results)
+    for instr in body:
+        is_load = instr.kind == "load" and instr.detail.size < 8
+        keys.append((instr.operands, versions[instr.operands[0]]) if is_load else None)
+        versions.update(instr.results)
     counts = Counter(key for key, it in zip(keys, body) for _ in it.results)
     return (key is not None and counts[key] >= _FEWEST_LOADS for key in keys)
 
@@ -84,35 +84,35 @@ class _Plan:
         self.nodes: list[tuple[Operation, list[_Name]]] = []
         self._read: set[int] = set()
 
-    def takes(self, it: Instruction, step: Step, shares_base: bool) -> bool:
-        if not _may_move(it):
+    def takes(self, instr: Instruction, step: Step, shares_base: bool) -> bool:
+        if not _may_move(instr):
             return False
-        if made := self._tabulate(it, shares_base):
-            self._read.update(it.operands)
-            self.names.update(zip(it.results, made))
+        if made := self._tabulate(instr, shares_base):
+            self._read.update(instr.operands)
+            self.names.update(zip(instr.results, made))
             self.one_by_one.append(step)
-        elif self._read.isdisjoint(it.results) and not self.names.keys() & (
-            it.results + it.operands
+        elif self._read.isdisjoint(instr.results) and not self.names.keys() & (
+            instr.results + instr.operands
         ):
             self.before.append(step)
         else:
             return False
         return True
 
-    def _tabulate(self, it: Instruction, shares_base: bool) -> list[_Name]:
-        first = self.names.get(it.operands[0])
-        if it.kind == "move":
+    def _tabulate(self, instr: Instruction, shares_base: bool) -> list[_Name]:
+        first = self.names.get(instr.operands[0])
+        if instr.kind == "move":
             return [first] if first else []
-        if it.kind == "load":
+        if instr.kind == "load":
             if first or not shares_base:
                 return []
-            key = it.operands[0], it.detail.space, it.detail.size
+            key = instr.operands[0], instr.detail.space, instr.detail.size
             sites = self.loads.setdefault(key, [])
-            sites.append(Site(it.detail, len(it.results), it.location))
-            return [("load", key, len(sites) - 1, n) for n in range(len(it.results))]
-        operation = it.detail
+            sites.append(Site(instr.detail, len(instr.results), instr.location))
+            return [("load", key, len(sites) - 1, n) for n in range(len(instr.results))]
+        operation = instr.detail
         is_narrow = all(type.bits < 64 for type in (operation.type, *operation.operands))
-        if not (is_arithmetic_on_floats(operation) and is_narrow) or self.units.is_butterfly(it):
+        if not (is_arithmetic_on_floats(operation) and is_narrow) or self.units.is_butterfly(instr):
             return []
         if operation.name == "convert" and not first:
             return []
@@ -120,8 +120,8 @@ class _Plan:
             name = ("convert", first, operation)
             self.conversions.setdefault((first[1], operation), {})[name] = None
             return [name]
-        self.found.update(dict.fromkeys(r for r in it.operands if r not in self.names))
-        self.nodes.append((operation, [self.names.get(r, ("found", r)) for r in it.operands]))
+        self.found.update(dict.fromkeys(r for r in instr.operands if r not in self.names))
+        self.nodes.append((operation, [self.names.get(r, ("found", r)) for r in instr.operands]))
         return [("node", len(self.nodes) - 1)]
 
 

@@ -32,22 +32,22 @@ class Waiting:
 
     def passes(self, number: int, group: Group) -> bool:
         """Executes the instruction that ends a block if no thread of the group need wait."""
-        it, units = self.program.blocks[number].last, self.units
-        if it.kind == "barrier":
-            return units.barriers.pass_at_once(it, group)
-        if it.kind == "wait_phase":
+        instr, units = self.program.blocks[number].last, self.units
+        if instr.kind == "barrier":
+            return units.barriers.pass_at_once(instr, group)
+        if instr.kind == "wait_phase":
             return False
-        batch, mask = units.memory.batch, group[it.operands[0]]
+        batch, mask = units.memory.batch, group[instr.operands[0]]
         if (
             type(mask) is int
             and mask == EVERYONE
-            and it.detail.threads == WARP
+            and instr.detail.threads == WARP
             and batch.covers(group, WARP)
         ):
             self._meet([(number, group)], EVERYONE)
             return True
-        masks = units.each_lane(group, it, 0, "a member mask").astype(REFS)
-        if self._are_all_here(it, group.lanes, masks).all():
+        masks = units.each_lane(group, instr, 0, "a member mask").astype(REFS)
+        if self._are_all_here(instr, group.lanes, masks).all():
             self._meet([(number, group)], uniform(masks))
             return True
         return False
@@ -69,8 +69,8 @@ class Waiting:
 
     def _of_kind(self, kind: str) -> Iterator[tuple[int, Instruction, Group]]:
         for number, group in sorted(self.parked.items()):
-            if (it := self.program.blocks[number].last).kind == kind:
-                yield number, it, group
+            if (instr := self.program.blocks[number].last).kind == kind:
+                yield number, instr, group
 
     def release(self, is_last_resort: bool = True) -> Released:
         """A last resort is when no thread can run."""
@@ -81,8 +81,8 @@ class Waiting:
         barriers = self.units.barriers
         released = [
             (number, self.parked.pop(number))
-            for number, it, group in self._of_kind("barrier")
-            if barriers.pass_at_once(it, group)
+            for number, instr, group in self._of_kind("barrier")
+            if barriers.pass_at_once(instr, group)
         ]
         parked = list(self._of_kind("barrier"))
         if not parked:
@@ -99,7 +99,7 @@ class Waiting:
 
     def _phases(self) -> Released:
         released = []
-        for number, it, waiting in self._of_kind("wait_phase"):
+        for number, instr, waiting in self._of_kind("wait_phase"):
             if number not in self._only_spins:
                 self._only_spins[number] = spinning.only_spins(self.program, number, self._needed)
             if not self._only_spins[number] and self.units.record.simulation is None:
@@ -107,23 +107,25 @@ class Waiting:
                 raise Stop(
                     "unknown",
                     message,
-                    self.units.memory.event(int(waiting.lanes[0]), "polls", it.location),
+                    self.units.memory.event(int(waiting.lanes[0]), "polls", instr.location),
                 )
             passes = self.units.mbarriers.wait(
-                it, waiting, self.units.each_lane(waiting, it, 1, "an mbarrier's phase")
+                instr, waiting, self.units.each_lane(waiting, instr, 1, "an mbarrier's phase")
             )
             if not self._only_spins[number]:  # the kernel itself deals with a failure
                 released.append((number, self.parked.pop(number)))
-                waiting[it.results[0]] = uniform(passes.astype(BITS))
+                waiting[instr.results[0]] = uniform(passes.astype(BITS))
             elif passes.any():
                 released.append((number, self._take(number, passes)))
-                released[-1][1][it.results[0]] = 1
+                released[-1][1][instr.results[0]] = 1
         return released
 
     def _collectives(self) -> Released:
         alike: dict[Hashable, list[tuple[int, Instruction, Group]]] = defaultdict(list)
-        for number, it, group in self._of_kind("collective"):
-            alike[number if it.detail.is_aligned else it.detail].append((number, it, group))
+        for number, instr, group in self._of_kind("collective"):
+            alike[number if instr.detail.is_aligned else instr.detail].append(
+                (number, instr, group)
+            )
         released = []
         for parked in alike.values():
             lanes = np.concatenate([group.lanes for *_, group in parked])
@@ -141,16 +143,16 @@ class Waiting:
                 released += meeting
         return released
 
-    def _are_all_here(self, it: Instruction, lanes: Lanes, masks: Lanes) -> Lanes:
+    def _are_all_here(self, instr: Instruction, lanes: Lanes, masks: Lanes) -> Lanes:
         memory = self.units.memory
         batch, own = memory.batch, 1 << lanes % WARP
         if (outside := masks & own == 0).any():
-            event = memory.event(int(lanes[np.argmax(outside)]), "executes it", it.location)
+            event = memory.event(int(lanes[np.argmax(outside)]), "executes it", instr.location)
             raise Stop(
                 "unknown", "a thread is not in its own member mask, which is undefined", event
             )
-        if it.detail.threads > WARP:
-            size = it.detail.threads
+        if instr.detail.threads > WARP:
+            size = instr.detail.threads
             keys = lanes // batch.stride * batch.stride + lanes % batch.stride // size
             is_whole: Lanes = np.bincount(keys)[keys] == size
             return is_whole
@@ -162,8 +164,8 @@ class Waiting:
 
     def _meet(self, members: Released, masks: Value) -> None:
         (number, group), units, graph = members[0], self.units, self.graph
-        it, lanes = self.program.blocks[number].last, group.lanes
-        operands = [group[register] for register in it.operands[1:]]
+        instr, lanes = self.program.blocks[number].last, group.lanes
+        operands = [group[register] for register in instr.operands[1:]]
         if len(members) > 1:
             lanes = np.concatenate([group.lanes for _, group in members])
             order = np.argsort(lanes)
@@ -178,22 +180,22 @@ class Waiting:
                 lanes[order],
                 [graph.as_value(np.concatenate(column)[order]) for column in zip(*columns)],
             )
-        name, meeting = it.detail.name, Meeting(units.memory, lanes, masks, it.location)
+        name, meeting = instr.detail.name, Meeting(units.memory, lanes, masks, instr.location)
         if name == "wgmma.wait":
-            units.tensor_cores.wait(group, it.detail.mode, self._live_after(number))
+            units.tensor_cores.wait(group, instr.detail.mode, self._live_after(number))
             return
         if name not in warps.EXCHANGES and (
             len(lanes) % WARP
             or (lanes[WARP - 1 :: WARP] - lanes[::WARP] + lanes[::WARP] % WARP != WARP - 1).any()
         ):
-            event = units.memory.event(int(lanes[-1]), "executes it", it.location)
+            event = units.memory.event(int(lanes[-1]), "executes it", instr.location)
             raise Stop(
                 "unknown",
                 f"`{name}` by a warp that lacks some of its 32 threads is undefined",
                 event,
             )
         results = (warps.EXCHANGES.get(name) or units.tensor_cores.operations[name])(
-            meeting, it.detail.mode, *operands
+            meeting, instr.detail.mode, *operands
         )
         for number, group in members:
             mine = slice(None) if len(members) == 1 else np.searchsorted(lanes, group.lanes)
@@ -215,7 +217,7 @@ class Waiting:
         first = min(int(group.lanes[0]) for _, group in stuck)
         events, advice = [], ""
         for number, group in stuck:
-            it, mine = (
+            instr, mine = (
                 self.program.blocks[number].last,
                 group.lanes // batch.stride == first // batch.stride,
             )
@@ -226,16 +228,16 @@ class Waiting:
                     "barrier": "for the rest of the barrier's threads",
                     "collective": "for the rest of the member mask",
                     "wait_phase": "for the mbarrier's phase",
-                }[it.kind]
+                }[instr.kind]
                 if group is self.parked.get(number)
                 else "in a loop whose state cannot change"
             )
             verb = "waits" if mine.sum() == 1 else "wait"
             events.append(
-                Event(f"{batch.threads_name(group.lanes[mine])} {verb} {action}", it.location)
+                Event(f"{batch.threads_name(group.lanes[mine])} {verb} {action}", instr.location)
             )
-            if it.kind == "wait_phase":
-                advice = self.units.mbarriers.shortfall(it, group.part(mine))
+            if instr.kind == "wait_phase":
+                advice = self.units.mbarriers.shortfall(instr, group.part(mine))
         return Stop(
             "deadlock", f"threads wait for ever, {batch.block_name(first)}", *events, advice=advice
         )

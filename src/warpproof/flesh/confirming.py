@@ -39,12 +39,12 @@ def litmus_test(writer: Thread, reader: Thread) -> str:
 
     def phases(thread: Thread) -> Iterator[list[str]]:
         shared = (it for it in thread.exchanges if is_near or it.level == Level.WORKGROUP)
-        for instance, it in enumerate(shared):
-            barrier = _BARRIER.format(scope=_SCOPES[it.level], instance=instance)
+        for instance, exchange in enumerate(shared):
+            barrier = _BARRIER.format(scope=_SCOPES[exchange.level], instance=instance)
             if thread is writer:
-                yield [f"st.nonpriv.sc0 slot{it.written} = {instance + 1}", barrier]
+                yield [f"st.nonpriv.sc0 slot{exchange.written} = {instance + 1}", barrier]
             else:
-                read = sorted({it.neighbours, it.leaders} & slots)
+                read = sorted({exchange.neighbours, exchange.leaders} & slots)
                 yield [barrier, *(f"ld.nonpriv.sc0 slot{own}" for own in read)]
 
     stores: list[str] = []

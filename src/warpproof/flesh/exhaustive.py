@@ -57,8 +57,8 @@ def skeletons(most: int) -> list[Graph]:
             if len(graphs.distances_to_exit(graph)) == size:
                 namings = (dict(zip(graph, (1, *it))) for it in permutations(range(2, size + 1)))
                 forms = (
-                    sorted((it[at], *sorted(it[own] for own in graph[at])) for at in graph)
-                    for it in namings
+                    sorted((naming[at], *sorted(naming[own] for own in graph[at])) for at in graph)
+                    for naming in namings
                 )
                 found.setdefault(tuple(min(forms)), graph)
     return list(found.values())

@@ -29,21 +29,21 @@ def _renamed(choice: Comparison | Operand | None, rename: _Renaming) -> Comparis
 def _with_memory(node: Node, names: Iterator[str]) -> Node:
     instructions = []
 
-    def loaded(it: Operand) -> Operand:
-        if isinstance(it, int):
-            return it
-        instructions.append(Instruction(name := next(names), "load", (it,)))
+    def loaded(operand: Operand) -> Operand:
+        if isinstance(operand, int):
+            return operand
+        instructions.append(Instruction(name := next(names), "load", (operand,)))
         return name
 
-    for it in node.instructions:
-        operands = tuple(map(loaded, it.operands))
-        if it.operation != "copy":
+    for instr in node.instructions:
+        operands = tuple(map(loaded, instr.operands))
+        if instr.operation != "copy":
             instructions.append(
-                Instruction(result := it.result and next(names), it.operation, operands)
+                Instruction(result := instr.result and next(names), instr.operation, operands)
             )
             operands = (result or 0,)
-        if it.result:
-            instructions.append(Instruction(None, "store", (it.result, *operands)))
+        if instr.result:
+            instructions.append(Instruction(None, "store", (instr.result, *operands)))
     return replace(node, choice=_renamed(node.choice, loaded), instructions=instructions)
 
 
@@ -52,8 +52,8 @@ def _live(nodes: dict[int, Node]) -> dict[int, set[Operand]]:
     read: dict[int, set[Operand]] = {}
     for number, node in nodes.items():
         read[number] = {*uses(node.choice)}
-        for it in reversed(node.instructions):
-            read[number] = read[number] - {it.result} | {*it.operands}
+        for instr in reversed(node.instructions):
+            read[number] = read[number] - {instr.result} | {*instr.operands}
         read[number] = {it for it in read[number] if isinstance(it, str)}
     written = {number: {it.result for it in node.instructions} for number, node in nodes.items()}
     has_grown = True
@@ -111,14 +111,14 @@ def _numbered(
 ) -> tuple[Node, dict[Operand, Operand]]:
     """The node with a fresh name for each result, and each variable's value at its end."""
     instructions = []
-    for it in node.instructions:
-        operands = tuple(values.get(own, own) for own in it.operands)
-        if it.operation != "copy":
+    for instr in node.instructions:
+        operands = tuple(values.get(own, own) for own in instr.operands)
+        if instr.operation != "copy":
             instructions.append(
-                Instruction(result := it.result and next(names), it.operation, operands)
+                Instruction(result := instr.result and next(names), instr.operation, operands)
             )
             operands = (result or 0,)
-        if it.result:
-            values[it.result] = operands[0]
+        if instr.result:
+            values[instr.result] = operands[0]
     choice = _renamed(node.choice, lambda it: values.get(it, it))
     return replace(node, instructions=instructions, choice=choice, phis={}), values

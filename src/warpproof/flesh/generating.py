@@ -70,8 +70,8 @@ def drained(program: Program) -> Program:
     """Sends every exit through a loop in which a thread makes up the barriers that it lacks."""
     drain, again, last = (max(program.blocks) + it for it in (1, 2, 3))
     blocks = {
-        number: replace(it, successors=it.successors or (drain,), merge=None, continuing=None)
-        for number, it in program.blocks.items()
+        number: replace(block, successors=block.successors or (drain,), merge=None, continuing=None)
+        for number, block in program.blocks.items()
     }
     blocks[drain] = Block((last, again), Comparison("eq", WAY, 0), (Draw(WAY, 2, Level.THREAD),))
     blocks[again] = Block((drain,), barrier=Barrier(Level.WORKGROUP))

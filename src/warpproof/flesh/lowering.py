@@ -147,15 +147,17 @@ def uses(choice: Comparison | Operand | None) -> tuple[Operand, ...]:
 def lower(name: str, program: Program, expectation: Expectation) -> Code:
     (writer := _Writer(program)).start(expectation)
     nodes = {0: Node(writer.instructions, (program.entry,))}
-    for number, it in program.blocks.items():
-        (writer := _Writer(program)).block(number, it)
-        nodes[number] = Node(writer.instructions, it.successors, it.choice, it.merge, it.continuing)
+    for number, block in program.blocks.items():
+        (writer := _Writer(program)).block(number, block)
+        nodes[number] = Node(
+            writer.instructions, block.successors, block.choice, block.merge, block.continuing
+        )
     mentioned = [own for it in nodes.values() for own in uses(it.choice)]
     mentioned += [
         own
         for node in nodes.values()
-        for it in node.instructions
-        for own in (it.result or 0, *it.operands)
+        for instr in node.instructions
+        for own in (instr.result or 0, *instr.operands)
     ]
     variables = sorted({it for it in mentioned if isinstance(it, str)})
     started = {it.result for it in nodes[0].instructions}

@@ -119,13 +119,18 @@ def _execute(
         elif block.record == "hash":
             digest = (digest * MULTIPLIER + number) & WORD
         if barrier := block.barrier:
-            thread.exchanges.append(it := _exchange(program, barrier, index, passed[barrier.level]))
+            thread.exchanges.append(
+                exchange := _exchange(program, barrier, index, passed[barrier.level])
+            )
             passed[barrier.level] += 1
-            shared[it.written] = digest
+            shared[exchange.written] = digest
             yield barrier.level
-            heard[Level.THREAD], heard[barrier.level] = shared[it.neighbours], shared[it.leaders]
+            heard[Level.THREAD], heard[barrier.level] = (
+                shared[exchange.neighbours],
+                shared[exchange.leaders],
+            )
             digest = (
-                (digest * MULTIPLIER + shared[it.neighbours]) ^ shared[it.leaders]
+                (digest * MULTIPLIER + shared[exchange.neighbours]) ^ shared[exchange.leaders]
             ) + number & WORD
         for step in block.steps:
             if isinstance(step, Draw):

@@ -56,8 +56,8 @@ class Walker:
         values: dict[str, int] = {}
         visits: Counter[int] = Counter()
 
-        def value(it: Operand) -> int:
-            return it if isinstance(it, int) else values.get(it, 0)
+        def value(operand: Operand) -> int:
+            return operand if isinstance(operand, int) else values.get(operand, 0)
 
         number = program.entry
         while len(path.blocks) < LONGEST:

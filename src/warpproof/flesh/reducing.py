@@ -45,20 +45,20 @@ def _with(case: Case, **changes: object) -> Case:
 
 def _launch_steps(case: Case) -> Iterator[_Step]:
     def only(group: int) -> _Step:
-        return lambda it: replace(it, groups=(group,)) if group in it.groups else None
+        return lambda case: replace(case, groups=(group,)) if group in case.groups else None
 
     def with_lanes(lanes: int) -> _Step:
-        return lambda it: (
-            _with(it, lanes=lanes)
-            if it.program.subgroups == 1 and lanes < it.program.lanes
+        return lambda case: (
+            _with(case, lanes=lanes)
+            if case.program.subgroups == 1 and lanes < case.program.lanes
             else None
         )
 
     yield from map(only, case.groups)
-    yield lambda it: None if Level.SUBGROUP in _levels(it.program) else _with(it, subgroups=1)
+    yield lambda case: None if Level.SUBGROUP in _levels(case.program) else _with(case, subgroups=1)
     yield from map(with_lanes, (2, 3, 4))
-    yield lambda it: _with(it, has_phis=True)
-    yield lambda it: _with(it, has_vulkan_model=False)
+    yield lambda case: _with(case, has_phis=True)
+    yield lambda case: _with(case, has_vulkan_model=False)
 
 
 def _levels(program: Program) -> set[Level]:
@@ -90,8 +90,10 @@ def _tidied(case: Case, blocks: dict[int, Block]) -> Case | None:
         if not ended:
             break
         for number in ended:
-            it = blocks[number]
-            blocks[number] = replace(it, merge=it.merge if it.choice else None, continuing=None)
+            block = blocks[number]
+            blocks[number] = replace(
+                block, merge=block.merge if block.choice else None, continuing=None
+            )
     return _with(case, blocks=blocks) if case.program.drain in (None, *blocks) else None
 
 
@@ -110,34 +112,34 @@ def _going_to(block: Block, targets: tuple[int, ...]) -> Block:
 
 def _graph_steps(case: Case) -> Iterator[_Step]:
     def start_at(number: int) -> _Step:
-        def step(it: Case) -> Case | None:
-            blocks = it.program.blocks
-            return _tidied(it, {number: blocks[number], **blocks}) if number in blocks else None
+        def step(case: Case) -> Case | None:
+            blocks = case.program.blocks
+            return _tidied(case, {number: blocks[number], **blocks}) if number in blocks else None
 
         return step
 
-    def skip_construct(it: Block) -> Block | None:
-        return _going_to(replace(it, continuing=None), (it.merge,)) if it.merge else None
+    def skip_construct(block: Block) -> Block | None:
+        return _going_to(replace(block, continuing=None), (block.merge,)) if block.merge else None
 
     def take(way: int) -> Callable[[Block], Block | None]:
-        return lambda it: (
-            _going_to(it, it.successors[way : way + 1])
-            if it.choice and way < len(it.successors)
+        return lambda block: (
+            _going_to(block, block.successors[way : way + 1])
+            if block.choice and way < len(block.successors)
             else None
         )
 
     def drop_case(way: int) -> Callable[[Block], Block | None]:
-        def edit(it: Block) -> Block | None:
-            if not isinstance(it.choice, str) or not way < len(it.successors) > 1:
+        def edit(block: Block) -> Block | None:
+            if not isinstance(block.choice, str) or not way < len(block.successors) > 1:
                 return None
-            left = it.successors[:way] + it.successors[way + 1 :]
+            left = block.successors[:way] + block.successors[way + 1 :]
             steps = (
                 replace(own, bound=len(left))
                 if isinstance(own, Draw) and own.variable == WAY
                 else own
-                for own in it.steps
+                for own in block.steps
             )
-            return replace(it, successors=left, steps=tuple(steps))
+            return replace(block, successors=left, steps=tuple(steps))
 
         return edit
 
@@ -146,7 +148,7 @@ def _graph_steps(case: Case) -> Iterator[_Step]:
         yield start_at(merge)
     for number in blocks:
         if drain is None or number < drain:
-            yield _editing(number, lambda it: _going_to(it, (drain,) if drain else ()))
+            yield _editing(number, lambda block: _going_to(block, (drain,) if drain else ()))
         yield _editing(number, skip_construct)
     for number, block in blocks.items():
         for way in range(len(block.successors) if block.choice else 0):
@@ -172,12 +174,14 @@ def _bypassing(number: int) -> _Step:
         ):
             return None
         (after,) = gone.successors
-        for own, it in blocks.items():
-            blocks[own] = it = replace(
-                it,
-                successors=tuple(after if target == number else target for target in it.successors),
-                merge=after if it.merge == number else it.merge,
-                continuing=after if it.continuing == number else it.continuing,
+        for own, block in blocks.items():
+            blocks[own] = block = replace(
+                block,
+                successors=tuple(
+                    after if target == number else target for target in block.successors
+                ),
+                merge=after if block.merge == number else block.merge,
+                continuing=after if block.continuing == number else block.continuing,
             )
         first = after if number == case.program.entry else case.program.entry
         return _tidied(case, {first: blocks[first], **blocks})
@@ -187,21 +191,23 @@ def _bypassing(number: int) -> _Step:
 
 def _content_steps(case: Case) -> Iterator[_Step]:
     def without(variable: str) -> Callable[[Block], Block]:
-        return lambda it: replace(
-            it, steps=tuple(own for own in it.steps if own.variable != variable)
+        return lambda block: replace(
+            block, steps=tuple(own for own in block.steps if own.variable != variable)
         )
 
-    def unheard(it: Block) -> Block:
-        steps = (replace(own, is_heard=False) if isinstance(own, Draw) else own for own in it.steps)
-        return replace(it, steps=tuple(steps))
+    def unheard(block: Block) -> Block:
+        steps = (
+            replace(own, is_heard=False) if isinstance(own, Draw) else own for own in block.steps
+        )
+        return replace(block, steps=tuple(steps))
 
     for number, block in case.program.blocks.items():
-        yield _editing(number, lambda it: replace(it, barrier=None))
+        yield _editing(number, lambda block: replace(block, barrier=None))
         yield _drawing(number)
         for variable in dict.fromkeys(it.variable for it in block.steps if it.variable != WAY):
             yield _editing(number, without(variable))
         yield _editing(number, unheard)
-        yield _editing(number, lambda it: replace(it, record="trace"))
+        yield _editing(number, lambda block: replace(block, record="trace"))
 
 
 def _drawing(number: int) -> _Step:
@@ -217,10 +223,12 @@ def _drawing(number: int) -> _Step:
             return None
         paths = [it.path for own in expect(case).workgroups for it in own]
         ways = {
-            it.owner: [
-                block.successors.index(after) for own, after in pairwise(it.blocks) if own == number
+            path.owner: [
+                block.successors.index(after)
+                for own, after in pairwise(path.blocks)
+                if own == number
             ]
-            for it in paths
+            for path in paths
         }
         level = Level.THREAD if case.program.threads > 1 else Level.WORKGROUP
         decisions = {(owner[: level + 1], number, WAY): it for owner, it in ways.items()}
@@ -236,14 +244,15 @@ def _drawing(number: int) -> _Step:
 
 def _decision_steps(case: Case) -> Iterator[_Step]:
     def forgetting(number: int, kept: int) -> _Step:
-        return lambda it: replace(
-            it,
+        return lambda case: replace(
+            case,
             decisions={
-                site: own[:kept] if site[1] == number else own for site, own in it.decisions.items()
+                site: own[:kept] if site[1] == number else own
+                for site, own in case.decisions.items()
             },
         )
 
-    yield lambda it: replace(it, decisions={})
+    yield lambda case: replace(case, decisions={})
     for number, block in case.program.blocks.items():
         if block.choice:
             yield from (forgetting(number, kept) for kept in (0, 1))

@@ -104,8 +104,8 @@ class _Grower:
         arms = [self.flesher.reserve() for _ in range(self.random.randint(1, 2))]
         block.merge = merge = self.flesher.reserve()
         self.flesher.branch(block, self._either_way(*[*arms, merge][:2]), level)
-        for it in arms:
-            self._arm(it, place.inside(level), (budget - 1) // len(arms), merge)
+        for arm in arms:
+            self._arm(arm, place.inside(level), (budget - 1) // len(arms), merge)
         return self._open(merge, place)
 
     def _switch(self, block: Block, place: _Place, level: Level, budget: int) -> Block:

@@ -32,16 +32,16 @@ def traits(case: Case, expectation: Expectation) -> Counter[str]:
         found["irreducible"] = not graphs.is_reducible(graphs.of(program.blocks))
         return +found
 
-    def trips(it: Thread, level: Level) -> tuple[int, ...]:
-        barriers = ((own, program.blocks[own].barrier) for own in it.path.blocks)
+    def trips(thread: Thread, level: Level) -> tuple[int, ...]:
+        barriers = ((own, program.blocks[own].barrier) for own in thread.path.blocks)
         return tuple(sorted(own for own, barrier in barriers if barrier and barrier.level == level))
 
     def vary(threads: list[Thread], level: Level) -> bool:
         return len({trips(it, level) for it in threads}) > 1
 
-    def before_last_barrier(it: Thread) -> tuple[int, ...]:
-        places = [at for at, own in enumerate(it.path.blocks) if program.blocks[own].barrier]
-        return tuple(it.path.blocks[: max(places, default=0)])
+    def before_last_barrier(thread: Thread) -> tuple[int, ...]:
+        places = [at for at, own in enumerate(thread.path.blocks) if program.blocks[own].barrier]
+        return tuple(thread.path.blocks[: max(places, default=0)])
 
     differences = {
         "trips_differ_between_workgroups": vary([it[0] for it in workgroups], Level.WORKGROUP),

@@ -100,8 +100,8 @@ class _Preparation(Struct, frozen=True):
     def __call__(self) -> None:
         os.environ.update(self.target.environment)
         emitter_of(self.target)
-        for it in _runner_of(self.target).PACKAGES:
-            import_module(it)
+        for package in _runner_of(self.target).PACKAGES:
+            import_module(package)
         self.suite.test(0)
 
 

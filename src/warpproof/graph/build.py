@@ -41,8 +41,8 @@ _NEIGHBOURS = 32
 
 
 @lru_cache(maxsize=1 << 12)
-def _evaluate_once(it: Operation, bits: tuple[int, ...]) -> tuple[Lanes, Value]:
-    return operations.evaluate_float(it, *np.array(bits, BITS)[:, None])
+def _evaluate_once(op: Operation, bits: tuple[int, ...]) -> tuple[Lanes, Value]:
+    return operations.evaluate_float(op, *np.array(bits, BITS)[:, None])
 
 
 class Graph(Store):
@@ -65,19 +65,19 @@ class Graph(Store):
 
         return Situations()
 
-    def apply(self, it: Operation, *values: Value) -> Value:
-        return self.function(it)(*values)
+    def apply(self, op: Operation, *values: Value) -> Value:
+        return self.function(op)(*values)
 
-    def apply_once_per_pair(self, it: Operation, a: Value, b: Value) -> Value:
+    def apply_once_per_pair(self, op: Operation, a: Value, b: Value) -> Value:
         """For a commutative operation. After a butterfly's steps, all lanes then hold one node."""
         if type(a) is int or type(b) is int or (is_concrete(a) and is_concrete(b)):
-            return self.apply(it, a, b)
+            return self.apply(op, a, b)
         a, b = self.as_refs(a, 0), self.as_refs(b, 0)
         low, high = np.minimum(a, b), np.maximum(a, b)
         order = np.lexsort((low, high))
         is_first = np.insert((np.diff(low[order]) | np.diff(high[order])) != 0, 0, True)
         result = np.empty_like(a)
-        result[order] = self.on_refs(it, a[order[is_first]], b[order[is_first]])[
+        result[order] = self.on_refs(op, a[order[is_first]], b[order[is_first]])[
             np.cumsum(is_first) - 1
         ]
         return self.as_value(result)
@@ -91,21 +91,21 @@ class Graph(Store):
     def negation(self, a: Value) -> Value:
         return self.apply(binary("xor", PRED), a, 1)
 
-    def function(self, it: Operation) -> Function:
+    def function(self, op: Operation) -> Function:
         """`apply` for one operation, with its common cases first."""
-        if it not in self._functions:
-            is_float = is_arithmetic_on_floats(it)
-            self._functions[it] = self._on_floats(it) if is_float else self._on_integers(it)
-            if self.is_bitwise and is_float and it.operands[0] is F32 and not it.type.is_float:
+        if op not in self._functions:
+            is_float = is_arithmetic_on_floats(op)
+            self._functions[op] = self._on_floats(op) if is_float else self._on_integers(op)
+            if self.is_bitwise and is_float and op.operands[0] is F32 and not op.type.is_float:
                 from warpproof.graph.enclosures import Enclosures
 
-                self._functions[it] = Enclosures(self).deciding(it, self._functions[it])
-        return self._functions[it]
+                self._functions[op] = Enclosures(self).deciding(op, self._functions[op])
+        return self._functions[op]
 
-    def _on_floats(self, it: Operation) -> Function:
-        code, count, node, nodes = it.code, len(it.operands), self.node, self.nodes
-        if any(type.bits == 64 for type in it.operands):  # its constants may need boxes
-            return lambda *values: self._in_general(it, values)
+    def _on_floats(self, op: Operation) -> Function:
+        code, count, node, nodes = op.code, len(op.operands), self.node, self.nodes
+        if any(type.bits == 64 for type in op.operands):  # its constants may need boxes
+            return lambda *values: self._in_general(op, values)
 
         def build(a: Value, b: Value = 0, c: Value = 0) -> Value:
             if type(a) is int and type(b) is int and type(c) is int:
@@ -116,9 +116,9 @@ class Graph(Store):
                 if len(last) > 1 and last.item(0) == last.item(1):
                     return self._once_per_run(code, (a, b, c)[:count])
                 return nodes(code, len(last), *(a, b, c)[:count])
-            return self._in_general(it, (a, b, c)[:count])
+            return self._in_general(op, (a, b, c)[:count])
 
-        return self._remembering(build) if it.name == "convert" else build
+        return self._remembering(build) if op.name == "convert" else build
 
     def _once_per_run(self, code: int, values: tuple[Value, ...]) -> Lanes:
         """Neighbouring lanes with the same operands share a node, so their work is proved once."""
@@ -170,15 +170,15 @@ class Graph(Store):
 
         return remembered
 
-    def _on_integers(self, it: Operation) -> Function:
-        on_bits, divides = meaning(it), it.name in ("div", "rem")
+    def _on_integers(self, op: Operation) -> Function:
+        on_bits, divides = meaning(op), op.name in ("div", "rem")
 
         def build(*values: Value) -> Value:
             for value in values:
                 if value < 0 if type(value) is int else value.dtype is not BITS:
-                    return self._in_general(it, values)
+                    return self._in_general(op, values)
             if divides and not (values[1] if type(values[1]) is int else values[1].all()):
-                return self._in_general(it, values)
+                return self._in_general(op, values)
             return on_bits(*values)
 
         def choose(condition: Value, yes: Value, no: Value) -> Value:
@@ -191,48 +191,48 @@ class Graph(Store):
                 )
             return build(condition, yes, no)
 
-        return choose if it.name == "select" else build
+        return choose if op.name == "select" else build
 
-    def _in_general(self, it: Operation, values: tuple[Value, ...]) -> Value:
+    def _in_general(self, op: Operation, values: tuple[Value, ...]) -> Value:
         count = next((len(value) for value in values if type(value) is not int), 0)
         if (
             count
             and all(map(is_concrete, values))
-            and it.name == "convert"
+            and op.name == "convert"
             and type(alike := uniform(values[0])) is int
         ):
             count, values = 0, (alike,)
         if count:
             return self.as_value(
-                self.on_refs(it, *(self.as_refs(value, count) for value in values))
+                self.on_refs(op, *(self.as_refs(value, count) for value in values))
             )
-        if (it, values) in self._constant_results:
-            return self._constant_results[it, values]
+        if (op, values) in self._constant_results:
+            return self._constant_results[op, values]
         result = self.as_value(
-            self.on_refs(it, *(self.as_refs(value, 1) for value in values))
+            self.on_refs(op, *(self.as_refs(value, 1) for value in values))
         ).item()
         if min(values) >= CLOSED:
-            self._constant_results[it, values] = result
+            self._constant_results[op, values] = result
         return result
 
-    def on_refs(self, it: Operation, *operands: Lanes) -> Lanes:
+    def on_refs(self, op: Operation, *operands: Lanes) -> Lanes:
         """`apply` for equally long arrays of refs."""
         result = np.empty(len(operands[0]), REFS)
         known = reduce(np.minimum, operands) >= CLOSED
         left = np.ones(len(result), bool)
-        if it.name in ("div", "rem") and not it.type.is_float:
+        if op.name in ("div", "rem") and not op.type.is_float:
             left = operands[1] != 0
             result[~left] = self.division_by_zero
         bits = None
         if (known := known & left).any():
             bits, folds = np.zeros(len(result), BITS), np.zeros(len(result), bool)
-            bits[known], folds[known] = self._evaluate(it, [operand[known] for operand in operands])
+            bits[known], folds[known] = self._evaluate(op, [operand[known] for operand in operands])
             if folds.all():
                 return self.as_refs(bits, 0)
             if folds.any():
                 result[folds] = self.as_refs(bits[folds], 0)
                 left &= ~folds
-        for applies, replacement in rewrites.candidates(self, it, operands):
+        for applies, replacement in rewrites.candidates(self, op, operands):
             if (at := applies & left).all():
                 return replacement(slice(None))
             if at.any():
@@ -241,8 +241,8 @@ class Graph(Store):
                 if not left.any():
                     return result
         count = int(left.sum())
-        result[left] = self.nodes(it.code, count, *(operand[left] for operand in operands))
-        if bits is not None and it.situation:
+        result[left] = self.nodes(op.code, count, *(operand[left] for operand in operands))
+        if bits is not None and op.situation:
             self.has_open_constants = True
         elif bits is not None:
             closed = known & left
@@ -250,30 +250,30 @@ class Graph(Store):
             result[closed] += CLOSED - NODE
         return result
 
-    def _evaluate(self, it: Operation, operands: list[Lanes]) -> tuple[Lanes, Value]:
+    def _evaluate(self, op: Operation, operands: list[Lanes]) -> tuple[Lanes, Value]:
         """The hardware's result, and where it may replace the node without losing a real value."""
         bits = [self.bits_of(operand) for operand in operands]
         plain = reduce(np.logical_and, map(self.is_plain, operands))
-        if not is_arithmetic_on_floats(it):
-            return meaning(it)(*bits), plain | (it.name not in _LAYOUT)
+        if not is_arithmetic_on_floats(op):
+            return meaning(op)(*bits), plain | (op.name not in _LAYOUT)
         alike = tuple(map(uniform, bits))  # zeros of padding, as a rule
         is_alike = all(type(value) is int for value in alike)
         result, exact = (
-            _evaluate_once(it, alike) if is_alike else operations.evaluate_float(it, *bits)
+            _evaluate_once(op, alike) if is_alike else operations.evaluate_float(op, *bits)
         )
-        if self.is_bitwise and is_approximate(it):
-            exact = exact & (it.name == "ex2")  # of 0 and the infinities, which the ISA gives
-        return result, plain & exact if it.type.is_float else True
+        if self.is_bitwise and is_approximate(op):
+            exact = exact & (op.name == "ex2")  # of 0 and the infinities, which the ISA gives
+        return result, plain & exact if op.type.is_float else True
 
-    def dot_products(self, it: Operation, left: Lanes, right: Lanes, addend: Lanes) -> Lanes:
+    def dot_products(self, op: Operation, left: Lanes, right: Lanes, addend: Lanes) -> Lanes:
         """For stacks of matrices: `left` is m by k, `right` is n by k, and `addend` m by n."""
-        if not it.type.is_float and min(left.min(), right.min(), addend.min()) >= 0:
+        if not op.type.is_float and min(left.min(), right.min(), addend.min()) >= 0:
             products = left.view(BITS) @ right.view(BITS).swapaxes(1, 2)
-            folded: Lanes = (products + addend.view(BITS) & it.type.mask).view(REFS)
+            folded: Lanes = (products + addend.view(BITS) & op.type.mask).view(REFS)
             return folded
         rows = np.broadcast_to(self.add_vectors(left)[:, :, None], addend.shape)
         columns = np.broadcast_to(self.add_vectors(right)[:, None, :], addend.shape)
-        made = self.nodes(it.code, addend.size, rows.ravel(), columns.ravel(), addend.ravel())
+        made = self.nodes(op.code, addend.size, rows.ravel(), columns.ravel(), addend.ravel())
         return made.reshape(addend.shape)
 
     def split(self, refs: Lanes, whole_bits: int, bits: int) -> list[Lanes]:
@@ -291,13 +291,13 @@ class Graph(Store):
 
     def join(self, parts: list[Lanes], bits: int) -> Lanes:
         while len(parts) > 1:
-            it, bits = operations.pack(bits), 2 * bits
-            parts = [self._pack(it, low, high) for low, high in zip(parts[::2], parts[1::2])]
+            op, bits = operations.pack(bits), 2 * bits
+            parts = [self._pack(op, low, high) for low, high in zip(parts[::2], parts[1::2])]
         return parts[0]
 
-    def _pack(self, it: Operation, low: Lanes, high: Lanes) -> Lanes:
+    def _pack(self, op: Operation, low: Lanes, high: Lanes) -> Lanes:
         """`on_refs`, with a short cut where no rewrite can apply."""
         is_plain = is_open(low) and is_open(high) and low.min() >= INPUT
         if is_plain and (low.max() < NODE or operations.IS_FLOAT[self.codes_of(low)].all()):
-            return self.nodes(it.code, len(low), low, high)
-        return self.on_refs(it, low, high)
+            return self.nodes(op.code, len(low), low, high)
+        return self.on_refs(op, low, high)

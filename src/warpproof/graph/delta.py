@@ -40,8 +40,8 @@ class Parcel(Struct):
         fresh = slice(mark[0], graph.size)
         closed = np.flatnonzero(graph.hardware[fresh])
         operations = [
-            (it.name, [type.name for type in (it.type, *it.operands)], it.flags, it.detail)
-            for it in OPERATIONS
+            (op.name, [type.name for type in (op.type, *op.operands)], op.flags, op.detail)
+            for op in OPERATIONS
         ]
         return Parcel(
             mark,

@@ -22,10 +22,10 @@ _IS_TINY = P("condition")
 
 
 @cache
-def _name(it: Operation) -> str:
-    if it.name == "select" or all(type is F32 for type in it.operands):
-        return it.name
-    return f"{it.name}.{it.type}" + f".{it.detail}" * (it.name == "extract")
+def _name(op: Operation) -> str:
+    if op.name == "select" or all(type is F32 for type in op.operands):
+        return op.name
+    return f"{op.name}.{op.type}" + f".{op.detail}" * (op.name == "extract")
 
 
 def _matched(
@@ -41,10 +41,10 @@ def _matched(
         attempts += [_matched(graph, it, refs, where, found) for it in pattern.operands]
     codes = graph.codes_of(refs)
     for code in np.flatnonzero(np.bincount(codes[where])).tolist():
-        if _name(it := OPERATIONS[code]) == pattern.name:
+        if _name(op := OPERATIONS[code]) == pattern.name:
             mine = where & (codes == code)
             a, b, c = (column[(refs & INDEX_MASK) * mine] for column in graph.columns)
-            for order in ((a, b, c), (b, a, c))[: 1 + (it.name in COMMUTATIVE)]:
+            for order in ((a, b, c), (b, a, c))[: 1 + (op.name in COMMUTATIVE)]:
                 attempt = mine, found
                 for part, operand in zip(pattern.operands, order):
                     attempt = (
@@ -97,14 +97,14 @@ def _in_every_bit() -> list[Rule]:
     return [(pattern, lambda graph, found: graph.on_refs(rounding, found[X]))]
 
 
-def recognising(graph: Graph, it: Operation) -> Function:
+def recognising(graph: Graph, op: Operation) -> Function:
     """`graph.function(it)`, but where that ends a sequence, the function that it computes."""
-    rules = _rules(graph.is_bitwise, _name(it)) if it.type.bits == 32 else []
-    plain = graph.function(it)
+    rules = _rules(graph.is_bitwise, _name(op)) if op.type.bits == 32 else []
+    plain = graph.function(op)
 
     def function(*values: Value) -> Value:
         result = plain(*values)
-        if is_concrete(result) or (it.name == "select" and is_concrete(values[0])):
+        if is_concrete(result) or (op.name == "select" and is_concrete(values[0])):
             return result
         refs = graph.as_refs(result, 1)
         for pattern, replacement in rules:

@@ -16,10 +16,10 @@ def _simplest(graph: Graph, root: int) -> int:
     for ref in pending:
         if ref in inner or not NODE <= ref < 0:
             continue
-        it, operands = graph.parts(ref)
+        op, operands = graph.parts(ref)
         fresh = {operand for operand in operands if operand < 0 and operand not in inner}
-        if it.type is PRED and it.name in _CONNECTIVES and len(leaves | fresh) <= _MOST_LEAVES + 1:
-            inner[ref], leaves = (it.name, operands), leaves - {ref} | fresh
+        if op.type is PRED and op.name in _CONNECTIVES and len(leaves | fresh) <= _MOST_LEAVES + 1:
+            inner[ref], leaves = (op.name, operands), leaves - {ref} | fresh
             pending += sorted(fresh)
     rows = 1 << len(leaves)
     true = (1 << rows) - 1

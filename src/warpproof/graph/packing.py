@@ -97,9 +97,9 @@ def pack(graph: Graph, roots: Lanes) -> tuple[Packed, Lanes]:
     used = _used(codes)
     kinds = [
         Kind(
-            it.name, it.type.name, [type.name for type in it.operands], sorted(it.flags), it.detail
+            op.name, op.type.name, [type.name for type in op.operands], sorted(op.flags), op.detail
         )
-        for it in used
+        for op in used
     ]
     order = sorted(range(len(used)), key=lambda at: repr(kinds[at]))
     table = np.zeros(len(OPERATIONS), np.uint16)
@@ -115,11 +115,11 @@ def pack(graph: Graph, roots: Lanes) -> tuple[Packed, Lanes]:
     return Packed([kinds[at] for at in order], [table[codes], *columns]), renumbered(roots.copy())
 
 
-def _operation(it: Kind, sources: int) -> Operation:
-    types = [TYPES[name] for name in (it.type, *it.operands)]
-    made = operation(it.name, *types, flags=frozenset(it.flags), detail=it.detail)
+def _operation(kind: Kind, sources: int) -> Operation:
+    types = [TYPES[name] for name in (kind.type, *kind.operands)]
+    made = operation(kind.name, *types, flags=frozenset(kind.flags), detail=kind.detail)
     is_known = made in (BOX, NOTHING) or is_well_formed(made)
-    if not is_known or (it.name == "gather" and not 0 <= it.detail < sources):
+    if not is_known or (kind.name == "gather" and not 0 <= kind.detail < sources):
         raise ValueError(f"there is no operation `{made}`")
     return made
 
@@ -139,11 +139,14 @@ def check_refs(graph: Graph, refs: Lanes, limits: Lanes | int) -> None:
         raise ValueError("a node refers to something that does not come before it")
 
 
-def unpack(graph: Graph, it: Packed) -> None:
+def unpack(graph: Graph, packed: Packed) -> None:
     """Into a graph that has its sources and no nodes. Raises `ValueError` or `LookupError`."""
-    operations = [_operation(kind, len(graph.sources)) for kind in it.kinds]
-    kinds, a, b, c, hardware, vectors = it.columns
-    if len({len(column) for column in it.columns[:5]}) != 1 or operations[kinds[0]] is not NOTHING:
+    operations = [_operation(kind, len(graph.sources)) for kind in packed.kinds]
+    kinds, a, b, c, hardware, vectors = packed.columns
+    if (
+        len({len(column) for column in packed.columns[:5]}) != 1
+        or operations[kinds[0]] is not NOTHING
+    ):
         raise ValueError("the columns do not fit together")
     codes = np.array([made.code for made in operations], np.uint16)[kinds]
     if (codes[1:] == NOTHING.code).any():

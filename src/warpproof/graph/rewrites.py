@@ -29,10 +29,10 @@ Replacement = Callable[[Any], Lanes]
 Candidates = Iterator[tuple[Lanes, Replacement]]
 
 
-def candidates(graph: "Graph", it: Operation, operands: tuple[Lanes, ...]) -> Candidates:
-    is_on_bits = it.name == "select" or not (it.type.is_float or it.operands[0].is_float)
-    if is_on_bits and it.name in _RULES:
-        yield from _RULES[it.name](graph, it, *operands)
+def candidates(graph: "Graph", op: Operation, operands: tuple[Lanes, ...]) -> Candidates:
+    is_on_bits = op.name == "select" or not (op.type.is_float or op.operands[0].is_float)
+    if is_on_bits and op.name in _RULES:
+        yield from _RULES[op.name](graph, op, *operands)
 
 
 def _same(refs: Lanes) -> Replacement:
@@ -62,8 +62,8 @@ def _is_undefined(graph: "Graph", refs: Lanes) -> Lanes:
     return result
 
 
-def _extract(graph: "Graph", it: Operation, whole: Lanes) -> Candidates:
-    start, bits = it.detail, it.type.bits
+def _extract(graph: "Graph", op: Operation, whole: Lanes) -> Candidates:
+    start, bits = op.detail, op.type.bits
 
     def within(inner: Operation, where: Lanes, position: int, at_bit: int) -> Replacement:
         part, width = _operand(graph, whole, where, position), inner.operands[0].bits
@@ -82,12 +82,12 @@ def _extract(graph: "Graph", it: Operation, whole: Lanes) -> Candidates:
     yield (widths <= (bits if start == 0 else 0)) | _is_undefined(graph, whole), _same(whole)
 
 
-def _is_sign_extension(it: Operation) -> bool:
-    return it.name == "convert" and not it.type.is_float and not it.operands[0].is_float
+def _is_sign_extension(op: Operation) -> bool:
+    return op.name == "convert" and not op.type.is_float and not op.operands[0].is_float
 
 
-def _pack(graph: "Graph", it: Operation, low: Lanes, high: Lanes) -> Candidates:
-    half = it.operands[0].bits
+def _pack(graph: "Graph", op: Operation, low: Lanes, high: Lanes) -> Candidates:
+    half = op.operands[0].bits
     yield np.where(_is_undefined(graph, low), low == high, high == 0), _same(low)
 
     def rejoined(inner: Operation, whole: Lanes) -> Replacement:
@@ -111,18 +111,18 @@ def _by_halves(graph: "Graph", bits: int, combine: Callable[..., Lanes], *operan
     return graph.join([combine(*parts) for parts in halves], bits // 2)
 
 
-def _select(graph: "Graph", it: Operation, condition: Lanes, yes: Lanes, no: Lanes) -> Candidates:
+def _select(graph: "Graph", op: Operation, condition: Lanes, yes: Lanes, no: Lanes) -> Candidates:
     yield (condition == 1) | (yes == no), _same(yes)
     yield condition == 0, _same(no)
     yield (yes == 1) & (no == 0), _same(condition)
     negated = graph.codes_of(condition) == binary("xor", PRED).code
     negated &= _operand(graph, condition, negated, 1) == 1
     plain = _operand(graph, condition, negated, 0)
-    yield negated, lambda at: graph.on_refs(it, plain[at], no[at], yes[at])
+    yield negated, lambda at: graph.on_refs(op, plain[at], no[at], yes[at])
 
     def without_retest(position: int, inner: Lanes) -> Replacement:
         arms = (inner, no) if position == 1 else (yes, inner)
-        return lambda at: graph.on_refs(it, condition[at], arms[0][at], arms[1][at])
+        return lambda at: graph.on_refs(op, condition[at], arms[0][at], arms[1][at])
 
     for position, arm in ((1, yes), (2, no)):
         for _, where in _made_by(graph, arm, "select"):
@@ -130,40 +130,40 @@ def _select(graph: "Graph", it: Operation, condition: Lanes, yes: Lanes, no: Lan
             yield where, without_retest(position, _operand(graph, arm, where, position))
 
     def each_half(at: Any) -> Lanes:
-        half = select(UNSIGNED[it.type.bits // 2])
+        half = select(UNSIGNED[op.type.bits // 2])
         return _by_halves(
             graph,
-            it.type.bits,
+            op.type.bits,
             lambda *arms: graph.on_refs(half, condition[at], *arms),
             yes[at],
             no[at],
         )
 
-    yield _is_packed(graph, yes, it.type.bits) | _is_packed(graph, no, it.type.bits), each_half
+    yield _is_packed(graph, yes, op.type.bits) | _is_packed(graph, no, op.type.bits), each_half
 
 
-def _logic(graph: "Graph", it: Operation, a: Lanes, b: Lanes) -> Candidates:
-    bits = it.type.bits
-    ones = graph.as_ref(it.type.mask)
+def _logic(graph: "Graph", op: Operation, a: Lanes, b: Lanes) -> Candidates:
+    bits = op.type.bits
+    ones = graph.as_ref(op.type.mask)
     for one, other in ((a, b), (b, a)):
-        yield other == (ones if it.name == "and" else 0), _same(one)
-        if it.name != "xor":
-            yield (other == (0 if it.name == "and" else ones)) | (a == b), _same(other)
-    if it.name == "and" and bits > 1:  # a mask that keeps every bit that there is
+        yield other == (ones if op.name == "and" else 0), _same(one)
+        if op.name != "xor":
+            yield (other == (0 if op.name == "and" else ones)) | (a == b), _same(other)
+    if op.name == "and" and bits > 1:  # a mask that keeps every bit that there is
         for one, other in ((a, b), (b, a)):
             width = np.minimum(graph.widths_of(one), 63)
             yield (other >= 0) & (width < 63) & (~other << (64 - width) == 0), _same(one)
-    if it.name == "xor":
-        twice = (graph.codes_of(a) == it.code) & (b >= 0)
+    if op.name == "xor":
+        twice = (graph.codes_of(a) == op.code) & (b >= 0)
         yield twice & (_operand(graph, a, twice, 1) == b), _same(_operand(graph, a, twice, 0))
 
     def each_half(at: Any) -> Lanes:
-        half = binary(it.name, UNSIGNED[bits // 2])
+        half = binary(op.name, UNSIGNED[bits // 2])
         return _by_halves(graph, bits, lambda x, y: graph.on_refs(half, x, y), a[at], b[at])
 
     yield _is_packed(graph, a, bits) | _is_packed(graph, b, bits), each_half
     yield _is_packed(graph, a, bits // 2) | _is_packed(graph, b, bits // 2), each_half
-    for one, other in ((a, b), (b, a)) if it.name == "or" and bits >= 32 else ():
+    for one, other in ((a, b), (b, a)) if op.name == "or" and bits >= 32 else ():
         if (is_constant := graph.is_plain(other)).any():  # a float gets a constant beside it
             is_high = graph.bits_of(other * is_constant) & (1 << bits // 2) - 1 == 0
             yield is_constant & is_high & _is_narrow_float(graph, one, bits), each_half
@@ -181,14 +181,14 @@ def _is_narrow_float(graph: "Graph", refs: Lanes, bits: int) -> Lanes:
     return maybe & (graph.widths_of(refs) < bits)
 
 
-def _shift(graph: "Graph", it: Operation, value: Lanes, amount: Lanes) -> Candidates:
+def _shift(graph: "Graph", op: Operation, value: Lanes, amount: Lanes) -> Candidates:
     yield (amount == 0) | (value == 0), _same(value)
-    bits = it.type.bits
+    bits = op.type.bits
     if bits < 16:
         return
     has_parts = _is_packed(graph, value, bits) | _is_narrow_float(graph, value, bits)
     has_parts |= graph.codes_of(value) == pack(max(bits // 4, 8)).code
-    if it.name == "shl" and bits == 64:  # a double that was shuffled in halves is put together
+    if op.name == "shl" and bits == 64:  # a double that was shuffled in halves is put together
         has_parts |= (amount == 32) & (graph.codes_of(value) == extract(64, 32, 32).code)
 
     def moved(distance: int) -> Replacement:
@@ -196,9 +196,9 @@ def _shift(graph: "Graph", it: Operation, value: Lanes, amount: Lanes) -> Candid
             unit = distance & -distance
             parts, steps = graph.split(value[at], bits, unit), distance // unit
             zeros = [np.zeros_like(parts[0])] * steps
-            if it.name == "shl":
+            if op.name == "shl":
                 return graph.join(zeros + parts[:-steps], unit)
-            if it.type.is_signed:
+            if op.type.is_signed:
                 return graph.on_refs(_sign_extension(bits, unit), parts[-1])
             return graph.join(parts[steps:] + zeros, unit)
 
@@ -206,7 +206,7 @@ def _shift(graph: "Graph", it: Operation, value: Lanes, amount: Lanes) -> Candid
 
     if has_parts.any():
         for distance in range(8, bits, 8):
-            if not it.type.is_signed or bits - distance == distance & -distance:
+            if not op.type.is_signed or bits - distance == distance & -distance:
                 yield has_parts & (amount == distance), moved(distance)
 
 
@@ -214,14 +214,14 @@ def _sign_extension(bits: int, source_bits: int) -> Operation:
     return operation("convert", UNSIGNED[bits], SIGNED[source_bits])
 
 
-def _convert(graph: "Graph", it: Operation, value: Lanes) -> Candidates:
+def _convert(graph: "Graph", op: Operation, value: Lanes) -> Candidates:
     """Between integers, this is always a sign extension."""
-    source_bits = it.operands[0].bits
+    source_bits = op.operands[0].bits
     yield graph.widths_of(value) < source_bits, _same(value)
 
     def at_once(inner: Operation, narrow: Lanes) -> Replacement:
         return lambda at: graph.on_refs(
-            _sign_extension(it.type.bits, inner.operands[0].bits), narrow[at]
+            _sign_extension(op.type.bits, inner.operands[0].bits), narrow[at]
         )
 
     for inner, where in _made_by(graph, value, "convert"):
@@ -229,12 +229,12 @@ def _convert(graph: "Graph", it: Operation, value: Lanes) -> Candidates:
             yield where, at_once(inner, _operand(graph, value, where, 0))
 
 
-def _arithmetic(graph: "Graph", it: Operation, a: Lanes, b: Lanes) -> Candidates:
-    neutral = int(it.name == "mul")
+def _arithmetic(graph: "Graph", op: Operation, a: Lanes, b: Lanes) -> Candidates:
+    neutral = int(op.name == "mul")
     yield b == neutral, _same(a)
-    if it.name != "sub":
+    if op.name != "sub":
         yield a == neutral, _same(b)
-    if it.name == "mul":
+    if op.name == "mul":
         yield (a == 0) | (b == 0), _same(np.zeros_like(a))
 
 

@@ -60,26 +60,26 @@ def formula(terms: Terms, root: int, type: Type) -> str:
             return terms.graph.sources[source_of(ref)].element(ref & INDEX_MASK)
         if ref not in shown:
             return "..."
-        it, operands = terms.parts(ref)
+        op, operands = terms.parts(ref)
 
         def operand(position: int, binding: int = 0) -> str:
-            return text(operands[position], it.operands[position], binding)
+            return text(operands[position], op.operands[position], binding)
 
-        if it.name == "convert" and it.type.is_float and it.operands[0].is_float:
+        if op.name == "convert" and op.type.is_float and op.operands[0].is_float:
             return operand(0, context)
-        if it.name == "gather":
-            return f"{terms.graph.sources[it.detail].name}[at byte {operand(0)}]"
-        if it.name in _INFIX:
-            sign, binding = _INFIX[it.name]
+        if op.name == "gather":
+            return f"{terms.graph.sources[op.detail].name}[at byte {operand(0)}]"
+        if op.name in _INFIX:
+            sign, binding = _INFIX[op.name]
             result = f"{operand(0, binding)} {sign} {operand(1, binding + (sign not in '+*'))}"
-        elif it.name == "fma":
+        elif op.name == "fma":
             binding, result = 5, f"{operand(0, 6)} * {operand(1, 6)} + {operand(2, 5)}"
-        elif it.name == "dot":
+        elif op.name == "dot":
             binding, result = 5, f"{operand(0, 6)} * {operand(len(operands) // 2, 6)} + ..."
-        elif it.name == "select":
+        elif op.name == "select":
             binding, result = 0, f"{operand(0)} ? {operand(1, 1)} : {operand(2, 1)}"
         else:
-            name = it.type.name if it.name == "convert" else it.name
+            name = op.type.name if op.name == "convert" else op.name
             return f"{name}({', '.join(map(operand, range(len(operands))))})"
         return f"({result})" if binding < context else result
 

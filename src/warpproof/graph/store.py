@@ -193,13 +193,13 @@ class Store:
             c,
         )
 
-    def operands_of(self, it: Operation, refs: Lanes) -> list[Lanes]:
+    def operands_of(self, op: Operation, refs: Lanes) -> list[Lanes]:
         """For nodes that all have this operation, one array for each operand."""
         indices = refs & INDEX_MASK
-        operands = [column[indices] for column in self.columns[: len(it.operands)]]
-        if len(it.operands) <= 3:
+        operands = [column[indices] for column in self.columns[: len(op.operands)]]
+        if len(op.operands) <= 3:
             return operands
-        steps = range(len(it.operands) // 2)
+        steps = range(len(op.operands) // 2)
         return [self.vectors[start + step] for start in operands[:2] for step in steps] + operands[
             2:
         ]

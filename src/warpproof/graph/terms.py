@@ -34,8 +34,8 @@ def walk(
                 continue
             uses[item] = 1
             if item >= NODE and item not in done:
-                it, operands = parts(item)
-                stack.append((item, it, operands))
+                op, operands = parts(item)
+                stack.append((item, op, operands))
                 stack += operands
     return order, uses
 
@@ -60,15 +60,15 @@ class Terms:
         return OPERATIONS[code].type.storage
 
     def parts(self, ref: int) -> Parts:
-        it, operands = self.graph.parts(ref)
+        op, operands = self.graph.parts(ref)
         type_of = self.type_of
-        for operand, type in zip(operands, it.operands):
+        for operand, type in zip(operands, op.operands):
             if operand < 0 and (operand >= CLOSED or type_of(operand) is not type.storage):
-                operands = tuple(map(self.read, operands, it.operands))
+                operands = tuple(map(self.read, operands, op.operands))
                 break
         while self.equals and not self.equals.keys().isdisjoint(operands):
             operands = tuple(self.equals.get(operand, operand) for operand in operands)
-        return it, operands
+        return op, operands
 
     def read(self, ref: int, type: Type) -> int:
         """A ref of this type with the same bits."""
@@ -93,59 +93,59 @@ class Terms:
         """The float type of this width that one of the values has, or else an unsigned one."""
         pending = list(refs)
         for ref in itertools.islice(pending, 64):
-            it, operands = self.graph.parts(ref) if NODE <= ref < 0 else (BOX, ())
-            if it.name == "select":
+            op, operands = self.graph.parts(ref) if NODE <= ref < 0 else (BOX, ())
+            if op.name == "select":
                 walk(self.parts, operands[:1])  # which may settle an input's type
-            if it.name in ("select", "xor", "and", "or"):
-                pending += operands[it.name == "select" :]
+            if op.name in ("select", "xor", "and", "or"):
+                pending += operands[op.name == "select" :]
             elif INPUT <= ref < 0 and (type := self.type_of(ref)).is_float and type.bits == bits:
                 return type
         return UNSIGNED[bits]
 
-    def _node(self, it: Operation, *operands: int) -> int:
-        return self.graph.node(it.code, *operands)
+    def _node(self, op: Operation, *operands: int) -> int:
+        return self.graph.node(op.code, *operands)
 
     def _reinterpreted(self, ref: int, type: Type) -> int:
         actual = self.type_of(ref)
-        it, operands = self.graph.parts(ref) if ref >= NODE else (BOX, ())
-        if it.name == "select":
+        op, operands = self.graph.parts(ref) if ref >= NODE else (BOX, ())
+        if op.name == "select":
             return self._node(select(type), *operands)
         if actual.bits < type.bits:
             widened = self._node(
                 operation("convert", UNSIGNED[type.bits], UNSIGNED[actual.bits]), ref
             )
             return self.read(widened, type)
-        if type is F32 and it.name == "pack" and operands[0] == 0:
+        if type is F32 and op.name == "pack" and operands[0] == 0:
             return self._node(operation("convert", F32, BF16), operands[1])
-        if type is F64 and it.name == "pack" and (choice := self._choice_of_halves(it, operands)):
+        if type is F64 and op.name == "pack" and (choice := self._choice_of_halves(op, operands)):
             return choice
-        if type.is_float and (as_float := self._sign_trick(it, operands, type)):
+        if type.is_float and (as_float := self._sign_trick(op, operands, type)):
             return as_float
         if ref >= CLOSED and not type.is_float:
             return int(self.graph.hardware[ref - CLOSED])
         return self._node(operation("bitcast", type, actual), ref)
 
-    def _choice_of_halves(self, it: Operation, halves: tuple[int, ...]) -> int | None:
+    def _choice_of_halves(self, op: Operation, halves: tuple[int, ...]) -> int | None:
         """AMD selects a double one word at a time."""
         parts = [self.graph.parts(half) if NODE <= half < 0 else (BOX, ()) for half in halves]
         (first, low), (second, high) = parts
         if not first.name == second.name == "select" or low[0] != high[0]:
             return None
-        arms = (self.graph.as_ref(self.graph.apply(it, *arm)) for arm in zip(low[1:], high[1:]))
+        arms = (self.graph.as_ref(self.graph.apply(op, *arm)) for arm in zip(low[1:], high[1:]))
         return self._node(select(F64), low[0], *arms)
 
     def _masked(self, ref: int, name: str, mask: int) -> int | None:
         """`x`, if the ref is `x <name> mask`."""
-        it, operands = self.graph.parts(ref) if NODE <= ref < 0 else (BOX, ())
-        return _other(operands, self.graph.as_ref(mask)) if it.name == name else None
+        op, operands = self.graph.parts(ref) if NODE <= ref < 0 else (BOX, ())
+        return _other(operands, self.graph.as_ref(mask)) if op.name == name else None
 
-    def _sign_trick(self, it: Operation, operands: tuple[int, ...], type: Type) -> int | None:
+    def _sign_trick(self, op: Operation, operands: tuple[int, ...], type: Type) -> int | None:
         sign, magnitude = self.graph.as_ref(type.sign), type.sign - 1
-        if it.name == "xor" and (value := _other(operands, sign)):
+        if op.name == "xor" and (value := _other(operands, sign)):
             return self._node(operation("neg", type, type), value)
-        if it.name == "and" and (value := _other(operands, magnitude)):
+        if op.name == "and" and (value := _other(operands, magnitude)):
             return self._node(operation("abs", type, type), value)
-        for first, second in (operands, operands[::-1]) if it.name == "or" else ():
+        for first, second in (operands, operands[::-1]) if op.name == "or" else ():
             signed = self._masked(first, "and", type.sign)
             size = second if 0 <= second < type.sign else self._masked(second, "and", magnitude)
             if signed is not None and size is not None:

@@ -93,9 +93,9 @@ class Poison:
     def exposure(self, root: int) -> Exposure:
         if not self.is_tainted(np.array([root]))[0]:
             return Exposure(root)
-        for ref, it, operands in walk(self.graph.parts, [root], self)[0]:
+        for ref, op, operands in walk(self.graph.parts, [root], self)[0]:
             self._exposures[ref] = self._combined(
-                it, [self._known(operand) for operand in operands]
+                op, [self._known(operand) for operand in operands]
             )
         return self._known(root)
 
@@ -104,8 +104,8 @@ class Poison:
         graph, results = self.graph, {initial: (0, 1)} if initial < 0 else {}
 
         def arms(node: int) -> Parts:
-            it, operands = graph.parts(node)
-            return it, operands[1:] if it.name == "select" else ()
+            op, operands = graph.parts(node)
+            return op, operands[1:] if op.name == "select" else ()
 
         for node, it, operands in walk(arms, [ref])[0]:
             if any(operand in results for operand in operands):
@@ -121,29 +121,29 @@ class Poison:
     def _known(self, ref: int) -> Exposure:
         return Exposure(0, 1, ref, -1) if ref < INPUT else self._exposures.get(ref) or Exposure(ref)
 
-    def _combined(self, it: Operation, operands: list[Exposure]) -> Exposure:
+    def _combined(self, op: Operation, operands: list[Exposure]) -> Exposure:
         graph, values = self.graph, [operand.value for operand in operands]
         conditions = [operand.condition for operand in operands]
         culprit = max(
             operands, key=lambda operand: (operand.condition == 1, operand.condition != 0)
         ).culprit
-        if it.name == "select":
+        if op.name == "select":
             conditions[1:] = [graph.apply(select(PRED), values[0], *conditions[1:])]
-        elif it.type is PRED and it.name in ("and", "or"):  # the other operand may decide alone
-            undecided = values if it.name == "and" else [graph.negation(value) for value in values]
+        elif op.type is PRED and op.name in ("and", "or"):  # the other operand may decide alone
+            undecided = values if op.name == "and" else [graph.negation(value) for value in values]
             matters = map(graph.either, undecided[::-1], conditions[::-1])
             conditions = list(map(graph.both, conditions, matters))
-        bits = _undefined_bits(it, operands) & it.type.mask
-        if 1 in conditions and bits == it.type.mask:
+        bits = _undefined_bits(op, operands) & op.type.mask
+        if 1 in conditions and bits == op.type.mask:
             return Exposure(0, 1, culprit, bits)
         condition = 0
         for other in filter(None, conditions if bits else ()):
             condition = graph.either(condition, other)
         bits *= condition != 0
         if len(values) <= 3:
-            return Exposure(graph.as_ref(graph.apply(it, *values)), condition, culprit, bits)
+            return Exposure(graph.as_ref(graph.apply(op, *values)), condition, culprit, bits)
         left, right = np.array(values[:-1]).reshape(2, 1, 1, -1)
-        value = graph.dot_products(it, left, right, np.array([[values[-1:]]])).item()
+        value = graph.dot_products(op, left, right, np.array([[values[-1:]]])).item()
         return Exposure(value, condition, culprit, bits)
 
 

@@ -40,23 +40,23 @@ class Shapes:
         self.rounds_apart = False
         """Whether two trees have shared a number, although they fuse different products."""
 
-    def _number(self, it: Operation, name: str, operands: list[int], fresh: int) -> int:
-        if name in COMMUTATIVE and operands[0] > operands[1] and not it.detail:
+    def _number(self, op: Operation, name: str, operands: list[int], fresh: int) -> int:
+        if name in COMMUTATIVE and operands[0] > operands[1] and not op.detail:
             operands[0], operands[1] = operands[1], operands[0]
-        is_fusable = it.type.is_float and name in ("add", "mul")
-        kind = (name, it.type, it.flags - {"rn"}, it.detail) if is_fusable else it.code
+        is_fusable = op.type.is_float and name in ("add", "mul")
+        kind = (name, op.type, op.flags - {"rn"}, op.detail) if is_fusable else op.code
         return self._first.setdefault((kind, *operands), fresh)
 
     def _product(self, fused: Operation, factors: list[int]) -> int:
         """It needs a node, since numbers are refs. Constants fold as they would have."""
-        it, graph = (
+        op, graph = (
             operation("mul", fused.type, fused.type, fused.type, flags=fused.flags),
             self.graph,
         )
         if min(factors) < 0:
-            return self._number(it, "mul", factors, graph.node(it.code, *factors))
-        ref: int = graph.on_refs(it, *np.array(factors)[:, None]).item()
-        return ref if ref >= 0 else self._number(it, "mul", factors, ref)
+            return self._number(op, "mul", factors, graph.node(op.code, *factors))
+        ref: int = graph.on_refs(op, *np.array(factors)[:, None]).item()
+        return ref if ref >= 0 else self._number(op, "mul", factors, ref)
 
     def _are_copies(self, left: Lanes, right: Lanes) -> bool:
         """Whether each pair is one tree, operand for operand, as when warps repeat some work."""
@@ -99,14 +99,14 @@ class Shapes:
     def of(self, refs: Lanes) -> Lanes:
         distinct, which = np.unique(refs, return_inverse=True)
         numbers, roots = self._numbers, distinct.tolist()
-        for ref, it, operands in walk(self.graph.parts, roots, numbers)[0]:
+        for ref, op, operands in walk(self.graph.parts, roots, numbers)[0]:
             key = [numbers.get(operand, operand) for operand in operands]
-            name, product = it.name, None
+            name, product = op.name, None
             if name == "fma" and not self.graph.is_bitwise:
-                product = self._product(it, key[:2])
+                product = self._product(op, key[:2])
                 name, key = "add", [product, key[2]]
             is_box = ref >= CLOSED and not operands
-            number = numbers[ref] = ref if is_box else self._number(it, name, key, ref)
+            number = numbers[ref] = ref if is_box else self._number(op, name, key, ref)
             if number != ref:
                 self.rounds_apart |= self._fused.get(number) != product
             elif product is not None:

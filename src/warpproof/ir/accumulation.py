@@ -46,29 +46,29 @@ def _exponents(values: Lanes, type: Type) -> Lanes:
 
 
 @np.errstate(all="ignore")
-def dot_products(it: Operation, capability: int, left: Lanes, right: Lanes, addend: Lanes) -> Lanes:
+def dot_products(op: Operation, capability: int, left: Lanes, right: Lanes, addend: Lanes) -> Lanes:
     """On bits, for stacks of matrices: `left` is m by k, `right` n by k, and `addend` m by n."""
-    length, types = left.shape[-1], (it.operands[0], it.operands[-2])
+    length, types = left.shape[-1], (op.operands[0], op.operands[-2])
     if types[0] in (F32, F64):  # a chain of fused multiply-adds
         for k in range(length):
             bits = np.broadcast_arrays(left[:, :, None, k], right[:, None, :, k], addend)
-            addend = floats.evaluate("fma", it.type, [it.type] * 3, it.flags, bits)[0]
+            addend = floats.evaluate("fma", op.type, [op.type] * 3, op.flags, bits)[0]
         return addend
     generation = 90 if capability >= 90 else 80
     a, b = (
         np.moveaxis(floats.decode(bits & 0xFFFFE000 if type is TF32 else bits, type), -1, 0)
         for bits, type in zip((left, right), types)
     )
-    a, b, total = a[..., :, None], b[..., None, :], floats.decode(addend, it.operands[-1])
+    a, b, total = a[..., :, None], b[..., None, :], floats.decode(addend, op.operands[-1])
     if capability == MI300:
         return floats.encode(_sum_on_amd(a, b, total, types), F32)
-    if "group" in it.flags or types[0].bits > 8 or generation == 80:
-        return floats.encode(_sum(a, b, total, types, it.type, generation), it.type)
+    if "group" in op.flags or types[0].bits > 8 or generation == 80:
+        return floats.encode(_sum(a, b, total, types, op.type, generation), op.type)
     # Only `wgmma` has 8-bit floats there. `mma` widens them, takes every other pair in one
     # block and the rest in a second, and adds the addend last.
     order = np.argsort(np.arange(length) // 2 % 2, kind="stable")
-    products = _sum(a[order], b[order], np.zeros_like(total), (F16, F16), it.type, generation)
-    return floats.encode(products + total, it.type)
+    products = _sum(a[order], b[order], np.zeros_like(total), (F16, F16), op.type, generation)
+    return floats.encode(products + total, op.type)
 
 
 def _sum(

@@ -40,12 +40,12 @@ class Builder:
         registers = tuple(it.register for it in results), tuple(it.register for it in operands)
         self.code.append(Instruction(kind, *registers, self.location, detail))
 
-    def compute(self, it: Operation, *operands: "Word") -> "Word":
+    def compute(self, op: Operation, *operands: "Word") -> "Word":
         known = [operand.value for operand in operands]
-        if None not in known and not is_arithmetic_on_floats(it) and it.name not in ("div", "rem"):
-            return self.constant(meaning(it)(*known), it.type)
-        result = self.variable(it.type)
-        self.emit("compute", [result], list(operands), it)
+        if None not in known and not is_arithmetic_on_floats(op) and op.name not in ("div", "rem"):
+            return self.constant(meaning(op)(*known), op.type)
+        result = self.variable(op.type)
+        self.emit("compute", [result], list(operands), op)
         self._temporary = result.register
         return result
 
@@ -104,8 +104,8 @@ class Word:
     def apply(self, name: str, *others: "Word", flags: frozenset[str] = frozenset()) -> "Word":
         """An operation whose operands all have this word's type."""
         result = PRED if name in operations.COMPARISONS else self.type
-        it = operation(name, result, *[self.type] * (1 + len(others)), flags=flags)
-        return self.builder.compute(it, self, *others)
+        op = operation(name, result, *[self.type] * (1 + len(others)), flags=flags)
+        return self.builder.compute(op, self, *others)
 
     def __add__(self, other: "Word | int") -> "Word":
         return self.do("add", other)
@@ -151,8 +151,8 @@ class Word:
     def field(self, start: int, type: Type) -> "Word":
         if type.bits == self.type.bits:
             return self.view(type)
-        it = operations.extract(self.type.bits, start, type.bits)
-        return self.builder.compute(it, self).view(type)
+        op = operations.extract(self.type.bits, start, type.bits)
+        return self.builder.compute(op, self).view(type)
 
     def fields(self, type: Type) -> "list[Word]":
         return [self.field(start, type) for start in range(0, self.type.bits, type.bits)]
@@ -172,6 +172,6 @@ _SIGNLESS = frozenset(["add", "sub", "mul", "and", "or", "xor", "shl", "eq"])
 def joined(parts: list[Word]) -> Word:
     """Equally wide words as one, the first lowest."""
     while len(parts) > 1:
-        it = operations.pack(parts[0].type.bits)
-        parts = [low.builder.compute(it, low, high) for low, high in zip(parts[::2], parts[1::2])]
+        op = operations.pack(parts[0].type.bits)
+        parts = [low.builder.compute(op, low, high) for low, high in zip(parts[::2], parts[1::2])]
     return parts[0].view(UNSIGNED[parts[0].type.bits])

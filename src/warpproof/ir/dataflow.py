@@ -45,8 +45,8 @@ class Dataflow:
         self._entering: dict[tuple[int, int], Expression] = {}
         self._definitions: dict[int, list[Place]] = {}
         for number, block in enumerate(self.blocks):
-            for index, it in enumerate((*block.body, block.last)):
-                for register in it.results:
+            for index, instr in enumerate((*block.body, block.last)):
+                for register in instr.results:
                     self._definitions.setdefault(register, []).append(Place(number, index))
 
     @cached_property
@@ -92,10 +92,10 @@ class Dataflow:
                     if definitions
                     else Expression(register, None)
                 )
-            it = self._instruction(found)
-            if it is None or it.kind != "move" or found.since is None:
+            instr = self._instruction(found)
+            if instr is None or instr.kind != "move" or found.since is None:
                 return found
-            register, place = it.operands[0], Place(found.since.block, found.since.index - 1)
+            register, place = instr.operands[0], Place(found.since.block, found.since.index - 1)
 
     def _entering_block(self, register: int, number: int) -> Expression:
         """The one definition that reaches the block, or else the last meeting of several."""
@@ -123,10 +123,12 @@ class Dataflow:
             pending += fresh
         return seen
 
-    def _instruction(self, it: Expression) -> Instruction | None:
-        if it.since is None or not 0 < it.since.index <= len(self.blocks[it.since.block].body):
+    def _instruction(self, expression: Expression) -> Instruction | None:
+        if expression.since is None or not 0 < expression.since.index <= len(
+            self.blocks[expression.since.block].body
+        ):
             return None
-        return self.blocks[it.since.block].body[it.since.index - 1]
+        return self.blocks[expression.since.block].body[expression.since.index - 1]
 
     def constant(self, it: "Expression | Choice | None") -> int | None:
         return self.program.constants.get(it.register) if isinstance(it, Expression) else None
@@ -213,11 +215,13 @@ def without_dead_code(blocks: list[Block]) -> list[Block]:
             needed, kept = sum(1 << register for register in set(block.last.operands)), []
             for target in block.successors:
                 needed |= live[target]
-            for it in reversed(block.body):
-                results = sum(1 << register for register in set(it.results))
-                if it.kind not in ("compute", "move") or needed & results:
-                    kept.append(it)
-                    needed = needed & ~results | sum(1 << register for register in set(it.operands))
+            for instr in reversed(block.body):
+                results = sum(1 << register for register in set(instr.results))
+                if instr.kind not in ("compute", "move") or needed & results:
+                    kept.append(instr)
+                    needed = needed & ~results | sum(
+                        1 << register for register in set(instr.operands)
+                    )
             is_changing |= len(kept) < len(block.body)
             block.body = kept[::-1]
         blocks = flow.tidied(blocks)

@@ -168,11 +168,15 @@ def needed_only(blocks: list[Block], kept: Iterable[Instruction] = ()) -> list[B
         pending.remove(number := max(pending))
         block, body = blocks[number], []
         live = set(block.last.operands).union(*(needed[it] for it in block.successors))
-        for it in reversed(block.body):
-            if it.kind not in _WITHOUT_EFFECT or id(it) in roots or not live.isdisjoint(it.results):
-                live.difference_update(it.results)
-                live.update(it.operands)
-                body.append(it)
+        for instr in reversed(block.body):
+            if (
+                instr.kind not in _WITHOUT_EFFECT
+                or id(instr) in roots
+                or not live.isdisjoint(instr.results)
+            ):
+                live.difference_update(instr.results)
+                live.update(instr.operands)
+                body.append(instr)
         bodies[number] = body[::-1]
         if live != needed[number]:
             needed[number] = live
@@ -185,9 +189,9 @@ def used_registers(blocks: list[Block]) -> set[int]:
     instructions = [it for block in blocks for it in (*block.body, block.last)]
     used = {r for it in instructions if it.kind not in ("compute", "move") for r in it.operands}
     makers: dict[int, list[Instruction]] = {}
-    for it in instructions:
-        for register in it.results:
-            makers.setdefault(register, []).append(it)
+    for instr in instructions:
+        for register in instr.results:
+            makers.setdefault(register, []).append(instr)
     pending = list(used)
     while pending:
         fresh = {r for it in makers.get(pending.pop(), ()) for r in it.operands} - used

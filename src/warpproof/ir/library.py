@@ -68,10 +68,10 @@ def recognised(program: Program) -> Program:
         return program
     flow, editor = Dataflow(program), _Editor(program)
     roots = flow.joins() + [
-        Expression(it.results[0], Place(number, index + 1))
+        Expression(instr.results[0], Place(number, index + 1))
         for number, block in enumerate(program.blocks)
-        for index, it in enumerate(block.body)
-        if it.kind == "compute" and it.detail.name in ("mul", "fma", "select")
+        for index, instr in enumerate(block.body)
+        if instr.kind == "compute" and instr.detail.name in ("mul", "fma", "select")
     ]
     for root in roots:
         for name, pattern in expected:
@@ -118,8 +118,8 @@ class _Editor:
         place, arguments = root.since, [self._kept(found[it]) for it in (X, Y) if it in found]
 
         def do(name: str, *operands: int) -> int:
-            it = operation(name, F32, *[F32] * len(operands))
-            return self._emit(self._calls_at, place, None, list(operands), it)
+            op = operation(name, F32, *[F32] * len(operands))
+            return self._emit(self._calls_at, place, None, list(operands), op)
 
         def halved(x: int) -> int:
             return do("div", x, do("add", self._one, self._one))

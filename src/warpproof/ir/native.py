@@ -30,17 +30,17 @@ _BELOW_F32, _HALFWAY = (1 << 29) - 1, 1 << 28
 _LEAST_NORMAL, _PAST_LARGEST = 2.0**-126, 2.0**127
 
 
-def function(it: Operation) -> Meaning:
+def function(op: Operation) -> Meaning:
     """`meaning(it)`, only quicker."""
-    general, remembered = meaning(it), lru_cache(maxsize=1 << 12)(meaning(it))
-    is_plain = it.flags <= {"rn"} and all(type is it.type for type in it.operands)
+    general, remembered = meaning(op), lru_cache(maxsize=1 << 12)(meaning(op))
+    is_plain = op.flags <= {"rn"} and all(type is op.type for type in op.operands)
     on_scalars: Meaning = remembered
     on_lanes = general
-    if is_plain and it.type is F32 and it.name in _ON_SCALARS:
-        on_scalars = _scalar(_ON_SCALARS[it.name], len(it.operands), remembered)
-    if is_plain and it.type in (F32, F64) and it.name in _UFUNCS:
-        on_lanes = _elementwise(_UFUNCS[it.name], np.dtype(f"f{it.type.bits // 8}"), general)
-    elif is_plain and it.type is F32 and it.name == "fma":
+    if is_plain and op.type is F32 and op.name in _ON_SCALARS:
+        on_scalars = _scalar(_ON_SCALARS[op.name], len(op.operands), remembered)
+    if is_plain and op.type in (F32, F64) and op.name in _UFUNCS:
+        on_lanes = _elementwise(_UFUNCS[op.name], np.dtype(f"f{op.type.bits // 8}"), general)
+    elif is_plain and op.type is F32 and op.name == "fma":
         on_lanes = _fused(general)
 
     def apply(a: Any, *rest: Any) -> Any:

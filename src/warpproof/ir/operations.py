@@ -122,23 +122,23 @@ _ON_FLOATS = _arities(
 )
 
 
-def is_well_formed(it: Operation) -> bool:
+def is_well_formed(op: Operation) -> bool:
     """For one that was read from a file."""
-    if not it.operands or it.name == "dot":
-        return len(it.operands) % 2 == 1 and len(it.operands) > 3
-    counts = _ON_EITHER | (_ON_FLOATS if it.operands[0].is_float else _ON_INTEGERS)
-    keeps_kind = it.name not in ("select", "convert", "bitcast", "gather")
-    kinds = {type.is_float for type in (*it.operands, *[it.type] * (it.name not in COMPARISONS))}
-    return counts.get(it.name) == len(it.operands) and not (keeps_kind and len(kinds) > 1)
+    if not op.operands or op.name == "dot":
+        return len(op.operands) % 2 == 1 and len(op.operands) > 3
+    counts = _ON_EITHER | (_ON_FLOATS if op.operands[0].is_float else _ON_INTEGERS)
+    keeps_kind = op.name not in ("select", "convert", "bitcast", "gather")
+    kinds = {type.is_float for type in (*op.operands, *[op.type] * (op.name not in COMPARISONS))}
+    return counts.get(op.name) == len(op.operands) and not (keeps_kind and len(kinds) > 1)
 
 
-def is_arithmetic_on_floats(it: Operation) -> bool:
-    return it.name != "select" and (it.type.is_float or it.operands[0].is_float)
+def is_arithmetic_on_floats(op: Operation) -> bool:
+    return op.name != "select" and (op.type.is_float or op.operands[0].is_float)
 
 
-def is_approximate(it: Operation) -> bool:
+def is_approximate(op: Operation) -> bool:
     """Whether its bits are those of some hardware, and not of a standard."""
-    is_function = it.name in (
+    is_function = op.name in (
         "rsqrt",
         "ex2",
         "lg2",
@@ -151,38 +151,38 @@ def is_approximate(it: Operation) -> bool:
         "pow",
         "dot",
     )
-    return it.type.is_float and (is_function or not it.flags.isdisjoint(["approx", "full"]))
+    return op.type.is_float and (is_function or not op.flags.isdisjoint(["approx", "full"]))
 
 
-def only_changes_format(it: Operation) -> bool:
+def only_changes_format(op: Operation) -> bool:
     """Whether it is the identity over the reals."""
-    return it.name == "convert" and it.type.is_float and it.operands[0].is_float
+    return op.name == "convert" and op.type.is_float and op.operands[0].is_float
 
 
 @cache
-def meaning(it: Operation) -> Meaning:
-    if it.name == "bitcast":
+def meaning(op: Operation) -> Meaning:
+    if op.name == "bitcast":
         return lambda bits: bits
-    if is_arithmetic_on_floats(it):
-        return integers.on_scalars_too(lambda *bits: evaluate_float(it, *bits)[0])
-    return integers.meaning(it.name, it.type, it.operands[0], it.detail)
+    if is_arithmetic_on_floats(op):
+        return integers.on_scalars_too(lambda *bits: evaluate_float(op, *bits)[0])
+    return integers.meaning(op.name, op.type, op.operands[0], op.detail)
 
 
-def evaluate_float(it: Operation, *bits: Any) -> tuple[Any, Any]:
+def evaluate_float(op: Operation, *bits: Any) -> tuple[Any, Any]:
     """The result's bits, and for each lane whether they are its exact value."""
-    return floats.evaluate(it.name, it.type, it.operands, it.flags, bits)
+    return floats.evaluate(op.name, op.type, op.operands, op.flags, bits)
 
 
-def may_ignore_an_operand(it: Operation) -> bool:
+def may_ignore_an_operand(op: Operation) -> bool:
     """Whether one operand can decide the result, so that the other need not be defined."""
-    return not it.type.is_float and it.name in ("and", "or", "mul", "min", "max")
+    return not op.type.is_float and op.name in ("and", "or", "mul", "min", "max")
 
 
-def tests_for_definedness(it: Operation, operands: tuple[int, ...]) -> bool:
+def tests_for_definedness(op: Operation, operands: tuple[int, ...]) -> bool:
     """`isnan` and `isfinite`, however they are written. A constant operand is its bits."""
-    type = it.operands[0]
-    if it.name not in COMPARISONS or not type.is_float:
+    type = op.operands[0]
+    if op.name not in COMPARISONS or not type.is_float:
         return False
     limits = (abs(floats.decode_one(bits, type)) for bits in operands if bits >= 0)
     is_by_limit = any(limit >= floats.largest(type) for limit in limits)
-    return it.name == "unordered" or operands[0] == operands[1] or is_by_limit
+    return op.name == "unordered" or operands[0] == operands[1] or is_by_limit

@@ -16,9 +16,9 @@ def only_spins(program: Program, wait: int, live: list[int]) -> bool:
         return False
     definitions: dict[int, list[Instruction]] = defaultdict(list)
     for block in program.blocks:
-        for it in (*block.body, block.last):
-            for result in it.results:
-                definitions[result].append(it)
+        for instr in (*block.body, block.last):
+            for result in instr.results:
+                definitions[result].append(instr)
     # A register with one definition, from registers that do not vary, gets the same value again.
     written = {result for it in retry for result in it.results}
     varying = {r for r in written if len(definitions[r]) > 1 or definitions[r][0].kind == "unknown"}
@@ -38,9 +38,9 @@ def only_spins(program: Program, wait: int, live: list[int]) -> bool:
         targets = _run(block.body, block.last, block.successors, trial)
         if len(targets) != 1:
             break
-        for it in block.body:
-            needed |= set(it.operands) - rewritten
-            rewritten.update(it.results)
+        for instr in block.body:
+            needed |= set(instr.operands) - rewritten
+            rewritten.update(instr.results)
         (number,), known = targets, trial
     return not any(r in needed or (live[number] >> r & 1 and r not in rewritten) for r in varying)
 
@@ -53,13 +53,17 @@ def _run(
     body: list[Instruction], last: Instruction, successors: tuple[int, ...], known: dict[int, int]
 ) -> tuple[int, ...]:
     """Follows constants through a block, and says where it may go."""
-    for it in body:
-        values = [known.get(operand) for operand in it.operands]
-        known.pop(it.results[0], None)
-        if it.kind == "move" and values[0] is not None:
-            known[it.results[0]] = values[0]
-        elif it.kind == "compute" and None not in values and not is_arithmetic_on_floats(it.detail):
-            known[it.results[0]] = meaning(it.detail)(*values)
+    for instr in body:
+        values = [known.get(operand) for operand in instr.operands]
+        known.pop(instr.results[0], None)
+        if instr.kind == "move" and values[0] is not None:
+            known[instr.results[0]] = values[0]
+        elif (
+            instr.kind == "compute"
+            and None not in values
+            and not is_arithmetic_on_floats(instr.detail)
+        ):
+            known[instr.results[0]] = meaning(instr.detail)(*values)
     if last.kind == "branch" and last.operands[0] in known:
         return (successors[1 - known[last.operands[0]]],)
     return successors

@@ -30,9 +30,9 @@ def element_type(program: Program, variable: Variable) -> Type | None:
                 held.update(instruction.results)
     used = {
         type
-        for it in instructions
-        if it.kind == "compute" and is_arithmetic_on_floats(it.detail)
-        for register, type in zip(it.operands, it.detail.operands)
+        for instr in instructions
+        if instr.kind == "compute" and is_arithmetic_on_floats(instr.detail)
+        for register, type in zip(instr.operands, instr.detail.operands)
         if register in held and type.is_float
     }
     # Halves are loaded as integers, and a compiler may copy floats as integers too.

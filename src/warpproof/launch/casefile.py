@@ -112,21 +112,26 @@ def _case(table: dict[str, Any], root: Path, build: Build) -> Case:
     )
 
 
-def _bounds_case(it: _Case, expect: tuple[str, ...] | None, root: Path, build: Build) -> Case:
-    if it.reference or it.check or it.blocks != "all" or any(one.globals for one in it.candidate):
+def _bounds_case(case: _Case, expect: tuple[str, ...] | None, root: Path, build: Build) -> Case:
+    if (
+        case.reference
+        or case.check
+        or case.blocks != "all"
+        or any(one.globals for one in case.candidate)
+    ):
         raise InputError('mode = "bounds" takes no `reference`, `check`, `blocks` or `globals`')
     arrays = []
-    for name, given in it.arrays.items():
+    for name, given in case.arrays.items():
         one = _Filled(given) if isinstance(given, str) else given
         if one.values:
             raise InputError(f"array `{name}`: give a `range` in place of `values`")
         arrays.append(family.array(name, one.type, one.range))
-    shaped = [family.launch(one.grid, one.params, one.dyn_shared) for one in it.candidate]
-    plain = (replace(one, grid=1, params=[], dyn_shared=0) for one in it.candidate)
+    shaped = [family.launch(one.grid, one.params, one.dyn_shared) for one in case.candidate]
+    plain = (replace(one, grid=1, params=[], dyn_shared=0) for one in case.candidate)
     launches = tuple(_launch(one, root, build) for one in plain)
-    sizes = family.family(it.requires, arrays, shaped)
+    sizes = family.family(case.requires, arrays, shaped)
     return Case(
-        it.name, (), launches, expect=expect, mode=it.mode, category=it.category, family=sizes
+        case.name, (), launches, expect=expect, mode=case.mode, category=case.category, family=sizes
     )
 
 

@@ -73,9 +73,9 @@ class Algebra(Atoms):
         """These decide comparisons and maxima. They never reach an atom, which outlives them."""
         self.first_undecided: tuple[Frozen, Rational] | None = None
 
-    def _factored(self, it: Polynomial) -> tuple[Rational, Monomial, Polynomial]:
-        self.spend(len(it))
-        return factored(it, self.is_exponential)
+    def _factored(self, poly: Polynomial) -> tuple[Rational, Monomial, Polynomial]:
+        self.spend(len(poly))
+        return factored(poly, self.is_exponential)
 
     def as_term(self, it: Polynomial) -> tuple[Rational, Monomial]:
         """A nonzero polynomial as one term, with a name for what does not factor out."""
@@ -92,21 +92,21 @@ class Algebra(Atoms):
         return coefficient, monomial
 
     def _refactored(
-        self, it: Polynomial, found: tuple[Rational, Monomial, Polynomial]
+        self, poly: Polynomial, found: tuple[Rational, Monomial, Polynomial]
     ) -> tuple[Rational, Monomial, Polynomial]:
-        earlier = dict(self.canonical(it))
-        return found if earlier == it or not earlier else self._factored(earlier)
+        earlier = dict(self.canonical(poly))
+        return found if earlier == poly or not earlier else self._factored(earlier)
 
-    def named(self, it: Polynomial) -> Polynomial:
-        coefficient, monomial = self.as_term(it)
+    def named(self, poly: Polynomial) -> Polynomial:
+        coefficient, monomial = self.as_term(poly)
         return {monomial: coefficient}
 
-    def short(self, it: Polynomial) -> Polynomial:
+    def short(self, poly: Polynomial) -> Polynomial:
         """Names a long sum. One with exponentials stays open, so that they can cancel."""
-        if len(it) <= LONG or any(self.is_exponential(atom) for m in it for atom, _ in m):
-            return it
+        if len(poly) <= LONG or any(self.is_exponential(atom) for m in poly for atom, _ in m):
+            return poly
         self.names += 1
-        return self.named(it)
+        return self.named(poly)
 
     def operands_of_product(
         self, first: Polynomial, second: Polynomial
@@ -127,11 +127,11 @@ class Algebra(Atoms):
     def multiply(self, first: Polynomial, second: Polynomial) -> Polynomial:
         return self.product(*self.operands_of_product(first, second))
 
-    def reciprocal(self, it: Polynomial) -> Polynomial:
-        if not it:
+    def reciprocal(self, poly: Polynomial) -> Polynomial:
+        if not poly:
             self.needs.add(NEVER)
             return {}
-        coefficient, monomial = self.as_term(it)
+        coefficient, monomial = self.as_term(poly)
         self.needs.update(
             ("nonzero", atom)
             for atom, power in monomial
@@ -139,30 +139,30 @@ class Algebra(Atoms):
         )
         return {raised(monomial, -1): 1 / mpq(coefficient)}
 
-    def power(self, it: Polynomial, exponent: int) -> Polynomial:
-        base, result = self.reciprocal(it) if exponent < 0 else it, constant(1)
+    def power(self, poly: Polynomial, exponent: int) -> Polynomial:
+        base, result = self.reciprocal(poly) if exponent < 0 else poly, constant(1)
         for _ in range(abs(exponent)):
             result = self.multiply(result, base)
         return result
 
-    def argument(self, it: Polynomial) -> Frozen:
-        return self.canonical(self._with_plain_surds(self.short(it)))
+    def argument(self, poly: Polynomial) -> Frozen:
+        return self.canonical(self._with_plain_surds(self.short(poly)))
 
-    def _with_plain_surds(self, it: Polynomial) -> Polynomial:
+    def _with_plain_surds(self, poly: Polynomial) -> Polynomial:
         """`1 / sqrt(2)` becomes `sqrt(2) / 2`, so that the two give one atom."""
         if not self._surds:
-            return it
+            return poly
         result: Polynomial = {}
-        for monomial, coefficient in it.items():
+        for monomial, coefficient in poly.items():
             for atom, power in [(a, n) for a, n in monomial if a in self._surds and n != 1]:
                 coefficient *= mpq(self._surds[atom]) ** (power // 2)
                 monomial = times(monomial, frozenset([(atom, power % 2 - power)]))
             accumulate(result, {monomial: coefficient})
         return result
 
-    def exp(self, it: Polynomial) -> Polynomial:
+    def exp(self, poly: Polynomial) -> Polynomial:
         result, powers = constant(1), []
-        for monomial, coefficient in self._with_plain_surds(self.short(it)).items():
+        for monomial, coefficient in self._with_plain_surds(self.short(poly)).items():
             single, is_small_integer = (
                 as_multiple({monomial: 1}),
                 coefficient % 1 == 0 and abs(coefficient) <= 1 << 11,
@@ -184,11 +184,11 @@ class Algebra(Atoms):
                 powers.append((self.atom("exp", monomial, POSITIVE), coefficient))
         return scaled(result, 1, frozenset(powers))
 
-    def log(self, it: Polynomial) -> Polynomial:
-        if not it:
+    def log(self, poly: Polynomial) -> Polynomial:
+        if not poly:
             self.needs.add(NEVER)
             return {}
-        coefficient, monomial = self.as_term(it)
+        coefficient, monomial = self.as_term(poly)
         result: Polynomial = {}
         for atom, power in monomial:
             if self.is_exponential(atom):
@@ -205,16 +205,16 @@ class Algebra(Atoms):
             accumulate(result, self._log_of(rest))
         return result
 
-    def _log_of(self, it: Polynomial) -> Polynomial:
-        if as_constant(it) == 2:
+    def _log_of(self, poly: Polynomial) -> Polynomial:
+        if as_constant(poly) == 2:
             return variable(self.log2e, -1)
-        return variable(self.atom("log", freeze(it)))
+        return variable(self.atom("log", freeze(poly)))
 
-    def root(self, it: Polynomial) -> Polynomial:
+    def root(self, poly: Polynomial) -> Polynomial:
         """Factors that are known not to be negative come out, each under a root of its own."""
-        if not it:
+        if not poly:
             return {}
-        coefficient, monomial = self.as_term(it)
+        coefficient, monomial = self.as_term(poly)
         result, inside = constant(1), UNIT
         if coefficient < 0 or any(
             power % 2 and not self.atom_sign(atom) for atom, power in monomial
@@ -238,18 +238,18 @@ class Algebra(Atoms):
             result = self.product(result, factor)
         return result
 
-    def _root_of(self, it: Polynomial) -> Polynomial:
-        atom = self.atom("root", freeze(it), self.sign(it))
-        if number := as_constant(it):
+    def _root_of(self, poly: Polynomial) -> Polynomial:
+        atom = self.atom("root", freeze(poly), self.sign(poly))
+        if number := as_constant(poly):
             self._surds[atom] = number
         return variable(atom)
 
-    def _whole_power(self, it: Polynomial, exponent: int) -> Polynomial:
-        coefficient, monomial = self.as_term(it)
+    def _whole_power(self, poly: Polynomial, exponent: int) -> Polynomial:
+        coefficient, monomial = self.as_term(poly)
         return {raised(monomial, exponent): mpq(coefficient) ** exponent}
 
-    def tanh(self, it: Polynomial) -> Polynomial:
-        denominator = accumulate(self.exp(scaled(it, 2)), constant(1))
+    def tanh(self, poly: Polynomial) -> Polynomial:
+        denominator = accumulate(self.exp(scaled(poly, 2)), constant(1))
         return accumulate(constant(1), self.reciprocal(denominator), -2)
 
     def symmetric(self, name: str, it: Polynomial, is_odd: bool) -> Polynomial:
@@ -259,11 +259,11 @@ class Algebra(Atoms):
         sign = 1 if leading(it) > 0 else -1
         return scaled(variable(self.atom(name, freeze(scaled(it, sign)))), sign if is_odd else 1)
 
-    def members(self, it: Polynomial) -> Iterable[Frozen]:
+    def members(self, poly: Polynomial) -> Iterable[Frozen]:
         """The polynomials that this one is the greatest of."""
-        single = as_multiple(it)
+        single = as_multiple(poly)
         if single is None or single[1] < 0 or self.kind(single[0]) != "max":
-            return [self.argument(it)]
+            return [self.argument(poly)]
         members: frozenset[Frozen] = self.table[single[0]].key
         self.spend(len(members) // 16)
         return (
@@ -299,16 +299,16 @@ class Algebra(Atoms):
         size = abs(mpq(leading(it)))
         return scaled(self.greatest({freeze(scaled(it, sign / size)) for sign in (1, -1)}), size)
 
-    def _compared_with_zero(self, it: Polynomial) -> int | None:
+    def _compared_with_zero(self, poly: Polynomial) -> int | None:
         """The sign, if it is plain or is supposed. Otherwise notes the question."""
-        base = {monomial: value for monomial, value in it.items() if monomial}
+        base = {monomial: value for monomial, value in poly.items() if monomial}
         if not base:
-            return int(gmpy2.sign(mpq(it.get(UNIT, 0))))
+            return int(gmpy2.sign(mpq(poly.get(UNIT, 0))))
         for sign in (1, -1):
-            if self.sign(scaled(it, sign)) == POSITIVE:
+            if self.sign(scaled(poly, sign)) == POSITIVE:
                 return sign
         lead = mpq(leading(base))
-        key, threshold = freeze(scaled(base, 1 / lead)), -it.get(UNIT, 0) / lead
+        key, threshold = freeze(scaled(base, 1 / lead)), -poly.get(UNIT, 0) / lead
         for known in self.supposed:
             side = int(gmpy2.sign(known.threshold - threshold))
             if known.base == key and side * known.sign >= 0:

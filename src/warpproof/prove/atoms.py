@@ -85,10 +85,10 @@ class Atoms:
     def atom_sign(self, atom: int) -> int:
         return UNKNOWN_SIGN if atom < 0 else self.table[atom].sign
 
-    def sign(self, it: Polynomial) -> int:
+    def sign(self, poly: Polynomial) -> int:
         """What is plain about its sign, wherever it is defined."""
         best = NONNEGATIVE
-        for monomial, coefficient in it.items():
+        for monomial, coefficient in poly.items():
             term = POSITIVE if coefficient > 0 else UNKNOWN_SIGN
             for atom, power in monomial:
                 term = min(
@@ -109,11 +109,11 @@ class Atoms:
         self.spend(len(first) * len(second))
         return add_product({}, first, second)
 
-    def _sample(self, it: Polynomial) -> tuple[complex, float]:
+    def _sample(self, poly: Polynomial) -> tuple[complex, float]:
         """The value, and the size of the terms that it came from."""
         total, size, table, inputs = 0j, 0.0, self.table, self._input_samples
         try:
-            for monomial, coefficient in it.items():
+            for monomial, coefficient in poly.items():
                 term: complex = float(coefficient)
                 exponent = 0j
                 for atom, power in monomial:
@@ -133,35 +133,35 @@ class Atoms:
             return cmath.nan, cmath.nan
         return total, size
 
-    def _may_be_zero(self, it: Polynomial) -> bool:
-        value, size = self._sample(it)
+    def _may_be_zero(self, poly: Polynomial) -> bool:
+        value, size = self._sample(poly)
         return not math.hypot(value.real, value.imag) > 1e-9 * size
 
-    def _looks_zero(self, it: Polynomial) -> bool:
-        value, size = self._sample(it)
+    def _looks_zero(self, poly: Polynomial) -> bool:
+        value, size = self._sample(poly)
         return math.hypot(value.real, value.imag) < 1e-9 * size
 
-    def canonical(self, it: Polynomial) -> Frozen:
+    def canonical(self, poly: Polynomial) -> Frozen:
         """The first polynomial seen that is provably equal to this one."""
-        frozen = freeze(it)
+        frozen = freeze(poly)
         if frozen not in self._canonical:
-            value = self._sample(it)[0] if len(it) > 1 else cmath.nan
+            value = self._sample(poly)[0] if len(poly) > 1 else cmath.nan
             earlier = (
                 self._by_sample.setdefault(f"{value:.7e}", frozen) if value == value else frozen
             )
             is_new = earlier is frozen or not self.is_zero(
-                difference(it, dict(earlier)), everywhere=True
+                difference(poly, dict(earlier)), everywhere=True
             )
             self._canonical[frozen] = frozen if is_new else earlier
         return self._canonical[frozen]
 
-    def note_sum_of_squares(self, it: Polynomial) -> None:
+    def note_sum_of_squares(self, poly: Polynomial) -> None:
         """Expanding one hides its sign, so the normaliser says how it was made."""
-        self._sums_of_squares[f"{self._sample(it)[0]:.7e}"] = dict(it)
+        self._sums_of_squares[f"{self._sample(poly)[0]:.7e}"] = dict(poly)
 
-    def is_sum_of_squares(self, it: Polynomial) -> bool:
-        known = self._sums_of_squares and self._sums_of_squares.get(f"{self._sample(it)[0]:.7e}")
-        return bool(known and self.is_zero(difference(it, known), everywhere=True))
+    def is_sum_of_squares(self, poly: Polynomial) -> bool:
+        known = self._sums_of_squares and self._sums_of_squares.get(f"{self._sample(poly)[0]:.7e}")
+        return bool(known and self.is_zero(difference(poly, known), everywhere=True))
 
     def is_zero(self, it: Polynomial, everywhere: bool = False) -> bool:
         """True only if it is zero wherever its denominators are not.
@@ -184,9 +184,9 @@ class Atoms:
             return False
         return True
 
-    def _newest_defined(self, it: Polynomial) -> int | None:
+    def _newest_defined(self, poly: Polynomial) -> int | None:
         for atom in sorted(
-            {atom for monomial in it for atom, _ in monomial if atom >= 0}, reverse=True
+            {atom for monomial in poly for atom, _ in monomial if atom >= 0}, reverse=True
         ):
             kind = self.table[atom].kind
             if kind in ("sum", "root") or (
@@ -201,10 +201,10 @@ class Atoms:
             default=None,
         )
 
-    def _without(self, it: Polynomial, atom: int, everywhere: bool) -> list[Polynomial]:
+    def _without(self, poly: Polynomial, atom: int, everywhere: bool) -> list[Polynomial]:
         """Polynomials free of the atom such that, if all are zero, so is `it`."""
         parts: dict[Any, Polynomial] = {}
-        for monomial, coefficient in it.items():
+        for monomial, coefficient in poly.items():
             power = dict(monomial).get(atom, 0)
             parts.setdefault(power, {})[monomial - {(atom, power)} if power else monomial] = (
                 coefficient

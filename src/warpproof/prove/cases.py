@@ -20,10 +20,10 @@ def are_equal(parent: Normaliser, reference: int, candidate: int, type: Type) ->
                 break
             algebra.supposed, algebra.first_undecided = pending.pop(), None
             case = Normaliser(parent.terms, algebra, parent.readings)
-            for it in algebra.supposed:
-                single = as_multiple(dict(it.base))
-                if it.sign == 0 and single and single[0] < NODE:
-                    case.fixed[single[0]] = constant(it.threshold)
+            for supposition in algebra.supposed:
+                single = as_multiple(dict(supposition.base))
+                if supposition.sign == 0 and single and single[0] < NODE:
+                    case.fixed[single[0]] = constant(supposition.threshold)
             if case.are_equal(reference, candidate, type, may_be_vacuous=bool(algebra.supposed)):
                 continue
             if (question := algebra.first_undecided) is None:

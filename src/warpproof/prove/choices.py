@@ -39,25 +39,25 @@ class Choices:
         self.forms, self.algebra = forms, forms.algebra
         self.arms: dict[int, Arms] = {}
 
-    def select(self, it: Operation, truth: Polynomial, yes: Settled, no: Settled) -> Settled:
+    def select(self, op: Operation, truth: Polynomial, yes: Settled, no: Settled) -> Settled:
         """The truth is neither constant nor a negation."""
         if isinstance(yes, Extended) or isinstance(no, Extended):
-            return yes if yes == no else Extended(0, self.forms.opaque(it, [truth, yes, no]))
-        if not it.type.is_float:
-            yes, no = wrapped(yes, it.type), wrapped(no, it.type)
-        if (result := self._rescaled(Arms(freeze(truth), yes, no), it.type)) is not None:
+            return yes if yes == no else Extended(0, self.forms.opaque(op, [truth, yes, no]))
+        if not op.type.is_float:
+            yes, no = wrapped(yes, op.type), wrapped(no, op.type)
+        if (result := self._rescaled(Arms(freeze(truth), yes, no), op.type)) is not None:
             return result
-        if not it.type.is_float and (result := self._extreme_integer(it, truth, yes, no)):
+        if not op.type.is_float and (result := self._extreme_integer(op, truth, yes, no)):
             return result
         common = {monomial: value for monomial, value in yes.items() if no.get(monomial) == value}
         yes, no = difference(yes, common), difference(no, common)
-        return accumulate(common, self._apart(it, truth, yes, no))
+        return accumulate(common, self._apart(op, truth, yes, no))
 
     def _apart(
-        self, it: Operation, truth: Polynomial, yes: Polynomial, no: Polynomial
+        self, op: Operation, truth: Polynomial, yes: Polynomial, no: Polynomial
     ) -> Polynomial:
         """For arms with no term in common."""
-        algebra, forms, type, gap = self.algebra, self.forms, it.type, difference(yes, no)
+        algebra, forms, type, gap = self.algebra, self.forms, op.type, difference(yes, no)
         if forms.key(yes, type) == forms.key(no, type):
             return no
         if type.is_float and algebra.vanishes(gap) == truth:
@@ -76,17 +76,17 @@ class Choices:
             ):
                 return accumulate(algebra.product(indicator, gap), no)
         sign = min(algebra.sign(yes), algebra.sign(no)) if type.is_float else 0
-        return variable(forms.opaque(it, [truth, yes, no], sign))
+        return variable(forms.opaque(op, [truth, yes, no], sign))
 
     def _extreme_integer(
-        self, it: Operation, truth: Polynomial, yes: Polynomial, no: Polynomial
+        self, op: Operation, truth: Polynomial, yes: Polynomial, no: Polynomial
     ) -> Polynomial | None:
         single = as_multiple(truth)
         if single is None or self.algebra.kind(single[0]) != "lt of":
             return None
         (_, compared, _), _, _, *keys = self.algebra.table[single[0]].key
         arms = [freeze(yes), freeze(no)]
-        if compared is None or compared.bits != it.type.bits or keys not in (arms, arms[::-1]):
+        if compared is None or compared.bits != op.type.bits or keys not in (arms, arms[::-1]):
             return None
         return self.forms.extreme("min" if keys == arms else "max", compared, yes, no)
 
@@ -121,13 +121,13 @@ class Choices:
             self.arms[ref] = Arms(freeze(truth), dict(yes), dict(no))
 
     def lifted(
-        self, ref: int, it: Operation, operands: tuple[int, ...], form_of: Callable[[int], Settled]
+        self, ref: int, op: Operation, operands: tuple[int, ...], form_of: Callable[[int], Settled]
     ) -> Polynomial | None:
         """Works out an operation on each arm. Returns its form if the two arms then agree."""
         known = [self.arms[operand] for operand in operands if operand in self.arms]
         if (
             not known
-            or it.name not in _LIFTED
+            or op.name not in _LIFTED
             or any(arms.truth != known[0].truth for arms in known)
         ):
             return None
@@ -138,16 +138,16 @@ class Choices:
             (arms.yes, arms.no) if (arms := self.arms.get(operand)) else (form_of(position),) * 2
             for position, operand in enumerate(operands)
         ]
-        yes, no = (self._apply(it, list(side)) for side in zip(*pairs))
+        yes, no = (self._apply(op, list(side)) for side in zip(*pairs))
         if isinstance(yes, Extended) or isinstance(no, Extended):
             return None
         self.arms[ref] = Arms(known[0].truth, yes, no, lifts)
-        return dict(yes) if yes == no else self._rescaled(self.arms[ref], it.type)
+        return dict(yes) if yes == no else self._rescaled(self.arms[ref], op.type)
 
-    def _apply(self, it: Operation, operands: list[Settled]) -> Settled:
+    def _apply(self, op: Operation, operands: list[Settled]) -> Settled:
         if any(isinstance(form, Extended) for form in operands):
             return Extended(0)
-        if it.name != "fma":
-            return self.forms.apply(it, operands)
-        product = self.forms.apply(binary("mul", it.type), operands[:2])
-        return self.forms.apply(binary("add", it.type), [product, operands[2]])
+        if op.name != "fma":
+            return self.forms.apply(op, operands)
+        product = self.forms.apply(binary("mul", op.type), operands[:2])
+        return self.forms.apply(binary("add", op.type), [product, operands[2]])

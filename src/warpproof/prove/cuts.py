@@ -26,8 +26,8 @@ def _by_operation(graph: Graph, refs: Lanes) -> list[tuple[Operation, Lanes]]:
     ]
 
 
-def _is_sum(it: Operation) -> bool:
-    return it.type.is_float and it.name in ("add", "fma", "dot")
+def _is_sum(op: Operation) -> bool:
+    return op.type.is_float and op.name in ("add", "fma", "dot")
 
 
 def _candidates(graph: Graph) -> Lanes:
@@ -53,10 +53,10 @@ def _numbered_inputs(graph: Graph, refs: Lanes, type: Type) -> Lanes:
     inputs = is_input(refs)
     sources = source_of(refs[inputs])
     numbers[inputs] = np.where(fits[sources], starts[sources] + (refs[inputs] & INDEX_MASK), -1)
-    for it, where in _by_operation(graph, refs) if is_node(refs).any() else ():
-        if only_changes_format(it) and it.type.storage is type.storage:
+    for op, where in _by_operation(graph, refs) if is_node(refs).any() else ():
+        if only_changes_format(op) and op.type.storage is type.storage:
             numbers[where] = _numbered_inputs(
-                graph, graph.operands_of(it, refs[where])[0], it.operands[0]
+                graph, graph.operands_of(op, refs[where])[0], op.operands[0]
             )
     return numbers
 
@@ -68,20 +68,20 @@ class _Products:
         self.graph, self.total = graph, 0
         self._vectors: dict[Type, Lanes] = {}
 
-    def _factors(self, it: Operation, refs: Lanes, side: int, length: int) -> Lanes:
+    def _factors(self, op: Operation, refs: Lanes, side: int, length: int) -> Lanes:
         """The numbers of each node's first `length` left or right factors."""
-        graph, type = self.graph, it.operands[side * (len(it.operands) // 2)]
+        graph, type = self.graph, op.operands[side * (len(op.operands) // 2)]
         operands = graph.columns[side][refs & INDEX_MASK, None]
-        if len(it.operands) <= 3:
+        if len(op.operands) <= 3:
             return _numbered_inputs(graph, operands.ravel(), type)[:, None]
         if type not in self._vectors:  # many dot products share each
             self._vectors[type] = _numbered_inputs(graph, graph.vectors[: graph.vectors_size], type)
         numbers: Lanes = self._vectors[type][operands + np.arange(length)]
         return numbers
 
-    def _keys(self, it: Operation, refs: Lanes, length: int) -> Lanes:
+    def _keys(self, op: Operation, refs: Lanes, length: int) -> Lanes:
         """A row for each node. A product with zero gets 0, and any other that is not pure less."""
-        left, right = (self._factors(it, refs, side, length) for side in (0, 1))
+        left, right = (self._factors(op, refs, side, length) for side in (0, 1))
         low = np.minimum(left, right)
         keys: Lanes = (low << _KEY_BITS | np.maximum(left, right)) * (low != 0)
         self.total += keys.size
@@ -96,24 +96,24 @@ class _Products:
             if not len(refs) or self.total > limit:
                 break
             addends = [(owner[:0], refs[:0])]
-            for it, where in _by_operation(graph, refs):
+            for op, where in _by_operation(graph, refs):
                 mine, nodes = owner[where], refs[where]
-                is_product = it.name == "mul" and it.type.is_float
-                length = len(it.operands) // 2 * (it.name != "add")
-                if length > 1 and _is_sum(it):  # most that are not pure show it at once
-                    is_pure[mine[self._keys(it, nodes, 1)[:, 0] < 0]] = False
+                is_product = op.name == "mul" and op.type.is_float
+                length = len(op.operands) // 2 * (op.name != "add")
+                if length > 1 and _is_sum(op):  # most that are not pure show it at once
+                    is_pure[mine[self._keys(op, nodes, 1)[:, 0] < 0]] = False
                     mine, nodes = mine[is_pure[mine]], nodes[is_pure[mine]]
                 is_too_long = len(mine) * length > _MOST_AT_ONCE
-                if is_too_long or not (_is_sum(it) or only_changes_format(it) or is_product):
+                if is_too_long or not (_is_sum(op) or only_changes_format(op) or is_product):
                     is_pure[mine] = False
                     continue
                 if length:
-                    found = self._keys(it, nodes, length)
+                    found = self._keys(op, nodes, length)
                     is_pure[mine[(found < 0).any(axis=1)]] = False
                     owners.append(np.broadcast_to(mine[:, None], found.shape)[found > 0])
                     keys.append(found[found > 0])
                 self.total += len(mine)
-                for column, type in enumerate(it.operands[2 * length :], 2 * bool(length)):
+                for column, type in enumerate(op.operands[2 * length :], 2 * bool(length)):
                     addend = graph.columns[column][nodes & INDEX_MASK]
                     fits = np.array([other.type.storage is type.storage for other in OPERATIONS])
                     is_pure[mine[(addend != 0) & ~fits[graph.codes_of(addend)]]] = False

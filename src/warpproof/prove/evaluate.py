@@ -80,23 +80,23 @@ def _is_too_close(a: Any, b: Any) -> bool:
     return bool(a != b and abs(a - b) < abs(a) * 2.0 ** (40 - PRECISION))
 
 
-def _integral(it: Operation, value: Any) -> Number:
+def _integral(op: Operation, value: Any) -> Number:
     if gmpy2.is_finite(value) and _is_too_close(2 * value, gmpy2.rint(2 * value)):
         return None
-    whole, type = _TO_INTEGRAL[it.rounding](value), it.type
+    whole, type = _TO_INTEGRAL[op.rounding](value), op.type
     if type.is_float:
         return whole
     low, high = (-type.sign, type.sign - 1) if type.is_signed else (0, type.mask)
     return int(min(max(whole, low), high)) & type.mask
 
 
-def _reinterpreted(it: Operation, value: Any) -> Number:
-    source, bits = it.operands[0], value
+def _reinterpreted(op: Operation, value: Any) -> Number:
+    source, bits = op.operands[0], value
     if source.is_float:
         bits = floats.encode_one(float(value), source)
         if floats.decode_one(bits, source) != value:
             return None  # a real that the format lacks has no bits
-    return exactly(bits, it.type) if it.type.is_float else bits
+    return exactly(bits, op.type) if op.type.is_float else bits
 
 
 def _rounded(value: Any, type: Type) -> Any:
@@ -105,21 +105,21 @@ def _rounded(value: Any, type: Type) -> Any:
     return rounded if abs(rounded) <= floats.largest(type) else rounded * gmpy2.inf()
 
 
-def function(it: Operation) -> Callable[..., Number]:
+def function(op: Operation) -> Callable[..., Number]:
     """For operands that all have values."""
-    name, source = it.name, it.operands[0]
+    name, source = op.name, op.operands[0]
     if name == "bitcast":
-        return lambda value: _reinterpreted(it, value)
-    if not is_arithmetic_on_floats(it):
+        return lambda value: _reinterpreted(op, value)
+    if not is_arithmetic_on_floats(op):
         return (
-            (lambda a, b: meaning(it)(a, b) if b else None)
+            (lambda a, b: meaning(op)(a, b) if b else None)
             if name in ("div", "rem")
-            else meaning(it)
+            else meaning(op)
         )
     if name in ("eq", "lt", "le"):
         return lambda a, b: None if _is_too_close(a, b) else int(getattr(operator, name)(a, b))
-    if name == "round" or (name == "convert" and not it.type.is_float):
-        return lambda value: _integral(it, value)
+    if name == "round" or (name == "convert" and not op.type.is_float):
+        return lambda value: _integral(op, value)
     if name != "convert":
         return REALS[name]
     if not source.is_float:
@@ -159,46 +159,46 @@ class Evaluation:
             self._constants[key] = self.literals(*key)
         return self._constants[key]
 
-    def _gather(self, it: Operation, offset: int) -> Number:
-        source = self.sources[it.detail]
+    def _gather(self, op: Operation, offset: int) -> Number:
+        source = self.sources[op.detail]
         index, rest = divmod(offset, source.type.bits // 8)
         return (
             None
             if rest or index >= source.length
-            else self.value(INPUT + (it.detail << INDEX_BITS) + index, it.type)
+            else self.value(INPUT + (op.detail << INDEX_BITS) + index, op.type)
         )
 
-    def _function(self, it: Operation) -> Callable[..., Number]:
-        return partial(self._gather, it) if it.name == "gather" else function(it)
+    def _function(self, op: Operation) -> Callable[..., Number]:
+        return partial(self._gather, op) if op.name == "gather" else function(op)
 
     def run(self, order: list[Step]) -> "Evaluation":
         values = self.values
         functions: dict[Operation, Callable[..., Number]] = {}
         with gmpy2.context(precision=self.precision) as context, np.errstate(all="ignore"):
-            for ref, it, operands in order:
+            for ref, op, operands in order:
                 try:
                     given = [values[operand] for operand in operands]
                 except KeyError:
-                    count = multiplicands(it)
+                    count = multiplicands(op)
                     given = [
                         self.value(o, t, n < count)
-                        for n, (o, t) in enumerate(zip(operands, it.operands))
+                        for n, (o, t) in enumerate(zip(operands, op.operands))
                     ]
-                if it.name == "select":
+                if op.name == "select":
                     values[ref] = None if given[0] is None else given[2 - given[0]]
                     continue
                 if None in given:
-                    decisive = {"and": 0, "or": it.type.mask}.get(it.name)
+                    decisive = {"and": 0, "or": op.type.mask}.get(op.name)
                     values[ref] = decisive if decisive in given else None
                     continue
-                if it not in functions:
-                    functions[it] = self._function(it)
-                result = functions[it](*given)
+                if op not in functions:
+                    functions[op] = self._function(op)
+                result = functions[op](*given)
                 if result != result or context.overflow:
                     result = None
                     context.clear_flags()
-                is_rounded = self.rounds and it.type.is_float and result is not None
-                values[ref] = _rounded(result, it.type) if is_rounded else result
+                is_rounded = self.rounds and op.type.is_float and result is not None
+                values[ref] = _rounded(result, op.type) if is_rounded else result
         return self
 
 
@@ -216,16 +216,16 @@ class SecondOpinion(Evaluation):
         """By identity, since a value passes through `select` and `max` as it is."""
         self._largest = mpfr(1)
 
-    def _function(self, it: Operation) -> Callable[..., Number]:
-        plain = super()._function(it)
-        is_comparison = it.name in ("eq", "lt", "le")
-        rounds = it.name == "round" or (it.name == "convert" and not it.type.is_float)
+    def _function(self, op: Operation) -> Callable[..., Number]:
+        plain = super()._function(op)
+        is_comparison = op.name in ("eq", "lt", "le")
+        rounds = op.name == "round" or (op.name == "convert" and not op.type.is_float)
 
         def careful(*operands: Any) -> Number:
             context = gmpy2.get_context()
             context.inexact = context.underflow = False
             result, is_inexact = plain(*operands), any(id(x) in self._inexact for x in operands)
-            if is_comparison or rounds or it.name == "copysign":
+            if is_comparison or rounds or op.name == "copysign":
                 a = operands[0]
                 edge = operands[1] if is_comparison else gmpy2.rint(2 * a) / 2 if rounds else 0
                 is_close = abs(a - edge) < self._largest * 2.0**-PRECISION
@@ -240,4 +240,4 @@ class SecondOpinion(Evaluation):
                 self._largest = max(self._largest, abs(result) if gmpy2.is_finite(result) else 0)
             return result
 
-        return careful if it.operands[0].is_float else plain
+        return careful if op.operands[0].is_float else plain

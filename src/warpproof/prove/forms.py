@@ -59,15 +59,17 @@ _ROUNDERS: dict[str, Callable[[mpq], int]] = {
 }
 
 
-def wrapped(it: Polynomial, type: Type) -> Polynomial:
+def wrapped(poly: Polynomial, type: Type) -> Polynomial:
     return {
-        monomial: bits for monomial, coefficient in it.items() if (bits := coefficient & type.mask)
+        monomial: bits
+        for monomial, coefficient in poly.items()
+        if (bits := coefficient & type.mask)
     }
 
 
-def gathers(it: Operation) -> bool:
-    return it.name in ("min", "max") or (
-        it.name in ("and", "or", "xor") and it is not binary("xor", PRED)
+def gathers(op: Operation) -> bool:
+    return op.name in ("min", "max") or (
+        op.name in ("and", "or", "xor") and op is not binary("xor", PRED)
     )
 
 
@@ -83,48 +85,48 @@ class Forms:
             return form
         return self.algebra.argument(form) if type.is_float else freeze(wrapped(form, type))
 
-    def opaque(self, it: Operation, operands: list[Settled], sign: int = 0) -> int:
-        keys = [self.key(form, type) for form, type in zip(operands, it.operands)]
-        if it.name in COMMUTATIVE:
+    def opaque(self, op: Operation, operands: list[Settled], sign: int = 0) -> int:
+        keys = [self.key(form, type) for form, type in zip(operands, op.operands)]
+        if op.name in COMMUTATIVE:
             keys[:2] = sorted(keys[:2], key=hash)
         # Over the reals, the formats of floats and their roundings make no difference.
-        is_about_bits = it.name in ("bitcast", "gather")
+        is_about_bits = op.name in ("bitcast", "gather")
         types = tuple(
             None if type.is_float and not is_about_bits else type
-            for type in (it.type, *it.operands)
+            for type in (op.type, *op.operands)
         )
         rounding = (
-            it.rounding
-            if it.name == "round" or (it.name == "convert" and not it.type.is_float)
+            op.rounding
+            if op.name == "round" or (op.name == "convert" and not op.type.is_float)
             else ""
         )
-        return self.algebra.atom(it.name + " of", (types, rounding, it.detail, *keys), sign)
+        return self.algebra.atom(op.name + " of", (types, rounding, op.detail, *keys), sign)
 
-    def apply(self, it: Operation, operands: list[Settled]) -> Settled:
+    def apply(self, op: Operation, operands: list[Settled]) -> Settled:
         """Any operation but `select`, and those that gather finite values."""
         finite = [form for form in operands if not isinstance(form, Extended)]
         if len(finite) < len(operands):
-            return self._extended(it, operands)
-        if it.operands[0].is_float and it.name != "bitcast":
-            return self._real(it, *finite)
-        if it.type.is_float or it.operands[0].is_float or it.name == "gather":
-            return self._across(it, finite[0])
-        return self._integer(it, *finite)
+            return self._extended(op, operands)
+        if op.operands[0].is_float and op.name != "bitcast":
+            return self._real(op, *finite)
+        if op.type.is_float or op.operands[0].is_float or op.name == "gather":
+            return self._across(op, finite[0])
+        return self._integer(op, *finite)
 
-    def _across(self, it: Operation, operand: Polynomial) -> Polynomial:
+    def _across(self, op: Operation, operand: Polynomial) -> Polynomial:
         """Between integers and reals."""
         algebra = self.algebra
-        if it.name == "convert":
-            type, value = self._narrowest(it.operands[0], operand)
+        if op.name == "convert":
+            type, value = self._narrowest(op.operands[0], operand)
             if type is PRED:
-                return self.indicator(value, it.type)
+                return self.indicator(value, op.type)
             if (bits := as_constant(value)) is not None:
                 return constant(type.signed_value(bits))
             return variable(
                 algebra.atom("real", (type, freeze(value)), 0 if type.is_signed else NONNEGATIVE)
             )
-        atom = self.opaque(it, [operand])
-        if it.name == "bitcast" and it.type.is_float:
+        atom = self.opaque(op, [operand])
+        if op.name == "bitcast" and op.type.is_float:
             algebra.needs.add(("finite", atom))
         return variable(atom)
 
@@ -141,45 +143,45 @@ class Forms:
                 return inner, dict(key)
         return type, value
 
-    def _integer(self, it: Operation, *operands: Polynomial) -> Polynomial:
-        name, algebra, first = it.name, self.algebra, operands[0]
-        if name in ("add", "sub") or it is binary("xor", PRED):
+    def _integer(self, op: Operation, *operands: Polynomial) -> Polynomial:
+        name, algebra, first = op.name, self.algebra, operands[0]
+        if name in ("add", "sub") or op is binary("xor", PRED):
             return accumulate(dict(first), operands[1], -1 if name == "sub" else 1)
         if name in ("mul", "dot"):
             total, length = dict(operands[-1]) if name == "dot" else {}, len(operands) // 2
             for a, b in zip(operands[:length], operands[length:]):
-                accumulate(total, wrapped(algebra.product(a, b), it.type))
+                accumulate(total, wrapped(algebra.product(a, b), op.type))
             return total
         known = [
-            as_constant(wrapped(operand, type)) for operand, type in zip(operands, it.operands)
+            as_constant(wrapped(operand, type)) for operand, type in zip(operands, op.operands)
         ]
         if name in ("div", "rem") and not known[1]:
             algebra.needs.add(
-                ("divisor", it.type.bits, freeze(wrapped(operands[1], it.type)))
+                ("divisor", op.type.bits, freeze(wrapped(operands[1], op.type)))
                 if known[1] is None
                 else NEVER
             )
         if None not in known:
-            return constant(meaning(it)(*(int(bits or 0) for bits in known)))
+            return constant(meaning(op)(*(int(bits or 0) for bits in known)))
         if name == "shl" and known[1] is not None:
-            return wrapped(scaled(first, 1 << min(known[1], it.type.bits)), it.type)
-        if name == "extract" and it.detail == 0:
-            return wrapped(first, it.type)
+            return wrapped(scaled(first, 1 << min(known[1], op.type.bits)), op.type)
+        if name == "extract" and op.detail == 0:
+            return wrapped(first, op.type)
         if name == "convert":
-            type, value = self._narrowest(it.operands[0], first)
+            type, value = self._narrowest(op.operands[0], first)
             if type is PRED:
-                return self.indicator(value, it.type)
-            return variable(algebra.atom("extended", (it.type.bits, type, freeze(value))))
+                return self.indicator(value, op.type)
+            return variable(algebra.atom("extended", (op.type.bits, type, freeze(value))))
         if name == "le":
             return accumulate(
-                constant(1), self._integer(binary("lt", it.operands[0]), *operands[::-1])
+                constant(1), self._integer(binary("lt", op.operands[0]), *operands[::-1])
             )
-        if name in ("eq", "lt") and not wrapped(difference(*operands), it.operands[0]):
+        if name in ("eq", "lt") and not wrapped(difference(*operands), op.operands[0]):
             return constant(int(name == "eq"))
-        return variable(self.opaque(it, list(operands)))
+        return variable(self.opaque(op, list(operands)))
 
-    def _real(self, it: Operation, a: Polynomial, *others: Polynomial) -> Settled:
-        algebra, name, b = self.algebra, it.name, others[0] if others else {}
+    def _real(self, op: Operation, a: Polynomial, *others: Polynomial) -> Settled:
+        algebra, name, b = self.algebra, op.name, others[0] if others else {}
         by_name: dict[str, Callable[[], Polynomial]] = {
             "add": lambda: accumulate(dict(a), b),
             "sub": lambda: difference(a, b),
@@ -200,14 +202,14 @@ class Forms:
             "eq": lambda: algebra.vanishes(difference(a, b)),
             "unordered": dict,
             "saturate": lambda: self.extreme(
-                "min", it.type, self.extreme("max", it.type, a, {}), constant(1)
+                "min", op.type, self.extreme("max", op.type, a, {}), constant(1)
             ),
         }
         if name in by_name:
             return by_name[name]()
         if name in ("sin", "cos", "erf"):
             return algebra.symmetric(name, a, is_odd=name != "cos")
-        if name == "convert" and it.type.is_float:
+        if name == "convert" and op.type.is_float:
             return dict(a)
         number = as_constant(b if name == "pow" else a)
         if name == "copysign" and number == 0:  # over the reals, zero has no sign to copy
@@ -215,14 +217,14 @@ class Forms:
         if name == "copysign" and number:
             return scaled(algebra.absolute(b), 1 if number > 0 else -1)
         if name == "round" and number is not None:
-            return constant(int(_ROUNDERS[it.rounding](mpq(number))))
+            return constant(int(_ROUNDERS[op.rounding](mpq(number))))
         if name == "pow" and number is not None and number * 2 % 1 == 0 and abs(number) <= 8:
             return algebra.power(
                 *((a, int(number)) if number % 1 == 0 else (algebra.root(a), int(2 * number)))
             )
         if name == "pow" and algebra.sign(a) == POSITIVE:
             return algebra.exp(algebra.multiply(b, algebra.log(a)))
-        atom = self.opaque(it, [a, *others])
+        atom = self.opaque(op, [a, *others])
         if name == "pow":
             algebra.needs.add(("defined", atom))
         return variable(atom)
@@ -245,10 +247,12 @@ class Forms:
     def settled(self, form: Form) -> Settled:
         return self._gathered(form) if isinstance(form, Gathering) else form
 
-    def _gathered(self, it: Gathering) -> Polynomial:
-        if it.type.is_float:
+    def _gathered(self, gathering: Gathering) -> Polynomial:
+        if gathering.type.is_float:
             # No input is beyond its format's range, so the start of `m = -FLT_MAX` can go.
-            singles = [as_multiple(dict(member)) for member in it.members if len(member) == 1]
+            singles = [
+                as_multiple(dict(member)) for member in gathering.members if len(member) == 1
+            ]
             sources = [
                 self.sources[source_of(one[0])]
                 for one in singles
@@ -256,18 +260,21 @@ class Forms:
             ]
             types = {source.type for source in sources if source.is_bounded}
             floor = max((-mpq(floats.largest(type)) for type in types), default=None)
-            return scaled(self.algebra.greatest(it.members, floor), 1 if it.name == "max" else -1)
-        type, name = it.type, it.name
+            return scaled(
+                self.algebra.greatest(gathering.members, floor),
+                1 if gathering.name == "max" else -1,
+            )
+        type, name = gathering.type, gathering.name
         numbers = {
             m: value
-            for m in it.members
+            for m in gathering.members
             if len(m) <= 1 and (value := as_constant(dict(m))) is not None
         }
         least, most = (type.sign, type.sign - 1) if type.is_signed else (0, type.mask)
         neutral = most if name in ("min", "and") else least
         number, members = (
             reduce(meaning(binary(name, type)), map(int, numbers.values()), neutral),
-            it.members - numbers.keys(),
+            gathering.members - numbers.keys(),
         )
         if not members or (number == (least if neutral == most else most) and name != "xor"):
             return constant(number)
@@ -310,23 +317,23 @@ class Forms:
             self.algebra.sign(scaled(form, -1)) == POSITIVE
         )
 
-    def _extended(self, it: Operation, operands: list[Settled]) -> Settled:
+    def _extended(self, op: Operation, operands: list[Settled]) -> Settled:
         infinities = [form.sign if isinstance(form, Extended) else None for form in operands]
         if (
             0 not in infinities
-            and (result := self._infinite(it, operands, [sign or 0 for sign in infinities]))
+            and (result := self._infinite(op, operands, [sign or 0 for sign in infinities]))
             is not None
         ):
             return result
-        if it.name == "convert" and it.type.is_float:
+        if op.name == "convert" and op.type.is_float:
             return operands[0]
-        atom = self.opaque(it, operands)
+        atom = self.opaque(op, operands)
         self.algebra.needs.add(("defined", atom))
-        return Extended(0, atom) if it.type.is_float else variable(atom)
+        return Extended(0, atom) if op.type.is_float else variable(atom)
 
-    def _infinite(self, it: Operation, operands: list[Settled], signs: list[int]) -> Settled | None:
+    def _infinite(self, op: Operation, operands: list[Settled], signs: list[int]) -> Settled | None:
         """`signs` has 0 for each finite operand."""
-        name, a, b = it.name, signs[0], signs[-1] * (-1 if it.name == "sub" else 1)
+        name, a, b = op.name, signs[0], signs[-1] * (-1 if op.name == "sub" else 1)
         if name in ("add", "sub"):
             if a * b < 0:
                 self.algebra.needs.add(NEVER)

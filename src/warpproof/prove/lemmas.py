@@ -46,14 +46,14 @@ def candidates(
     theirs = dict.fromkeys(ref for ref, _, _ in walk(terms.parts, search.roots[:1])[0])
     partners = {look(ref): ref for ref in reversed(theirs)} | {None: 0}
     branching, above, pairs = set[int](), set[int](), []
-    for ref, it, operands in order:
+    for ref, op, operands in order:
         if ref in theirs or ref in search.roots:
             continue
         if not above.isdisjoint(operands):
             above.add(ref)
-        elif it.name in _PIECEWISE or not branching.isdisjoint(operands):
+        elif op.name in _PIECEWISE or not branching.isdisjoint(operands):
             branching.add(ref)
-            if it.type.bits > 1 and ref not in refuted and (partner := partners.get(look(ref))):
+            if op.type.bits > 1 and ref not in refuted and (partner := partners.get(look(ref))):
                 above.add(ref)
                 pairs.append((partner, ref))
     normaliser = Normaliser(terms, Algebra(search.budget))

@@ -54,18 +54,18 @@ class Reading(Struct, frozen=True):
 Readings = dict[Literal, Reading]
 
 
-def multiplicands(it: Operation) -> int:
+def multiplicands(op: Operation) -> int:
     """How many of its first operands multiply or divide."""
-    return 2 if it.name in ("mul", "fma", "div") and it.type in (F32, F64) else 0
+    return 2 if op.name in ("mul", "fma", "div") and op.type in (F32, F64) else 0
 
 
 def constants(order: list[Step]) -> Iterator[tuple[Literal, bool]]:
     """Each finite, nonzero float literal, and whether it multiplies there."""
     seen = {
-        (ref, type.storage, position < multiplicands(it))
-        for _, it, operands in order
+        (ref, type.storage, position < multiplicands(op))
+        for _, op, operands in order
         if max(operands, default=-1) > 0
-        for position, (ref, type) in enumerate(zip(operands, it.operands))
+        for position, (ref, type) in enumerate(zip(operands, op.operands))
         if ref > 0 and type.is_float
     }
     for bits, type, multiplies in sorted(seen, key=str):
@@ -156,9 +156,9 @@ def _relatives(order: list[Step], taken: Readings) -> list[Reading]:
         for literal, _ in constants(order)
         if literal not in taken
     ]
-    for ref, it, operands in order:
-        is_root = ref >= CLOSED and it.name in ("sqrt", "rsqrt") and operands[0] > 0
-        if is_root and 0 < (value := floats.decode_one(operands[0], it.type)) < math.inf:
+    for ref, op, operands in order:
+        is_root = ref >= CLOSED and op.name in ("sqrt", "rsqrt") and operands[0] > 0
+        if is_root and 0 < (value := floats.decode_one(operands[0], op.type)) < math.inf:
             found.append(Reading(1, 0, mpq(value)))
     return found
 

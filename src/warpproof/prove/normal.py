@@ -88,9 +88,9 @@ class Normaliser:
         """A form goes after its one use. If a later element wants it after all, it then stays."""
         used_once = {ref for ref, _, _ in order if uses[ref] == 1}
         kept = {
-            refs[-1] if it.name == "div" else ref
-            for ref, it, refs in order
-            if it.name in _SHARED_BY_A_ROW
+            refs[-1] if op.name == "div" else ref
+            for ref, op, refs in order
+            if op.name in _SHARED_BY_A_ROW
         }
         self._transient = used_once - self._dropped - kept - set(roots)
         self._dropped |= self._transient
@@ -101,14 +101,14 @@ class Normaliser:
         self._choose_transient(order, uses, roots)
         self.latest = order
         algebra.work += len(uses)
-        for count, (ref, it, operands) in enumerate(order):
+        for count, (ref, op, operands) in enumerate(order):
             if not count & 0xFFF:
                 algebra.spend(0)
             algebra.needs = set()
-            if needs and it.name != "select" and not needs.keys().isdisjoint(operands):
-                form = self._of_partial_operands(ref, it, operands)
+            if needs and op.name != "select" and not needs.keys().isdisjoint(operands):
+                form = self._of_partial_operands(ref, op, operands)
             else:
-                form = self._form(ref, it, operands)
+                form = self._form(ref, op, operands)
             if not count & 7 and type(form) is dict and has_grown_huge(form):
                 raise TooLarge
             if algebra.needs:
@@ -116,25 +116,25 @@ class Normaliser:
             elif type(form) is dict and (
                 self._squares or (len(operands) > 1 and operands[0] == operands[1])
             ):
-                self._track_squares(ref, it, operands, form)
-            if type(form) is dict and len(form) > LONG and uses[ref] > 1 and it.type.is_float:
+                self._track_squares(ref, op, operands, form)
+            if type(form) is dict and len(form) > LONG and uses[ref] > 1 and op.type.is_float:
                 form = algebra.short(form)
             values[ref] = form
 
     def _track_squares(
-        self, ref: int, it: Operation, operands: tuple[int, ...], form: Polynomial
+        self, ref: int, op: Operation, operands: tuple[int, ...], form: Polynomial
     ) -> None:
         if (
-            not it.type.is_float
-            or it.name not in ("add", "mul", "fma", "div")
+            not op.type.is_float
+            or op.name not in ("add", "mul", "fma", "div")
             or self.algebra.supposed
         ):
             return
-        signs = [operand in self._squares or 0 <= operand < it.type.sign for operand in operands]
-        is_square = it.name in ("mul", "fma") and operands[0] == operands[1]
+        signs = [operand in self._squares or 0 <= operand < op.type.sign for operand in operands]
+        is_square = op.name in ("mul", "fma") and operands[0] == operands[1]
         if all(signs[2:] if is_square else signs):
             self._squares.add(ref)
-            if not is_square and it.name != "add":  # a mean of squares
+            if not is_square and op.name != "add":  # a mean of squares
                 self.algebra.note_sum_of_squares(form)
 
     def _needs_of(self, ref: int, type: Type) -> Needs:
@@ -180,59 +180,59 @@ class Normaliser:
             form, reading.scale, raised(frozenset([(self.algebra.log2e, 1)]), reading.log2e)
         )
 
-    def _form(self, ref: int, it: Operation, operands: tuple[int, ...]) -> Form:
-        name, types = it.name, it.operands
-        read = self._factor if multiplicands(it) else self._settled
+    def _form(self, ref: int, op: Operation, operands: tuple[int, ...]) -> Form:
+        name, types = op.name, op.operands
+        read = self._factor if multiplicands(op) else self._settled
         if name == "select":
-            return self._select(ref, it, *operands)
+            return self._select(ref, op, *operands)
         if self.choices.arms and not self.choices.arms.keys().isdisjoint(operands):
             self._transient.difference_update(operands)  # they may be read twice
             readers = (read, read, self._settled)
             form = self.choices.lifted(
-                ref, it, operands, lambda at: readers[at](operands[at], types[at])
+                ref, op, operands, lambda at: readers[at](operands[at], types[at])
             )
             if form is not None:
                 return form
-        if it.type.is_float and name in ("fma", "dot"):
-            return self._multiply_and_add(it, operands)
-        if only_changes_format(it):
+        if op.type.is_float and name in ("fma", "dot"):
+            return self._multiply_and_add(op, operands)
+        if only_changes_format(op):
             return self._owned(operands[0], types[0])
-        if name == "copysign" and operands[0] in (0, it.type.sign):  # a literal zero has a sign
+        if name == "copysign" and operands[0] in (0, op.type.sign):  # a literal zero has a sign
             sign = constant(-1 if operands[0] else 1)
-            return self.forms.apply(it, [sign, self._settled(operands[1], it.type)])
-        if gathers(it):
-            return self._gathered(it, operands)
+            return self.forms.apply(op, [sign, self._settled(operands[1], op.type)])
+        if gathers(op):
+            return self._gathered(op, operands)
         if name in ("add", "sub"):
-            return self._sum(it, self._owned(operands[0], it.type), operands[1])
-        divisor = self.values.get(operands[1]) if name == "div" and it.type.is_float else None
+            return self._sum(op, self._owned(operands[0], op.type), operands[1])
+        divisor = self.values.get(operands[1]) if name == "div" and op.type.is_float else None
         if isinstance(divisor, dict):
-            return self._quotient(it, read(operands[0], it.type), operands[1], divisor)
-        return self.forms.apply(it, list(map(read, operands, types)))
+            return self._quotient(op, read(operands[0], op.type), operands[1], divisor)
+        return self.forms.apply(op, list(map(read, operands, types)))
 
-    def _of_partial_operands(self, ref: int, it: Operation, operands: tuple[int, ...]) -> Form:
+    def _of_partial_operands(self, ref: int, op: Operation, operands: tuple[int, ...]) -> Form:
         """An operation needs what its operands need, unless it can tolerate an undefined one."""
         algebra, each = self.algebra, [self.needs.get(operand, _NOTHING) for operand in operands]
-        is_test = tests_for_definedness(it, operands)
-        if not is_test and not may_ignore_an_operand(it):
-            form = self._form(ref, it, operands)
+        is_test = tests_for_definedness(op, operands)
+        if not is_test and not may_ignore_an_operand(op):
+            form = self._form(ref, op, operands)
             algebra.needs.update(*each)
             return form
         self._transient.difference_update(operands)
-        keys = list(map(self.forms.key, map(self._settled, operands, it.operands), it.operands))
+        keys = list(map(self.forms.key, map(self._settled, operands, op.operands), op.operands))
         if is_test:
-            return variable(algebra.atom("test", (it.name, *keys, *each)))
-        form, guard = self._form(ref, it, operands), keys[bool(each[0])]
-        is_logic = it.type is PRED and it.name in ("and", "or")
+            return variable(algebra.atom("test", (op.name, *keys, *each)))
+        form, guard = self._form(ref, op, operands), keys[bool(each[0])]
+        is_logic = op.type is PRED and op.name in ("and", "or")
         if is_logic and not all(each) and isinstance(guard, frozenset):
-            algebra.needs |= _guarded(dict(guard), it.name == "and", each[0] | each[1])
+            algebra.needs |= _guarded(dict(guard), op.name == "and", each[0] | each[1])
         else:
-            algebra.needs.add(("some of", it.name, frozenset(zip(keys, each)), each[0] | each[1]))
+            algebra.needs.add(("some of", op.name, frozenset(zip(keys, each)), each[0] | each[1]))
         return form
 
-    def _quotient(self, it: Operation, dividend: Settled, ref: int, divisor: Polynomial) -> Settled:
+    def _quotient(self, op: Operation, dividend: Settled, ref: int, divisor: Polynomial) -> Settled:
         algebra = self.algebra
         if isinstance(dividend, Extended):
-            return self.forms.apply(it, [dividend, divisor])
+            return self.forms.apply(op, [dividend, divisor])
         if ref not in self._reciprocals:
             before, algebra.needs = algebra.needs, set()
             self._reciprocals[ref] = algebra.reciprocal(divisor), frozenset(algebra.needs)
@@ -241,17 +241,17 @@ class Normaliser:
         algebra.needs |= needs
         return algebra.multiply(dividend, reciprocal)
 
-    def _sum(self, it: Operation, total: Settled, other: int) -> Settled:
-        addend = self._settled(other, it.type)
+    def _sum(self, op: Operation, total: Settled, other: int) -> Settled:
+        addend = self._settled(other, op.type)
         if isinstance(total, Extended) or isinstance(addend, Extended):
-            return self.forms.apply(it, [total, addend])
-        if it.name == "add" and len(addend) > len(total) and other in self._transient:
+            return self.forms.apply(op, [total, addend])
+        if op.name == "add" and len(addend) > len(total) and other in self._transient:
             total, addend = addend, total
         self.algebra.work += len(addend)
-        return accumulate(total, addend, -1 if it.name == "sub" else 1)
+        return accumulate(total, addend, -1 if op.name == "sub" else 1)
 
-    def _multiply_and_add(self, it: Operation, operands: tuple[int, ...]) -> Settled:
-        length, types, forms = len(operands) // 2, it.operands, self.forms
+    def _multiply_and_add(self, op: Operation, operands: tuple[int, ...]) -> Settled:
+        length, types, forms = len(operands) // 2, op.operands, self.forms
         total = self._owned(operands[-1], types[-1])
         for a, b in zip(operands[:length], operands[length:]):
             # Most of any kernel multiplies two inputs.
@@ -266,8 +266,8 @@ class Normaliser:
                 or isinstance(right, Extended)
                 or isinstance(total, Extended)
             ):
-                product = forms.apply(binary("mul", it.type), [left, right])
-                total = forms.apply(binary("add", it.type), [product, total])
+                product = forms.apply(binary("mul", op.type), [left, right])
+                total = forms.apply(binary("add", op.type), [product, total])
                 continue
             if len(left) > 1 or len(right) > 1:
                 left, right = self.algebra.operands_of_product(left, right)
@@ -275,26 +275,26 @@ class Normaliser:
             add_product(total, left, right)
         return total
 
-    def _gathered(self, it: Operation, operands: tuple[int, ...]) -> Form:
+    def _gathered(self, op: Operation, operands: tuple[int, ...]) -> Form:
         """Extends an operand's gathering in place where it can, so that chains stay linear."""
-        gathering, rest = Gathering(it.name, it.type, set()), []
+        gathering, rest = Gathering(op.name, op.type, set()), []
         for ref in operands:
             form = (
                 self.values.get(ref) if ref in self._transient and not gathering.members else None
             )
             is_alike = (
                 isinstance(form, Gathering)
-                and form.name == it.name
-                and (form.type is it.type or it.type.is_float)
+                and form.name == op.name
+                and (form.type is op.type or op.type.is_float)
             )
             if is_alike and isinstance(form, Gathering):
                 gathering.members = form.members
                 del self.values[ref]
             else:
-                rest.append(self._settled(ref, it.type))
+                rest.append(self._settled(ref, op.type))
         if any(isinstance(form, Extended) for form in rest):
             result = self.forms.apply(
-                it, rest if len(rest) == 2 else [self.forms.settled(gathering), *rest]
+                op, rest if len(rest) == 2 else [self.forms.settled(gathering), *rest]
             )
             return result if isinstance(result, Extended) else dict(result)
         for form in rest:
@@ -302,24 +302,24 @@ class Normaliser:
             self.forms.gather(gathering, form)
         return gathering
 
-    def _select(self, ref: int, it: Operation, condition: int, yes: int, no: int) -> Settled:
+    def _select(self, ref: int, op: Operation, condition: int, yes: int, no: int) -> Settled:
         truth = self._settled(condition, PRED)
         assert not isinstance(truth, Extended)
         truth = wrapped(truth, PRED)
         if truth.pop(UNIT, 0):
             yes, no = no, yes
-        arms = [self._owned(yes, it.type), self._owned(no, it.type)]
+        arms = [self._owned(yes, op.type), self._owned(no, op.type)]
         needs = self.algebra.needs = set(self.needs.get(condition, _NOTHING))
         if as_constant(truth) is not None:
-            needs |= self._needs_of(no, it.type)
+            needs |= self._needs_of(no, op.type)
             return arms[1]
-        when_true, when_false = self._needs_of(yes, it.type), self._needs_of(no, it.type)
+        when_true, when_false = self._needs_of(yes, op.type), self._needs_of(no, op.type)
         needs |= when_true & when_false
         needs |= _guarded(dict(truth), True, when_true - when_false)
         needs |= _guarded(dict(truth), False, when_false - when_true)
-        if it.type.is_float:
+        if op.type.is_float:
             self.choices.remember(ref, truth, *arms)
-        return self.choices.select(it, truth, *arms)
+        return self.choices.select(op, truth, *arms)
 
 
 def _guarded(truth: Polynomial, holds: bool, needs: Needs) -> set[Need]:

@@ -24,18 +24,18 @@ def variable(atom: int, power: Rational = 1) -> Polynomial:
     return {frozenset([(atom, power)]): 1}
 
 
-def freeze(it: Polynomial) -> Frozen:
-    return frozenset(it.items())
+def freeze(poly: Polynomial) -> Frozen:
+    return frozenset(poly.items())
 
 
-def as_constant(it: Polynomial) -> Rational | None:
-    return 0 if not it else it.get(UNIT) if len(it) == 1 else None
+def as_constant(poly: Polynomial) -> Rational | None:
+    return 0 if not poly else poly.get(UNIT) if len(poly) == 1 else None
 
 
-def as_multiple(it: Polynomial) -> tuple[int, Rational] | None:
+def as_multiple(poly: Polynomial) -> tuple[int, Rational] | None:
     """`(atom, c)` if the polynomial is `c * atom`."""
-    if len(it) == 1:
-        ((monomial, coefficient),) = it.items()
+    if len(poly) == 1:
+        ((monomial, coefficient),) = poly.items()
         if len(monomial) == 1:
             ((atom, power),) = monomial
             return (atom, coefficient) if power == 1 else None
@@ -59,10 +59,10 @@ def raised(monomial: Monomial, exponent: Rational) -> Monomial:
 
 
 def accumulate(
-    total: Polynomial, it: Polynomial, factor: Rational = 1, by: Monomial = UNIT
+    total: Polynomial, poly: Polynomial, factor: Rational = 1, by: Monomial = UNIT
 ) -> Polynomial:
     """Adds `factor * by * it` to `total`, in place."""
-    for monomial, coefficient in it.items():
+    for monomial, coefficient in poly.items():
         key = times(monomial, by) if by else monomial
         if value := total.get(key, 0) + coefficient * factor:
             total[key] = value
@@ -71,8 +71,8 @@ def accumulate(
     return total
 
 
-def scaled(it: Polynomial, factor: Rational, by: Monomial = UNIT) -> Polynomial:
-    return accumulate({}, it, factor, by)
+def scaled(poly: Polynomial, factor: Rational, by: Monomial = UNIT) -> Polynomial:
+    return accumulate({}, poly, factor, by)
 
 
 def difference(first: Polynomial, second: Polynomial) -> Polynomial:
@@ -86,37 +86,37 @@ def add_product(total: Polynomial, first: Polynomial, second: Polynomial) -> Pol
     return total
 
 
-def leading(it: Polynomial) -> Rational:
+def leading(poly: Polynomial) -> Rational:
     """The coefficient of one monomial, the same one whatever order the terms came in."""
-    return it[min(it, key=hash)]
+    return poly[min(poly, key=hash)]
 
 
 def factored(
-    it: Polynomial, is_exponential: Callable[[int], bool]
+    poly: Polynomial, is_exponential: Callable[[int], bool]
 ) -> tuple[Rational, Monomial, Polynomial]:
     """`(c, m, p)` with `it = c * m * p`, and the same `p` for every such multiple of `it`."""
     powers: dict[int, list[Rational]] = defaultdict(list)
-    for monomial in it:
+    for monomial in poly:
         for atom, power in monomial:
             powers[atom].append(power)
     common = []
     for atom, found in powers.items():
-        absent = len(it) - len(found)
+        absent = len(poly) - len(found)
         if not is_exponential(atom):
             power = min(min(found), 0) if absent else min(found)
         elif absent > len(found):
             continue
         else:  # any power divides, and the median leaves the fewest behind
-            power = sorted(found + [0] * absent)[(len(it) - 1) // 2]
+            power = sorted(found + [0] * absent)[(len(poly) - 1) // 2]
         if power:
             common.append((atom, power))
     factor = frozenset(common)
-    rest = scaled(it, 1, raised(factor, -1)) if factor else it
+    rest = scaled(poly, 1, raised(factor, -1)) if factor else poly
     lead = leading(rest)
     return lead, factor, rest if lead == 1 else scaled(rest, 1 / mpq(lead))
 
 
-def has_grown_huge(it: Polynomial) -> bool:
+def has_grown_huge(poly: Polynomial) -> bool:
     """Judged by one coefficient. Repeated squaring doubles their lengths each time."""
-    number = next(iter(it.values()), 0)
+    number = next(iter(poly.values()), 0)
     return bool(number.numerator.bit_length() + number.denominator.bit_length() > 1 << 18)

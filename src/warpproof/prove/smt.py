@@ -77,10 +77,10 @@ def _resized(value: Expression, bits: int, is_signed: bool = False) -> Expressio
 
 
 def on_integers(
-    it: Operation, a: Expression, b: Expression = None, *more: Expression
+    op: Operation, a: Expression, b: Expression = None, *more: Expression
 ) -> Expression:
-    bits, is_signed = it.type.bits, it.operands[0].is_signed
-    less, width = operator.lt if is_signed else z3.ULT, it.operands[0].bits
+    bits, is_signed = op.type.bits, op.operands[0].is_signed
+    less, width = operator.lt if is_signed else z3.ULT, op.operands[0].bits
 
     def bit(position: int) -> Expression:
         return z3.Extract(position, position, a)
@@ -123,10 +123,10 @@ def on_integers(
         "le": lambda: _bit(z3.Not(less(b, a))),
         "convert": lambda: _resized(a, bits, is_signed),
         "pack": lambda: z3.Concat(b, a),
-        "extract": lambda: z3.Extract(it.detail + bits - 1, it.detail, a),
+        "extract": lambda: z3.Extract(op.detail + bits - 1, op.detail, a),
         "dot": dot,
     }
-    return table[it.name]()
+    return table[op.name]()
 
 
 def _less(a: Term, b: Term) -> Expression:
@@ -152,18 +152,18 @@ def _integral(value: Expression, mode: str) -> Expression:
 
 
 def _tolerating(
-    it: Operation, refs: tuple[int, ...], operands: list[Term], result: Term, defined: Expression
+    op: Operation, refs: tuple[int, ...], operands: list[Term], result: Term, defined: Expression
 ) -> tuple[Term, Expression]:
     """An operation's result and definedness, where an operand may be undefined.
 
     A fresh truth is safe: nothing can be assumed of it, and nothing proved.
     """
-    if tests_for_definedness(it, refs):
+    if tests_for_definedness(op, refs):
         return Term(z3.If(defined, result.value, _bit(z3.FreshBool()))), TRUE
-    if it.type.bits == 1 and it.name in ("and", "or"):
-        deciding = (z3.And(term.defined, term.value == int(it.name == "or")) for term in operands)
+    if op.type.bits == 1 and op.name in ("and", "or"):
+        deciding = (z3.And(term.defined, term.value == int(op.name == "or")) for term in operands)
         return result, z3.Or(defined, *deciding)
-    return result, z3.Or(defined, z3.FreshBool()) if may_ignore_an_operand(it) else defined
+    return result, z3.Or(defined, z3.FreshBool()) if may_ignore_an_operand(op) else defined
 
 
 def _rational(value: Any) -> Expression:
@@ -217,47 +217,47 @@ class Query:
         return value
 
     def add(self, order: list[Step]) -> None:
-        for ref, it, refs in order:
-            count = multiplicands(it)
+        for ref, op, refs in order:
+            count = multiplicands(op)
             operands = [
-                self.term(o, type, n < count) for n, (o, type) in enumerate(zip(refs, it.operands))
+                self.term(o, type, n < count) for n, (o, type) in enumerate(zip(refs, op.operands))
             ]
             defined = _all(*(operand.defined for operand in operands))
-            if it.name == "select":
+            if op.name == "select":
                 result, defined = (
                     _choose(operands[0].value == 1, *operands[1:]),
                     operands[0].defined,
                 )
             else:
-                result = self._apply(it, *(operand._replace(defined=TRUE) for operand in operands))
-            if defined is not TRUE and it.name != "select":
-                result, defined = _tolerating(it, refs, operands, result, defined)
+                result = self._apply(op, *(operand._replace(defined=TRUE) for operand in operands))
+            if defined is not TRUE and op.name != "select":
+                result, defined = _tolerating(op, refs, operands, result, defined)
             self.terms[ref] = result._replace(defined=_all(defined, result.defined))
 
-    def _apply(self, it: Operation, *operands: Term) -> Term:
+    def _apply(self, op: Operation, *operands: Term) -> Term:
         values = [operand.value for operand in operands]
-        if it.name == "gather":
-            return self._gather(it, values[0])
-        if not is_arithmetic_on_floats(it):
+        if op.name == "gather":
+            return self._gather(op, values[0])
+        if not is_arithmetic_on_floats(op):
             return Term(
-                on_integers(it, *values), values[1] != 0 if it.name in ("div", "rem") else TRUE
+                on_integers(op, *values), values[1] != 0 if op.name in ("div", "rem") else TRUE
             )
-        if (result := self._extended(it, *operands)) is not None:
+        if (result := self._extended(op, *operands)) is not None:
             return result
         result, infinite = (
-            self._finite(it, *values),
+            self._finite(op, *values),
             _any(*(operand.infinite for operand in operands)),
         )
         return (
-            result if infinite is FALSE else _choose(infinite, self._anything(it, result), result)
+            result if infinite is FALSE else _choose(infinite, self._anything(op, result), result)
         )
 
-    def _anything(self, it: Operation, like: Term) -> Term:
-        infinities = (z3.FreshBool(), z3.FreshBool()) if it.type.is_float else ()
+    def _anything(self, op: Operation, like: Term) -> Term:
+        infinities = (z3.FreshBool(), z3.FreshBool()) if op.type.is_float else ()
         return Term(z3.FreshConst(like.value.sort()), z3.FreshBool(), *infinities)
 
-    def _gather(self, it: Operation, offset: Expression) -> Term:
-        source = self.sources[it.detail]
+    def _gather(self, op: Operation, offset: Expression) -> Term:
+        source = self.sources[op.detail]
         width, value = (
             source.type.bits // 8,
             self._fresh_input(f"gathered{len(self._gathers)}", source.type),
@@ -265,14 +265,14 @@ class Query:
         self.facts += [
             z3.Implies(offset == at, value == other)
             for number, at, other in self._gathers
-            if number == it.detail
+            if number == op.detail
         ]
-        self._gathers.append((it.detail, offset, value))
+        self._gathers.append((op.detail, offset, value))
         return Term(value, z3.And(z3.ULT(offset, source.length * width), offset & width - 1 == 0))
 
-    def _extended(self, it: Operation, a: Term, *others: Term) -> Term | None:
+    def _extended(self, op: Operation, a: Term, *others: Term) -> Term | None:
         """The operations whose meaning on infinities is modelled."""
-        name, b = it.name, others[0] if others else a
+        name, b = op.name, others[0] if others else a
         if name in ("add", "sub"):
             b = _negated(b) if name == "sub" else b
             clash = _any(_all(a.above, b.below), _all(a.below, b.above))
@@ -295,12 +295,12 @@ class Query:
         if name in ("fma", "dot"):
             operands, length = (a, *others), (len(others) + 1) // 2
             products = [
-                self._apply(binary("mul", it.type), *pair)
+                self._apply(binary("mul", op.type), *pair)
                 for pair in zip(operands[:length], operands[length:])
             ]
             total = operands[-1]
             for product in products:
-                step = self._apply(binary("add", it.type), product, total)
+                step = self._apply(binary("add", op.type), product, total)
                 total = step._replace(defined=_all(step.defined, product.defined, total.defined))
             return total
         if name in ("min", "max", "abs"):
@@ -323,17 +323,17 @@ class Query:
                 "exp", a.value * self._log2e_to(-1) if name == "ex2" else a.value
             )
             return Term(value if a.below is FALSE else z3.If(a.below, 0, value), TRUE, a.above)
-        return _negated(a) if name == "neg" else a if only_changes_format(it) else None
+        return _negated(a) if name == "neg" else a if only_changes_format(op) else None
 
-    def _finite(self, it: Operation, a: Expression, b: Expression = None) -> Term:
-        name, type, source = it.name, it.type, it.operands[0]
+    def _finite(self, op: Operation, a: Expression, b: Expression = None) -> Term:
+        name, type, source = op.name, op.type, op.operands[0]
         if name == "pow" and z3.is_rational_value(b) and b.as_fraction() in range(1, 9):
             return Term(z3.Product([a] * int(b.as_fraction())))
         if name in ("bitcast", "pow", "copysign"):
-            return self._opaque(it, a, b)
+            return self._opaque(op, a, b)
         if name == "convert" and not type.is_float:
             whole, (low, high) = (
-                _integral(a, it.rounding),
+                _integral(a, op.rounding),
                 (-type.sign, type.sign - 1) if type.is_signed else (0, type.mask),
             )
             return Term(
@@ -344,7 +344,7 @@ class Query:
             "div": lambda: Term(a / b, b != 0),
             "rcp": lambda: Term(1 / a, a != 0),
             "saturate": lambda: Term(z3.If(a < 0, 0, z3.If(a > 1, 1, a))),
-            "round": lambda: Term(z3.ToReal(_integral(a, it.rounding))),
+            "round": lambda: Term(z3.ToReal(_integral(a, op.rounding))),
             "convert": lambda: Term(
                 a if source.is_float else z3.ToReal(z3.BV2Int(a, source.is_signed))
             ),
@@ -355,18 +355,18 @@ class Query:
         }
         return table[name]() if name in table else Term(self._function(name, a))
 
-    def _opaque(self, it: Operation, *arguments: Expression) -> Term:
+    def _opaque(self, op: Operation, *arguments: Expression) -> Term:
         arguments = tuple(argument for argument in arguments if argument is not None)
-        name = f"{it.name}.{it.type}.{it.operands[0]}" if it.name == "bitcast" else it.name
+        name = f"{op.name}.{op.type}.{op.operands[0]}" if op.name == "bitcast" else op.name
 
         def applied(suffix: str, sort: Expression) -> Expression:
             return z3.Function(name + suffix, *(argument.sort() for argument in arguments), sort)(
                 *arguments
             )
 
-        if not it.type.is_float:
-            return Term(applied("", z3.BitVecSort(it.type.bits)))
-        if it.name != "copysign":
+        if not op.type.is_float:
+            return Term(applied("", z3.BitVecSort(op.type.bits)))
+        if op.name != "copysign":
             return Term(applied("", z3.RealSort()), applied(".defined", z3.BoolSort()))
         sign, size = arguments[0], z3.If(arguments[1] < 0, -arguments[1], arguments[1])
         return Term(z3.If(z3.Or(sign < 0, z3.And(sign == 0, z3.FreshBool())), -size, size))

@@ -100,8 +100,8 @@ def _literal(bits: int, type: Type) -> _Term:
     return _Term(f"(- {text})" if value < 0 else text, number=value)
 
 
-def _with_infinities(it: Operation, operands: list[_Term]) -> _Term:
-    name, (a, *others) = it.name, operands
+def _with_infinities(op: Operation, operands: list[_Term]) -> _Term:
+    name, (a, *others) = op.name, operands
     if name == "fma":
         product = (
             _with_infinities_in_product(a, others[0]) if a.infinity or others[0].infinity else 0
@@ -139,8 +139,8 @@ class Translation:
         self._terms: dict[int, _Term] = {}
         self._declarations: dict[object, str] = {}
         self._bindings: list[str] = []
-        for ref, it, refs in walk(terms.parts, roots)[0]:
-            self._terms[ref] = self._node(it, refs, list(map(self._term, refs, it.operands)))
+        for ref, op, refs in walk(terms.parts, roots)[0]:
+            self._terms[ref] = self._node(op, refs, list(map(self._term, refs, op.operands)))
         left, right = (self._term(root, type) for root in roots)
         is_infinite = left.infinity or right.infinity
         equal = (
@@ -169,52 +169,52 @@ class Translation:
         self._bindings.append(f"(let ((n{len(self._bindings)} {text}))")
         return f"n{len(self._bindings) - 1}"
 
-    def _node(self, it: Operation, refs: tuple[int, ...], operands: list[_Term]) -> _Term:
+    def _node(self, op: Operation, refs: tuple[int, ...], operands: list[_Term]) -> _Term:
         texts, needs = [term.text for term in operands], [term.defined for term in operands]
-        if only_changes_format(it):
+        if only_changes_format(op):
             return operands[0]
-        if any(needs) and (may_ignore_an_operand(it) or tests_for_definedness(it, refs)):
-            raise Untranslatable(f"`{it.name}` of something that may be undefined")
+        if any(needs) and (may_ignore_an_operand(op) or tests_for_definedness(op, refs)):
+            raise Untranslatable(f"`{op.name}` of something that may be undefined")
         if any(term.infinity for term in operands):
-            return _with_infinities(it, operands)._replace(defined=self._bound(_conjunction(needs)))
-        if it.name == "select":
+            return _with_infinities(op, operands)._replace(defined=self._bound(_conjunction(needs)))
+        if op.name == "select":
             choice = f"(ite (= {texts[0]} #b1) {{}} {{}})"
             text = choice.format(*texts[1:])
             needs[1:] = [choice.format(*(need or "true" for need in needs[1:]))] * any(needs[1:])
-        elif it.name == "dot" and it.type.is_float:
+        elif op.name == "dot" and op.type.is_float:
             length = len(texts) // 2
             products = " ".join(map("(* {} {})".format, texts[:length], texts[length:]))
             text = f"(+ {products} {texts[-1]})"
-        elif is_arithmetic_on_floats(it) or it.name in ("gather", "bitcast"):
-            text = self._template(it).format(*texts)
-            needs.append(_DOMAINS.get(it.name, "").format(*texts))
+        elif is_arithmetic_on_floats(op) or op.name in ("gather", "bitcast"):
+            text = self._template(op).format(*texts)
+            needs.append(_DOMAINS.get(op.name, "").format(*texts))
         else:
-            text = f"({self._function(it)} {' '.join(texts)})"
-            needs += [f"(distinct {texts[-1]} (_ bv0 {it.type.bits}))"] * (
-                it.name in ("div", "rem")
+            text = f"({self._function(op)} {' '.join(texts)})"
+            needs += [f"(distinct {texts[-1]} (_ bv0 {op.type.bits}))"] * (
+                op.name in ("div", "rem")
             )
         return _Term(self._bound(text), self._bound(_conjunction(needs)))
 
-    def _template(self, it: Operation) -> str:
-        if it.name not in _REALS:
-            raise Untranslatable(f"`{it.name}` from {it.operands[0]} to {it.type}")
+    def _template(self, op: Operation) -> str:
+        if op.name not in _REALS:
+            raise Untranslatable(f"`{op.name}` from {op.operands[0]} to {op.type}")
         for name, declaration in _DECLARATIONS.items():
-            if name in _REALS[it.name]:
+            if name in _REALS[op.name]:
                 self._declarations[name] = (
                     _EXP_AXIOM if name == "exp_" and self._exp_axiom else declaration
                 )
-        return _REALS[it.name]
+        return _REALS[op.name]
 
-    def _function(self, it: Operation) -> str:
+    def _function(self, op: Operation) -> str:
         """An operation on integers means here what it does in the prover's own queries."""
         import z3
 
         from warpproof.prove.smt import on_integers
 
-        name = f"{it.name}_{it.operands[0]}_{it.type}_{it.detail}_{len(it.operands)}"
-        if it not in self._declarations:
-            names = [z3.BitVec(f"p{n}", type.bits) for n, type in enumerate(it.operands)]
-            declared = " ".join(f"({p} {_sort(type)})" for p, type in zip(names, it.operands))
-            body = on_integers(it, *names).sexpr()
-            self._declarations[it] = f"(define-fun {name} ({declared}) {_sort(it.type)} {body})"
+        name = f"{op.name}_{op.operands[0]}_{op.type}_{op.detail}_{len(op.operands)}"
+        if op not in self._declarations:
+            names = [z3.BitVec(f"p{n}", type.bits) for n, type in enumerate(op.operands)]
+            declared = " ".join(f"({p} {_sort(type)})" for p, type in zip(names, op.operands))
+            body = on_integers(op, *names).sexpr()
+            self._declarations[op] = f"(define-fun {name} ({declared}) {_sort(op.type)} {body})"
         return name

@@ -95,26 +95,26 @@ class Template:
         """How many candidates cost about as much as the template did."""
         return 2 * self.cost * _CELLS_PER_STEP // self.size
 
-    def _plan(self, it: _Edges, stage: Lanes, roots: int) -> None:
-        count, is_variable = int(stage[-1]) + 1, it.is_variable[it.target]
-        rows, born, freed = self._allot_rows(it, stage, roots)
-        is_first = is_variable & (it.first[it.target] == np.arange(self.size))
-        opens = (it.position == 0) & (stage > 0)
+    def _plan(self, edges: _Edges, stage: Lanes, roots: int) -> None:
+        count, is_variable = int(stage[-1]) + 1, edges.is_variable[edges.target]
+        rows, born, freed = self._allot_rows(edges, stage, roots)
+        is_first = is_variable & (edges.first[edges.target] == np.arange(self.size))
+        opens = (edges.position == 0) & (stage > 0)
         read_in = np.full(len(rows), -1)
-        read_in[it.parent[opens]] = stage[opens]
-        is_guessed = is_first & (read_in[it.target] == stage)
+        read_in[edges.parent[opens]] = stage[opens]
+        is_guessed = is_first & (read_in[edges.target] == stage)
         is_fresh = is_first & ~is_guessed
-        keys = np.where(is_variable, it.targets & ~INDEX_MASK, it.targets)
+        keys = np.where(is_variable, edges.targets & ~INDEX_MASK, edges.targets)
 
         def reads(chosen: Lanes, group: Lanes) -> tuple[Lanes, list[list[tuple[_Read, Lanes]]]]:
             """Sorts edges by stage, group and way. Gives each run, and its targets' rows."""
-            order = chosen[np.lexsort((it.way[chosen], group[chosen], stage[chosen]))]
-            labels = np.array([stage[order], group[order], it.way[order]])
+            order = chosen[np.lexsort((edges.way[chosen], group[chosen], stage[chosen]))]
+            labels = np.array([stage[order], group[order], edges.way[order]])
             starts = np.flatnonzero(np.diff(labels, prepend=-1).any(axis=0))
             parents, steps, targets = (
-                rows[it.parent[order]],
-                it.step[order, None],
-                rows[it.target[order]],
+                rows[edges.parent[order]],
+                edges.step[order, None],
+                rows[edges.target[order]],
             )
             by_stage: list[list[tuple[_Read, Lanes]]] = [[] for _ in range(count)]
             spans = pairwise([*starts.tolist(), len(order)])
@@ -122,10 +122,14 @@ class Template:
                 by_stage[own].append((_Read(way, parents[a:b], steps[a:b]), targets[a:b]))
             return order, by_stage
 
-        guesses = reads(np.flatnonzero(is_guessed), -it.height)[1]
+        guesses = reads(np.flatnonzero(is_guessed), -edges.height)[1]
         order, checks = reads(np.arange(self.size), ~is_fresh)
-        self._root_order, keys, targets = order[:roots], keys[order, None], rows[it.target[order]]
-        node_rows, codes = rows[it.parent[opens]], it.codes[opens, None]
+        self._root_order, keys, targets = (
+            order[:roots],
+            keys[order, None],
+            rows[edges.target[order]],
+        )
+        node_rows, codes = rows[edges.parent[opens]], edges.codes[opens, None]
         edge_spans, node_spans = (
             pairwise(np.searchsorted(own, np.arange(count + 1)).tolist())
             for own in (stage, stage[opens])
@@ -147,12 +151,12 @@ class Template:
         ]
 
     def _allot_rows(
-        self, it: _Edges, stage: Lanes, roots: int
+        self, edges: _Edges, stage: Lanes, roots: int
     ) -> tuple[Lanes, list[Lanes], list[Lanes]]:
         """A row is taken from the first stage that names a node or input to the last."""
-        ends, variables = np.zeros(len(it.first), REFS), np.flatnonzero(it.is_variable)
-        np.maximum.at(ends, it.target, stage)
-        np.maximum.at(ends, it.parent[roots:], stage[roots:])
+        ends, variables = np.zeros(len(edges.first), REFS), np.flatnonzero(edges.is_variable)
+        np.maximum.at(ends, edges.target, stage)
+        np.maximum.at(ends, edges.parent[roots:], stage[roots:])
 
         def by_stage(stages: Lanes) -> list[Lanes]:
             ordered = variables[np.argsort(stages[variables], kind="stable")]
@@ -161,7 +165,7 @@ class Template:
 
         rows, free, born, freed = np.zeros(len(ends), REFS), list[int](), [], []
         self.height = 1
-        for starting, ending in zip(by_stage(stage[it.first]), by_stage(ends)):
+        for starting, ending in zip(by_stage(stage[edges.first]), by_stage(ends)):
             if (lacking := len(starting) - len(free)) > 0:
                 free += range(self.height, self.height + lacking)
                 self.height += lacking
@@ -182,11 +186,11 @@ class Template:
         starts = range(0, candidates.shape[1], width)
         return np.concatenate([self._match(ordered[:, at : at + width], budget) for at in starts])
 
-    def _read(self, it: _Read, partners: Lanes, out: Lanes | None = None) -> Lanes:
+    def _read(self, read: _Read, partners: Lanes, out: Lanes | None = None) -> Lanes:
         """A column that has failed may point anywhere."""
-        at, column = partners.take(it.parents, axis=0), self.graph.columns[it.way % 3]
-        if it.way > 2:
-            at, column = column.take(at, mode="clip") + it.steps, self.graph.vectors
+        at, column = partners.take(read.parents, axis=0), self.graph.columns[read.way % 3]
+        if read.way > 2:
+            at, column = column.take(at, mode="clip") + read.steps, self.graph.vectors
         return column.take(at, out=out, mode="clip")
 
     def _mismatches(self, stage: _Stage, partners: Lanes, roots: Lanes | None) -> Lanes:

@@ -103,8 +103,8 @@ class Search:
         numbers: set[int | float] = {floats.decode_one(*literal) for literal in self.literals}
         numbers |= {
             t.signed_value(ref)
-            for _, it, refs in self.order
-            for ref, t in zip(refs, it.operands)
+            for _, op, refs in self.order
+            for ref, t in zip(refs, op.operands)
             if ref > 0 and not t.is_float
         }
         nearby = [

@@ -144,14 +144,14 @@ def _witness(witness: Witness) -> str:
     return f'{_facts(rows)}<p class="quiet">{others} may hold anything.</p>'
 
 
-def _tree(it: Tree) -> str:
-    return _code(it.label) + _list(map(_tree, it.branches))
+def _tree(tree: Tree) -> str:
+    return _code(tree.label) + _list(map(_tree, tree.branches))
 
 
 def _trees(trees: dict[str, Tree]) -> str:
     figures = (
-        f"<figure><figcaption>{_text(n)}</figcaption>{_tree(it)}</figure>"
-        for n, it in trees.items()
+        f"<figure><figcaption>{_text(n)}</figcaption>{_tree(tree)}</figure>"
+        for n, tree in trees.items()
     )
     return f'<div class="trees">{"".join(figures)}</div>' if trees else ""
 
@@ -444,9 +444,10 @@ class _Page:
 def _contents(reports: list[Report]) -> str:
     rows = (
         _row(
-            f'<a href="#case-{number}">{_text(it.name)}</a>', _badge(it.verdict) + _expectation(it)
+            f'<a href="#case-{number}">{_text(report.name)}</a>',
+            _badge(report.verdict) + _expectation(report),
         )
-        for number, it in enumerate(reports, 1)
+        for number, report in enumerate(reports, 1)
     )
     table = _table("cases", ("Case", "Verdict"), rows)
     return f'<nav aria-label="Cases"><p>{_text(tally(reports))}</p>{table}</nav>'

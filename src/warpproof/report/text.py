@@ -51,11 +51,11 @@ def _details(finding: Finding) -> list[str]:
     ] + finding.advice.splitlines()
 
 
-def tree_lines(it: Tree) -> list[str]:
-    lines = [it.label]
-    for branch in it.branches:
+def tree_lines(tree: Tree) -> list[str]:
+    lines = [tree.label]
+    for branch in tree.branches:
         first, *rest = tree_lines(branch)
-        is_last = branch is it.branches[-1]
+        is_last = branch is tree.branches[-1]
         lines += [("`- " if is_last else "|- ") + first]
         lines += [("   " if is_last else "|  ") + line for line in rest]
     return lines
@@ -116,21 +116,28 @@ def _barrier(use: BarrierUse) -> list[str]:
     ]
 
 
-def _divergence(it: Divergence) -> list[str]:
-    lines = [f"It leaves the reference where {it.reason}."]
-    if it.location is not None:
-        place, code = _place(it.location)
-        who = "thread {} of block ({},{},{})  ".format(it.thread, *it.block) if it.block else ""
-        ptx = f"{Path(it.location.file).name}:{it.location.line}  {it.location.text}"
+def _divergence(divergence: Divergence) -> list[str]:
+    lines = [f"It leaves the reference where {divergence.reason}."]
+    if divergence.location is not None:
+        place, code = _place(divergence.location)
+        who = (
+            "thread {} of block ({},{},{})  ".format(divergence.thread, *divergence.block)
+            if divergence.block
+            else ""
+        )
+        ptx = f"{Path(divergence.location.file).name}:{divergence.location.line}  {divergence.location.text}"
         lines = [
-            f"It first leaves the reference here, where {it.reason}:",
+            f"It first leaves the reference here, where {divergence.reason}:",
             f"  {place}  {who}{code[:100]}",
         ]
-        lines += [f"  {ptx}"] * (code != it.location.text)
+        lines += [f"  {ptx}"] * (code != divergence.location.text)
     states = {True: "agrees", False: "differs", None: "not judged"}
-    if phases := [f"{phase.name} {states[phase.agrees]}" for phase in it.phases]:
+    if phases := [f"{phase.name} {states[phase.agrees]}" for phase in divergence.phases]:
         lines.append(", ".join(phases))
-    return [*lines, f"{math.floor(1000 * it.share_right) / 10:g}% of the outputs are proved right"]
+    return [
+        *lines,
+        f"{math.floor(1000 * divergence.share_right) / 10:g}% of the outputs are proved right",
+    ]
 
 
 def event(it: TraceEvent) -> str:

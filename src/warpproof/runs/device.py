@@ -126,8 +126,8 @@ class Device:
             )
         writable = {
             text
-            for name, it in module.variables.items()
-            if it.space == "global"
+            for name, decl in module.variables.items()
+            if decl.space == "global"
             for text in (name, source_name(name))
         }
         constants |= {name: values for name, values in launch.globals if name not in writable}

@@ -89,9 +89,9 @@ class HostRun:
             host, value, finding = self._call(function, arguments, list(inputs.values()))
             outputs = objects.tensors("output", value)
             arrays = {name: _in_numpy(it) for name, it in (inputs | outputs).items()}
-        for name, it in outputs.items():
-            if finding is None and (index := host.first_unwritten(it)) is not None:
-                element = Array(name, None, 1, tuple(it.shape), "out").element(index)
+        for name, tensor in outputs.items():
+            if finding is None and (index := host.first_unwritten(tensor)) is not None:
+                element = Array(name, None, 1, tuple(tensor.shape), "out").element(index)
                 finding = Finding("uninitialized", f"nothing that was written reaches `{element}`")
         report = report_of(task.name, self._reports, finding, self.setup.schedule, self.runs.budget)
         report.kernels, report.config = list(host.kernels), host.tuning.config
@@ -151,14 +151,18 @@ def _holding(pairs: list[tuple[Tensor, Tensor]]) -> Iterator[None]:
     """Gives parameters other values for a while."""
     saved = [it.data for it, _ in pairs]
     try:
-        for it, values in pairs:
-            it.data = values.to(it.dtype)
+        for tensor, values in pairs:
+            tensor.data = values.to(tensor.dtype)
         yield
     finally:
-        for (it, _), values in zip(pairs, saved):
-            it.data = values
+        for (tensor, _), values in zip(pairs, saved):
+            tensor.data = values
 
 
-def _in_numpy(it: Tensor) -> Any:
-    is_foreign = it.is_floating_point() and it.dtype not in (torch.half, torch.float, torch.double)
-    return (it.detach().float() if is_foreign else it.detach()).clone().numpy()
+def _in_numpy(tensor: Tensor) -> Any:
+    is_foreign = tensor.is_floating_point() and tensor.dtype not in (
+        torch.half,
+        torch.float,
+        torch.double,
+    )
+    return (tensor.detach().float() if is_foreign else tensor.detach()).clone().numpy()

@@ -59,9 +59,9 @@ class Edit(Struct, frozen=True):
 def _by_line(program: Program, visits: Sequence[int]) -> dict[Location, list[object]]:
     lines: dict[Location, list[object]] = defaultdict(list)
     for block in itertools.compress(program.blocks, visits):
-        for it in (*block.body, block.last):
-            if it.kind != "jump":
-                lines[it.location].append((it.kind, it.detail, it.operands))
+        for instr in (*block.body, block.last):
+            if instr.kind != "jump":
+                lines[instr.location].append((instr.kind, instr.detail, instr.operands))
     return dict(lines)
 
 
@@ -121,17 +121,17 @@ class Mutator:
         file = edit.launch.file.with_name("mutant.ptx")
         kernels = self.kernels.with_edit(edit.launch, file, edit.location.line, edit.text)
         launches = tuple(
-            replace(it, file=file, kernel=self.kernels.module(it)[1].name)
-            if self.kernels.module(it)[0] is self.kernels.module(edit.launch)[0]
-            else it
-            for it in self.case.candidate
+            replace(launch, file=file, kernel=self.kernels.module(launch)[1].name)
+            if self.kernels.module(launch)[0] is self.kernels.module(edit.launch)[0]
+            else launch
+            for launch in self.case.candidate
         )
         return replace(self.case, reference=self.case.candidate, candidate=launches), kernels
 
     def label(self, name: str, edit: Edit) -> tuple[Mutant, Report]:
         case, kernels = self.mutated(edit)
         report = CaseCheck(case, Options(), Budget(self.timeout)).run(kernels)
-        it = Mutant(
+        mutant = Mutant(
             name=name,
             kind=edit.kind,
             location=edit.location,
@@ -143,8 +143,8 @@ class Mutator:
         if report.status == FAULT:
             # Only threads that drift apart show a race.
             setup = Setup(schedule="random" if report.verdict == "race" else "lockstep")
-            it.difficulty = self._difficulty(job_of(case, case.candidate, kernels, setup))
-        return it, report
+            mutant.difficulty = self._difficulty(job_of(case, case.candidate, kernels, setup))
+        return mutant, report
 
     def _run(self, job: Job, trial: int) -> Execution:
         job = replace(job, data=replace(job.data, seed=self.plan.seed + trial))
@@ -176,14 +176,14 @@ def mutate(subject: Launching, file: File, plan: Plan, out: Path | None) -> Muta
         if plan.progress:
             plan.progress(f"checking mutants, {number:,} of {len(edits):,} done")
         with without_cycle_collection():
-            it, report = mutator.label(f"{number:0{len(str(len(edits)))}}-{edit.kind}", edit)
+            mutant, report = mutator.label(f"{number:0{len(str(len(edits)))}}-{edit.kind}", edit)
         {PROVED: result.equivalent, FAULT: result.wrong}.get(
             report.status, result.unanswered
-        ).append(it)
+        ).append(mutant)
         if folder and report.status == FAULT:
             _keep(
                 folder,
-                it,
+                mutant,
                 report,
                 mutator.kernels.edited_text(edit.launch, edit.location.line, edit.text),
             )
@@ -200,9 +200,9 @@ def _empty_folder(path: Path) -> Path:
     raise InputError(f"{path}: mutants go into a folder that is empty, and may be written")
 
 
-def _keep(folder: Path, it: Mutant, report: Report, text: str) -> None:
-    it.file = str(folder / f"{it.name}.ptx")
-    write_file(Path(it.file), text.encode())
-    write_file(folder / f"{it.name}.json", msgspec.json.encode(it) + b"\n")
-    if it.witness is not None:
-        Files([], witness=folder / f"{it.name}.npz").write([report])
+def _keep(folder: Path, mutant: Mutant, report: Report, text: str) -> None:
+    mutant.file = str(folder / f"{mutant.name}.ptx")
+    write_file(Path(mutant.file), text.encode())
+    write_file(folder / f"{mutant.name}.json", msgspec.json.encode(mutant) + b"\n")
+    if mutant.witness is not None:
+        Files([], witness=folder / f"{mutant.name}.npz").write([report])

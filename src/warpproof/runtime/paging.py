@@ -25,9 +25,9 @@ class _Pager(threading.Thread):
     def run(self) -> None:
         advise = ctypes.CDLL(None).madvise  # unlike mmap's, it lets other threads run
         advise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-        for it in self.arrays:
-            start = it.ctypes.data
-            advise(start - start % mmap.PAGESIZE, it.nbytes, _POPULATE_WRITE)
+        for array in self.arrays:
+            start = array.ctypes.data
+            advise(start - start % mmap.PAGESIZE, array.nbytes, _POPULATE_WRITE)
 
 
 def _pagers() -> list[threading.Thread]:
@@ -46,5 +46,5 @@ def prepare(arrays: list[NDArray[Any]]) -> None:
 
 
 def wait() -> None:
-    for it in _pagers():
-        it.join()
+    for thread in _pagers():
+        thread.join()

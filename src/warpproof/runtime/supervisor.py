@@ -33,7 +33,9 @@ def _resident_mebibytes(process: int) -> int:
 def _run_tasks(supervisor: Connection, parent: int) -> None:
     start_group()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    link = Link(lambda stage: supervisor.send(("stage", stage)), lambda: supervisor.send(("restart", None)))
+    link = Link(
+        lambda stage: supervisor.send(("stage", stage)), lambda: supervisor.send(("restart", None))
+    )
     itself = os.getpid()
     while os.getppid() == parent:
         result = supervisor.recv().function(link)

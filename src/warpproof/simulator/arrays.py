@@ -24,14 +24,14 @@ def _dtype(type: Type) -> np.dtype[Any]:
     return np.dtype(f"{kind}{type.bits // 8}")
 
 
-def to_numpy(it: Contents, type: Type, shape: Sequence[int]) -> Lanes:
+def to_numpy(contents: Contents, type: Type, shape: Sequence[int]) -> Lanes:
     """A format that NumPy lacks comes as float32. What nothing wrote is NaN, or 0."""
     if type.is_float and type not in _IN_NUMPY:
-        values = floats.decode(it.bits.astype(np.uint64), type).astype(np.float32)
+        values = floats.decode(contents.bits.astype(np.uint64), type).astype(np.float32)
     else:
-        values = it.bits.view(_dtype(type)).copy()
-    if it.is_unwritten is not None:
-        values[it.is_unwritten] = np.nan if type.is_float else 0
+        values = contents.bits.view(_dtype(type)).copy()
+    if contents.is_unwritten is not None:
+        values[contents.is_unwritten] = np.nan if type.is_float else 0
     return values.reshape(shape)
 
 

@@ -29,15 +29,17 @@ def _count(text: str | None, default: int = 1) -> int:
     return int(text) if text else default
 
 
-def _break(it: "Debugger", line: str | None, filters: str, condition: str | None) -> Answer:
+def _break(debugger: "Debugger", line: str | None, filters: str, condition: str | None) -> Answer:
     words = filters.split()
-    return it.break_at(line, **dict(zip(words[::2], words[1::2])), condition=condition)
+    return debugger.break_at(line, **dict(zip(words[::2], words[1::2])), condition=condition)
 
 
-def _print(it: "Debugger", first: str, count: str | None, type: str | None, rest: str) -> Answer:
-    if it._look().is_register(first):
-        return it.registers(first, *[type] if type else [], *rest.split())
-    return it.memory(first, _count(count, 0), type)
+def _print(
+    debugger: "Debugger", first: str, count: str | None, type: str | None, rest: str
+) -> Answer:
+    if debugger._look().is_register(first):
+        return debugger.registers(first, *[type] if type else [], *rest.split())
+    return debugger.memory(first, _count(count, 0), type)
 
 
 def _help(_: "Debugger", name: str | None) -> Answer:
@@ -122,16 +124,16 @@ _SHORT = {name[0]: name for name in ("break", "continue", "step", "next", "print
 
 
 def _find(name: str) -> Command:
-    if (it := COMMANDS.get(_SHORT.get(name, name))) is None:
+    if (command := COMMANDS.get(_SHORT.get(name, name))) is None:
         close = difflib.get_close_matches(name, COMMANDS, n=1)
         hint = f"did you mean `{close[0]}`?" if close else "`help` lists them"
         raise InputError(f"no command is named `{name}`; {hint}")
-    return it
+    return command
 
 
 def perform(debugger: "Debugger", line: str) -> Answer:
     name, *words = re.sub(r",\s+", ",", line).split() or ["where"]
-    it = _find(name)
-    if not (match := re.fullmatch(it.pattern, "".join(f" {word}" for word in words))):
-        raise InputError(f"write: {it.usage}")
-    return it.action(debugger, *match.groups())
+    command = _find(name)
+    if not (match := re.fullmatch(command.pattern, "".join(f" {word}" for word in words))):
+        raise InputError(f"write: {command.usage}")
+    return command.action(debugger, *match.groups())

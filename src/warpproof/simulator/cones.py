@@ -83,10 +83,10 @@ def locate(terms: Terms, roots: tuple[int, int], type: Type, witness: Witness) -
 def _mixed_shifts(cone: Cone, inputs: Inputs) -> int | None:
     shifted, plain = (cone.evaluation(inputs, it) for it in (False, True))
     exponential: set[int] = set()
-    for ref, it, operands in sorted(cone.order, key=lambda step: step[0] & INDEX_MASK):
-        if it.name in ("exp", "ex2") or not exponential.isdisjoint(operands):
+    for ref, op, operands in sorted(cone.order, key=lambda step: step[0] & INDEX_MASK):
+        if op.name in ("exp", "ex2") or not exponential.isdisjoint(operands):
             exponential.add(ref)
-        if it.name in _SUMS and ref in exponential:
+        if op.name in _SUMS and ref in exponential:
             ratios = []
             for _, factors in _addends(cone, ref):
                 values = [[side.value(*factor) for factor in factors] for side in (shifted, plain)]
@@ -99,10 +99,10 @@ def _mixed_shifts(cone: Cone, inputs: Inputs) -> int | None:
 
 def _addends(cone: Cone, ref: int) -> list[tuple[int, list[Typed]]]:
     """Each with its sign and its factors."""
-    _, it, operands = cone.steps[ref]
-    typed = list(zip(operands, it.operands))
-    if it.name in ("add", "sub"):
-        return [(1, typed[:1]), (1 if it.name == "add" else -1, typed[1:])]
+    _, op, operands = cone.steps[ref]
+    typed = list(zip(operands, op.operands))
+    if op.name in ("add", "sub"):
+        return [(1, typed[:1]), (1 if op.name == "add" else -1, typed[1:])]
     half = len(typed) // 2
     return [*((1, [a, b]) for a, b in zip(typed[:half], typed[half:])), (1, typed[-1:])]
 
@@ -121,8 +121,8 @@ def _name(cone: Cone, ref: int) -> str:
     return cone.steps[ref][1].name if ref in cone.steps else ""
 
 
-def _is_constant(cone: Cone, it: Typed) -> bool:
-    return it[0] >= 0 or (it[1].is_float and not any(cone.sample(*it).slopes))
+def _is_constant(cone: Cone, typed: Typed) -> bool:
+    return typed[0] >= 0 or (typed[1].is_float and not any(cone.sample(*typed).slopes))
 
 
 def _factors(cone: Cone, given: list[Typed]) -> list[Typed]:
@@ -172,8 +172,8 @@ class _Search:
         for ref in reference.uses:
             type = sources[source_of(ref)].type if ref < NODE else reference.steps[ref][1].type
             self.families.add(reference.sample(ref, type))
-        for ref, it, _ in reference.order:
-            for _, factors in _addends(reference, ref) if it.name in _SUMS else ():
+        for ref, op, _ in reference.order:
+            for _, factors in _addends(reference, ref) if op.name in _SUMS else ():
                 self.families.add(_product(reference, factors))
             for factors in self._products(reference, ref):
                 self.families.add(_product(reference, factors))
@@ -183,10 +183,10 @@ class _Search:
                 self.pairs.update(map(frozenset, itertools.combinations(numbers, 2)))
 
     def _products(self, cone: Cone, ref: int) -> list[list[Typed]]:
-        _, it, operands = cone.steps[ref]
-        if it.name in ("mul", "div"):
-            return [list(zip(operands, it.operands))]
-        addends = _addends(cone, ref) if it.name in _SUMS else []
+        _, op, operands = cone.steps[ref]
+        if op.name in ("mul", "div"):
+            return [list(zip(operands, op.operands))]
+        addends = _addends(cone, ref) if op.name in _SUMS else []
         return [factors for _, factors in addends if len(factors) == 2]
 
     def _suspects(self) -> list[int]:
@@ -196,8 +196,8 @@ class _Search:
         for ref in pending:
             if ref in cone.steps and ref not in found:
                 found.add(ref)
-                _, it, operands = cone.steps[ref]
-                below = (_through_copies(cone, typed) for typed in zip(operands, it.operands))
+                _, op, operands = cone.steps[ref]
+                below = (_through_copies(cone, typed) for typed in zip(operands, op.operands))
                 pending += [b[0] for b in below if not self.families.has(cone.sample(*b))]
         return sorted(found, key=lambda ref: ref & INDEX_MASK)
 
@@ -217,30 +217,30 @@ class _Search:
         chosen = cone.root if _name(cone, cone.root) == "select" else None
         return Blamed("the element gets a value that the reference does not put there", chosen)
 
-    def _formula(self, it: Typed, cone: Cone | None = None) -> str:
-        return f"`{show.formula((cone or self.cone).terms, *it)}`"
+    def _formula(self, typed: Typed, cone: Cone | None = None) -> str:
+        return f"`{show.formula((cone or self.cone).terms, *typed)}`"
 
     def _fault(self, ref: int) -> Blamed | None:
         cone, families = self.cone, self.families
-        _, it, raw = cone.steps[ref]
-        operands = [_through_copies(cone, typed) for typed in zip(raw, it.operands)]
+        _, op, raw = cone.steps[ref]
+        operands = [_through_copies(cone, typed) for typed in zip(raw, op.operands)]
         for operand in operands:
             if is_input(operand[0]) and operand[0] not in self.reference.uses:
                 reason = f"the reference does not use {self._formula(operand)} for this element"
                 return Blamed(reason, ref, operand[0])
-        is_clamped = ref == self.root[0] and _is_constant(cone, (ref, it.type))
-        if families.find(cone.sample(ref, it.type)) is not None and not is_clamped:
+        is_clamped = ref == self.root[0] and _is_constant(cone, (ref, op.type))
+        if families.find(cone.sample(ref, op.type)) is not None and not is_clamped:
             return None
         under = [self.partial[operand] for operand, _ in operands if operand in self.partial]
         for factors in self._products(cone, ref):
             if found := self._mispaired(ref, factors):
                 return found
-        if it.name == "div" and operands[1][0] in self.partial:
+        if op.name == "div" and operands[1][0] in self.partial:
             return self._incomplete(under[-1], ref)
-        is_extreme = it.name in ("max", "min") and all(_name(cone, u) == it.name for u in under)
-        if it.name in _SUMS or (is_extreme and min(raw) < 0 > max(raw)):
+        is_extreme = op.name in ("max", "min") and all(_name(cone, u) == op.name for u in under)
+        if op.name in _SUMS or (is_extreme and min(raw) < 0 > max(raw)):
             self.partial[ref] = ref
-        elif it.name in ("mul", "div", "neg") and len(under) < 2:
+        elif op.name in ("mul", "div", "neg") and len(under) < 2:
             self.partial |= {ref: under[0]} if under else {}
         elif under:
             return self._incomplete(under[0], ref)
@@ -249,7 +249,7 @@ class _Search:
         ]:
             return self._misscaled(scaled[0][0])
         else:
-            return Blamed(f"its operands are right, but the reference has no such `{it.name}`", ref)
+            return Blamed(f"its operands are right, but the reference has no such `{op.name}`", ref)
         return None
 
     def _mispaired(self, ref: int, given: list[Typed]) -> Blamed | None:
@@ -267,8 +267,8 @@ class _Search:
         """Goes back to the latest constant factor, or to where the operands are right."""
         cone = self.cone
         while ref in cone.steps:
-            _, it, raw = cone.steps[ref]
-            operands = [_through_copies(cone, typed) for typed in zip(raw, it.operands)]
+            _, op, raw = cone.steps[ref]
+            operands = [_through_copies(cone, typed) for typed in zip(raw, op.operands)]
             varying = [typed for typed in operands if not _is_constant(cone, typed)]
             off = [typed[0] for typed in varying if not self.families.has(cone.sample(*typed))]
             factors = [typed for product in self._products(cone, ref) for typed in product]
@@ -281,8 +281,8 @@ class _Search:
     def _nearest_sum(self, families: set[int | None]) -> list[_Term]:
         """The sum in the reference with the most of these terms, and then the largest."""
         cone, tops, votes = self.reference, dict[int, int](), Counter[int]()
-        for ref, it, _ in reversed(cone.order):
-            for _, factors in _addends(cone, ref) if it.name in _SUMS else ():
+        for ref, op, _ in reversed(cone.order):
+            for _, factors in _addends(cone, ref) if op.name in _SUMS else ():
                 top = tops.setdefault(ref, ref)
                 if len(inner := _factors(cone, factors)) == 1:
                     tops.setdefault(inner[0][0], top)
@@ -297,7 +297,7 @@ class _Search:
             return Blamed(
                 f"this `{_name(cone, ref)}` is not over the same values as in the reference", ref
             )
-        own = sorted(_terms(cone, ref), key=lambda it: it.node & INDEX_MASK)
+        own = sorted(_terms(cone, ref), key=lambda term: term.node & INDEX_MASK)
         wanted = self._nearest_sum({find(it.sample) for it in own})
         totals: list[dict[int | None, float]] = [defaultdict(float), defaultdict(float)]
         for side, terms in zip(totals, (own, wanted)):
@@ -327,7 +327,9 @@ class _Search:
         return Blamed(reason, alike[-1].node if alike else user)
 
 
-def _form(cone: Cone, it: _Term) -> list[str]:
+def _form(cone: Cone, term: _Term) -> list[str]:
     """The same for the terms that one loop adds."""
-    names = (_name(cone, ref).replace("ex2", "exp") or str(source_of(ref)) for ref, _ in it.factors)
+    names = (
+        _name(cone, ref).replace("ex2", "exp") or str(source_of(ref)) for ref, _ in term.factors
+    )
     return sorted(names)

@@ -88,11 +88,11 @@ class Debugger:
 
     def watch(self, what: str) -> Answer:
         """Stops after an instruction makes `nan` or `inf`, or stores to memory such as `y[2,5]`."""
-        it = Watch(what)
-        it.arrays = self._job.arrays
-        if it.region is not None:
-            it.region.check(self._job.arrays, [program for program, _ in self._job.launches])
-        return self._add(f"watch {what}", it)
+        watch = Watch(what)
+        watch.arrays = self._job.arrays
+        if watch.region is not None:
+            watch.region.check(self._job.arrays, [program for program, _ in self._job.launches])
+        return self._add(f"watch {what}", watch)
 
     def _add(self, text: str, it: Breakpoint | Watch) -> Answer:
         self._numbered += 1
@@ -148,8 +148,11 @@ class Debugger:
         """Steps until the thread in focus is at another line of source."""
 
         def line() -> object:
-            it = self._stepper.standing(self._lane)
-            return it and (it.location.source_file, it.location.source_line or it.location.line)
+            standing = self._stepper.standing(self._lane)
+            return standing and (
+                standing.location.source_file,
+                standing.location.source_line or standing.location.line,
+            )
 
         first = line()
         return self._step(unit, lambda _: line() != first)
@@ -177,9 +180,10 @@ class Debugger:
         """Goes back to before the focused thread's last instructions. All threads go back too."""
         stepper, lane = self._stepper, self._look().lane
         own = (
-            it
-            for it in stepper.history.before(None)
-            if it.stage != "release" and position_of(it, stepper.batch, lane) is not None
+            executed
+            for executed in stepper.history.before(None)
+            if executed.stage != "release"
+            and position_of(executed, stepper.batch, lane) is not None
         )
         earlier = [it for _, it in zip(range(count), own)]
         if stepper.has_ended and stepper.moves[-1][0] == "execute" and count > 0:
@@ -226,13 +230,13 @@ class Debugger:
         """A breakpoint and a lane, for the turn that was just chosen."""
         runner, hits = self._stepper.runner, []
         assert runner.turn is not None
-        it = runner.statements(runner.turn.place[0])[runner.turn.place[1]][0]
+        instr = runner.statements(runner.turn.place[0])[runner.turn.place[1]][0]
         for number, (_, point) in (
-            self._points.items() if it.kind != "jump" or "bra" in it.location.text else ()
+            self._points.items() if instr.kind != "jump" or "bra" in instr.location.text else ()
         ):
             if isinstance(point, Breakpoint):
                 registers = self._stepper.history.registers(runner.program)
-                lane = point.hit(it.location, self._stepper.batch, runner.turn.group, registers)
+                lane = point.hit(instr.location, self._stepper.batch, runner.turn.group, registers)
                 hits += [] if lane is None else [(number, lane)]
         return hits[0] if hits else None
 

@@ -45,9 +45,9 @@ class Job(Struct, frozen=True):
         return min((type.precision for it in code for _, type in float_uses(it)), default=64)
 
     def array(self, name: str) -> Array:
-        for it in self.arrays:
-            if it.name == name:
-                return it
+        for array in self.arrays:
+            if array.name == name:
+                return array
         known = ", ".join(it.name for it in self.arrays) or "none"
         raise InputError(f"no array is named `{name}`; there are: {known}")
 
@@ -91,12 +91,12 @@ class Execution:
     def finish(self) -> None:
         """Raises the faults that only show at the end."""
         self.has_finished = True
-        for it in self.record.obligations:
-            is_fault = it.conditions != 0
-            if it.values is not None:
-                is_fault &= it.values[0] != it.values[1]
+        for obligation in self.record.obligations:
+            is_fault = obligation.conditions != 0
+            if obligation.values is not None:
+                is_fault &= obligation.values[0] != obligation.values[1]
             if is_fault.any():
-                raise stop(it.finding(int(np.argmax(is_fault))))
+                raise stop(obligation.finding(int(np.argmax(is_fault))))
         for array in () if self.job.is_from_host else self.job.arrays:
             storage = self.side.arrays[array.name]
             if isinstance(storage, Paged) and len(indices := storage.written_elements()):
@@ -149,8 +149,10 @@ class Execution:
     def report(self) -> Report:
         record, job, doubt = self.record, self.job, self.record.doubt
         parts = [
-            Report(name=job.name, verdict="ran", summary="", profile={"kernel": by_kind(*it[1:])})
-            for it in record.visits
+            Report(
+                name=job.name, verdict="ran", summary="", profile={"kernel": by_kind(*visit[1:])}
+            )
+            for visit in record.visits
         ]
         report = report_of(job.name, parts, self.finding, job.schedule, record.budget)
         doubts = [f"Another schedule may go otherwise: {doubt.message}."] if doubt else []

@@ -33,9 +33,13 @@ def answer(lines: list[str], **fields: object) -> Answer:
     return {**msgspec.to_builtins(fields), "text": "\n".join(lines)}
 
 
-def shown(it: Location) -> str:
-    source = f"{Path(it.source_file).name}:{it.source_line}, " if it.source_file else ""
-    return f"{source}{Path(it.file).name}:{it.line}  {it.text}"
+def shown(location: Location) -> str:
+    source = (
+        f"{Path(location.source_file).name}:{location.source_line}, "
+        if location.source_file
+        else ""
+    )
+    return f"{source}{Path(location.file).name}:{location.line}  {location.text}"
 
 
 class Inspection:
@@ -52,23 +56,27 @@ class Inspection:
         self.who = f"{self.batch.thread_name(lane)} of {self.batch.block_name(lane)}"
 
     def where(self) -> Answer:
-        batch, it = self.batch, self.standing
-        state = it.state if it else "exited"
+        batch, standing = self.batch, self.standing
+        state = standing.state if standing else "exited"
         verb = {"ready": "is at", "waiting": "waits at", "spinning": "spins at"}.get(state)
         return answer(
-            [f"{self.who} {verb} {shown(it.location)}" if it else f"{self.who} has exited"],
+            [
+                f"{self.who} {verb} {shown(standing.location)}"
+                if standing
+                else f"{self.who} has exited"
+            ],
             launch=self.stepper.execution.simulation.launches - 1,
             block=coordinates(batch.blocks[self.lane // batch.stride], batch.launch.grid),
             thread=self.lane % batch.stride,
             state=state,
-            location=it.location if it else None,
+            location=standing.location if standing else None,
             step=self.stepper.execution.simulation.steps,
         )
 
     def _groups(self, among: Lanes) -> list[Answer]:
         rows: dict[tuple[str, Location | None], list[Lanes]] = {}
-        for it in self.stepper.standings():
-            rows.setdefault((it.state, it.location), []).append(it.group.lanes)
+        for standing in self.stepper.standings():
+            rows.setdefault((standing.state, standing.location), []).append(standing.group.lanes)
         rows["exited", None] = [np.flatnonzero(self.batch.exists & ~self.batch.alive)]
         return [
             answer(
@@ -89,42 +97,43 @@ class Inspection:
         return answer([it["text"] for it in groups], groups=groups)
 
     def why(self) -> Answer:
-        it = self.standing
-        if it is None or it.state == "ready":
+        standing = self.standing
+        if standing is None or standing.state == "ready":
             return answer([f"{self.who} is not blocked: {self.where()['text']}"], blocked=False)
-        if it.state == "spinning":
-            text = (
-                f"{self.who} loops, and nothing that it reads has changed, at {shown(it.location)}"
-            )
-            others = self._groups(np.setdiff1d(self.unit(self.batch.stride), it.group.lanes))
-            return self._blocked("loop", it, [text], others)
-        kind = it.instruction.kind
-        lines = [f"{self.who} waits {_WAITS_FOR[kind]}, at {shown(it.location)}"]
+        if standing.state == "spinning":
+            text = f"{self.who} loops, and nothing that it reads has changed, at {shown(standing.location)}"
+            others = self._groups(np.setdiff1d(self.unit(self.batch.stride), standing.group.lanes))
+            return self._blocked("loop", standing, [text], others)
+        kind = standing.instruction.kind
+        lines = [f"{self.who} waits {_WAITS_FOR[kind]}, at {shown(standing.location)}"]
         among = self.unit(
             WARP
-            if kind == "collective" and it.instruction.detail.threads == WARP
+            if kind == "collective" and standing.instruction.detail.threads == WARP
             else self.batch.stride
         )
-        if kind == "collective" and it.instruction.detail.threads == WARP:
+        if kind == "collective" and standing.instruction.detail.threads == WARP:
             among = among[
-                (self._bits(it, it.instruction.operands[0]) or 0) >> among % WARP & 1 == 1
+                (self._bits(standing, standing.instruction.operands[0]) or 0) >> among % WARP & 1
+                == 1
             ]
         if kind == "wait_phase":
-            own = it.group.part(it.group.lanes == self.lane)
-            lines.append(self.stepper.runner.units.mbarriers.shortfall(it.instruction, own))
-        missing = np.setdiff1d(among[self.batch.alive[among]], it.group.lanes)
+            own = standing.group.part(standing.group.lanes == self.lane)
+            lines.append(self.stepper.runner.units.mbarriers.shortfall(standing.instruction, own))
+        missing = np.setdiff1d(among[self.batch.alive[among]], standing.group.lanes)
         return self._blocked(
-            kind.replace("wait_phase", "mbarrier"), it, lines, self._groups(missing)
+            kind.replace("wait_phase", "mbarrier"), standing, lines, self._groups(missing)
         )
 
-    def _blocked(self, kind: str, it: Standing, lines: list[str], others: list[Answer]) -> Answer:
+    def _blocked(
+        self, kind: str, standing: Standing, lines: list[str], others: list[Answer]
+    ) -> Answer:
         lines.append("The others are:" if others else "No other thread is still to come.")
         lines += [f"  {other['text']}" for other in others]
-        return answer(lines, blocked=True, on=kind, location=it.location, others=others)
+        return answer(lines, blocked=True, on=kind, location=standing.location, others=others)
 
-    def _bits(self, it: Standing, register: int) -> int | None:
-        value = it.group[register]
-        at = int(np.searchsorted(it.group.lanes, self.lane))
+    def _bits(self, standing: Standing, register: int) -> int | None:
+        value = standing.group[register]
+        at = int(np.searchsorted(standing.group.lanes, self.lane))
         bits: int | None = self.graph.concrete(value if type(value) is int else value.item(at))
         return bits
 

@@ -33,8 +33,8 @@ _LANE_BITS, _LAST_STEP = 20, 1 << 40
 _OPCODE = re.compile(r"[{\s]*(?:[$\w]+:\s+)?(?:(@!?)[%\w]+\s+)?([\w.:]*)")
 
 
-def _opcode(it: Location) -> str:
-    match = _OPCODE.match(it.text)
+def _opcode(location: Location) -> str:
+    match = _OPCODE.match(location.text)
     return "".join(match.groups("")) if match else ""
 
 
@@ -165,8 +165,8 @@ class _Blame:
                     blames[places] = given
 
 
-def _element(it: Execution, name: str, index: int) -> tuple[int, bool]:
-    return it.contents(name, np.array([index])).bits.item(), index in it.written(name)
+def _element(execution: Execution, name: str, index: int) -> tuple[int, bool]:
+    return execution.contents(name, np.array([index])).bits.item(), index in execution.written(name)
 
 
 def locate(reference: Job, candidate: Job, name: str, index: int, budget: Budget) -> Culprit | None:
@@ -185,9 +185,9 @@ def locate(reference: Job, candidate: Job, name: str, index: int, budget: Budget
         own = blame.memory[name][index * width :][:width].max() if name in blame.memory else 0
         if not (found := int(own) or blame.first):
             continue
-        it = blame.novel[_LAST_STEP - (found >> _LANE_BITS)]
+        novel = blame.novel[_LAST_STEP - (found >> _LANE_BITS)]
         reason = "the same thread of the reference never does this with these values"
         visits = [(program, counts) for _, program, counts in second.record.visits]
         lane = ~found & (1 << _LANE_BITS) - 1
-        return Culprit(reason, it.location, it.batch, lane, it.launch, visits)
+        return Culprit(reason, novel.location, novel.batch, lane, novel.launch, visits)
     return None

@@ -56,8 +56,11 @@ class Runs:
         launches = []
         for program, launch in job.launches:
             variables = [
-                replace(it, initial=self._variables.get((launch.module, it.name), it.initial))
-                for it in program.variables
+                replace(
+                    variable,
+                    initial=self._variables.get((launch.module, variable.name), variable.initial),
+                )
+                for variable in program.variables
             ]
             launches.append((replace(program, variables=variables), launch))
         return replace(job, launches=launches) if self._variables else job
@@ -70,16 +73,19 @@ class Runs:
             observers.append(self.events)
         for watch in self.watches:
             watch.arrays = job.arrays
-        it = Execution(self.prepared(job), self.budget, [*observers, *self.watches]).run()
-        self._launches += it.simulation.launches
-        self._steps += it.simulation.steps
-        for key, storage in it.side.variables.lasting.items():
+        execution = Execution(self.prepared(job), self.budget, [*observers, *self.watches]).run()
+        self._launches += execution.simulation.launches
+        self._steps += execution.simulation.steps
+        for key, storage in execution.side.variables.lasting.items():
             if len(written := storage.written_elements()):
                 refs = storage.elements(np.arange(written[-1] + 1))
-                bits = it.graph.bits_of(np.where(refs < CLOSED, 0, refs))
+                bits = execution.graph.bits_of(np.where(refs < CLOSED, 0, refs))
                 data = bits.astype(f"<u{storage.width}").tobytes()
                 before = next(
-                    v.initial for p, _ in it.job.launches for v in p.variables if v.name == key[1]
+                    v.initial
+                    for p, _ in execution.job.launches
+                    for v in p.variables
+                    if v.name == key[1]
                 )
                 self._variables[key] = data + before[len(data) :]
-        return it
+        return execution

@@ -22,10 +22,10 @@ class Culprit(Struct):
     visits: Visits = []
 
 
-def _accumulates(it: Instruction) -> bool:
-    if it.kind == "collective":
-        return it.detail.name in ("mma", "wgmma")
-    return it.kind == "compute" and it.detail.name == "fma"
+def _accumulates(instr: Instruction) -> bool:
+    if instr.kind == "collective":
+        return instr.detail.name in ("mma", "wgmma")
+    return instr.kind == "compute" and instr.detail.name == "fma"
 
 
 def _parts(program: Program, visits: list[int]) -> list[_Part]:
@@ -36,10 +36,10 @@ def _parts(program: Program, visits: list[int]) -> list[_Part]:
             outermost = head if (known := heads[head]) is None else known
             heads[head : end + 1] = [outermost] * (end + 1 - head)
     executed = [
-        (head, it, count)
+        (head, instr, count)
         for head, block, count in zip(heads, program.blocks, visits)
-        for it in (*block.body, block.last)
-        if count and it.kind != "jump"
+        for instr in (*block.body, block.last)
+        if count and instr.kind != "jump"
     ]
     runs = [(head, list(run)) for head, run in itertools.groupby(executed, lambda it: it[0])]
     weights = {head: sum(it[2] for it in run) for head, run in runs if head is not None}
@@ -61,16 +61,16 @@ def _unrolled(code: list[Instruction]) -> list[_Part]:
     return [it for it in zip(("prologue", "main loop", "epilogue"), pieces) if it[1]]
 
 
-def divergence(it: Culprit, share: float) -> Divergence:
+def divergence(culprit: Culprit, share: float) -> Divergence:
     """What follows the culprit works on wrong values, so it is not judged."""
     phases: list[Phase] = []
-    agrees: bool | None = None if it.launch is None else True
-    for launch, (program, visits) in enumerate(it.visits):
+    agrees: bool | None = None if culprit.launch is None else True
+    for launch, (program, visits) in enumerate(culprit.visits):
         for name, code in _parts(program, visits):
             is_here = (
                 bool(agrees)
-                and launch == it.launch
-                and any(i.location == it.location for i in code)
+                and launch == culprit.launch
+                and any(i.location == culprit.location for i in code)
             )
             phases.append(
                 Phase(
@@ -79,7 +79,11 @@ def divergence(it: Culprit, share: float) -> Divergence:
             )
             agrees = None if is_here else agrees
     block = thread = None
-    if it.batch is not None:
-        block = coordinates(it.batch.blocks[it.lane // it.batch.stride], it.batch.launch.grid)
-        thread = it.lane % it.batch.stride
-    return Divergence(it.reason, it.location, it.launch, block, thread, share, tuple(phases))
+    if culprit.batch is not None:
+        block = coordinates(
+            culprit.batch.blocks[culprit.lane // culprit.batch.stride], culprit.batch.launch.grid
+        )
+        thread = culprit.lane % culprit.batch.stride
+    return Divergence(
+        culprit.reason, culprit.location, culprit.launch, block, thread, share, tuple(phases)
+    )

@@ -23,14 +23,14 @@ class Registers:
         self.program = program
         self._floats: dict[int, Type] = {}
         copies: dict[int, list[int]] = {}
-        for it in (it for block in program.blocks for it in (*block.body, block.last)):
-            for register, type in float_uses(it) + _moved_floats(it):
+        for instr in (it for block in program.blocks for it in (*block.body, block.last)):
+            for register, type in float_uses(instr) + _moved_floats(instr):
                 if program.widths.get(register) == type.bits:
                     self._floats.setdefault(register, type.storage)
-            for source in _copied(it):
+            for source in _copied(instr):
                 if source in program.widths:
-                    copies.setdefault(source, []).append(it.results[0])
-                    copies.setdefault(it.results[0], []).append(source)
+                    copies.setdefault(source, []).append(instr.results[0])
+                    copies.setdefault(instr.results[0], []).append(source)
         pending = list(self._floats)
         for register in pending:
             for other in copies.get(register, ()):
@@ -97,20 +97,22 @@ class Catalogue:
         return self._known[id(program)]
 
 
-def _moved_floats(it: Instruction) -> list[tuple[int, Type]]:
+def _moved_floats(instr: Instruction) -> list[tuple[int, Type]]:
     """`ir` moves bits, but the PTX may say that they are floats."""
-    named = it.kind in ("load", "store", "move") and _FLOAT.search(it.location.text)
+    named = instr.kind in ("load", "store", "move") and _FLOAT.search(instr.location.text)
     return (
-        [(register, TYPES[named[1]]) for register in it.results or it.operands[1:]] if named else []
+        [(register, TYPES[named[1]]) for register in instr.results or instr.operands[1:]]
+        if named
+        else []
     )
 
 
-def _copied(it: Instruction) -> tuple[int, ...]:
-    if it.kind == "compute" and it.detail.name == "select":
-        return it.operands[1:]
-    if it.kind == "collective" and it.detail.name == "shfl":
-        return it.operands[1:2]
-    return it.operands if it.kind == "move" else ()
+def _copied(instr: Instruction) -> tuple[int, ...]:
+    if instr.kind == "compute" and instr.detail.name == "select":
+        return instr.operands[1:]
+    if instr.kind == "collective" and instr.detail.name == "shfl":
+        return instr.operands[1:2]
+    return instr.operands if instr.kind == "move" else ()
 
 
 @cache
@@ -118,15 +120,19 @@ def _each(*fragments: Fragment) -> list[Type]:
     return [it.type for it in fragments for _ in range(it.registers)]
 
 
-def float_uses(it: Instruction) -> list[tuple[int, Type]]:
+def float_uses(instr: Instruction) -> list[tuple[int, Type]]:
     """The registers that it reads or writes as floats, the results last. Some hold several."""
     pairs: list[tuple[int, Type]] = []
-    if it.kind == "compute":
-        pairs = list(zip((*it.operands, *it.results), (*it.detail.operands, it.detail.type)))
-    elif it.kind == "atomic":
-        pairs = [(register, it.detail.type) for register in (*it.operands[1:], *it.results)]
-    elif it.kind == "collective" and isinstance(product := it.detail.mode, Product):
-        if it.detail.name == "mma":
-            pairs = list(zip(it.operands[1:], _each(product.a, product.b, product.c)))
-        pairs += zip(it.results, _each(product.d))
+    if instr.kind == "compute":
+        pairs = list(
+            zip((*instr.operands, *instr.results), (*instr.detail.operands, instr.detail.type))
+        )
+    elif instr.kind == "atomic":
+        pairs = [
+            (register, instr.detail.type) for register in (*instr.operands[1:], *instr.results)
+        ]
+    elif instr.kind == "collective" and isinstance(product := instr.detail.mode, Product):
+        if instr.detail.name == "mma":
+            pairs = list(zip(instr.operands[1:], _each(product.a, product.b, product.c)))
+        pairs += zip(instr.results, _each(product.d))
     return [pair for pair in pairs if pair[1].is_float]

@@ -38,9 +38,9 @@ class Sample(Struct, frozen=True):
 class _Unshifted(Evaluation):
     """Takes each maximum for 0. An online softmax is then a plain one."""
 
-    def _function(self, it: Operation) -> Callable[..., Number]:
-        is_shift = it.name == "max" and it.type.is_float
-        return (lambda *_: mpfr(0)) if is_shift else super()._function(it)
+    def _function(self, op: Operation) -> Callable[..., Number]:
+        is_shift = op.name == "max" and op.type.is_float
+        return (lambda *_: mpfr(0)) if is_shift else super()._function(op)
 
 
 class Cone:
@@ -54,8 +54,8 @@ class Cone:
         kind = _Unshifted if is_unshifted else Evaluation
         return kind(self.terms.graph.sources, inputs).run(self.order)
 
-    def result(self, it: Evaluation) -> float:
-        value = it.value(self.root, self.type)
+    def result(self, evaluation: Evaluation) -> float:
+        value = evaluation.value(self.root, self.type)
         return math.nan if value is None else float(value)
 
     def measure(self, inputs: Inputs, is_unshifted: bool) -> None:
@@ -97,10 +97,10 @@ class Families:
         """Integers have no slopes."""
         self.members: list[list[float]] = []
 
-    def find(self, it: Sample) -> int | None:
-        first, second = it.slopes
+    def find(self, sample: Sample) -> int | None:
+        first, second = sample.slopes
         if not (first or second):
-            return self._flat.get(it.value)
+            return self._flat.get(sample.value)
         reach = _TOLERANCE * (abs(first) + 1e-3)
         for at in range(bisect_left(self._sorted, (first - reach,)), len(self._sorted)):
             one, other, number = self._sorted[at]
@@ -110,17 +110,17 @@ class Families:
                 return number
         return None
 
-    def add(self, it: Sample) -> int:
-        if (number := self.find(it)) is None:
+    def add(self, sample: Sample) -> int:
+        if (number := self.find(sample)) is None:
             number = len(self.members)
             self.members.append([])
-            if any(it.slopes):
-                insort(self._sorted, (*it.slopes, number))
+            if any(sample.slopes):
+                insort(self._sorted, (*sample.slopes, number))
             else:
-                self._flat[it.value] = number
-        self.members[number].append(it.value)
+                self._flat[sample.value] = number
+        self.members[number].append(sample.value)
         return number
 
-    def has(self, it: Sample) -> bool:
-        number = self.find(it)
-        return number is not None and any(are_near(it.value, v) for v in self.members[number])
+    def has(self, sample: Sample) -> bool:
+        number = self.find(sample)
+        return number is not None and any(are_near(sample.value, v) for v in self.members[number])

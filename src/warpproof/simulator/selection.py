@@ -40,10 +40,10 @@ def line(text: str) -> Callable[[Location], bool]:
     file, _, numbers = text.rpartition(":")
     chosen, name = spans(numbers, "line"), Path(file).name
 
-    def matches(it: Location) -> bool:
-        is_source = bool(name) and Path(it.source_file or "").name == name
-        number = it.source_line or 0 if is_source else it.line
-        is_here = is_source or name in ("", Path(it.file).name)
+    def matches(location: Location) -> bool:
+        is_source = bool(name) and Path(location.source_file or "").name == name
+        number = location.source_line or 0 if is_source else location.line
+        is_here = is_source or name in ("", Path(location.file).name)
         return is_here and any(low <= number <= high for low, high in chosen)
 
     return matches

@@ -46,15 +46,19 @@ class Stepper:
         self.runner = next(self._life)
 
     def _batches(self) -> Generator[Runner, None, None]:
-        it, job = self.execution, self.execution.job
-        it.side = Side(it.record, it.inputs, set(it.inputs.arrays), "kernel")
+        execution, job = self.execution, self.execution.job
+        execution.side = Side(
+            execution.record, execution.inputs, set(execution.inputs.arrays), "kernel"
+        )
         for program, launch in job.launches:
-            with it.side.launched(program, launch, chosen_blocks(launch, job.blocks)) as batches:
+            with execution.side.launched(
+                program, launch, chosen_blocks(launch, job.blocks)
+            ) as batches:
                 for runner in batches:
                     assert isinstance(runner, Runner)
                     runner.start_batch()
                     yield runner
-        it.finish()
+        execution.finish()
 
     @property
     def batch(self) -> Batch:
@@ -88,10 +92,12 @@ class Stepper:
     def instruction_at(self, place: Place) -> Instruction:
         """Looks through jumps, most of which only join blocks."""
         runner, seen = self.runner, set()
-        while (it := runner.statements(place[0])[place[1]][0]).kind == "jump" and place not in seen:
+        while (
+            instr := runner.statements(place[0])[place[1]][0]
+        ).kind == "jump" and place not in seen:
             seen.add(place)
             place = runner.program.blocks[place[0]].successors[0], 0
-        return it
+        return instr
 
     def standings(self) -> list[Standing]:
         groups = sorted(self.runner.groups(), key=lambda it: int(it[2].lanes[0]))

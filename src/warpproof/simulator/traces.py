@@ -80,23 +80,23 @@ class _Perfetto:
         self._file.write(self._separator + msgspec.json.encode(record))
         self._separator = b",\n"
 
-    def __call__(self, it: TraceEvent) -> None:
-        if (key := (it.launch, it.block)) not in self._processes:
+    def __call__(self, event: TraceEvent) -> None:
+        if (key := (event.launch, event.block)) not in self._processes:
             self._processes[key] = len(self._processes) + 1
-            name = "launch {}, block ({},{},{})".format(it.launch, *it.block)
+            name = "launch {}, block ({},{},{})".format(event.launch, *event.block)
             self._put(ph="M", name="process_name", pid=self._processes[key], args={"name": name})
         # Perfetto takes thread 0 for the idle task.
-        track = {"pid": self._processes[key], "tid": (self._processes[key] << 11) + it.thread}
-        if (self._processes[key], it.thread) not in self._threads:
-            self._threads.add((self._processes[key], it.thread))
-            self._put(ph="M", name="thread_name", args={"name": f"thread {it.thread}"}, **track)
-        details = {"at": str(it.location), "instruction": it.location.text}
+        track = {"pid": self._processes[key], "tid": (self._processes[key] << 11) + event.thread}
+        if (self._processes[key], event.thread) not in self._threads:
+            self._threads.add((self._processes[key], event.thread))
+            self._put(ph="M", name="thread_name", args={"name": f"thread {event.thread}"}, **track)
+        details = {"at": str(event.location), "instruction": event.location.text}
         for field in ("name", "value", "space", "offset", "size", "by_thread", "by_location"):
-            if (value := getattr(it, field)) is not None:
+            if (value := getattr(event, field)) is not None:
                 details[field] = str(value) if field == "by_location" else value
-        phase = {"wait": "B", "release": "E"}.get(it.kind, "i")
-        name = it.location.text if phase != "i" else f"{it.kind} {it.name or ''}".strip()
-        self._put(ph=phase, name=name, cat=it.kind, ts=it.step, args=details, **track)
+        phase = {"wait": "B", "release": "E"}.get(event.kind, "i")
+        name = event.location.text if phase != "i" else f"{event.kind} {event.name or ''}".strip()
+        self._put(ph=phase, name=name, cat=event.kind, ts=event.step, args=details, **track)
 
 
 @contextmanager

@@ -51,23 +51,23 @@ class Watch:
         )
 
     def _made(self, step: Executed, part: Part) -> Finding | None:
-        it, count = part.instruction, len(step.lanes)
-        uses = float_uses(it) if part.results else []
-        last = len(uses) - len(it.results)
+        instr, count = part.instruction, len(step.lanes)
+        uses = float_uses(instr) if part.results else []
+        last = len(uses) - len(instr.results)
 
         def any_of(chosen: list[tuple[int, Type]], values: dict[int, Value]) -> Lanes:
             found = np.zeros(count, bool)
             for register, type in chosen:
-                width = step.program.widths.get(register, 0) if it.kind == "collective" else 0
+                width = step.program.widths.get(register, 0) if instr.kind == "collective" else 0
                 found |= self._holds(step, values[register], type, count, width)
             return found
 
-        if last < 0 or tuple(register for register, _ in uses[last:]) != it.results:
+        if last < 0 or tuple(register for register, _ in uses[last:]) != instr.results:
             return None
-        if not (has_it := any_of(uses[last:], dict(zip(it.results, part.results)))).any():
+        if not (has_it := any_of(uses[last:], dict(zip(instr.results, part.results)))).any():
             return None
-        had_it = any_of(uses[:last], dict(zip(it.operands, part.operands)))
-        if it.kind == "collective":
+        had_it = any_of(uses[:last], dict(zip(instr.operands, part.operands)))
+        if instr.kind == "collective":
             had_it = np.isin(step.lanes // 32, step.lanes[had_it] // 32)
         if (has_it & ~had_it).any():
             verb, has_it = "makes", has_it & ~had_it

@@ -17,13 +17,17 @@ def try_out(report: Report, jobs: tuple[Job, Job], budget: Budget) -> None:
         min(max(budget.elapsed, _LEAST_SECONDS), max(budget.remaining, 1e-3)), budget.max_memory
     )
     for job in jobs:
-        it = Execution(job, own).run()
-        if not it.has_finished:
-            reason = "ran out of time" if own.remaining < 0 else f"ended in `{it.report().verdict}`"
+        execution = Execution(job, own).run()
+        if not execution.has_finished:
+            reason = (
+                "ran out of time"
+                if own.remaining < 0
+                else f"ended in `{execution.report().verdict}`"
+            )
             report.notes.append(f"Rounding may hide the difference: a run of the witness {reason}.")
             return
-        is_written = witness.index in it.written(witness.array)
-        value = it.values(witness.array, np.array([witness.index]))[0]
+        is_written = witness.index in execution.written(witness.array)
+        value = execution.values(witness.array, np.array([witness.index]))[0]
         values.append(
             str(value + 0)
             if is_written or job.array(witness.array).kind != "out"

@@ -11,10 +11,12 @@ from warpproof.subjects.cases import CaseCheck
 from warpproof.subjects.kernels import Kernels
 
 
-def _only_orders(it: Instruction) -> bool:
-    if it.kind == "barrier":
-        return bool(it.detail.waits and not it.detail.reduction)
-    return it.kind == "collective" and it.detail.name == "sync" and not it.detail.is_aligned
+def _only_orders(instr: Instruction) -> bool:
+    if instr.kind == "barrier":
+        return bool(instr.detail.waits and not instr.detail.reduction)
+    return (
+        instr.kind == "collective" and instr.detail.name == "sync" and not instr.detail.is_aligned
+    )
 
 
 def _without(program: Program, location: Location) -> Program:
@@ -35,7 +37,7 @@ def survey(case: Case, kernels: Kernels, options: Options, budget: Budget) -> li
         if _only_orders(block.last)
     }
     uses = []
-    for location in sorted(found, key=lambda it: (it.file, it.line)):
+    for location in sorted(found, key=lambda location: (location.file, location.line)):
         edited = [(_without(program, location), launch) for program, launch in launches]
         report = CaseCheck(replace(case, expect=None), options, budget).run(kernels, edited)
         needed = False if report.verdict == "clean" else True if report.status == FAULT else None

@@ -228,12 +228,12 @@ class Caller:
             rebound,
             {name: (it, inputs[name].array.spelling) for name, it in types.items()},
             {
-                name: self._captured(name + mark, it)
-                for name, it in examples.captured[self.side].items()
+                name: self._captured(name + mark, tensor)
+                for name, tensor in examples.captured[self.side].items()
             },
             {
-                (call, name): self._read(f"{ORDINALS[call]}_{name}{mark}", it)
-                for (call, name), it in self._outputs.items()
+                (call, name): self._read(f"{ORDINALS[call]}_{name}{mark}", tensor)
+                for (call, name), tensor in self._outputs.items()
             },
         )
         own = {it.untyped_storage() for it in (*tensors.values(), *seeds.values())}
@@ -337,8 +337,8 @@ class Caller:
             self.host.gradients.forget()
             found = {name: it for name, it in zip(wanted, gradients) if it is not None}
         return {
-            f"grad_{name}": found[name] if name in found else torch.zeros_like(it)
-            for name, it in variables.items()
+            f"grad_{name}": found[name] if name in found else torch.zeros_like(tensor)
+            for name, tensor in variables.items()
         }, wholes
 
     def _seed(self, name: str, seed: Tensor) -> Tensor:

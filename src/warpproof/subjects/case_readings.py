@@ -25,14 +25,14 @@ class _Reader(CaseCheck):
         forms = Forms(terms, self.budget, self.targets[0], {})
         given = [(it.name, it.spelling) for it in self.case.arrays if it.kind in ("in", "inout")]
         parts = [named(repr(sorted(given))), *([self.form] if self.call else [])]
-        for array in sorted(self._compared(side), key=lambda it: it.name):
+        for array in sorted(self._compared(side), key=lambda array: array.name):
             indices = storage_of(side, array.name).written_elements()
-            it = read_output(side, array, indices)
-            if not it.is_known.all():
+            output = read_output(side, array, indices)
+            if not output.is_known.all():
                 raise Stop("unknown", f"not all of `{array.name}` is known, so it has no class")
             parts += [named(f"{array.name} {array.spelling}"), digest(indices.tobytes())]
-            parts += [forms.of_all(it.values, element_type(terms, array, it.values))]
-            parts += [forms.of_all(it.unwritten, PRED)]
+            parts += [forms.of_all(output.values, element_type(terms, array, output.values))]
+            parts += [forms.of_all(output.unwritten, PRED)]
         self.form = digest(*parts)
         bitwise.state_scope(self.record, [forms])
         return side

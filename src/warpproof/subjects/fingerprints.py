@@ -49,18 +49,18 @@ class Reading(Struct):
     """The inputs whose own values were used."""
 
     def renamed(self, namer: Namer) -> Forms:
-        it = self.forms
-        return Forms(it.terms, it.budget, it.target, it.library, namer)
+        forms = self.forms
+        return Forms(forms.terms, forms.budget, forms.target, forms.library, namer)
 
 
 def whole_form(forms: Forms, outputs: list[Written], others: object = "") -> Form:
     parts = [named(repr(others))]
-    for it in outputs:
+    for output in outputs:
         parts += [
-            named(f"{it.array.name} {it.array.spelling}"),
-            digest(it.indices.astype("<i8").tobytes()),
+            named(f"{output.array.name} {output.array.spelling}"),
+            digest(output.indices.astype("<i8").tobytes()),
         ]
-        parts += [forms.of_all(it.values, it.type), forms.of_all(it.unwritten, PRED)]
+        parts += [forms.of_all(output.values, output.type), forms.of_all(output.unwritten, PRED)]
     return digest(*parts)
 
 
@@ -75,9 +75,9 @@ class _Reader(FunctionCheck, Generic[T]):
         written = [
             [
                 Written(p.array, p.indices, p.candidate.values, p.candidate.unwritten)
-                for p in self.pairs(it, it)
+                for p in self.pairs(side, side)
             ]
-            for it in sides
+            for side in sides
         ]
         others = [it.plain_values() for it in sides]
         self.budget.stage = lambda: "reading the order of operations"

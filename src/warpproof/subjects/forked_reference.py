@@ -59,18 +59,18 @@ def reference_beside(
 
     def take_over() -> Written | None:
         try:
-            it: _Result = pickle.load(answer())  # from a copy of this very process
+            result: _Result = pickle.load(answer())  # from a copy of this very process
         except (EOFError, pickle.UnpicklingError):
             return None
-        if (moved := it.parcel.add_to(graph)) is None:
+        if (moved := result.parcel.add_to(graph)) is None:
             return None
-        record.visits[:0] = [("the reference", *own) for own in zip(programs, it.visits)]
+        record.visits[:0] = [("the reference", *own) for own in zip(programs, result.visits)]
         record.assumptions, record.warnings, record.notes = (
-            theirs | own for theirs, own in zip(it.remarks, remarks())
+            theirs | own for theirs, own in zip(result.remarks, remarks())
         )
         return [
             (indices, replace(own, values=moved(own.values), unwritten=moved(own.unwritten)))
-            for indices, own in it.written
+            for indices, own in result.written
         ]
 
     with beside(work, check.budget.check) as answer:

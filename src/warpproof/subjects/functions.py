@@ -201,8 +201,8 @@ class FunctionCheck(Check):
 
         forms = Forms(self.prover.terms, self.budget, self.targets[0], self.record.library)
         written = [
-            Written(it.array, it.indices, it.candidate.values, it.candidate.unwritten)
-            for it in pairs
+            Written(pair.array, pair.indices, pair.candidate.values, pair.candidate.unwritten)
+            for pair in pairs
         ]
         self.tuning.forms.setdefault(whole_form(forms, written), self.tuning.config)
         if len(self.tuning.forms) > 1:

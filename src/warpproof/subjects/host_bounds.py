@@ -44,8 +44,8 @@ class HostBounds(BoundsCheck):
         allowed = sizes.require(self.requires)
         extents, numbers = symbolic_sizes.expressions_in(self.inputs)
         allowed &= all_of(at_least(sizes.term(it), 0) for it in extents)
-        for it in numbers:
-            sizes.term(it)
+        for number in numbers:
+            sizes.term(number)
         solver, left, launches = Solver(self.budget, allowed), TRUE, 0
         solver.require_nonzero(sizes.divisors)
         atoms = [atom for it in sizes.names.values() for atom in it.atoms]
@@ -84,10 +84,12 @@ class HostBounds(BoundsCheck):
         if region.refusal:
             self.record.notes[f"The host code refuses some sizes: {region.refusal}"] = None
         launched = 0
-        for it in region.launches:
-            self.report.config = it.config
-            self.report.kernels = list(dict.fromkeys([*self.report.kernels, it.entry.name]))
-            family = Family((*self.requires, *region.conditions), it.arrays, (it.shaped,))
-            launched += self.prove(it.module, it.entry, family, it.shaped, it.launch)
+        for launch in region.launches:
+            self.report.config = launch.config
+            self.report.kernels = list(dict.fromkeys([*self.report.kernels, launch.entry.name]))
+            family = Family((*self.requires, *region.conditions), launch.arrays, (launch.shaped,))
+            launched += self.prove(
+                launch.module, launch.entry, family, launch.shaped, launch.launch
+            )
         self.report.config = None
         return launched

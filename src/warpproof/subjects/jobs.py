@@ -84,8 +84,8 @@ def _typed(array: Array, launches: Launches, hint: str | None) -> Array:
     code = (it for program, _ in launches for b in program.blocks for it in (*b.body, b.last))
     types = [
         type.storage.name
-        for it in code
-        for _, type in float_uses(it)
+        for instr in code
+        for _, type in float_uses(instr)
         if type.bits == 8 * array.width
     ]
     is_float = types and array.kind != "index"

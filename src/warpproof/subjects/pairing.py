@@ -65,8 +65,10 @@ def _captured(
         changes = [it[1] for it in sides if isinstance(it, tuple)]
         if isinstance(sides[0], tuple) or (changes and name in shared):
             left, right = (
-                it[0] if isinstance(it, tuple) else Contents.of(Heap(record.graph), name, it, True)
-                for it in sides
+                side[0]
+                if isinstance(side, tuple)
+                else Contents.of(Heap(record.graph), name, side, True)
+                for side in sides
             )
             yield name, left, right, np.flatnonzero(np.any(changes, 0))
 

@@ -108,8 +108,8 @@ class _Search:
             lost = iter(self._lost(groups))
             groups = [
                 smaller
-                for it in groups
-                for smaller in self._split(it, list(islice(lost, len(it.terms) - 1)))
+                for group in groups
+                for smaller in self._split(group, list(islice(lost, len(group.terms) - 1)))
             ]
         return canonical(terms, self.steps)
 
@@ -150,10 +150,10 @@ class _Search:
         sides = [side for side in (0, 1) if self.factors[side, 0] != self.factors[side, 1]]
         questions, width = self._questions(groups), min((box.rows, box.columns)[it] for it in sides)
         while batch := list(islice(questions, width)):
-            for it, left in zip(batch, self._units_left(batch, sides).tolist()):
-                if not (0 <= left <= len(it.units) and left.is_integer()):
+            for question, left in zip(batch, self._units_left(batch, sides).tolist()):
+                if not (0 <= left <= len(question.units) and left.is_integer()):
                     raise _Inconsistent
-                lost[it.number] += len(it.units) - int(left)
+                lost[question.number] += len(question.units) - int(left)
         return lost
 
     def _units_left(self, batch: list[_Question], sides: list[int]) -> Lanes:
@@ -164,9 +164,9 @@ class _Search:
         ]
         for side in sides:
             huge, unit = self.factors[side]
-            for line, it in zip(matrices[side], batch):
-                line[it.units], line[list(it.pair)] = unit, huge
-                line[it.pair[1]] *= -1 if side == sides[0] else 1
+            for line, question in zip(matrices[side], batch):
+                line[question.units], line[list(question.pair)] = unit, huge
+                line[question.pair[1]] *= -1 if side == sides[0] else 1
         results = box(*matrices)[asked * (0 in sides), asked * (1 in sides)]
         left: Lanes = results / self.factors[:, 1].prod()
         return left

@@ -105,15 +105,15 @@ def _endings(accumulator: Type, output: Type, parts: int) -> Iterator[_Fields]:
                 yield {"partials": partials.name, "merge": merge.name, "output_rounding": rounding}
 
 
-def zero_variants(it: GemmDescriptor) -> list[GemmDescriptor]:
+def zero_variants(descriptor: GemmDescriptor) -> list[GemmDescriptor]:
     """The same arithmetic, with +0 added in other places."""
-    is_unfused, last = it.instruction == "mul+add", len(it.parts) - 1
+    is_unfused, last = descriptor.instruction == "mul+add", len(descriptor.parts) - 1
     merge_zeros = [True, False] if last else [False]
-    if is_unfused and it.accumulator == it.partials == it.merge:
+    if is_unfused and descriptor.accumulator == descriptor.partials == descriptor.merge:
         merge_zeros = [False]  # it comes to the same as a start at zero
     return [
-        replace(it, starts_at_zero=at_zero, padded=padded, merge_adds_zero=adds_zero)
-        for at_zero in ([True, False] if it.instruction in SCALAR else [True])
+        replace(descriptor, starts_at_zero=at_zero, padded=padded, merge_adds_zero=adds_zero)
+        for at_zero in ([True, False] if descriptor.instruction in SCALAR else [True])
         for padded in ([()] if is_unfused else dict.fromkeys([(), (last,), (*range(last + 1),)]))
         for adds_zero in merge_zeros
     ]

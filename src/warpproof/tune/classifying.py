@@ -111,15 +111,15 @@ class Reader:
         if progress := self.progress:
             self.budget.progress = lambda stage: progress(f"{label}: {stage}")
 
-    def _form(self, it: "Reading") -> bytes:
+    def _form(self, reading: "Reading") -> bytes:
         from warpproof.subjects.fingerprints import whole_form
 
-        inputs = [f"{array.name}={array.spelling}" for array in it.inputs]
-        self.scope |= {"inputs": " ".join(inputs), "architecture": it.forms.target}
-        if it.kept:
-            self.scope["values"] = f"those given for {', '.join(sorted(it.kept))}"
+        inputs = [f"{array.name}={array.spelling}" for array in reading.inputs]
+        self.scope |= {"inputs": " ".join(inputs), "architecture": reading.forms.target}
+        if reading.kept:
+            self.scope["values"] = f"those given for {', '.join(sorted(reading.kept))}"
             self.has_used_values = True
-        return whole_form(it.forms, it.sides[0], (inputs, it.others))
+        return whole_form(reading.forms, reading.sides[0], (inputs, reading.others))
 
     def of_task(self, task: "Task", settings: Mapping[str, Any], label: str) -> Iterator[Run]:
         from warpproof.frontend.torch.tuning import Tuning

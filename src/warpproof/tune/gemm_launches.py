@@ -42,66 +42,79 @@ class Gemm:
         self._first_runs = [0, *accumulate(map(len, tables))]
 
     def _table(self, part: int) -> list[tuple[int, int, int]]:
-        it = self.descriptor
-        runs = list(it.parts[part])
-        if not it.starts_at_zero:  # the first term is a run of its own
+        descriptor = self.descriptor
+        runs = list(descriptor.parts[part])
+        if not descriptor.starts_at_zero:  # the first term is a run of its own
             start, stop = runs[0]
             runs[:1] = (start, start + 1), (start + 1, stop)
-        return [(start, stop, stop) for start, stop in runs] + [(0, 0, 1)] * (part in it.padded)
+        return [(start, stop, stop) for start, stop in runs] + [(0, 0, 1)] * (
+            part in descriptor.padded
+        )
 
     def examples(self) -> tuple[Tensor, Tensor]:
         k, (a, b) = self.descriptor.k, (_TYPES[name][0] for name in self.descriptor.inputs)
         return torch.empty(16, k, dtype=a), torch.empty(k, 16, dtype=b)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        it = self.descriptor
+        descriptor = self.descriptor
         self._check(a, b)
-        output = a.new_empty((a.shape[0], b.shape[1]), dtype=_TYPES[it.output][0])
-        has_merge = len(it.parts) > 1 or it.merge_adds_zero
-        if not has_merge and it.accumulator == it.partials == it.merge:
-            self._sum_parts(a, b, output, it.output_rounding)
+        output = a.new_empty((a.shape[0], b.shape[1]), dtype=_TYPES[descriptor.output][0])
+        has_merge = len(descriptor.parts) > 1 or descriptor.merge_adds_zero
+        if not has_merge and descriptor.accumulator == descriptor.partials == descriptor.merge:
+            self._sum_parts(a, b, output, descriptor.output_rounding)
             return output
-        sums = a.new_empty((len(it.parts), *output.shape), dtype=_TYPES[it.partials][0])
+        sums = a.new_empty(
+            (len(descriptor.parts), *output.shape), dtype=_TYPES[descriptor.partials][0]
+        )
         self._sum_parts(a, b, sums, "rn")
         merge_parts[(triton.cdiv(output.numel(), _MERGE_BLOCK),)](
             sums,
             output,
             output.numel(),
-            PARTS=len(it.parts),
-            MERGE=_TYPES[it.merge][1],
-            ORDER=tuple(number for pair in it.merge_order for number in pair),
-            ADDS_ZERO=it.merge_adds_zero,
-            MODE=it.output_rounding,
+            PARTS=len(descriptor.parts),
+            MERGE=_TYPES[descriptor.merge][1],
+            ORDER=tuple(number for pair in descriptor.merge_order for number in pair),
+            ADDS_ZERO=descriptor.merge_adds_zero,
+            MODE=descriptor.output_rounding,
             BLOCK=_MERGE_BLOCK,
         )
         return output
 
     def _check(self, a: Tensor, b: Tensor) -> None:
-        it = self.descriptor
-        for name, matrix, type, axis in (("a", a, it.inputs[0], 1), ("b", b, it.inputs[1], 0)):
+        descriptor = self.descriptor
+        for name, matrix, type, axis in (
+            ("a", a, descriptor.inputs[0], 1),
+            ("b", b, descriptor.inputs[1], 0),
+        ):
             is_matrix = isinstance(matrix, Tensor) and matrix.dim() == 2
-            if not (is_matrix and matrix.dtype is _TYPES[type][0] and matrix.shape[axis] == it.k):
+            if not (
+                is_matrix and matrix.dtype is _TYPES[type][0] and matrix.shape[axis] == descriptor.k
+            ):
                 lines = "columns" if axis else "rows"
-                raise InputError(f"`{name}` must be a matrix of {type} with {it.k:,} {lines}")
+                raise InputError(
+                    f"`{name}` must be a matrix of {type} with {descriptor.k:,} {lines}"
+                )
         if not (a.is_cuda and b.is_cuda):
             raise InputError("the matrices must be on a GPU; `warpproof.run` simulates one")
-        if it.target and it.target != (arch := _architecture()):
-            raise InputError(f"the descriptor is for {it.target}, and this GPU is {arch}")
+        if descriptor.target and descriptor.target != (arch := _architecture()):
+            raise InputError(f"the descriptor is for {descriptor.target}, and this GPU is {arch}")
 
     def _precision(self) -> str:
         """For `tl.dot`, or empty where that cannot do the work."""
-        it, knobs = self.descriptor, self.knobs
-        if it.instruction not in SCALAR:
-            return "tf32" if "tf32" in it.operands else "ieee"
+        descriptor, knobs = self.descriptor, self.knobs
+        if descriptor.instruction not in SCALAR:
+            return "tf32" if "tf32" in descriptor.operands else "ieee"
         fits = min(knobs.block_m, knobs.block_n, knobs.block_k) >= _LEAST_DOT
-        is_fused = (it.instruction, it.accumulator) == ("fma", "f32")
+        is_fused = (descriptor.instruction, descriptor.accumulator) == ("fma", "f32")
         # On AMD it would go to the matrix cores.
         return "ieee" if fits and is_fused and _architecture().startswith("sm_") else ""
 
     def _sum_parts(self, a: Tensor, b: Tensor, sums: Tensor, rounding: str) -> None:
-        it, knobs, m, n = self.descriptor, self.knobs, a.shape[0], b.shape[1]
-        rounds_to_tf32 = "tf32" in it.operands and it.operand_rounding != "rz"
-        sum_parts[triton.cdiv(m, knobs.block_m) * triton.cdiv(n, knobs.block_n), len(it.parts)](
+        descriptor, knobs, m, n = self.descriptor, self.knobs, a.shape[0], b.shape[1]
+        rounds_to_tf32 = "tf32" in descriptor.operands and descriptor.operand_rounding != "rz"
+        sum_parts[
+            triton.cdiv(m, knobs.block_m) * triton.cdiv(n, knobs.block_n), len(descriptor.parts)
+        ](
             a,
             b,
             sums,
@@ -111,15 +124,15 @@ class Gemm:
             n,
             *a.stride(),
             *b.stride(),
-            A=_TYPES[it.operands[0]][1],
-            B=_TYPES[it.operands[1]][1],
-            MODE=it.operand_rounding,
-            TO_TF32=f"cvt.{it.operand_rounding}.tf32.f32 $0, $1;" if rounds_to_tf32 else "",
-            INSTRUCTION=it.instruction,
+            A=_TYPES[descriptor.operands[0]][1],
+            B=_TYPES[descriptor.operands[1]][1],
+            MODE=descriptor.operand_rounding,
+            TO_TF32=f"cvt.{descriptor.operand_rounding}.tf32.f32 $0, $1;" if rounds_to_tf32 else "",
+            INSTRUCTION=descriptor.instruction,
             PRECISION=self._precision(),
-            STEP=it.step,
-            ACCUMULATOR=_TYPES[it.accumulator][1],
-            STARTS_AT_ZERO=it.starts_at_zero,
+            STEP=descriptor.step,
+            ACCUMULATOR=_TYPES[descriptor.accumulator][1],
+            STARTS_AT_ZERO=descriptor.starts_at_zero,
             SUM_MODE=rounding,
             ALIGNMENT=math.gcd(_WIDEST_LOAD, *(start for start, *_ in self._runs)),
             BLOCK_M=knobs.block_m,
@@ -127,7 +140,7 @@ class Gemm:
             BLOCK_K=knobs.block_k,
             num_warps=knobs.num_warps,
             num_stages=knobs.num_stages,
-            enable_fp_fusion=it.instruction != "mul+add",
+            enable_fp_fusion=descriptor.instruction != "mul+add",
         )
 
 

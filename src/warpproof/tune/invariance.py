@@ -113,11 +113,11 @@ class _Batches:
         def at_each_size(*arguments: Any) -> list[Tensor]:
             self.outputs, results = [], []
             for self.running in self.sizes:  # noqa: B020
-                for name, it in self._outputs(list(arguments)).items():
-                    if not it.dim() or len(it) != self.running:
+                for name, tensor in self._outputs(list(arguments)).items():
+                    if not tensor.dim() or len(tensor) != self.running:
                         raise InputError(f"`{name}` does not have one row for each of the batch")
                     self.outputs.append((self.running, name))
-                    results.append(it)
+                    results.append(tensor)
             self.running = 0
             return results
 
@@ -140,8 +140,8 @@ class _Batches:
             return f"{array} of {'this row' if owner == row else (owner, row, size)} {within}"
 
         outputs = {
-            name: (it, it.values.reshape(size, -1)[row])
-            for (own, name), it in zip(self.outputs, reading.sides[0])
+            name: (written, written.values.reshape(size, -1)[row])
+            for (own, name), written in zip(self.outputs, reading.sides[0])
             if own == size
         }
         return _Row(f"row {row} of a batch of {size}", reading.renamed(namer), outputs)
@@ -177,8 +177,8 @@ class _Batches:
         self._require_one_class(list(firsts.values()), tuning.config)
         bitwise.state_scope(reading.record, [it.forms for it in firsts.values()])
         return sum(
-            len(it.values)
-            for (_, name), it in zip(self.outputs, reading.sides[0])
+            len(written.values)
+            for (_, name), written in zip(self.outputs, reading.sides[0])
             if name not in self.widths
         )
 
@@ -190,11 +190,11 @@ def _require_alike(reading: Reading, first: _Row, second: _Row) -> None:
     ]
     if layouts[0] != layouts[1]:
         raise Stop("bits-differ", f"{second.label} has other shapes or types than {first.label}")
-    for name, (it, values) in first.outputs.items():
+    for name, (written, values) in first.outputs.items():
         for index, refs in enumerate(zip(values.tolist(), second.outputs[name][1].tolist())):
-            if first.forms.of(refs[0], it.type) != second.forms.of(refs[1], it.type):
+            if first.forms.of(refs[0], written.type) != second.forms.of(refs[1], written.type):
                 sides = Sides((first.forms, second.forms), (first.label, second.label))
-                parting = sides.parting(((refs[0], it.type), (refs[1], it.type)))
-                element = replace(it.array, name=name).element(index).replace("[0", "[row", 1)
+                parting = sides.parting(((refs[0], written.type), (refs[1], written.type)))
+                element = replace(written.array, name=name).element(index).replace("[0", "[row", 1)
                 what = f"`{element}`, in {second.label} against {first.label},"
                 raise stop(bitwise.difference(reading.record, sides, parting, what))

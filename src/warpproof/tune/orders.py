@@ -94,9 +94,9 @@ def chained(terms: int, order: Order) -> Chain | Merge:
 def taken_apart(top: Chain | Merge) -> tuple[list[Chain], Order]:
     """The chains, by their first terms, and the order in which they are merged."""
     nodes = [top]
-    for it in nodes:
-        nodes += it.addends if isinstance(it, Merge) else []
-    chains = sorted((it for it in nodes if isinstance(it, Chain)), key=lambda it: it.steps)
+    for node in nodes:
+        nodes += node.addends if isinstance(node, Merge) else []
+    chains = sorted((it for it in nodes if isinstance(it, Chain)), key=lambda chain: chain.steps)
     merges = [it for it in nodes if isinstance(it, Merge)]
     numbers = {id(it): number for number, it in enumerate([*chains, *merges])}
     steps = [[numbers[id(it)] for it in merge.addends] for merge in merges]
@@ -119,9 +119,9 @@ def drawing(terms: int, order: Order) -> Tree:
     return root
 
 
-def _in_turn(it: Merge) -> list[Chain | Merge]:
+def _in_turn(merge: Merge) -> list[Chain | Merge]:
     """A run of merges that each add one chain to the last is one row."""
-    addends, later = it.addends, list[Chain | Merge]()
+    addends, later = merge.addends, list[Chain | Merge]()
     while len(inner := [own for own in addends if isinstance(own, Merge)]) == 1:
         if len(addends) > 2 or len(inner[0].addends) > 2:
             break

@@ -44,8 +44,10 @@ class Classes(Struct, kw_only=True):
 
 def _effect(knob: str, configs: list[Classified]) -> Effect:
     alike: dict[str, list[Classified]] = defaultdict(list)
-    for it in configs:
-        alike[repr(sorted(pair for pair in it.settings.items() if pair[0] != knob))].append(it)
+    for config in configs:
+        alike[repr(sorted(pair for pair in config.settings.items() if pair[0] != knob))].append(
+            config
+        )
     varied = [own for own in alike.values() if len({it.settings.get(knob) for it in own}) > 1]
     if any(len({it.number for it in own}) > 1 for own in varied):
         return "changes"
@@ -58,8 +60,10 @@ def partition(
     """Each run has its config's settings, and the form of all that it computed."""
     numbers: dict[bytes, int] = {}
     configs = [
-        Classified(settings, None if form is None else numbers.setdefault(form, len(numbers)), it)
-        for settings, form, it in runs
+        Classified(
+            settings, None if form is None else numbers.setdefault(form, len(numbers)), report
+        )
+        for settings, form, report in runs
     ]
     known = [it for it in configs if it.number is not None]
     knobs = dict.fromkeys(knob for it in configs for knob in it.settings)

@@ -12,24 +12,28 @@ from warpproof.ir.types import F32, TF32, TYPES, Lanes
 from warpproof.tune.descriptor import SCALAR, GemmDescriptor
 
 
-def part_sums(graph: Graph, it: GemmDescriptor, a: Lanes, b: Lanes) -> list[Value]:
+def part_sums(graph: Graph, descriptor: GemmDescriptor, a: Lanes, b: Lanes) -> list[Value]:
     """For stacks of matrices: `a` is m by k, and `b` is n by k. Each sum is flat."""
     a, b = (
-        _converted(graph, matrix.ravel(), source, type, it.operand_rounding).reshape(matrix.shape)
-        for matrix, source, type in zip((a, b), it.inputs, it.operands)
+        _converted(graph, matrix.ravel(), source, type, descriptor.operand_rounding).reshape(
+            matrix.shape
+        )
+        for matrix, source, type in zip((a, b), descriptor.inputs, descriptor.operands)
     )
-    summed = _term_by_term if it.instruction in SCALAR else _on_tensor_cores
-    return [summed(graph, it, a, b, part) for part in range(len(it.parts))]
+    summed = _term_by_term if descriptor.instruction in SCALAR else _on_tensor_cores
+    return [summed(graph, descriptor, a, b, part) for part in range(len(descriptor.parts))]
 
 
-def merged(graph: Graph, it: GemmDescriptor, sums: list[Value]) -> Lanes:
-    add = graph.function(_rounded("add", it.merge, 2))
-    sums = [_converted(graph, own, it.accumulator, it.partials) for own in sums]
-    sums = [_converted(graph, own, it.partials, it.merge) for own in sums]
-    for first, second in it.merge_order:
+def merged(graph: Graph, descriptor: GemmDescriptor, sums: list[Value]) -> Lanes:
+    add = graph.function(_rounded("add", descriptor.merge, 2))
+    sums = [_converted(graph, own, descriptor.accumulator, descriptor.partials) for own in sums]
+    sums = [_converted(graph, own, descriptor.partials, descriptor.merge) for own in sums]
+    for first, second in descriptor.merge_order:
         sums.append(add(sums[first], sums[second]))
-    total = add(sums[-1], 0) if it.merge_adds_zero else sums[-1]
-    result: Lanes = _converted(graph, total, it.merge, it.output, it.output_rounding)
+    total = add(sums[-1], 0) if descriptor.merge_adds_zero else sums[-1]
+    result: Lanes = _converted(
+        graph, total, descriptor.merge, descriptor.output, descriptor.output_rounding
+    )
     return result
 
 
@@ -46,38 +50,47 @@ def _converted(graph: Graph, value: Value, source: str, name: str, mode: str = "
     return graph.apply(operation("convert", new, old, flags=frozenset([mode])), value)
 
 
-def _steps(it: GemmDescriptor, part: int) -> Iterator[slice]:
-    for start, stop in it.parts[part]:
-        yield from (slice(k, min(k + it.step, stop)) for k in range(start, stop, it.step))
-    if part in it.padded:
+def _steps(descriptor: GemmDescriptor, part: int) -> Iterator[slice]:
+    for start, stop in descriptor.parts[part]:
+        yield from (
+            slice(k, min(k + descriptor.step, stop)) for k in range(start, stop, descriptor.step)
+        )
+    if part in descriptor.padded:
         yield slice(0, 0)
 
 
-def _term_by_term(graph: Graph, it: GemmDescriptor, a: Lanes, b: Lanes, part: int) -> Value:
-    multiply = graph.function(_rounded("mul", it.operands[0], 2))
-    fuse = graph.function(_rounded("fma", it.accumulator, 3))
-    add = graph.function(_rounded("add", it.accumulator, 2))
-    total: Value = 0 if it.starts_at_zero else None
-    for step in _steps(it, part):
+def _term_by_term(graph: Graph, descriptor: GemmDescriptor, a: Lanes, b: Lanes, part: int) -> Value:
+    multiply = graph.function(_rounded("mul", descriptor.operands[0], 2))
+    fuse = graph.function(_rounded("fma", descriptor.accumulator, 3))
+    add = graph.function(_rounded("add", descriptor.accumulator, 2))
+    total: Value = 0 if descriptor.starts_at_zero else None
+    for step in _steps(descriptor, part):
         factors: list[Value] = [0, 0]
         if step.stop:
             left, right = a[:, :, step], b[:, None, :, step.start]
             factors = [left.repeat(b.shape[1], 2).ravel(), right.repeat(a.shape[1], 1).ravel()]
-        if it.instruction == "fma" and total is not None:
+        if descriptor.instruction == "fma" and total is not None:
             total = fuse(*factors, total)
         else:
-            product = _converted(graph, multiply(*factors), it.operands[0], it.accumulator)
+            product = _converted(
+                graph, multiply(*factors), descriptor.operands[0], descriptor.accumulator
+            )
             total = product if total is None else add(total, product)
     return total
 
 
-def _on_tensor_cores(graph: Graph, it: GemmDescriptor, a: Lanes, b: Lanes, part: int) -> Value:
-    result, (left, right) = TYPES[it.accumulator], (TYPES[name] for name in it.operands)
-    flags = frozenset(["group"] if it.instruction == "wgmma" else [])
-    dot = operations.dot(result, left, right, result, it.step, flags)
+def _on_tensor_cores(
+    graph: Graph, descriptor: GemmDescriptor, a: Lanes, b: Lanes, part: int
+) -> Value:
+    result, (left, right) = (
+        TYPES[descriptor.accumulator],
+        (TYPES[name] for name in descriptor.operands),
+    )
+    flags = frozenset(["group"] if descriptor.instruction == "wgmma" else [])
+    dot = operations.dot(result, left, right, result, descriptor.step, flags)
     total = np.zeros((len(a), a.shape[1], b.shape[1]), np.int64)
-    for step in _steps(it, part):
-        filling = ((0, 0), (0, 0), (0, it.step - (step.stop - step.start)))
+    for step in _steps(descriptor, part):
+        filling = ((0, 0), (0, 0), (0, descriptor.step - (step.stop - step.start)))
         vectors = (graph.as_refs(np.pad(matrix[..., step], filling), 0) for matrix in (a, b))
         total = graph.dot_products(dot, next(vectors), next(vectors), total)
     return graph.as_value(total.ravel())

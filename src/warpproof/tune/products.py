@@ -35,10 +35,10 @@ def for_each_config(
     properties(arch)
     found: dict[GemmDescriptor, str | None] = {}
     task, tuning, reason = Task("gemm", [function], [a, b]), Tuning(), ""
-    for report, it in fingerprints.read(task, arch, budget, describe, tuning):
+    for report, descriptor in fingerprints.read(task, arch, budget, describe, tuning):
         reason = report.summary + f" (with {report.config})" * bool(report.config)
-        if it is not None and report.verdict == "clean":
-            found.setdefault(it, report.config)
+        if descriptor is not None and report.verdict == "clean":
+            found.setdefault(descriptor, report.config)
         elif report.verdict != "unable-to-launch":
             return reason
         if len(found) > 1:
@@ -88,8 +88,10 @@ def _inputs(reading: Reading) -> tuple[Lanes, Lanes]:
         refuse(f"the values of `{min(reading.kept)}` steer it")
     names = [it.name for it in reading.forms.graph.sources]
     a, b = (
-        (INPUT + (names.index(it.name) << INDEX_BITS) + np.arange(it.length)).reshape(it.shape)
-        for it in reading.inputs[:2]
+        (INPUT + (names.index(array.name) << INDEX_BITS) + np.arange(array.length)).reshape(
+            array.shape
+        )
+        for array in reading.inputs[:2]
     )
     return a, b.T
 

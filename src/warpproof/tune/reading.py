@@ -68,8 +68,8 @@ class Reader:
         if steps and only_changes_format(steps[-1][1]):
             _, last, (root,) = steps.pop()
             rounding = last.rounding
-        for ref, it, operands in steps:
-            self.known[ref] = self._step(it, operands)
+        for ref, op, operands in steps:
+            self.known[ref] = self._step(op, operands)
         top = self._sum(self._meaning(root, output))
         if top is None or self.product is None or self.accumulator is None:
             refuse(f"`{self.element}` is not a sum of products")
@@ -80,29 +80,29 @@ class Reader:
             refuse(f"`{self.element}` depends on `{show.formula(self.forms.terms, ref, type)}`")
         return self.known[ref]
 
-    def _sum(self, it: _Meaning) -> Chain | Merge | None:
-        if isinstance(it, Factor):
+    def _sum(self, meaning: _Meaning) -> Chain | Merge | None:
+        if isinstance(meaning, Factor):
             refuse(f"`{self.element}` has a term that is not a product")
-        return it.sum if isinstance(it, Closed) else it
+        return meaning.sum if isinstance(meaning, Closed) else meaning
 
-    def _step(self, it: Operation, operands: tuple[int, ...]) -> _Meaning:
-        is_known = it.name in ("mul", "fma", "dot", "add") or only_changes_format(it)
-        if not (is_known and it.type.is_float):
-            refuse(f"`{self.element}` uses `{it}`")
-        meanings = list(map(self._meaning, operands, it.operands))
+    def _step(self, op: Operation, operands: tuple[int, ...]) -> _Meaning:
+        is_known = op.name in ("mul", "fma", "dot", "add") or only_changes_format(op)
+        if not (is_known and op.type.is_float):
+            refuse(f"`{self.element}` uses `{op}`")
+        meanings = list(map(self._meaning, operands, op.operands))
         for ref, meaning in zip(operands, meanings):
             if isinstance(meaning, Chain | Merge | Closed):
                 if ref in self.spent:
                     refuse(f"`{self.element}` uses one sum twice")
                 self.spent.add(ref)
-        if it.name == "convert":
-            return self._converted(it, meanings[0])
-        if it.name == "add":
-            return self._added(it, meanings)
-        terms, addend = self._terms(it, meanings), None if it.name == "mul" else meanings[-1]
-        if it.name != "mul" or self.product is None:
-            self.product, self.accumulator = it, it.type
-        if it.name != "mul" and addend is None:
+        if op.name == "convert":
+            return self._converted(op, meanings[0])
+        if op.name == "add":
+            return self._added(op, meanings)
+        terms, addend = self._terms(op, meanings), None if op.name == "mul" else meanings[-1]
+        if op.name != "mul" or self.product is None:
+            self.product, self.accumulator = op, op.type
+        if op.name != "mul" and addend is None:
             self.starts_at_zero = True
         chain = Chain([]) if addend is None else addend
         if not isinstance(chain, Chain):
@@ -111,7 +111,7 @@ class Reader:
         chain.is_padded = not terms
         return chain
 
-    def _terms(self, it: Operation, meanings: list[_Meaning]) -> list[int]:
+    def _terms(self, op: Operation, meanings: list[_Meaning]) -> list[int]:
         half, terms = len(meanings) // 2, []
         for x, y in zip(meanings[:half], meanings[half:]):
             if x is None and y is None:
@@ -120,30 +120,30 @@ class Reader:
                 refuse(f"`{self.element}` multiplies something other than two inputs")
             if x.side == y.side or x.k != y.k:
                 refuse(f"`{self.element}` has a product that is not a term of `a @ b`")
-            self.operands = {x.side: it.operands[0], y.side: it.operands[half]}
+            self.operands = {x.side: op.operands[0], y.side: op.operands[half]}
             for factor in (x, y):
-                if factor.rounding or it.operands[0] is TF32:
+                if factor.rounding or op.operands[0] is TF32:
                     self.operand_rounding = factor.rounding or "rz"
             terms.append(x.k)
         if terms and terms != list(range(terms[0], terms[0] + len(terms))):
             refuse(f"`{self.element}` has a step whose terms are not consecutive")
         return terms
 
-    def _converted(self, it: Operation, value: _Meaning) -> _Meaning:
+    def _converted(self, op: Operation, value: _Meaning) -> _Meaning:
         if isinstance(value, Factor):
-            is_exact = it.type.precision > it.operands[0].precision
-            return Factor(value.side, value.k, None if is_exact else it.rounding)
+            is_exact = op.type.precision > op.operands[0].precision
+            return Factor(value.side, value.k, None if is_exact else op.rounding)
         if isinstance(value, Chain) and value.is_one_term and self._is_unfused:
-            self.accumulator = it.type
+            self.accumulator = op.type
             return value
-        self.roundings.append(it.type)
+        self.roundings.append(op.type)
         return Closed(inner) if (inner := self._sum(value)) else None
 
     @property
     def _is_unfused(self) -> bool:
         return self.product is not None and self.product.name == "mul"
 
-    def _added(self, it: Operation, meanings: list[_Meaning]) -> _Meaning:
+    def _added(self, op: Operation, meanings: list[_Meaning]) -> _Meaning:
         """Where nothing is fused, an addition may lie within a part, and a +0 may move there."""
         sums = [own for own in map(self._sum, meanings) if own is not None]
         is_in_part = self._is_unfused and not any(isinstance(own, Closed) for own in meanings)
@@ -155,12 +155,12 @@ class Reader:
             self.merge_adds_zero = True
         return meanings[meanings[0] is None]
 
-    def _instruction(self, it: Operation) -> Instruction:
-        if it.name != "dot":
-            return "fma" if it.name == "fma" else "mul+add"
+    def _instruction(self, op: Operation) -> Instruction:
+        if op.name != "dot":
+            return "fma" if op.name == "fma" else "mul+add"
         if self.forms.target.startswith("gfx"):
             return "mfma"
-        return "wgmma" if "group" in it.flags else "mma"
+        return "wgmma" if "group" in op.flags else "mma"
 
     def _assembled(
         self, top: Chain | Merge, merge: Type, output: Type, rounding: str

@@ -86,15 +86,19 @@ class Trials:
         self.results, self.budget = floats.encode(results.ravel(), F64), box.budget
         self._sums: dict[tuple[object, ...], list[Value]] = {}
 
-    def agree_with(self, it: GemmDescriptor) -> bool:
+    def agree_with(self, descriptor: GemmDescriptor) -> bool:
         """Which NaN a result is does not count."""
         self.budget.check()
-        graph = Hardware(accumulation.capability(it.target))
+        graph = Hardware(accumulation.capability(descriptor.target))
         same = F32.name  # the sums of the parts do not depend on what follows them
         key = astuple(
-            replace(it, partials=same, merge=same, merge_adds_zero=False, output_rounding="rn")
+            replace(
+                descriptor, partials=same, merge=same, merge_adds_zero=False, output_rounding="rn"
+            )
         )
         if key not in self._sums:
-            self._sums[key] = part_sums(graph, it, self.a, self.b)
-        predicted = floats.decode(merged(graph, it, self._sums[key]), TYPES[it.output])
+            self._sums[key] = part_sums(graph, descriptor, self.a, self.b)
+        predicted = floats.decode(
+            merged(graph, descriptor, self._sums[key]), TYPES[descriptor.output]
+        )
         return np.array_equal(floats.encode(predicted, F64), self.results)

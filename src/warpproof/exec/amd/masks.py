@@ -20,47 +20,51 @@ from warpproof.ir.program import Instruction
 from warpproof.ir.types import UNSIGNED, Lanes
 
 
-def _user(memory: Memory, it: Instruction, lane: int) -> Event:
-    return memory.event(lane, "uses it", it.location)
+def _user(memory: Memory, instr: Instruction, lane: int) -> Event:
+    return memory.event(lane, "uses it", instr.location)
 
 
-def _defined(memory: Memory, it: Instruction, group: Group, use: str) -> Lanes:
-    value = group[it.operands[0]]
+def _defined(memory: Memory, instr: Instruction, group: Group, use: str) -> Lanes:
+    value = group[instr.operands[0]]
     if memory.graph.concrete(value) is None:
         value = memory.record.defined(
-            value, group.lanes, group[PATH], use, lambda lane: _user(memory, it, lane)
+            value, group.lanes, group[PATH], use, lambda lane: _user(memory, instr, lane)
         )
     return memory.graph.as_refs(value, len(group.lanes))
 
 
-def exchange(memory: Memory, it: Instruction) -> Step:
-    function = getattr(Exchanges, it.detail.name)
+def exchange(memory: Memory, instr: Instruction) -> Step:
+    function = getattr(Exchanges, instr.detail.name)
 
     def step(group: Group) -> None:
         def concrete(value: Value, use: str) -> Value:
             return memory.record.concrete(
-                value, group.lanes, group[PATH], use, lambda lane: _user(memory, it, lane)
+                value, group.lanes, group[PATH], use, lambda lane: _user(memory, instr, lane)
             )
 
         exchanges = Exchanges(memory.graph, len(group.lanes), concrete)
-        result = function(exchanges, it.detail.mode, *(group[register] for register in it.operands))
-        group.update(zip(it.results, result if isinstance(result, list) else [result]))
+        result = function(
+            exchanges, instr.detail.mode, *(group[register] for register in instr.operands)
+        )
+        group.update(zip(instr.results, result if isinstance(result, list) else [result]))
 
     return step
 
 
-def require(memory: Memory, it: Instruction) -> Step:
-    graph, (condition,) = memory.graph, it.operands
+def require(memory: Memory, instr: Instruction) -> Step:
+    graph, (condition,) = memory.graph, instr.operands
 
     def finding(lane: int) -> Finding:
         return Finding(
-            it.detail.verdict, it.detail.message, (memory.event(lane, "reaches it", it.location),)
+            instr.detail.verdict,
+            instr.detail.message,
+            (memory.event(lane, "reaches it", instr.location),),
         )
 
     def step(group: Group) -> None:
         if type(holds := group[condition]) is int and holds == 1:
             return
-        fails = graph.negation(graph.as_value(_defined(memory, it, group, "an address")))
+        fails = graph.negation(graph.as_value(_defined(memory, instr, group, "an address")))
         paths = graph.as_refs(graph.both(group[PATH], fails), len(group.lanes))
         if paths.any():
             lanes = group.lanes[paths != 0]
@@ -71,9 +75,9 @@ def require(memory: Memory, it: Instruction) -> Step:
     return step
 
 
-def masked(memory: Memory, it: Instruction, inner: Step) -> Step:
-    graph, guard = memory.graph, it.operands[0]
-    access = it.detail.detail.access if it.detail.kind == "atomic" else it.detail.detail
+def masked(memory: Memory, instr: Instruction, inner: Step) -> Step:
+    graph, guard = memory.graph, instr.operands[0]
+    access = instr.detail.detail.access if instr.detail.kind == "atomic" else instr.detail.detail
     choose = select(UNSIGNED[8 * access.size])
 
     def step(group: Group) -> None:
@@ -81,9 +85,9 @@ def masked(memory: Memory, it: Instruction, inner: Step) -> Step:
             inner(group)
             return
         count = len(group.lanes)
-        wanted = graph.as_value(_defined(memory, it, group, "whether a lane accesses memory"))
+        wanted = graph.as_value(_defined(memory, instr, group, "whether a lane accesses memory"))
         paths = graph.as_refs(logic.simplified(graph, graph.both(group[PATH], wanted)), count)
-        results, chosen = np.zeros((len(it.results), count), REFS), paths != 0
+        results, chosen = np.zeros((len(instr.results), count), REFS), paths != 0
         while chosen.any():
             part = group.arm(chosen)
             part[PATH] = 1 if (paths[chosen] == 1).all() else graph.as_value(paths[chosen])
@@ -94,28 +98,28 @@ def masked(memory: Memory, it: Instruction, inner: Step) -> Step:
                 memory.record.obligations.append(fault.on_paths(group.lanes[is_bad], paths[is_bad]))
                 chosen &= ~is_bad
                 continue
-            for row, register in zip(results, it.results):
+            for row, register in zip(results, instr.results):
                 row[chosen] = graph.as_refs(part[register], len(part.lanes))
             break
-        for row, register in zip(results, it.results):
+        for row, register in zip(results, instr.results):
             group[register] = graph.apply(choose, wanted, graph.as_value(row), 0)
 
     return step
 
 
-def access(memory: Memory, it: Instruction) -> Step:
+def access(memory: Memory, instr: Instruction) -> Step:
     """A load or a store, in pieces as large as its addresses are aligned."""
-    graph, (base, *sources), size = memory.graph, it.operands, it.detail.size
-    total = size * len(it.results or sources)
+    graph, (base, *sources), size = memory.graph, instr.operands, instr.detail.size
+    total = size * len(instr.results or sources)
 
     @cache
     def pieces(alignment: int) -> list[Site]:
         unit = min(alignment, size)
         return [
             Site(
-                replace(it.detail, size=unit, offset=it.detail.offset + at),
+                replace(instr.detail, size=unit, offset=instr.detail.offset + at),
                 alignment // unit,
-                it.location,
+                instr.location,
             )
             for at in range(0, total, alignment)
         ]
@@ -130,7 +134,7 @@ def access(memory: Memory, it: Instruction) -> Step:
             if type(known) is int
             else int(np.bitwise_or.reduce(known))
         )
-        bits |= total | it.detail.offset | 16
+        bits |= total | instr.detail.offset | 16
         sites = pieces(bits & -bits)
         unit, each = 8 * sites[0].size, sites[0].count
         if sources:
@@ -161,6 +165,6 @@ def access(memory: Memory, it: Instruction) -> Step:
                 graph.as_value(graph.join(parts[n : n + count], unit))
                 for n in range(0, len(parts), count)
             ]
-        group.update(zip(it.results, values))
+        group.update(zip(instr.results, values))
 
     return step

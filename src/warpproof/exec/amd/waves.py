@@ -18,12 +18,14 @@ _LANE = np.arange(WAVE)
 
 
 @cache
-def _places(it: Fragment) -> tuple[Lanes, Lanes]:
+def _places(fragment: Fragment) -> tuple[Lanes, Lanes]:
     """Each element's row and column, by [element of a lane, lane]. A and B have k in columns."""
-    element, lane = np.indices((it.rows * it.columns // WAVE, WAVE))
-    if it.role != "c":
-        return lane % it.rows, lane // it.rows * len(element) + element
-    return element // 4 * (4 * WAVE // it.rows) + lane // it.rows * 4 + element % 4, lane % it.rows
+    element, lane = np.indices((fragment.rows * fragment.columns // WAVE, WAVE))
+    if fragment.role != "c":
+        return lane % fragment.rows, lane // fragment.rows * len(element) + element
+    return element // 4 * (
+        4 * WAVE // fragment.rows
+    ) + lane // fragment.rows * 4 + element % 4, lane % fragment.rows
 
 
 class Exchanges:
@@ -141,23 +143,25 @@ class Exchanges:
         wide = graph.apply(operation("mul", F64, F64, F64), wide, factor)
         return graph.apply(operation("convert", F32, F64, flags=multiply.flags), wide)
 
-    def _matrices(self, it: Fragment, registers: tuple[Value, ...]) -> Lanes:
-        graph, (row, column) = self.graph, _places(it)
+    def _matrices(self, fragment: Fragment, registers: tuple[Value, ...]) -> Lanes:
+        graph, (row, column) = self.graph, _places(fragment)
         words = (graph.as_refs(value, self.count) for value in registers)
         elements = np.array(
-            [part for word in words for part in graph.split(word, 32, it.type.bits)]
+            [part for word in words for part in graph.split(word, 32, fragment.type.bits)]
         )
-        if it.type.is_signed:
-            elements = graph.on_refs(operation("convert", U32, it.type), elements.ravel())
-        matrices = np.empty((self.count // WAVE, it.rows, it.columns), REFS)
+        if fragment.type.is_signed:
+            elements = graph.on_refs(operation("convert", U32, fragment.type), elements.ravel())
+        matrices = np.empty((self.count // WAVE, fragment.rows, fragment.columns), REFS)
         matrices[:, row, column] = elements.reshape(len(row), -1, WAVE).swapaxes(0, 1)
         return matrices
 
-    def mfma(self, it: Product, *values: Value) -> list[Value]:
-        first, second = it.a.registers, it.a.registers + it.b.registers
+    def mfma(self, product: Product, *values: Value) -> list[Value]:
+        first, second = product.a.registers, product.a.registers + product.b.registers
         parts = values[:first], values[first:second], values[second:]
-        results = self.graph.dot_products(it.dot, *map(self._matrices, (it.a, it.b, it.c), parts))
-        row, column = _places(it.d)
+        results = self.graph.dot_products(
+            product.dot, *map(self._matrices, (product.a, product.b, product.c), parts)
+        )
+        row, column = _places(product.d)
         return [self.graph.as_value(one.ravel()) for one in results[:, row, column].swapaxes(0, 1)]
 
 

@@ -13,17 +13,17 @@ from warpproof.ir.program import Atomic, Instruction
 Step = Callable[[Group], None]
 
 
-def _site(memory: Memory, it: Instruction, count: int) -> Site:
+def _site(memory: Memory, instr: Instruction, count: int) -> Site:
     """In a run that follows locks and flags, `volatile` counts as relaxed."""
-    site = Site(it.detail, count, it.location)
-    if it.detail.is_volatile and memory.clocks.handoffs and memory.clocks.handoffs.has_fences:
+    site = Site(instr.detail, count, instr.location)
+    if instr.detail.is_volatile and memory.clocks.handoffs and memory.clocks.handoffs.has_fences:
         site.scope = "sys"
-    site.polls = it.kind == "load"
+    site.polls = instr.kind == "load"
     return site
 
 
-def load(memory: Memory, it: Instruction) -> Step:
-    site, (base,), results = _site(memory, it, len(it.results)), it.operands, it.results
+def load(memory: Memory, instr: Instruction) -> Step:
+    site, (base,), results = _site(memory, instr, len(instr.results)), instr.operands, instr.results
 
     low, high, shift, first, fetch = memory.window(site, None)
     memory.record.polls |= site.scope is not None and memory.record.simulation is None
@@ -52,9 +52,9 @@ def load(memory: Memory, it: Instruction) -> Step:
     return step
 
 
-def store(memory: Memory, it: Instruction) -> Step:
-    base, *sources = it.operands
-    site = _site(memory, it, len(sources))
+def store(memory: Memory, instr: Instruction) -> Step:
+    base, *sources = instr.operands
+    site = _site(memory, instr, len(sources))
 
     def step(group: Group) -> None:
         lanes, address, path = group.lanes, group[base], group[PATH]
@@ -75,11 +75,11 @@ def kind_of(it: Atomic, operands: list[Value]) -> str:
     return f"{it.name} {it.type if it.name in ('min', 'max') else it.type.storage}"
 
 
-def atomic(memory: Memory, it: Instruction, is_used: bool) -> Step:
+def atomic(memory: Memory, instr: Instruction, is_used: bool) -> Step:
     """A symbolic run leaves its results to the caller."""
-    detail, (base, *sources) = it.detail, it.operands
+    detail, (base, *sources) = instr.detail, instr.operands
     is_swap, combine = detail.name == "cas", atomics.combiner(memory, detail, detail.access.space)
-    site = Site(detail.access, len(sources) - is_swap, it.location)
+    site = Site(detail.access, len(sources) - is_swap, instr.location)
     site.polls = is_used
 
     def update(request: Request, values: list[Value]) -> None:
@@ -96,6 +96,6 @@ def atomic(memory: Memory, it: Instruction, is_used: bool) -> Step:
         if memory.record.simulation is None:
             indirect.change(memory, request, values, update)
         else:
-            group.update(zip(it.results, atomics.perform(memory, request, detail, values)))
+            group.update(zip(instr.results, atomics.perform(memory, request, detail, values)))
 
     return step

@@ -17,9 +17,9 @@ _FLUSHING = {"global": frozenset(["ftz"]), "generic": frozenset(["ftz", "if_glob
 """NVIDIA's sums of f32 flush subnormal numbers in global memory."""
 
 
-def combiner(memory: Memory, it: Atomic, space: str) -> Callable[..., Value]:
+def combiner(memory: Memory, atomic: Atomic, space: str) -> Callable[..., Value]:
     """What an atomic operation leaves in memory, from the old value and its operands."""
-    graph, type, flushes = memory.graph, it.type, _FLUSHING.get(space)
+    graph, type, flushes = memory.graph, atomic.type, _FLUSHING.get(space)
     if memory.clocks.now.batch.wave or not (graph.is_bitwise or memory.record.simulation):
         flushes = None
 
@@ -27,30 +27,32 @@ def combiner(memory: Memory, it: Atomic, space: str) -> Callable[..., Value]:
         return graph.apply(binary(name, type), a, b)
 
     choose = graph.function(select(type.storage))
-    if it.name == "exch":
+    if atomic.name == "exch":
         return lambda _, new: new
-    if it.name == "cas":
+    if atomic.name == "cas":
         return lambda old, expected, new: choose(do("eq", old, expected), new, old)
-    if it.name == "inc":
+    if atomic.name == "inc":
         return lambda old, most: choose(do("lt", old, most), do("add", old, 1), 0)
-    if it.name == "dec":
+    if atomic.name == "dec":
         return lambda old, most: choose(do("lt", do("sub", old, 1), most), do("sub", old, 1), most)
-    if it.name == "add" and type is F32 and flushes:
+    if atomic.name == "add" and type is F32 and flushes:
         return graph.function(operation("add", F32, F32, F32, flags=flushes))
-    return graph.function(binary(it.name, type if it.name in ("min", "max") else type.storage))
+    return graph.function(
+        binary(atomic.name, type if atomic.name in ("min", "max") else type.storage)
+    )
 
 
-def perform(memory: Memory, request: Request, it: Atomic, values: list[Value]) -> list[Value]:
+def perform(memory: Memory, request: Request, atomic: Atomic, values: list[Value]) -> list[Value]:
     """Returns the old values."""
     graph, site = memory.graph, request.site
     results = np.empty((site.count, len(request.lanes)), REFS)
     for storage, positions, chosen in memory.writable(request):
         lanes = pick(request.lanes, chosen)
         positions = np.broadcast_to(positions, len(lanes))
-        combine = combiner(memory, it, storage.space)
+        combine = combiner(memory, atomic, storage.space)
         stored, changes = [], np.zeros(len(lanes), bool)
         for number in range(site.count):
-            operands = values if it.name == "cas" else values[number : number + 1]
+            operands = values if atomic.name == "cas" else values[number : number + 1]
             order = np.argsort(positions, kind="stable")
             at, operands = (
                 positions[order] + number * site.size,
@@ -58,7 +60,7 @@ def perform(memory: Memory, request: Request, it: Atomic, values: list[Value]) -
             )
             olds, news = np.empty((2, len(at)), REFS)
             first = storage.read(at, site.size, 1)[0]
-            olds[order], news[order] = _in_turn(graph, it, combine, at, first, operands)
+            olds[order], news[order] = _in_turn(graph, atomic, combine, at, first, operands)
             is_last = np.append(at[1:] != at[:-1], True)
             storage.write(at[is_last], site.size, [graph.as_value(news[order[is_last]])])
             results[number, slice(None) if chosen is None else chosen] = olds
@@ -66,14 +68,16 @@ def perform(memory: Memory, request: Request, it: Atomic, values: list[Value]) -
             stored.append(graph.as_value(news))
         # A spinning thread's failed tries change nothing, and would fill the log.
         memory.version += bool(changes.any())
-        wrote = changes if it.name in ("cas", "exch") and site.polls else np.ones(len(lanes), bool)
+        wrote = (
+            changes if atomic.name in ("cas", "exch") and site.polls else np.ones(len(lanes), bool)
+        )
         memory.note_atomic(request, (storage, positions, chosen), ATOMIC, stored, wrote)
     return [graph.as_value(row) for row in results]
 
 
 def _in_turn(
     graph: Graph,
-    it: Atomic,
+    atomic: Atomic,
     combine: Callable[..., Value],
     cells: Lanes,
     first: Value,
@@ -83,13 +87,13 @@ def _in_turn(
     count, starts = len(cells), np.searchsorted(cells, cells)
     olds = graph.as_refs(first, count).copy()
     is_known = is_concrete(first) and all(map(is_concrete, operands))
-    if is_known and it.name == "add" and not it.type.is_float:
+    if is_known and atomic.name == "add" and not atomic.type.is_float:
         amounts = np.broadcast_to(np.asarray(operands[0], BITS), count)
         totals = np.cumsum(amounts)
         after = first + totals - (totals - amounts)[starts]
-        mask = it.type.mask
+        mask = atomic.type.mask
         return graph.as_refs(after - amounts & mask, 0), graph.as_refs(after & mask, 0)
-    if is_known and it.name in ("cas", "exch", "min", "max", "and", "or"):
+    if is_known and atomic.name in ("cas", "exch", "min", "max", "and", "or"):
         # As a rule few lanes change the cell, so each round skips to the next one that does.
         settled = np.zeros(count, bool)
         while True:

@@ -27,21 +27,21 @@ _MOST_ALTERNATIVES = 64
 
 def _arithmetic(graph: Graph, ref: int) -> Parts:
     """A node's parts, as far as they are integer arithmetic that an address is made of."""
-    it, operands = graph.parts(ref)
-    if it.name == "select" and it.type is not PRED:
-        return it, operands[1:]
-    is_opaque = it.type is PRED or it.name in ("gather", "dot") or ref >= CLOSED
-    return it, () if is_opaque or is_arithmetic_on_floats(it) else operands
+    op, operands = graph.parts(ref)
+    if op.name == "select" and op.type is not PRED:
+        return op, operands[1:]
+    is_opaque = op.type is PRED or op.name in ("gather", "dot") or ref >= CLOSED
+    return op, () if is_opaque or is_arithmetic_on_floats(op) else operands
 
 
 def _alternatives(
     graph: Graph, root: int, found: dict[int, Alternatives | None]
 ) -> Alternatives | None:
     """The value with its selects taken apart, or None if that gives too many."""
-    for ref, it, operands in walk(lambda ref: _arithmetic(graph, ref), [root], found)[0]:
+    for ref, op, operands in walk(lambda ref: _arithmetic(graph, ref), [root], found)[0]:
         lists = [found.get(operand, [(1, operand)]) for operand in operands]
         parts = [part for part in lists if part is not None]
-        is_select = it.name == "select" and bool(operands)
+        is_select = op.name == "select" and bool(operands)
         sizes = [len(part) for part in parts]
         if (
             len(parts) < len(lists)
@@ -52,7 +52,7 @@ def _alternatives(
             condition = graph.parts(ref)[1][0]
             sides = zip((condition, graph.negation(condition)), parts)
             found[ref] = [(graph.both(side, c), value) for side, part in sides for c, value in part]
-        elif it.type is PRED:
+        elif op.type is PRED:
             found[ref] = [(ref, 1), (graph.negation(ref), 0)]
         elif max(sizes, default=1) == 1:
             found[ref] = [(1, ref)]
@@ -60,7 +60,7 @@ def _alternatives(
             combined = []
             for choice in itertools.product(*parts):
                 conditions, values = zip(*choice)
-                value = graph.as_ref(graph.apply(it, *(_unboxed(graph, v) for v in values)))
+                value = graph.as_ref(graph.apply(op, *(_unboxed(graph, v) for v in values)))
                 combined.append((graph.both(conditions[0], conditions[-1]), value))
             found[ref] = combined
     return found.get(root, [(1, root)])
@@ -78,9 +78,9 @@ def _allocations(graph: Graph, site: Site, refs: list[int]) -> set[int]:
     """
     values: dict[int, int] = {}
     keys = set()
-    for ref, it, operands in walk(lambda ref: _arithmetic(graph, ref), refs)[0]:
+    for ref, op, operands in walk(lambda ref: _arithmetic(graph, ref), refs)[0]:
         bits = [operand if operand >= 0 else values.get(operand, 0) for operand in operands]
-        if it.name == "select" and bits:
+        if op.name == "select" and bits:
             values[ref] = bits[0]
             keys |= (
                 {0, 1}
@@ -88,7 +88,7 @@ def _allocations(graph: Graph, site: Site, refs: list[int]) -> set[int]:
                 else set()
             )
         else:
-            values[ref] = meaning(it)(*bits) if bits else graph.concrete(ref) or 0
+            values[ref] = meaning(op)(*bits) if bits else graph.concrete(ref) or 0
     return keys | {
         layout.allocation_key(values.get(ref, max(ref, 0)) + site.offset) for ref in refs
     }

@@ -77,8 +77,8 @@ class Copies:
 
     def wait(self, lanes: Lanes, queue: str, allowed: int, only_reads: bool) -> None:
         time = self.memory.clocks.tick() - 1
-        for it, covered in self.queues[queue].due(lanes, allowed):
-            for flight in (it.reads,) if only_reads else (it.reads, it.writes):
+        for pending, covered in self.queues[queue].due(lanes, allowed):
+            for flight in (pending.reads,) if only_reads else (pending.reads, pending.writes):
                 np.minimum(flight.waited, time, out=flight.waited, where=covered)
 
     def _width(self, site: Site, address: Value) -> int:
@@ -87,9 +87,14 @@ class Copies:
         storage = self.memory.storages.get(layout.allocation_key((first & site.mask) + site.offset))
         return min(storage.granule, 4) if storage and storage.granule != 8 else 4
 
-    def copy(self, it: Instruction, group: Group, sizes: Value) -> None:
+    def copy(self, instr: Instruction, group: Group, sizes: Value) -> None:
         """`cp.async`. Each lane reads `sizes` bytes, and fills the rest with zeros."""
-        memory, lanes, (to, start, _), detail = self.memory, group.lanes, it.operands, it.detail
+        memory, lanes, (to, start, _), detail = (
+            self.memory,
+            group.lanes,
+            instr.operands,
+            instr.detail,
+        )
         total, pending = detail.source.size, self.queues["cp.async"].add("`cp.async`", group.lanes)
         sizes, owners = np.broadcast_to(sizes, len(lanes)), np.arange(len(lanes))
         distinct = np.unique(sizes).tolist()
@@ -97,11 +102,11 @@ class Copies:
             raise Stop(
                 "unknown",
                 f"a `cp.async` that reads {distinct[-1]} of {total} bytes is undefined",
-                memory.event(int(lanes[0]), "copies", it.location),
+                memory.event(int(lanes[0]), "copies", instr.location),
             )
         width = min(
             [
-                self._width(Site(detail.source, 1, it.location), group[start]),
+                self._width(Site(detail.source, 1, instr.location), group[start]),
                 *(size & -size for size in distinct if size),
             ]
         )
@@ -115,7 +120,7 @@ class Copies:
                 access = replace(
                     detail.source, size=width, offset=detail.source.offset + first * width
                 )
-                site = Site(access, count, it.location, width if first else total)
+                site = Site(access, count, instr.location, width if first else total)
                 request = Request(
                     site,
                     pick(lanes, chosen),
@@ -128,14 +133,16 @@ class Copies:
                 data[first : first + count, request.owners] = [
                     self.graph.as_refs(value, len(request.lanes)) for value in values
                 ]
-        site = Site(replace(detail.destination, size=width), len(data), it.location)
+        site = Site(replace(detail.destination, size=width), len(data), instr.location)
         memory.write(
             Request(site, lanes, group[to], group[PATH], pending.writes, owners),
             [self.graph.as_value(row) for row in data],
         )
 
-    def arrive_after_copies(self, it: Instruction, group: Group, counts: Lanes) -> None:
-        request = Request(Site(it.detail[1], 1, it.location), group.lanes, group[it.operands[0]])
+    def arrive_after_copies(self, instr: Instruction, group: Group, counts: Lanes) -> None:
+        request = Request(
+            Site(instr.detail[1], 1, instr.location), group.lanes, group[instr.operands[0]]
+        )
         for barrier, chosen in self.mbarriers.find(request):
             lanes = group.lanes[chosen]
             for pending in self.queues["cp.async"].pending:
@@ -149,14 +156,14 @@ class Copies:
             self.mbarriers.signal(
                 barrier,
                 lanes,
-                it.location,
+                instr.location,
                 int(counts[chosen].sum()),
                 must_precede=not counts.all(),
             )
 
-    def bulk_copy(self, it: Instruction, lanes: Lanes, operands: list[int]) -> None:
+    def bulk_copy(self, instr: Instruction, lanes: Lanes, operands: list[int]) -> None:
         """For one thread, with concrete operands."""
-        (to, start, barrier, *extent), copy = operands, it.detail
+        (to, start, barrier, *extent), copy = operands, instr.detail
         is_load = copy.destination.space == "shared"
         near, far = (copy.destination, copy.source) if is_load else (copy.source, copy.destination)
         near_address, far_address = (to, start) if is_load else (start, to)
@@ -164,13 +171,14 @@ class Copies:
         if not copy.rank and not extent[0] and is_aligned:
             return  # an empty range cannot overflow, wherever it starts
         self.memory.places(
-            Request(Site(near, 1, it.location, 128 if copy.rank else 16), lanes, near_address), READ
+            Request(Site(near, 1, instr.location, 128 if copy.rank else 16), lanes, near_address),
+            READ,
         )
         near_address = (near_address + near.offset) & 0xFFFFFFFF
         if copy.rank:
             tiling = self._tiling(
                 Request(
-                    Site(replace(far, size=4, via=Via.TENSOR_MAP), 32, it.location, 64),
+                    Site(replace(far, size=4, via=Via.TENSOR_MAP), 32, instr.location, 64),
                     lanes,
                     far_address,
                 ),
@@ -178,7 +186,7 @@ class Copies:
             )
             corner = [S32.signed_value(coordinate) for coordinate in extent]
             if problem := tiling.refuses(corner, is_load):
-                raise Stop(*problem, self.memory.event(int(lanes[0]), "copies", it.location))
+                raise Stop(*problem, self.memory.event(int(lanes[0]), "copies", instr.location))
             addresses, inside = tiling.tile(corner)
             width, fill = (
                 tiling.type.bits // 8,
@@ -191,13 +199,13 @@ class Copies:
                 copy, reduction=copy.reduction and replace(copy.reduction, type=tiling.type)
             )
         else:
-            site = Site(far, 1, it.location)
+            site = Site(far, 1, instr.location)
             self.memory.places(Request(site, lanes, far_address), READ)
             if extent[0] % 16 or not extent[0] <= layout.MAX_VARIABLE_BYTES:
                 raise Stop(
                     "misaligned",
                     f"a bulk copy of {extent[0]} bytes: the size must be a multiple of 16",
-                    self.memory.event(int(lanes[0]), "copies", it.location),
+                    self.memory.event(int(lanes[0]), "copies", instr.location),
                 )
             width, fill = (
                 copy.reduction.type.bits // 8 if copy.reduction else self._width(site, far_address),
@@ -211,24 +219,26 @@ class Copies:
             )
         if is_load:
             flight = Flight.of("a bulk copy", 1)
-            self._bulk.append((int(lanes[0]), flight, it.location))
+            self._bulk.append((int(lanes[0]), flight, instr.location))
             data = np.full(len(inside), fill, REFS)
             if inside.any():
                 request = self._request(
-                    "global", width, it.location, lanes, addresses[inside], flight
+                    "global", width, instr.location, lanes, addresses[inside], flight
                 )
                 data[inside] = self.graph.as_refs(self.memory.read(request)[0], 0)
             self.memory.write(
-                self._request("shared", width, it.location, lanes, nearby, flight),
+                self._request("shared", width, instr.location, lanes, nearby, flight),
                 [self.graph.as_value(data)],
             )
             for target, _ in self.mbarriers.find(
-                Request(Site(Access("shared", 8, via=Via.MBARRIER), 1, it.location), lanes, barrier)
+                Request(
+                    Site(Access("shared", 8, via=Via.MBARRIER), 1, instr.location), lanes, barrier
+                )
             ):
                 target.phases[-1].flights.append((flight, np.array([0])))
-                self.mbarriers.signal(target, lanes, it.location, owed=-width * len(inside))
+                self.mbarriers.signal(target, lanes, instr.location, owed=-width * len(inside))
         elif inside.any():
-            self._store(copy, width, it.location, lanes, nearby[inside], addresses[inside])
+            self._store(copy, width, instr.location, lanes, nearby[inside], addresses[inside])
 
     def _store(
         self,

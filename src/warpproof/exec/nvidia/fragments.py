@@ -13,29 +13,29 @@ WARP_ROWS = 16
 """Each warp's share of a `wgmma`."""
 
 
-def register_bits(it: Fragment) -> int:
-    return max(it.type.bits, 32)
+def register_bits(fragment: Fragment) -> int:
+    return max(fragment.type.bits, 32)
 
 
-def shape(it: Fragment) -> tuple[int, int, int]:
+def shape(fragment: Fragment) -> tuple[int, int, int]:
     """How many matrices one warp holds, and their rows and columns."""
-    rows = WARP_ROWS if it.layout == "wgmma" else it.rows
-    return 4 if it.layout.startswith("quad") else 1, rows, it.columns
+    rows = WARP_ROWS if fragment.layout == "wgmma" else fragment.rows
+    return 4 if fragment.layout.startswith("quad") else 1, rows, fragment.columns
 
 
 @cache
-def coordinates(it: Fragment) -> tuple[Lanes, Lanes, Lanes]:
+def coordinates(fragment: Fragment) -> tuple[Lanes, Lanes, Lanes]:
     """The matrix, row and column of each element, indexed by [element of a lane, lane]."""
-    each, (_, rows, columns) = register_bits(it) // it.type.bits, shape(it)
-    element, lane = np.indices((it.registers * each, WARP))
-    if it.layout.startswith("quad"):
-        return _quad_coordinates(it, element, lane)
+    each, (_, rows, columns) = register_bits(fragment) // fragment.type.bits, shape(fragment)
+    element, lane = np.indices((fragment.registers * each, WARP))
+    if fragment.layout.startswith("quad"):
+        return _quad_coordinates(fragment, element, lane)
     element %= rows * columns // WARP
     register, within, group, thread = element // each, element % each, lane // 4, lane % 4
-    if it.role == "a":
+    if fragment.role == "a":
         across, down = np.divmod(register, rows // 8)
         row, column = 8 * down + group, (4 * across + thread) * each + within
-    elif it.role == "b":
+    elif fragment.role == "b":
         across, down = np.divmod(register, rows // (4 * each))
         row, column = (4 * down + thread) * each + within, 8 * across + group
     else:
@@ -44,23 +44,30 @@ def coordinates(it: Fragment) -> tuple[Lanes, Lanes, Lanes]:
     return np.zeros_like(lane), row, column
 
 
-def _quad_coordinates(it: Fragment, element: Lanes, lane: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+def _quad_coordinates(
+    fragment: Fragment, element: Lanes, lane: Lanes
+) -> tuple[Lanes, Lanes, Lanes]:
     """`m8n8k4` on f16 is four products, each by two quads."""
-    matrix, high, thread, by_rows = lane // 4 % 4, lane // 16 * 4, lane % 4, it.layout == "quad.row"
-    if it.role == "a":
+    matrix, high, thread, by_rows = (
+        lane // 4 % 4,
+        lane // 16 * 4,
+        lane % 4,
+        fragment.layout == "quad.row",
+    )
+    if fragment.role == "a":
         return (matrix, thread + high, element) if by_rows else (matrix, element + high, thread)
-    if it.role == "b":
+    if fragment.role == "b":
         return (matrix, thread, element + high) if by_rows else (matrix, element, thread + high)
-    if it.type.bits == 16:
+    if fragment.type.bits == 16:
         return matrix, thread + high, element
     return matrix, (lane & 1) + (element & 2) + high, (element & 4) + (lane & 2) + (element & 1)
 
 
 @cache
-def holders(it: Fragment) -> tuple[Lanes, Lanes]:
+def holders(fragment: Fragment) -> tuple[Lanes, Lanes]:
     """The inverse of `coordinates`: for each place in the matrices, an element and a lane."""
-    where = coordinates(it)
-    element, lane = np.zeros((2, *shape(it)), np.int64)
+    where = coordinates(fragment)
+    element, lane = np.zeros((2, *shape(fragment)), np.int64)
     element[where], lane[where] = np.indices(where[0].shape)
     return element, lane
 

@@ -68,16 +68,20 @@ class TensorCores:
         return list(rows if is_open(joined) else map(self.graph.as_value, rows))
 
     def _matrices(
-        self, it: Fragment, registers: list[Value] | tuple[Value, ...], count: int
+        self, fragment: Fragment, registers: list[Value] | tuple[Value, ...], count: int
     ) -> Lanes:
-        elements = self._elements(registers, count, fragments.register_bits(it), it.type.bits)
-        element, lane = fragments.holders(it)
+        elements = self._elements(
+            registers, count, fragments.register_bits(fragment), fragment.type.bits
+        )
+        element, lane = fragments.holders(fragment)
         return elements.swapaxes(0, 1)[:, element, lane].reshape(-1, *element.shape[1:])
 
-    def _spread(self, it: Fragment, matrices: Lanes) -> list[Value]:
-        matrix, row, column = fragments.coordinates(it)
-        elements = matrices.reshape(-1, *fragments.shape(it))[:, matrix, row, column].swapaxes(0, 1)
-        return self._registers(elements, fragments.register_bits(it), it.type.bits)
+    def _spread(self, fragment: Fragment, matrices: Lanes) -> list[Value]:
+        matrix, row, column = fragments.coordinates(fragment)
+        elements = matrices.reshape(-1, *fragments.shape(fragment))[
+            :, matrix, row, column
+        ].swapaxes(0, 1)
+        return self._registers(elements, fragments.register_bits(fragment), fragment.type.bits)
 
     def _access(self, site: Site, addresses: _Addresses, values: Lanes | None) -> Lanes:
         """Reads or writes one element for each address."""
@@ -128,16 +132,16 @@ class TensorCores:
             )
         return by_warp[:, 0]
 
-    def _row_addresses(self, meeting: Meeting, it: MatrixAccess, address: Value) -> Lanes:
-        gives_row = np.tile(8 * it.count > _LANE, len(meeting.lanes) // WARP)
+    def _row_addresses(self, meeting: Meeting, access: MatrixAccess, address: Value) -> Lanes:
+        gives_row = np.tile(8 * access.count > _LANE, len(meeting.lanes) // WARP)
         address = address if type(address) is int else np.where(gives_row, address, 0)
         rows = self._by_warp(meeting, address, "an address")
-        whole_rows = Site(replace(it.access, size=16), 1, meeting.location)
+        whole_rows = Site(replace(access.access, size=16), 1, meeting.location)
         self.memory.places(
             Request(whole_rows, meeting.lanes[gives_row], rows.ravel()[gives_row].view(BITS)), READ
         )
-        matrix = np.arange(it.count)[:, None, None]
-        if it.is_transposed:
+        matrix = np.arange(access.count)[:, None, None]
+        if access.is_transposed:
             row, offset = 8 * matrix + 2 * (_LANE % 4) + np.arange(2)[:, None], 2 * (_LANE // 4)
         else:
             row, offset = 8 * matrix + _LANE // 4, 4 * (_LANE % 4)
@@ -145,13 +149,13 @@ class TensorCores:
         return addresses
 
     def _move_rows(
-        self, meeting: Meeting, it: MatrixAccess, address: Value, *values: Value
+        self, meeting: Meeting, access: MatrixAccess, address: Value, *values: Value
     ) -> list[Value]:
         addresses = self._remembered(
-            meeting, (it, address), lambda: self._row_addresses(meeting, it, address)
+            meeting, (access, address), lambda: self._row_addresses(meeting, access, address)
         )
-        bits = 16 if it.is_transposed else 32
-        site = Site(replace(it.access, size=bits // 8), 1, meeting.location)
+        bits = 16 if access.is_transposed else 32
+        site = Site(replace(access.access, size=bits // 8), 1, meeting.location)
         stored = self._elements(values, len(meeting.lanes), 32, bits) if values else None
         elements = self._access(site, addresses, stored)
         return [] if values else self._registers(elements, 32, bits)
@@ -162,49 +166,55 @@ class TensorCores:
         return self._registers(halves[:, _LANE // 4 % 2, source].swapaxes(0, 1), 32, 16)
 
     def _fragment_addresses(
-        self, meeting: Meeting, it: MatrixAccess, address: Value, stride: Value
+        self, meeting: Meeting, access: MatrixAccess, address: Value, stride: Value
     ) -> Lanes:
-        assert it.fragment is not None
+        assert access.fragment is not None
         start = self._agreed(meeting, address, "an address")
-        pitch = self._agreed(meeting, stride, "a stride") * it.access.size
+        pitch = self._agreed(meeting, stride, "a stride") * access.access.size
         for first in (start, start + pitch):
-            site = Site(it.access, 1, meeting.location, alignment=16)
+            site = Site(access.access, 1, meeting.location, alignment=16)
             self.memory.places(Request(site, meeting.lanes[::WARP], first.view(BITS)), READ)
-        _, row, column = fragments.coordinates(it.fragment)
-        major, minor = (column, row) if it.is_transposed else (row, column)
-        within: Lanes = major[:, None] * pitch[:, None] + minor[:, None] * it.access.size
+        _, row, column = fragments.coordinates(access.fragment)
+        major, minor = (column, row) if access.is_transposed else (row, column)
+        within: Lanes = major[:, None] * pitch[:, None] + minor[:, None] * access.access.size
         within += start[:, None]
         return within
 
     def _move_fragment(
-        self, meeting: Meeting, it: MatrixAccess, address: Value, stride: Value, *values: Value
+        self, meeting: Meeting, access: MatrixAccess, address: Value, stride: Value, *values: Value
     ) -> list[Value]:
-        assert it.fragment is not None
+        assert access.fragment is not None
         self.memory.record.assume(
             "no result depends on which thread holds which element of a `wmma` fragment"
         )
         addresses = self._remembered(
             meeting,
-            (it, address, stride),
-            lambda: self._fragment_addresses(meeting, it, address, stride),
+            (access, address, stride),
+            lambda: self._fragment_addresses(meeting, access, address, stride),
         )
-        whole, bits = fragments.register_bits(it.fragment), it.fragment.type.bits
+        whole, bits = fragments.register_bits(access.fragment), access.fragment.type.bits
         stored = self._elements(values, len(meeting.lanes), whole, bits) if values else None
-        elements = self._access(Site(it.access, 1, meeting.location), addresses, stored)
+        elements = self._access(Site(access.access, 1, meeting.location), addresses, stored)
         return [] if values else self._registers(elements, whole, bits)
 
-    def _multiply(self, meeting: Meeting, it: Product, *values: Value) -> list[Value]:
-        count, first, second = len(meeting.lanes), it.a.registers, it.a.registers + it.b.registers
+    def _multiply(self, meeting: Meeting, product: Product, *values: Value) -> list[Value]:
+        count, first, second = (
+            len(meeting.lanes),
+            product.a.registers,
+            product.a.registers + product.b.registers,
+        )
         a, b = (
-            self._matrices(it.a, values[:first], count),
-            self._matrices(it.b, values[first:second], count),
+            self._matrices(product.a, values[:first], count),
+            self._matrices(product.b, values[first:second], count),
         )
         return self._spread(
-            it.d,
-            self._product(it, a, b.swapaxes(1, 2), self._matrices(it.c, values[second:], count)),
+            product.d,
+            self._product(
+                product, a, b.swapaxes(1, 2), self._matrices(product.c, values[second:], count)
+            ),
         )
 
-    def _product(self, it: Product, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    def _product(self, product: Product, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
         graph = self.graph
 
         def each(name: str, matrix: Lanes, *types: Type) -> Lanes:
@@ -216,17 +226,19 @@ class TensorCores:
             else each("convert", m, U32, f.type)
             if f.type.is_signed
             else m
-            for m, f, negated in zip((a, b), (it.a, it.b), it.negated)
+            for m, f, negated in zip((a, b), (product.a, product.b), product.negated)
         )
-        if it.is_xor:  # a ^ b is a * (1 - b) + (1 - a) * b
+        if product.is_xor:  # a ^ b is a * (1 - b) + (1 - a) * b
             not_a, not_b = (
                 graph.as_refs(graph.negation(graph.as_value(m.ravel())), 0).reshape(m.shape)
                 for m in (a, b)
             )
-            return graph.dot_products(it.dot, a, not_b, graph.dot_products(it.dot, not_a, b, c))
-        if not it.saturates:
-            return graph.dot_products(it.dot, a, b, c)
-        products = graph.dot_products(it.dot, a, b, np.zeros_like(c))
+            return graph.dot_products(
+                product.dot, a, not_b, graph.dot_products(product.dot, not_a, b, c)
+            )
+        if not product.saturates:
+            return graph.dot_products(product.dot, a, b, c)
+        products = graph.dot_products(product.dot, a, b, np.zeros_like(c))
         total = graph.apply(
             binary("add", U64),
             *(graph.as_value(each("convert", m, U64, S32).ravel()) for m in (products, c)),
@@ -239,9 +251,14 @@ class TensorCores:
         return graph.split(graph.as_refs(total, 0), 64, 32)[0].reshape(c.shape)
 
     def _multiply_in_group(
-        self, meeting: Meeting, it: Product, descriptor: Value, accumulates: Value, *values: Value
+        self,
+        meeting: Meeting,
+        product: Product,
+        descriptor: Value,
+        accumulates: Value,
+        *values: Value,
     ) -> list[Value]:
-        graph, count, first = self.graph, len(meeting.lanes), it.a.registers or 1
+        graph, count, first = self.graph, len(meeting.lanes), product.a.registers or 1
         self.clocks.tick()
         pending = self.queue.add("`wgmma`", meeting.lanes)
         groups = meeting.lanes % self.memory.batch.stride // (WARP * _WARPS_IN_GROUP)
@@ -249,17 +266,19 @@ class TensorCores:
             [self.clocks.agent(("wgmma", n)) for n in range(groups.max() + 1)]
         )[groups]
         pending.reads.signalled[:] = self.clocks.now.time
-        if it.a.registers:
-            a = self._matrices(it.a, values[:first], count)
+        if product.a.registers:
+            a = self._matrices(product.a, values[:first], count)
         else:
-            a = self._from_shared(meeting, pending, it.a, values[0], it.transposed[0])
-        b = self._from_shared(meeting, pending, it.b, descriptor, it.transposed[1])
+            a = self._from_shared(meeting, pending, product.a, values[0], product.transposed[0])
+        b = self._from_shared(meeting, pending, product.b, descriptor, product.transposed[1])
         choose = graph.function(select(UNSIGNED[32]))
         addends = [
             choose(accumulates, self._resolved(value, count, only_landed=False), 0)
             for value in values[first:]
         ]
-        results = self._spread(it.d, self._product(it, a, b, self._matrices(it.c, addends, count)))
+        results = self._spread(
+            product.d, self._product(product, a, b, self._matrices(product.c, addends, count))
+        )
         start, self._used = self._used, self._used + count * len(results)
         if self._used > len(self._results):
             self._results, self._has_landed = (
@@ -275,7 +294,7 @@ class TensorCores:
         self,
         meeting: Meeting,
         pending: Pending,
-        it: Fragment,
+        fragment: Fragment,
         descriptor: Value,
         is_transposed: bool,
     ) -> Lanes:
@@ -285,16 +304,19 @@ class TensorCores:
             self._agreed(meeting, descriptor, "a matrix descriptor").view(BITS).tolist()
         ):
             offsets = fragments.descriptor_offsets(
-                bits, it.rows if it.role == "a" else it.columns, it.type.bits, is_transposed
+                bits,
+                fragment.rows if fragment.role == "a" else fragment.columns,
+                fragment.type.bits,
+                is_transposed,
             )
-            if it.role == "a":
+            if fragment.role == "a":
                 offsets = offsets.reshape(_WARPS_IN_GROUP, fragments.WARP_ROWS, -1)[
                     warp % _WARPS_IN_GROUP
                 ]
             tiles.append(offsets + self._slot_at((bits & 0x3FFF) << 4))
         addresses = np.array(tiles)
         owners = np.repeat(np.arange(0, len(meeting.lanes), WARP), addresses[0].size)
-        site = Site(Access("shared", it.type.bits // 8, via=Via.WGMMA), 1, meeting.location)
+        site = Site(Access("shared", fragment.type.bits // 8, via=Via.WGMMA), 1, meeting.location)
         request = Request(
             site, meeting.lanes[owners], addresses.ravel().view(BITS), 1, pending.reads, owners
         )

@@ -20,11 +20,11 @@ NO_FENCES = "`{}` hands data over through atomics with no fence, so a GPU may re
 _SOURCES_AT_ONCE = 64
 
 
-def polls(program: Program, it: Instruction, used: set[int]) -> bool:
+def polls(program: Program, instr: Instruction, used: set[int]) -> bool:
     """Whether a thread may learn from it what another has done, with no barrier."""
-    if it.kind == "load":
-        return it.detail.scope is not None or (it.detail.is_volatile and program.has_fences)
-    return it.kind == "atomic" and not used.isdisjoint(it.results)
+    if instr.kind == "load":
+        return instr.detail.scope is not None or (instr.detail.is_volatile and program.has_fences)
+    return instr.kind == "atomic" and not used.isdisjoint(instr.results)
 
 
 def moment_of(batch: Batch, time: int) -> int:
@@ -48,10 +48,10 @@ class Handoffs:
         self._exchanges: list[_Exchange] = []
         self.were_needed = False
 
-    def _add(self, batch: Batch, time: int, it: _Exchange) -> None:
-        it.threads = it.threads + batch.serial * batch.stride
+    def _add(self, batch: Batch, time: int, exchange: _Exchange) -> None:
+        exchange.threads = exchange.threads + batch.serial * batch.stride
         self._moments.append(moment_of(batch, time))
-        self._exchanges.append(it)
+        self._exchanges.append(exchange)
 
     def meet(self, batch: Batch, time: int, lanes: Lanes, width: int) -> None:
         self._add(batch, time, _Exchange(lanes, None, width=width))
@@ -103,19 +103,19 @@ class Handoffs:
         return answers
 
 
-def _pass_on(it: _Exchange, known: Lanes, published: dict[int, int]) -> None:
-    held = known[it.threads]
-    if it.cells is None:
-        units = np.unique(it.threads // it.width, return_inverse=True)[1]
+def _pass_on(exchange: _Exchange, known: Lanes, published: dict[int, int]) -> None:
+    held = known[exchange.threads]
+    if exchange.cells is None:
+        units = np.unique(exchange.threads // exchange.width, return_inverse=True)[1]
         pooled = np.zeros(len(held), np.uint64)
         np.bitwise_or.at(pooled, units, held)
-        known[it.threads] = pooled[units]
+        known[exchange.threads] = pooled[units]
         return
-    if it.gives is not None:
-        cells, given = it.cells[it.gives], held[it.gives]
+    if exchange.gives is not None:
+        cells, given = exchange.cells[exchange.gives], held[exchange.gives]
         for cell, bits in zip(cells[given != 0].tolist(), given[given != 0].tolist()):
             published[cell] = published.get(cell, 0) | bits
-    if it.takes and published:
-        cells, which = np.unique(it.cells, return_inverse=True)
+    if exchange.takes and published:
+        cells, which = np.unique(exchange.cells, return_inverse=True)
         learnt = np.array([published.get(cell, 0) for cell in cells.tolist()], np.uint64)
-        known[it.threads] = held | learnt[which]
+        known[exchange.threads] = held | learnt[which]

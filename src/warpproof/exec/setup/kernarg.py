@@ -29,17 +29,17 @@ def segment(inputs: Inputs, program: Program, launch: Launch) -> list[Storage]:
     cells = np.zeros(
         max(it.address + (it.size or 0) for it in everything) - start + _SLACK, np.int64
     )
-    for position, (it, given) in enumerate(zip(program.parameters, launch.parameters)):
+    for position, (variable, given) in enumerate(zip(program.parameters, launch.parameters)):
         width, own = parameters.argument(inputs, program, position, given)
         own = np.stack(graph.split(own, 8 * width, 8), axis=1).ravel()
-        cells[it.address - start :][: len(own)] = own
+        cells[variable.address - start :][: len(own)] = own
     known = _hidden_values(launch)
     unknown = graph.add_origin("unknown", lambda _: "a hidden argument that the runtime sets")
-    for it in program.hidden:
-        value, size = known.get(it.name.removeprefix("hidden_")), it.size or 0
+    for variable in program.hidden:
+        value, size = known.get(variable.name.removeprefix("hidden_")), variable.size or 0
         own = np.array(
             [unknown + n if value is None else value >> 8 * n & 0xFF for n in range(size)]
         )
-        cells[it.address - start :][:size] = own
+        cells[variable.address - start :][:size] = own
     base = start + layout.WINDOWS["param"]
     return [Storage(graph, "kernarg", "param", base, len(cells), 1, table(cells))]

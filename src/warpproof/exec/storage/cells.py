@@ -217,9 +217,9 @@ class Writers(Struct):
         page, rest = divmod(index * self.width, _PAGE)
         at = self.slots.item(page) << _PAGE_BITS | rest
         found = (
-            it.location
-            for it in reversed(self.stores)
-            if np.any((it.positions <= at) & (at < it.positions + it.size))
+            store.location
+            for store in reversed(self.stores)
+            if np.any((store.positions <= at) & (at < store.positions + store.size))
         )
         return next(found, None)
 

@@ -45,7 +45,7 @@ class Sites:
 
     def __init__(self, members: list[Site]) -> None:
         self.members = members
-        self.whole = whole = copy(min(members, key=lambda it: it.offset))
+        self.whole = whole = copy(min(members, key=lambda site: site.offset))
         """An access that is good only if all of them are."""
         whole.total = max(it.offset + it.total for it in members) - whole.offset
         whole.alignment = max(it.alignment for it in members)
@@ -83,18 +83,22 @@ def explain(storages: dict[int, Storage], site: Site, pointer: int) -> tuple[Ver
 
 def pointer_name(storages: dict[int, Storage], bits: int | None) -> str | None:
     """`&x[2,5]`, if the bits are an address in global memory, or a generic one."""
-    it = storages.get(layout.allocation_key(bits)) if bits else None
-    if it is None or bits is None:
+    storage = storages.get(layout.allocation_key(bits)) if bits else None
+    if storage is None or bits is None:
         return None
-    if 0 <= bits - it.base < it.size:
-        return "&" + it.describe(bits - it.base).replace("`", "")
-    return f"&{it.name}{bits - it.base:+}"
+    if 0 <= bits - storage.base < storage.size:
+        return "&" + storage.describe(bits - storage.base).replace("`", "")
+    return f"&{storage.name}{bits - storage.base:+}"
 
 
 def _mistaken_space(storages: dict[int, Storage], site: Site, pointer: int) -> str:
     for space, window in layout.WINDOWS.items():
-        it = storages.get(layout.allocation_key(pointer + window))
-        if it is not None and space != site.space and 0 <= pointer + window - it.base < it.size:
-            kind = "generic" if space == "generic" != it.space != "global" else it.space
-            return f"; it is a {kind} pointer to {it.space} memory `{it.name}`"
+        storage = storages.get(layout.allocation_key(pointer + window))
+        if (
+            storage is not None
+            and space != site.space
+            and 0 <= pointer + window - storage.base < storage.size
+        ):
+            kind = "generic" if space == "generic" != storage.space != "global" else storage.space
+            return f"; it is a {kind} pointer to {storage.space} memory `{storage.name}`"
     return ""

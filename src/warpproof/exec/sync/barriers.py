@@ -50,20 +50,20 @@ class Barriers:
         self._has_arrived = np.zeros(len(self.batch.exists), bool)
         self.results = np.zeros(len(self.batch.exists), np.int64)
 
-    def pass_at_once(self, it: Instruction, group: Group) -> bool:
+    def pass_at_once(self, instr: Instruction, group: Group) -> bool:
         """The usual case: whole blocks stand at one barrier."""
-        batch, (number, count) = self.batch, (group[register] for register in it.operands[:2])
+        batch, (number, count) = self.batch, (group[register] for register in instr.operands[:2])
         is_plain = (
             type(number) is type(count) is int
             and 0 <= number < _BARRIERS
             and count in (0, batch.stride)
         )
-        if not (is_plain and it.detail.waits and batch.covers(group, batch.stride)):
+        if not (is_plain and instr.detail.waits and batch.covers(group, batch.stride)):
             return False
-        if it.detail.reduction or any(key[1] == number for key in (*self._open, *self._last)):
+        if instr.detail.reduction or any(key[1] == number for key in (*self._open, *self._last)):
             return False
-        self.clocks.synchronise_each(group.lanes, batch.stride, it.location)
-        self.clocks.note_meeting(group.lanes, it.location, batch.stride)
+        self.clocks.synchronise_each(group.lanes, batch.stride, instr.location)
+        self.clocks.note_meeting(group.lanes, instr.location, batch.stride)
         self._retire(group.lanes)
         return True
 
@@ -92,13 +92,13 @@ class Barriers:
     def _arrive(self, parked: Parked, free: Lanes) -> None:
         batch = self.batch
         which, numbers, counts, votes = np.full((4, len(free)), -1)
-        for index, (it, group) in enumerate(parked):
+        for index, (instr, group) in enumerate(parked):
             which[group.lanes] = index
-            numbers[group.lanes] = self.concrete(group, it, 0, "a barrier's number")
-            counts[group.lanes] = self.concrete(group, it, 1, "a barrier's thread count")
-            if it.detail.reduction:
+            numbers[group.lanes] = self.concrete(group, instr, 0, "a barrier's number")
+            counts[group.lanes] = self.concrete(group, instr, 1, "a barrier's thread count")
+            if instr.detail.reduction:
                 votes[group.lanes] = self.record.graph.as_refs(
-                    group[it.operands[2]], len(group.lanes)
+                    group[instr.operands[2]], len(group.lanes)
                 )
         here = ((which >= 0) & ~self._has_arrived).reshape(-1, WARP)
         assembled = here.any(axis=1) & (here == batch.alive.reshape(-1, WARP)).all(axis=1)

@@ -114,16 +114,16 @@ class Mbarriers:
             f"{self.memory.batch.thread_name(int(visit.lanes[0]))} {action}", visit.location
         )
 
-    def _know_ended(self, it: Mbarrier, phase: _Phase, lanes: Lanes) -> Lanes:
+    def _know_ended(self, mbarrier: Mbarrier, phase: _Phase, lanes: Lanes) -> Lanes:
         clocks = self.clocks
-        known: Lanes = clocks.table[clocks.now.rows[lanes], it.column] >= phase.ended
+        known: Lanes = clocks.table[clocks.now.rows[lanes], mbarrier.column] >= phase.ended
         if not phase.flights and not known.all():
             known |= np.all([clocks.knows(lanes, v.lanes, v.time) for v in phase.arrivals], axis=0)
         return known
 
     def signal(
         self,
-        it: Mbarrier,
+        mbarrier: Mbarrier,
         lanes: Lanes,
         location: Location,
         arrivals: int = 0,
@@ -133,10 +133,15 @@ class Mbarriers:
         may_complete: bool = True,
     ) -> None:
         """Changes the counts of the current phase, and ends it if both reach zero."""
-        phase, visit = it.phases[-1], _Visit(lanes, self.clocks.now.time, location)
-        is_early = len(it.phases) > 1 and not self._know_ended(it, it.phases[-2], lanes).all()
-        if is_early or arrivals > it.pending:
-            message = f"which phase an arrival counts for depends on the schedule, at {it.name}"
+        phase, visit = mbarrier.phases[-1], _Visit(lanes, self.clocks.now.time, location)
+        is_early = (
+            len(mbarrier.phases) > 1
+            and not self._know_ended(mbarrier, mbarrier.phases[-2], lanes).all()
+        )
+        if is_early or arrivals > mbarrier.pending:
+            message = (
+                f"which phase an arrival counts for depends on the schedule, at {mbarrier.name}"
+            )
             self.record.doubts(message, self._event(visit, "arrives"))
         phase.arrivals.append(visit)
         if phase.promises and (arrivals or owed < 0):
@@ -152,42 +157,48 @@ class Mbarriers:
             phase.additions.append(visit)
         if releases:
             phase.known = self.clocks.joined(phase.known, self.clocks.release(lanes))
-        it.bytes_owed += owed
-        if abs(it.bytes_owed) > _MOST_BYTES:
-            message = f"a count of {it.bytes_owed:,} bytes is out of range, at {it.name}"
+        mbarrier.bytes_owed += owed
+        if abs(mbarrier.bytes_owed) > _MOST_BYTES:
+            message = (
+                f"a count of {mbarrier.bytes_owed:,} bytes is out of range, at {mbarrier.name}"
+            )
             self.record.doubts(message, self._event(visit, "changes it"))
-        while arrivals >= it.pending and not it.bytes_owed:
-            arrivals -= it.pending
-            self._end_phase(it, visit)
+        while arrivals >= mbarrier.pending and not mbarrier.bytes_owed:
+            arrivals -= mbarrier.pending
+            self._end_phase(mbarrier, visit)
             if not arrivals:
                 break
-        it.pending = max(it.pending - arrivals, 0)
+        mbarrier.pending = max(mbarrier.pending - arrivals, 0)
 
-    def _end_phase(self, it: Mbarrier, cause: _Visit) -> None:
-        phase = it.phases[-1]
+    def _end_phase(self, mbarrier: Mbarrier, cause: _Visit) -> None:
+        phase = mbarrier.phases[-1]
         phase.ended = self.clocks.tick()
         phase.known = self.clocks.joined(phase.known, self.clocks.nothing())
-        phase.known[it.column] = phase.ended
+        phase.known[mbarrier.column] = phase.ended
         for flight, chosen in phase.flights:
-            flight.columns[chosen], flight.signalled[chosen] = it.column, phase.ended - 1
+            flight.columns[chosen], flight.signalled[chosen] = mbarrier.column, phase.ended - 1
         for visit in phase.additions:
             if (phase.known[visit.lanes % self.clocks.stride] <= visit.time).any():
                 events = self._event(visit, "adds to its count"), self._event(cause, "ends it")
-                message = f"a phase can end before what is meant to hold it up, at {it.name}"
+                message = f"a phase can end before what is meant to hold it up, at {mbarrier.name}"
                 raise Stop("race", message, *events, advice="Nothing orders the two.")
         for visit in phase.promises[:1]:
-            message = f"a `.noComplete` arrival may end its phase, which is undefined, at {it.name}"
+            message = (
+                f"a `.noComplete` arrival may end its phase, which is undefined, at {mbarrier.name}"
+            )
             self.record.doubts(message, self._event(visit, "arrives"))
         for wait in phase.waits:
             if (late := phase.known[wait.lanes % self.clocks.stride] <= wait.time).any():
-                raise self._overtaken(it, _Visit(wait.lanes[late], wait.time, wait.location), cause)
-        it.pending = max(it.expected, 1)
-        it.phases.append(_Phase(phase.known))
+                raise self._overtaken(
+                    mbarrier, _Visit(wait.lanes[late], wait.time, wait.location), cause
+                )
+        mbarrier.pending = max(mbarrier.expected, 1)
+        mbarrier.phases.append(_Phase(phase.known))
 
-    def _overtaken(self, it: Mbarrier, wait: _Visit, cause: _Visit) -> Stop:
+    def _overtaken(self, mbarrier: Mbarrier, wait: _Visit, cause: _Visit) -> Stop:
         return Stop(
             "race",
-            f"a later phase can overtake a wait on {it.name}",
+            f"a later phase can overtake a wait on {mbarrier.name}",
             self._event(wait, "waits"),
             self._event(cause, "ends the next phase"),
             advice="Nothing orders the wait before the end of the next phase. Check its parity.",
@@ -202,20 +213,26 @@ class Mbarriers:
         if name in ("init", "inval"):
             self.initialise(request, amounts if name == "init" else None)
             return states
-        for it, chosen in self.find(request):
-            total, states[chosen] = int(amounts[chosen].sum()), len(it.phases) - 1
+        for mbarrier, chosen in self.find(request):
+            total, states[chosen] = int(amounts[chosen].sum()), len(mbarrier.phases) - 1
             if not name.startswith("arrive"):
                 self.signal(
-                    it, lanes[chosen], location, owed=total if name == "expect_tx" else -total
+                    mbarrier, lanes[chosen], location, owed=total if name == "expect_tx" else -total
                 )
                 continue
             arrivals, owed = (
                 (int(chosen.sum()), total) if name.endswith("expect_tx") else (total, 0)
             )
-            it.expected -= arrivals if name.startswith("arrive_drop") else 0
+            mbarrier.expected -= arrivals if name.startswith("arrive_drop") else 0
             is_free = not name.endswith("noComplete")
             self.signal(
-                it, lanes[chosen], location, arrivals, owed, releases=True, may_complete=is_free
+                mbarrier,
+                lanes[chosen],
+                location,
+                arrivals,
+                owed,
+                releases=True,
+                may_complete=is_free,
             )
         return states
 
@@ -226,31 +243,33 @@ class Mbarriers:
             Site(detail.access, 1, location), group.lanes, group[instruction.operands[0]]
         )
         passes = np.zeros(len(group.lanes), bool)
-        for it, chosen in self.find(request):
+        for mbarrier, chosen in self.find(request):
             lanes, targets = group.lanes[chosen], awaited[chosen].astype(np.int64) + 1
             if detail.by_parity:
                 seen = np.zeros(len(lanes), np.int64)
-                for number in reversed(range(len(it.phases) - 1)):
+                for number in reversed(range(len(mbarrier.phases) - 1)):
                     if seen.all():
                         break
-                    seen[(seen == 0) & self._know_ended(it, it.phases[number], lanes)] = number + 1
+                    seen[
+                        (seen == 0) & self._know_ended(mbarrier, mbarrier.phases[number], lanes)
+                    ] = number + 1
                 targets = seen + (seen + targets) % 2
-            passes[chosen] = targets < len(it.phases)
+            passes[chosen] = targets < len(mbarrier.phases)
             for target in np.unique(targets[passes[chosen]]).tolist():
                 visit = _Visit(lanes[targets == target], self.clocks.now.time, location)
-                if target < len(it.phases) - 1:
-                    raise self._overtaken(it, visit, it.phases[target].arrivals[-1])
-                it.phases[target].waits.append(visit)
+                if target < len(mbarrier.phases) - 1:
+                    raise self._overtaken(mbarrier, visit, mbarrier.phases[target].arrivals[-1])
+                mbarrier.phases[target].waits.append(visit)
                 if target:
-                    self.clocks.acquire(visit.lanes, it.phases[target - 1].known)
+                    self.clocks.acquire(visit.lanes, mbarrier.phases[target - 1].known)
                 if target and self.memory.touches is not None:
-                    last = it.phases[target - 1].arrivals[-1]
+                    last = mbarrier.phases[target - 1].arrivals[-1]
                     cause = Cause(int(last.lanes[-1]), last.location)
                     self.causes.update(dict.fromkeys(visit.lanes.tolist(), cause))
         return passes
 
     def shortfall(self, instruction: Instruction, group: Group) -> str:
         site = Site(instruction.detail.access, 1, instruction.location)
-        it, _ = next(self.find(Request(site, group.lanes, group[instruction.operands[0]])))
-        awaited = f"{count(it.pending, 'arrival')} and {count(it.bytes_owed, 'byte')}"
-        return f"Phase {len(it.phases) - 1} of {it.name}, still awaits {awaited}."
+        mbarrier, _ = next(self.find(Request(site, group.lanes, group[instruction.operands[0]])))
+        awaited = f"{count(mbarrier.pending, 'arrival')} and {count(mbarrier.bytes_owed, 'byte')}"
+        return f"Phase {len(mbarrier.phases) - 1} of {mbarrier.name}, still awaits {awaited}."

@@ -47,8 +47,8 @@ def _function(code: Code) -> Iterator[str]:
     for number, node in code.nodes.items():
         if number:
             yield f"b{number}:"
-        for it in node.instructions:
-            yield f"  {f'{it.result} = ' if it.result else ''}{_spell(it.operation, *it.operands)};"
+        for instr in node.instructions:
+            yield f"  {f'{instr.result} = ' if instr.result else ''}{_spell(instr.operation, *instr.operands)};"
         yield f"  {_leave(node)}"
     yield "}"
 

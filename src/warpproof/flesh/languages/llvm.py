@@ -26,8 +26,8 @@ def _is_kernel(code: Code) -> bool:
     return code.program.drain is not None
 
 
-def _spell(it: Operand) -> str:
-    return f"%{it}" if isinstance(it, str) else str(it - (it >> 31 << 32))
+def _spell(operand: Operand) -> str:
+    return f"%{operand}" if isinstance(operand, str) else str(operand - (operand >> 31 << 32))
 
 
 def _function(code: Code) -> Iterator[str]:
@@ -52,14 +52,14 @@ def _function(code: Code) -> Iterator[str]:
                 for _ in range(nodes[source].successors.count(number))
             ]
             yield f"  %{result} = phi i32 {', '.join(edges)}"
-        for at, it in enumerate(node.instructions):
-            yield from (f"  {line}" for line in _instruction(code, it, f"%p{number}.{at}"))
+        for at, instr in enumerate(node.instructions):
+            yield from (f"  {line}" for line in _instruction(code, instr, f"%p{number}.{at}"))
         yield from (f"  {line}" for line in _leave(node, f"%c{number}"))
     yield "}"
 
 
-def _instruction(code: Code, it: Instruction, pointer: str) -> Iterator[str]:
-    operands, result = [_spell(own) for own in it.operands], f"%{it.result} ="
+def _instruction(code: Code, instr: Instruction, pointer: str) -> Iterator[str]:
+    operands, result = [_spell(own) for own in instr.operands], f"%{instr.result} ="
     kind, shared = "ptr", f"@{code.name}_shared"
     arrays = {
         "input": "%in",
@@ -68,19 +68,19 @@ def _instruction(code: Code, it: Instruction, pointer: str) -> Iterator[str]:
         "share": shared,
         "hear": shared,
     }
-    if array := arrays.get(it.operation):
+    if array := arrays.get(instr.operation):
         kind += " addrspace(3)" * (array == shared)
         yield f"{pointer} = getelementptr inbounds i32, {kind} {array}, i32 {operands[0]}"
         operands[0] = pointer
-    if array or it.operation in ("load", "store"):
+    if array or instr.operation in ("load", "store"):
         place = f"{kind} {operands[0]}"
-        yield f"{result} load i32, {place}" if it.result else f"store i32 {operands[1]}, {place}"
-    elif it.operation == "workgroup_barrier":
+        yield f"{result} load i32, {place}" if instr.result else f"store i32 {operands[1]}, {place}"
+    elif instr.operation == "workgroup_barrier":
         yield "call void @llvm.nvvm.barrier.sync(i32 0)"
-    elif it.operation not in _REGISTERS:
-        yield f"{result} {_ARITHMETIC.get(it.operation, it.operation)} i32 {', '.join(operands)}"
+    elif instr.operation not in _REGISTERS:
+        yield f"{result} {_ARITHMETIC.get(instr.operation, instr.operation)} i32 {', '.join(operands)}"
     elif _is_kernel(code):
-        yield f"{result} call i32 @llvm.nvvm.read.ptx.sreg.{_REGISTERS[it.operation]}.x()"
+        yield f"{result} call i32 @llvm.nvvm.read.ptx.sreg.{_REGISTERS[instr.operation]}.x()"
     else:
         yield f"{result} add i32 %call, 0"
 

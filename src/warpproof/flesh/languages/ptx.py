@@ -49,34 +49,34 @@ def _kernel(code: Code) -> Iterator[str]:
     yield "}"
 
 
-def _instruction(code: Code, it: Instruction) -> Iterator[str]:
-    result, lanes = f"%{it.result}", code.program.lanes
-    if it.operation in _OPCODES:
-        yield f"{_OPCODES[it.operation]} {result}, {_spell(*it.operands)}"
-    elif it.operation == "group":
+def _instruction(code: Code, instr: Instruction) -> Iterator[str]:
+    result, lanes = f"%{instr.result}", code.program.lanes
+    if instr.operation in _OPCODES:
+        yield f"{_OPCODES[instr.operation]} {result}, {_spell(*instr.operands)}"
+    elif instr.operation == "group":
         yield f"mov.u32 {result}, %ctaid.x"
-    elif it.operation in ("subgroup", "lane"):
+    elif instr.operation in ("subgroup", "lane"):
         yield f"mov.u32 {result}, %tid.x"
-        yield f"{'rem' if it.operation == 'lane' else 'div'}.u32 {result}, {result}, {lanes}"
-    elif it.operation == "workgroup_barrier":
+        yield f"{'rem' if instr.operation == 'lane' else 'div'}.u32 {result}, {result}, {lanes}"
+    elif instr.operation == "workgroup_barrier":
         yield "barrier.sync.aligned 0" if code.program.drain is None else "barrier.sync 0"
-    elif it.operation == "subgroup_barrier":  # a subgroup is a part of one warp
+    elif instr.operation == "subgroup_barrier":  # a subgroup is a part of one warp
         yield from ("and.b32 %mask, %first_lane, 31", f"shl.b32 %mask, {2**lanes - 1:#x}, %mask")
         yield "bar.warp.sync %mask"
     else:
-        array = {"input": "in", "output": "out"}.get(it.operation, "slots")
+        array = {"input": "in", "output": "out"}.get(instr.operation, "slots")
         space = "shared" if array == "slots" else "global"
-        yield f"mad.wide.u32 %address, {_spell(it.operands[0])}, 4, %{array}"
-        if it.result:
+        yield f"mad.wide.u32 %address, {_spell(instr.operands[0])}, 4, %{array}"
+        if instr.result:
             yield f"ld.{space}.u32 {result}, [%address]"
         else:
-            yield f"st.{space}.u32 [%address], {_spell(it.operands[1])}"
+            yield f"st.{space}.u32 [%address], {_spell(instr.operands[1])}"
 
 
 def _leave(node: Node) -> Iterator[str]:
     choice = node.choice
     for at, target in enumerate(node.successors[:-1]):
-        it = choice if isinstance(choice, Comparison) else Comparison("eq", choice or 0, at)
-        yield f"{_OPCODES[it.relation]} %holds, {_spell(it.left, it.right)}"
+        comparison = choice if isinstance(choice, Comparison) else Comparison("eq", choice or 0, at)
+        yield f"{_OPCODES[comparison.relation]} %holds, {_spell(comparison.left, comparison.right)}"
         yield f"@%holds bra b{target}"
     yield f"bra b{node.successors[-1]}" if node.successors else "ret"

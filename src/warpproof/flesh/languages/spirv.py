@@ -93,38 +93,38 @@ class _Module:
         for result, arriving in node.phis.items():
             edges = " ".join(f"{self._spell(it)} %b{source}" for source, it in arriving.items())
             yield f"  %{result} = OpPhi %uint {edges}"
-        for at, it in enumerate(node.instructions):
-            yield from (f"  {line}" for line in self._instruction(it, f"%p{number}_{at}"))
+        for at, instr in enumerate(node.instructions):
+            yield from (f"  {line}" for line in self._instruction(instr, f"%p{number}_{at}"))
         yield from (f"  {line}" for line in self._leave(node, f"%holds{number}"))
 
-    def _instruction(self, it: Instruction, pointer: str) -> Iterator[str]:
-        spell, result, is_vulkan = self._spell, f"%{it.result} =", self.program.has_vulkan_model
-        if it.operation in _OPCODES:
-            yield f"{result} {_OPCODES[it.operation]} %uint {spell(*it.operands)}"
-        elif it.operation == "store":
-            yield f"OpStore {spell(*it.operands)}"
-        elif scope := _SCOPES.get(it.operation):
+    def _instruction(self, instr: Instruction, pointer: str) -> Iterator[str]:
+        spell, result, is_vulkan = self._spell, f"%{instr.result} =", self.program.has_vulkan_model
+        if instr.operation in _OPCODES:
+            yield f"{result} {_OPCODES[instr.operation]} %uint {spell(*instr.operands)}"
+        elif instr.operation == "store":
+            yield f"OpStore {spell(*instr.operands)}"
+        elif scope := _SCOPES.get(instr.operation):
             semantics = _ACQUIRE_RELEASE_WORKGROUP_MEMORY | _MAKE_AVAILABLE_AND_VISIBLE * is_vulkan
             yield f"OpControlBarrier {spell(scope, scope, semantics)}"
-        elif it.operation == "group":
+        elif instr.operation == "group":
             yield f"{pointer} = OpLoad %triple %own_group"
             yield f"{result} OpCompositeExtract %uint {pointer} 0"
-        elif it.operation in ("subgroup", "lane"):
-            yield f"{result} OpLoad %uint %own_{it.operation}"
+        elif instr.operation in ("subgroup", "lane"):
+            yield f"{result} OpLoad %uint %own_{instr.operation}"
         else:
-            index, access = spell(it.operands[0]), ""
-            if it.operation == "output":
+            index, access = spell(instr.operands[0]), ""
+            if instr.operation == "output":
                 yield f"{pointer}_index = OpIAdd %uint {index} {spell(self.code.input_length)}"
                 index = f"{pointer}_index"
-            if it.operation in ("share", "hear"):
+            if instr.operation in ("share", "hear"):
                 access = " NonPrivatePointer" * is_vulkan
                 yield f"{pointer} = OpAccessChain %to_slot %shared {index}"
             else:
                 yield f"{pointer} = OpAccessChain %to_word %buffer {spell(0)} {index}"
-            if it.result:
+            if instr.result:
                 yield f"{result} OpLoad %uint {pointer}{access}"
             else:
-                yield f"OpStore {pointer} {spell(it.operands[1])}{access}"
+                yield f"OpStore {pointer} {spell(instr.operands[1])}{access}"
 
     def _leave(self, node: Node, condition: str) -> Iterator[str]:
         labels = [f"%b{it}" for it in node.successors]

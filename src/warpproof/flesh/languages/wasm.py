@@ -61,9 +61,9 @@ class _Function:
         yield from [f"loop $again{number}"] * is_loop
         yield from (f"block $b{it}" for it in reversed(children))
         yield from self._node(number)
-        for it in children:
+        for child in children:
             yield "end"
-            yield from self._nested(it)
+            yield from self._nested(child)
         yield from ["end"] * is_loop
 
     def _dispatched(self) -> Iterator[str]:
@@ -104,27 +104,31 @@ class _Function:
             return f"local.{verb} ${name}"
         return f"global.{verb} ${self.code.name}_{name}"
 
-    def _value(self, it: Operand) -> str:
-        return f"(i32.const {it})" if isinstance(it, int) else f"({self._variable('get', it)})"
+    def _value(self, operand: Operand) -> str:
+        return (
+            f"(i32.const {operand})"
+            if isinstance(operand, int)
+            else f"({self._variable('get', operand)})"
+        )
 
     def _apply(self, operation: str, *operands: Operand) -> str:
         return f"(i32.{_NAMES.get(operation, operation)} {' '.join(map(self._value, operands))})"
 
-    def _instruction(self, it: Instruction) -> str:
+    def _instruction(self, instr: Instruction) -> str:
         bases = {
             "input": "(local.get $in)",
             "output": "(local.get $out)",
             "known": self._value(self.table),
         }
-        if base := bases.get(it.operation):
-            address = f"(i32.add {base} (i32.shl {self._value(it.operands[0])} (i32.const 2)))"
-            if not it.result:
-                return f"(i32.store {address} {self._value(it.operands[1])})"
+        if base := bases.get(instr.operation):
+            address = f"(i32.add {base} (i32.shl {self._value(instr.operands[0])} (i32.const 2)))"
+            if not instr.result:
+                return f"(i32.store {address} {self._value(instr.operands[1])})"
             value = f"(i32.load {address})"
-        elif it.operation == "group":
+        elif instr.operation == "group":
             value = "(local.get $call)"
-        elif it.operation == "copy":
-            value = self._value(it.operands[0])
+        elif instr.operation == "copy":
+            value = self._value(instr.operands[0])
         else:
-            value = self._apply(it.operation, *it.operands)
-        return f"({self._variable('set', str(it.result))} {value})"
+            value = self._apply(instr.operation, *instr.operands)
+        return f"({self._variable('set', str(instr.result))} {value})"

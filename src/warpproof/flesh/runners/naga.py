@@ -32,10 +32,10 @@ def _device(wanted: str) -> Any:
     with drivers.with_swiftshader():
         _keep_to_vulkan()
         adapters = package("wgpu").gpu.enumerate_adapters_sync()
-    for it in adapters:
-        if it.info["device"].replace("llvmpipe", "lavapipe") == name:
-            features = sorted({"subgroup", "subgroup-barrier"} & it.features)
-            return it.request_device_sync(required_features=features)
+    for adapter in adapters:
+        if adapter.info["device"].replace("llvmpipe", "lavapipe") == name:
+            features = sorted({"subgroup", "subgroup-barrier"} & adapter.features)
+            return adapter.request_device_sync(required_features=features)
     raise Missing(f"wgpu cannot use {name}")
 
 
@@ -43,8 +43,8 @@ def describe(options: list[str]) -> Description:
     require("spirv-as", "apt-get install spirv-tools")
     _device(options[0])
     native = package("wgpu.backends.wgpu_native").__version__
-    with Device(options[0]) as it:
-        return Description(f"wgpu-native {native}, on {it.driver}", it.subgroup_size)
+    with Device(options[0]) as device:
+        return Description(f"wgpu-native {native}, on {device.driver}", device.subgroup_size)
 
 
 def build(source: str, options: list[str]) -> Run:

@@ -11,22 +11,22 @@ _NO_WAIT = {"vmcnt": 63, "lgkmcnt": 15}
 
 
 @lowers("s_waitcnt")
-def _wait(it: Statement) -> None:
+def _wait(stmt: Statement) -> None:
     """Using a load's register before the wait that covers it is a `race`."""
-    counts = {name: int(n) for name, n in re.findall(r"(\w+)\((\d{1,2})\)", it.text)}
+    counts = {name: int(n) for name, n in re.findall(r"(\w+)\((\d{1,2})\)", stmt.text)}
     if not counts:
-        bits = integer(it.text)
+        bits = integer(stmt.text)
         counts = {"vmcnt": bits & 15 | bits >> 10 & 48, "lgkmcnt": bits >> 8 & 15}
     for counter, most in _NO_WAIT.items():
         if counts.get(counter, most) < most:
-            it.wave.wait(counter, counts[counter])
-    it.operands, it.modifiers = [], {}
+            stmt.wave.wait(counter, counts[counter])
+    stmt.operands, stmt.modifiers = [], {}
 
 
 @lowers("s_barrier")
-def _barrier(it: Statement) -> None:
+def _barrier(stmt: Statement) -> None:
     """A write to LDS that no wait has covered by then gives `unknown`."""
-    wave = it.wave
+    wave = stmt.wave
     problem = "a write to LDS may still be on its way at a barrier, for want of `s_waitcnt lgkmcnt`"
     wave.require(
         wave.get("lds written").do("le", wave.get("lds done")), Requirement("unknown", problem)
@@ -35,23 +35,23 @@ def _barrier(it: Statement) -> None:
 
 
 @lowers(r"s_setreg(?:_imm32)?_b32")
-def _set_mode(it: Statement) -> None:
+def _set_mode(stmt: Statement) -> None:
     """Only the mode bit `FP16_OVFL`."""
-    if not re.fullmatch(r"hwreg\((HW_REG_MODE|1), ?23, ?1\)", it.next()):
+    if not re.fullmatch(r"hwreg\((HW_REG_MODE|1), ?23, ?1\)", stmt.next()):
         raise Unsupported("a change of this mode")
-    it.wave.set("clamps", (it.value(it.next(), U32) & 1).equals(1))
+    stmt.wave.set("clamps", (stmt.value(stmt.next(), U32) & 1).equals(1))
 
 
 @lowers(r"(s_nop|v_nop|s_sleep|s_setprio|s_dcache_inv|s_icache_inv|buffer_inv|buffer_wbl2)")
-def _no_effect(it: Statement, name: str) -> None:
+def _no_effect(stmt: Statement, name: str) -> None:
     """No effect. Wait states and caches are not checked."""
-    it.operands, it.modifiers = [], {}
+    stmt.operands, stmt.modifiers = [], {}
     if name == "buffer_wbl2":
-        it.wave.issue("vm")
+        stmt.wave.issue("vm")
 
 
 @lowers(r"s_(endpgm|trap)")
-def _end(it: Statement, name: str) -> None:
+def _end(stmt: Statement, name: str) -> None:
     """Ending a wave."""
-    it.operands = []
-    it.wave.emit("exit" if name == "endpgm" else "trap", [], [], "`s_trap`")
+    stmt.operands = []
+    stmt.wave.emit("exit" if name == "endpgm" else "trap", [], [], "`s_trap`")

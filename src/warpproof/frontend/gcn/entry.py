@@ -48,10 +48,20 @@ class Descriptor(Struct, frozen=True):
 
     def parameters(self, is_hidden: bool) -> list[Variable]:
         return [
-            Variable(name, "param", KERNARG + it.offset, it.size, UNSIGNED.get(8 * it.size, U8))
-            for it in self.arguments
-            if it.kind.startswith("hidden_") == is_hidden
-            for name in [it.kind if is_hidden else it.name or f"the argument at byte {it.offset}"]
+            Variable(
+                name,
+                "param",
+                KERNARG + argument.offset,
+                argument.size,
+                UNSIGNED.get(8 * argument.size, U8),
+            )
+            for argument in self.arguments
+            if argument.kind.startswith("hidden_") == is_hidden
+            for name in [
+                argument.kind
+                if is_hidden
+                else argument.name or f"the argument at byte {argument.offset}"
+            ]
         ]
 
     def variables(self) -> list[Variable]:
@@ -66,8 +76,8 @@ class Descriptor(Struct, frozen=True):
         ]
 
 
-def start(wave: Wave, it: Descriptor) -> None:
-    settings = it.settings
+def start(wave: Wave, descriptor: Descriptor) -> None:
+    settings = descriptor.settings
     for name, usual in _MODES.items():
         if settings.get(name, usual) != usual:
             raise Unsupported(f"`.amdhsa_{name} {settings[name]}`")

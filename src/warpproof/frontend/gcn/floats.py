@@ -66,34 +66,36 @@ def _do(wave: Wave, name: str, a: Word, *others: Word) -> Word:
 
 
 @lowers(r"v_(add|sub|subrev|mul|min|max)_(f16|f32|f64)")
-def _binary(it: Statement, name: str, type: str) -> None:
+def _binary(stmt: Statement, name: str, type: str) -> None:
     """With `-`, `| |` and `clamp`, as for all floats. Not the output multipliers."""
-    target, (a, b) = it.next(), it.sources(TYPES[type], 2)
+    target, (a, b) = stmt.next(), stmt.sources(TYPES[type], 2)
     a, b = (b, a) if name == "subrev" else (a, b)
-    it.write(target, _do(it.wave, name.removesuffix("rev"), a, b))
+    stmt.write(target, _do(stmt.wave, name.removesuffix("rev"), a, b))
 
 
 @lowers(r"v_fma(c|ak|mk|_legacy)?_(f16|f32|f64)")
-def _fused(it: Statement, form: str, type: str) -> None:
+def _fused(stmt: Statement, form: str, type: str) -> None:
     """Fused multiply-adds."""
-    target, own = it.next(), TYPES[type]
-    operands = [*it.sources(own, 2), it.value(target, own)] if form == "c" else it.sources(own, 3)
+    target, own = stmt.next(), TYPES[type]
+    operands = (
+        [*stmt.sources(own, 2), stmt.value(target, own)] if form == "c" else stmt.sources(own, 3)
+    )
     if form == "_legacy" and own is not F16:
-        raise Unsupported(f"`{it.opcode}`")
-    it.write(target, _do(it.wave, "fma", *operands), own is F16 and form != "_legacy")
+        raise Unsupported(f"`{stmt.opcode}`")
+    stmt.write(target, _do(stmt.wave, "fma", *operands), own is F16 and form != "_legacy")
 
 
 @lowers(r"v_(min|max|med)3_(f16|f32)")
-def _of_three(it: Statement, name: str, type: str) -> None:
+def _of_three(stmt: Statement, name: str, type: str) -> None:
     """Extremes and medians."""
-    target, (a, b, c), do = it.next(), it.sources(TYPES[type], 3), partial(_do, it.wave)
+    target, (a, b, c), do = stmt.next(), stmt.sources(TYPES[type], 3), partial(_do, stmt.wave)
     if name == "med":
         middle = do("max", do("min", a, b), do("min", do("max", a, b), c))
         has_nan = a.apply("unordered", b) | c.apply("unordered", c)
         result = has_nan.choose(do("min", do("min", a, b), c), middle)
     else:
         result = do(name, do(name, a, b), c)
-    it.write(target, result, type == "f16")
+    stmt.write(target, result, type == "f16")
 
 
 def _approximate(name: str, value: Word) -> Word:
@@ -101,40 +103,49 @@ def _approximate(name: str, value: Word) -> Word:
 
 
 @lowers(rf"v_({'|'.join(_FUNCTIONS)})_(f16|f32|f64)")
-def _function(it: Statement, name: str, type: str) -> None:
+def _function(stmt: Statement, name: str, type: str) -> None:
     """Approximate. Over the reals, each is its function."""
-    it.write(it.next(), _approximate(_FUNCTIONS[name], it.source(TYPES[type])))
+    stmt.write(stmt.next(), _approximate(_FUNCTIONS[name], stmt.source(TYPES[type])))
 
 
 @lowers(rf"v_({'|'.join(_TO_INTEGRAL)})_(f16|f32|f64)")
-def _round(it: Statement, name: str, type: str) -> None:
+def _round(stmt: Statement, name: str, type: str) -> None:
     """Rounding to whole numbers."""
-    target, value = it.next(), it.source(TYPES[type])
-    it.write(target, value.apply("round", flags=_flags(it.wave, value.type, _TO_INTEGRAL[name])))
+    target, value = stmt.next(), stmt.source(TYPES[type])
+    stmt.write(
+        target, value.apply("round", flags=_flags(stmt.wave, value.type, _TO_INTEGRAL[name]))
+    )
 
 
 @lowers("v_ldexp_f32")
-def _scale(it: Statement) -> None:
+def _scale(stmt: Statement) -> None:
     """Scaling by a power of two."""
-    target, multiply = it.next(), operation("mul", F32, F32, F32, flags=_flags(it.wave, F32, "rn"))
-    it.write(target, it.wave.exchange("scale", F32, it.source(F32), it.source(S32), mode=multiply))
+    target, multiply = (
+        stmt.next(),
+        operation("mul", F32, F32, F32, flags=_flags(stmt.wave, F32, "rn")),
+    )
+    stmt.write(
+        target, stmt.wave.exchange("scale", F32, stmt.source(F32), stmt.source(S32), mode=multiply)
+    )
 
 
 @lowers(r"v_div_(scale|fmas|fixup)_(f32|f64)")
-def _divide(it: Statement, step: str, type: str) -> None:
+def _divide(stmt: Statement, step: str, type: str) -> None:
     """Only as the whole sequence that LLVM emits, which is a correctly rounded division."""
-    target, own, wave = it.next(), TYPES[type], it.wave
+    target, own, wave = stmt.next(), TYPES[type], stmt.wave
     if step == "scale":
-        flag, operands = it.next(), it.sources(own, 3)
-        it.write(target, wave.division_step("v_div_scale", own, *operands))
-        it.write_mask(flag, wave.division_step("v_div_scale", PRED, *operands))
+        flag, operands = stmt.next(), stmt.sources(own, 3)
+        stmt.write(target, wave.division_step("v_div_scale", own, *operands))
+        stmt.write_mask(flag, wave.division_step("v_div_scale", PRED, *operands))
     elif step == "fmas":
-        it.write(target, wave.division_step("v_div_fmas", own, *it.sources(own, 3), it.mask("vcc")))
+        stmt.write(
+            target, wave.division_step("v_div_fmas", own, *stmt.sources(own, 3), stmt.mask("vcc"))
+        )
     else:
-        quotient, below, above = it.sources(own, 3)
+        quotient, below, above = stmt.sources(own, 3)
         if wave.flushes or quotient.register != _refined(wave, above, below).register:
             raise Unsupported("a division that is not LLVM's usual sequence")
-        it.write(target, _do(wave, "div", above, below))
+        stmt.write(target, _do(wave, "div", above, below))
 
 
 def _refined(wave: Wave, above: Word, below: Word) -> Word:
@@ -166,17 +177,17 @@ def _related(wave: Wave, relation: str, a: Word, b: Word) -> Word:
 
 
 @lowers(rf"v_cmp(x)?_(lt|eq|le|gt|lg|ge|u|{'|'.join(_OPPOSITES)})_(f16|f32|f64)")
-def _compare(it: Statement, changes_exec: str, relation: str, type: str) -> None:
+def _compare(stmt: Statement, changes_exec: str, relation: str, type: str) -> None:
     """Comparisons."""
-    target, operands = it.next(), it.sources(TYPES[type], 2)
-    integers.write_comparison(it, target, _related(it.wave, relation, *operands), changes_exec)
+    target, operands = stmt.next(), stmt.sources(TYPES[type], 2)
+    integers.write_comparison(stmt, target, _related(stmt.wave, relation, *operands), changes_exec)
 
 
 @lowers(r"v_cmp(x)?_class_(f16|f32|f64)")
-def _classify(it: Statement, changes_exec: str, type: str) -> None:
+def _classify(stmt: Statement, changes_exec: str, type: str) -> None:
     """Every NaN counts as quiet."""
-    it.wave.assumptions.add("no NaN is a signalling one")
-    target, value, wanted = it.next(), it.source(TYPES[type]), it.source(U32)
+    stmt.wave.assumptions.add("no NaN is a signalling one")
+    target, value, wanted = stmt.next(), stmt.source(TYPES[type]), stmt.source(U32)
     size, zero = value.apply("abs"), value.like(0)
     is_negative = value.apply("copysign", _number(value, 1)).apply("lt", zero)
     is_small = size.apply("lt", value.like(1 << value.type.precision - 1))
@@ -193,7 +204,7 @@ def _classify(it: Statement, changes_exec: str, type: str) -> None:
 
     tests = [is_negative.choose(asks(5 - n), asks(6 + n)) & kind for n, kind in enumerate(kinds)]
     truth = reduce(Word.__or__, tests, asks(1) & value.apply("unordered", value))
-    integers.write_comparison(it, target, truth, changes_exec)
+    integers.write_comparison(stmt, target, truth, changes_exec)
 
 
 def _converted(wave: Wave, value: Word, type: Type, mode: str = "rn") -> Word:
@@ -220,92 +231,99 @@ def _converted(wave: Wave, value: Word, type: Type, mode: str = "rn") -> Word:
     r"v_cvt_(f16|f64|[iu]16)_(f32|f16)",
     r"v_cvt_(f32|f16)_(f16|f64|[iu]16)",
 )
-def _convert(it: Statement, type: str, source: str) -> None:
+def _convert(stmt: Statement, type: str, source: str) -> None:
     """Conversions."""
-    it.write(it.next(), _converted(it.wave, it.source(TYPES[source]), TYPES[type]))
+    stmt.write(stmt.next(), _converted(stmt.wave, stmt.source(TYPES[source]), TYPES[type]))
 
 
 @lowers(r"v_cvt_f32_ubyte([0-3])")
-def _convert_byte(it: Statement, index: str) -> None:
+def _convert_byte(stmt: Statement, index: str) -> None:
     """From a byte."""
-    it.write(it.next(), _converted(it.wave, it.source(U32).field(8 * int(index), U8), F32))
+    stmt.write(stmt.next(), _converted(stmt.wave, stmt.source(U32).field(8 * int(index), U8), F32))
 
 
 @lowers(r"v_cvt_(pk_)?f32_(fp8|bf8)")
-def _widen(it: Statement, is_pair: str, source: str) -> None:
+def _widen(stmt: Statement, is_pair: str, source: str) -> None:
     """From e4m3fnuz and e5m2fnuz."""
-    target, values = it.next(), it.source(U16 if is_pair else U8).fields(BYTE_FLOATS[source])
-    for name, value in zip(it.names(target, len(values)), values):
-        it.wave.write(name, _converted(it.wave, value, F32))
+    target, values = stmt.next(), stmt.source(U16 if is_pair else U8).fields(BYTE_FLOATS[source])
+    for name, value in zip(stmt.names(target, len(values)), values):
+        stmt.wave.write(name, _converted(stmt.wave, value, F32))
 
 
 @lowers(r"v_cvt_pk_(fp8|bf8)_f32")
-def _narrow(it: Statement, type: str) -> None:
+def _narrow(stmt: Statement, type: str) -> None:
     """To them. `FP16_OVFL` makes finite values saturate."""
-    target, values = it.next(), it.sources(F32, 2)
-    it.modifiers |= {"dst_half": "1"} if any(it.bits("op_sel")[2:]) else {}
-    pair = joined([_converted(it.wave, value, BYTE_FLOATS[type]) for value in values])
-    it.write(target, pair, keeps_other_half=True)
+    target, values = stmt.next(), stmt.sources(F32, 2)
+    stmt.modifiers |= {"dst_half": "1"} if any(stmt.bits("op_sel")[2:]) else {}
+    pair = joined([_converted(stmt.wave, value, BYTE_FLOATS[type]) for value in values])
+    stmt.write(target, pair, keeps_other_half=True)
 
 
 @lowers(r"v_(cvt_pkrtz_f16_f32|pack_b32_f16)")
-def _pack(it: Statement, name: str) -> None:
+def _pack(stmt: Statement, name: str) -> None:
     """Packing two halves."""
-    target, values = it.next(), it.sources(TYPES[name[-3:]], 2)
-    halves = [v if v.type is F16 else _converted(it.wave, v, F16, "rz") for v in values]
-    it.write(target, joined(halves))
+    target, values = stmt.next(), stmt.sources(TYPES[name[-3:]], 2)
+    halves = [v if v.type is F16 else _converted(stmt.wave, v, F16, "rz") for v in values]
+    stmt.write(target, joined(halves))
 
 
 @lowers(r"v_fma_mix(lo|hi)?_f(?:32|16)")
-def _mixed(it: Statement, half: str) -> None:
+def _mixed(stmt: Statement, half: str) -> None:
     """Fused in f32, on halves or floats."""
-    target, halves, are_halves, wave = it.next(), it.bits("op_sel"), it.bits("op_sel_hi"), it.wave
+    target, halves, are_halves, wave = (
+        stmt.next(),
+        stmt.bits("op_sel"),
+        stmt.bits("op_sel_hi"),
+        stmt.wave,
+    )
     operands = [
-        _converted(wave, it.part(it.next(), F16, index), F32) if is_half else it.source(F32)
+        _converted(wave, stmt.part(stmt.next(), F16, index), F32) if is_half else stmt.source(F32)
         for index, is_half in zip(halves[:3], are_halves)
     ]
     result = _do(wave, "fma", *operands)
-    it.modifiers |= {"dst_half": "1"} if half == "hi" else {}
+    stmt.modifiers |= {"dst_half": "1"} if half == "hi" else {}
     # The manual rounds twice here. In case the hardware does not, this matches no other rounding.
-    it.write(target, _converted(wave, result, F16, "mixed") if half else result, bool(half))
+    stmt.write(target, _converted(wave, result, F16, "mixed") if half else result, bool(half))
 
 
-def _on_halves(it: Statement, type: Type, count: int, function: Callable[..., Word]) -> None:
-    target, operands = it.next(), [it.next() for _ in range(count)]
-    results, clamps = [], type.is_float and it.has("clamp")
+def _on_halves(stmt: Statement, type: Type, count: int, function: Callable[..., Word]) -> None:
+    target, operands = stmt.next(), [stmt.next() for _ in range(count)]
+    results, clamps = [], type.is_float and stmt.has("clamp")
     for picks, signs in (
-        (it.bits("op_sel"), it.bits("neg_lo")),
-        (it.bits("op_sel_hi", 1), it.bits("neg_hi")),
+        (stmt.bits("op_sel"), stmt.bits("neg_lo")),
+        (stmt.bits("op_sel_hi", 1), stmt.bits("neg_hi")),
     ):
         if any(signs) and not type.is_float:
             raise Unsupported("negation of packed integers")
-        values = [it.part(operand, type, pick) for operand, pick in zip(operands, picks)]
+        values = [stmt.part(operand, type, pick) for operand, pick in zip(operands, picks)]
         result = function(*(v.apply("neg") if sign else v for v, sign in zip(values, signs)))
         results.append(result.apply("saturate") if clamps else result)
     words = [joined(results)] if type.bits == 16 else results
-    for name, word in zip(it.names(target, len(words)), words):
-        it.wave.write(name, word)
+    for name, word in zip(stmt.names(target, len(words)), words):
+        stmt.wave.write(name, word)
 
 
 @lowers(r"v_pk_(add|mul|fma|min|max)_(f16|f32)")
-def _packed(it: Statement, name: str, type: str) -> None:
+def _packed(stmt: Statement, name: str, type: str) -> None:
     """Pairs of floats."""
-    _on_halves(it, TYPES[type], 2 + (name == "fma"), partial(_do, it.wave, name))
+    _on_halves(stmt, TYPES[type], 2 + (name == "fma"), partial(_do, stmt.wave, name))
 
 
 @lowers(r"v_pk_(add|sub|mul_lo|min|max|lshlrev|lshrrev|ashrrev|mad)_([biu]16)")
-def _packed_integers(it: Statement, name: str, type: str) -> None:
+def _packed_integers(stmt: Statement, name: str, type: str) -> None:
     """Pairs of integers."""
     if name == "mad":
-        _on_halves(it, TYPES[type], 3, lambda a, b, c: a * b + c)
+        _on_halves(stmt, TYPES[type], 3, lambda a, b, c: a * b + c)
     else:
-        _on_halves(it, TYPES[type], 2, partial(integers.arithmetic, name, clamps=it.has("clamp")))
+        _on_halves(
+            stmt, TYPES[type], 2, partial(integers.arithmetic, name, clamps=stmt.has("clamp"))
+        )
 
 
 @lowers("v_pk_mov_b32")
-def _move_pair(it: Statement) -> None:
+def _move_pair(stmt: Statement) -> None:
     """Pairs of words."""
-    names, picks = it.names(it.next(), 2), it.bits("op_sel")
-    it.bits("op_sel_hi")  # it has no effect here
-    for name, word in zip(names, [it.part(it.next(), U32, pick) for pick in picks[:2]]):
-        it.wave.write(name, word)
+    names, picks = stmt.names(stmt.next(), 2), stmt.bits("op_sel")
+    stmt.bits("op_sel_hi")  # it has no effect here
+    for name, word in zip(names, [stmt.part(stmt.next(), U32, pick) for pick in picks[:2]]):
+        stmt.wave.write(name, word)

@@ -31,24 +31,24 @@ _OF_THREE: dict[str, Callable[[Word, Word, Word], Word]] = {
 
 
 @lowers(r"v_(?:mov|accvgpr_read|accvgpr_write|accvgpr_mov)(?:_b(32|64))?")
-def _move(it: Statement, bits: str) -> None:
+def _move(stmt: Statement, bits: str) -> None:
     """Moves."""
-    it.write(it.next(), it.source(U64 if bits == "64" else U32))
+    stmt.write(stmt.next(), stmt.source(U64 if bits == "64" else U32))
 
 
 @lowers("v_swap_b32")
-def _swap(it: Statement) -> None:
+def _swap(stmt: Statement) -> None:
     """Swapping."""
-    first, second = it.next(), it.next()
-    for target, value in ((first, it.value(second, U32)), (second, it.value(first, U32))):
-        it.write(target, value)
+    first, second = stmt.next(), stmt.next()
+    for target, value in ((first, stmt.value(second, U32)), (second, stmt.value(first, U32))):
+        stmt.write(target, value)
 
 
 @lowers("v_cndmask_b32")
-def _select(it: Statement) -> None:
+def _select(stmt: Statement) -> None:
     """Selection by a mask."""
-    target, (no, yes) = it.next(), it.sources(U32, 2)
-    it.write(target, it.mask(it.next()).choose(yes, no))
+    target, (no, yes) = stmt.next(), stmt.sources(U32, 2)
+    stmt.write(target, stmt.mask(stmt.next()).choose(yes, no))
 
 
 def arithmetic(name: str, a: Word, b: Word, clamps: bool) -> Word:
@@ -71,101 +71,108 @@ def arithmetic(name: str, a: Word, b: Word, clamps: bool) -> Word:
     r"v_(add|sub|subrev|mul_lo|mul_hi|min|max|and|or|xor|xnor)_([biu](?:16|32))",
     r"v_(lshlrev|lshrrev|ashrrev)_([bi](?:16|32|64))",
 )
-def _binary(it: Statement, name: str, type: str) -> None:
+def _binary(stmt: Statement, name: str, type: str) -> None:
     """Arithmetic, logic and shifts, with `clamp` on sums."""
-    target, own = it.next(), TYPES[type]
-    a, b = (it.source(U32), it.source(own)) if own.bits == 64 else it.sources(own, 2)
+    target, own = stmt.next(), TYPES[type]
+    a, b = (stmt.source(U32), stmt.source(own)) if own.bits == 64 else stmt.sources(own, 2)
     is_newer = type == "i16" and name in ("add", "sub")
-    it.write(target, arithmetic(name, a, b, it.has("clamp")), keeps_other_half=is_newer)
+    stmt.write(target, arithmetic(name, a, b, stmt.has("clamp")), keeps_other_half=is_newer)
 
 
 @lowers(r"v_(add|sub|subrev|addc|subb|subbrev)_co_u32")
-def _carrying(it: Statement, name: str) -> None:
+def _carrying(stmt: Statement, name: str) -> None:
     """With carries."""
-    target, flag, (a, b) = it.next(), it.next(), it.sources(U32, 2)
-    carry = it.mask(it.next()) if name in ("addc", "subb", "subbrev") else None
+    target, flag, (a, b) = stmt.next(), stmt.next(), stmt.sources(U32, 2)
+    carry = stmt.mask(stmt.next()) if name in ("addc", "subb", "subbrev") else None
     a, b = (b, a) if name.endswith("rev") else (a, b)
     result, carry = bitwise.with_carry(a, b, carry, name.startswith("sub"))
-    it.write(target, result)
-    it.write_mask(flag, carry)
+    stmt.write(target, result)
+    stmt.write_mask(flag, carry)
 
 
 @lowers("v_lshl_add_u64")
-def _add_wide(it: Statement) -> None:
+def _add_wide(stmt: Statement) -> None:
     """Addresses."""
-    target, a, amount = it.next(), it.source(U64), it.source(U32)
-    it.write(target, (a << (amount & 7)) + it.source(U64))
+    target, a, amount = stmt.next(), stmt.source(U64), stmt.source(U32)
+    stmt.write(target, (a << (amount & 7)) + stmt.source(U64))
 
 
 @lowers(r"v_mad_([iu]64)_([iu]32)")
-def _multiply_wide(it: Statement, wide: str, narrow: str) -> None:
+def _multiply_wide(stmt: Statement, wide: str, narrow: str) -> None:
     """Wide products."""
-    target, flag, (a, b), type = it.next(), it.next(), it.sources(TYPES[narrow], 2), TYPES[wide]
-    product, addend = a.resize(type) * b.resize(type), it.source(type)
+    target, flag, (a, b), type = (
+        stmt.next(),
+        stmt.next(),
+        stmt.sources(TYPES[narrow], 2),
+        TYPES[wide],
+    )
+    product, addend = a.resize(type) * b.resize(type), stmt.source(type)
     total = product + addend
     # Where only the low half is wanted, compilers leave the addend's high half unwritten.
-    it.write(target, joined([a * b + addend.field(0, U32), total.field(32, U32)]))
+    stmt.write(target, joined([a * b + addend.field(0, U32), total.field(32, U32)]))
     carry = total.view(U64) < addend.view(U64)
-    it.write_mask(flag, carry ^ (product < 0) ^ (addend < 0) if type.is_signed else carry)
+    stmt.write_mask(flag, carry ^ (product < 0) ^ (addend < 0) if type.is_signed else carry)
 
 
 @lowers(r"v_(mul|mul_hi|mad)_([iu]32)_[iu](24|16)")
-def _multiply_narrow(it: Statement, name: str, type: str, bits: str) -> None:
+def _multiply_narrow(stmt: Statement, name: str, type: str, bits: str) -> None:
     """Products of 24 and 16 bits."""
-    target, own = it.next(), TYPES[type]
-    start, width = it.wave.constant(0), it.wave.constant(int(bits))
-    a, b = (bitwise.bit_field(word, start, width) for word in it.sources(own, 2))
+    target, own = stmt.next(), TYPES[type]
+    start, width = stmt.wave.constant(0), stmt.wave.constant(int(bits))
+    a, b = (bitwise.bit_field(word, start, width) for word in stmt.sources(own, 2))
     product = a.do("mulhi" if name == "mul_hi" else "mul", b)
-    it.write(target, product + it.source(own) if name == "mad" else product)
+    stmt.write(target, product + stmt.source(own) if name == "mad" else product)
 
 
 @lowers(rf"v_({'|'.join(_OF_THREE)})(_legacy)?_([biu](?:16|32))")
-def _ternary(it: Statement, name: str, is_legacy: str, type: str) -> None:
+def _ternary(stmt: Statement, name: str, is_legacy: str, type: str) -> None:
     """Fused operations, bit fields and medians."""
-    target, own = it.next(), TYPES[type]
+    target, own = stmt.next(), TYPES[type]
     if own.bits == 16 and name not in ("mad", "min3", "max3", "med3"):
-        raise Unsupported(f"`{it.opcode}`")
-    it.write(target, _OF_THREE[name](*it.sources(own, 3)), own.bits == 16 and not is_legacy)
+        raise Unsupported(f"`{stmt.opcode}`")
+    stmt.write(target, _OF_THREE[name](*stmt.sources(own, 3)), own.bits == 16 and not is_legacy)
 
 
 @lowers("v_perm_b32")
-def _permute_bytes(it: Statement) -> None:
+def _permute_bytes(stmt: Statement) -> None:
     """With a selector that is not an input."""
-    it.write(it.next(), it.wave.exchange("bytes", U32, *it.sources(U32, 3)))
+    stmt.write(stmt.next(), stmt.wave.exchange("bytes", U32, *stmt.sources(U32, 3)))
 
 
 @lowers(r"v_(not|bfrev|ffbh|ffbl|bfm|bcnt_u32)_([biu]32)")
-def _on_bits(it: Statement, name: str, type: str) -> None:
+def _on_bits(stmt: Statement, name: str, type: str) -> None:
     """Reversing, counting and finding bits."""
-    target, a = it.next(), it.source(TYPES[type])
+    target, a = stmt.next(), stmt.source(TYPES[type])
     results: dict[str, Callable[[], Word]] = {
         "not": lambda: ~a,
         "bfrev": lambda: a.apply("brev"),
         "ffbh": lambda: bitwise.first_bit(a, from_top=True),
         "ffbl": lambda: bitwise.first_bit(a, from_top=False),
-        "bfm": lambda: bitwise.bit_mask(a, it.source(U32), a),
-        "bcnt_u32": lambda: bitwise.counted("popc", a) + it.source(U32),
+        "bfm": lambda: bitwise.bit_mask(a, stmt.source(U32), a),
+        "bcnt_u32": lambda: bitwise.counted("popc", a) + stmt.source(U32),
     }
-    it.write(target, results[name]())
+    stmt.write(target, results[name]())
 
 
 @lowers(r"v_dot([248])(c)?_([iu])32_[iu](?:16|8|4)")
-def _dot(it: Statement, count: str, accumulates: str, sign: str) -> None:
+def _dot(stmt: Statement, count: str, accumulates: str, sign: str) -> None:
     """Dot products of packed integers."""
-    target, (a, b) = it.next(), it.sources(U32, 2)
+    target, (a, b) = stmt.next(), stmt.sources(U32, 2)
     type = (SIGNED if sign == "i" else UNSIGNED)[32 // int(count)]
     products = (x.resize(S32) * y.resize(S32) for x, y in zip(a.fields(type), b.fields(type)))
-    total = it.value(target, S32) if accumulates else it.source(S32)
-    it.write(target, reduce(Word.__add__, products, total))
+    total = stmt.value(target, S32) if accumulates else stmt.source(S32)
+    stmt.write(target, reduce(Word.__add__, products, total))
 
 
-def write_comparison(it: Statement, target: str, truth: Word, changes_exec: str) -> None:
-    it.write_mask(target, truth)
+def write_comparison(stmt: Statement, target: str, truth: Word, changes_exec: str) -> None:
+    stmt.write_mask(target, truth)
     if changes_exec:
-        it.write_mask("exec", truth)
+        stmt.write_mask("exec", truth)
 
 
 @lowers(r"v_cmp(x)?_(eq|ne|lt|le|gt|ge)_([iu](?:16|32|64))")
-def _compare(it: Statement, changes_exec: str, relation: str, type: str) -> None:
+def _compare(stmt: Statement, changes_exec: str, relation: str, type: str) -> None:
     """Comparisons."""
-    write_comparison(it, it.next(), RELATIONS[relation](*it.sources(TYPES[type], 2)), changes_exec)
+    write_comparison(
+        stmt, stmt.next(), RELATIONS[relation](*stmt.sources(TYPES[type], 2)), changes_exec
+    )

@@ -16,47 +16,47 @@ _LANES = range(64)
 
 
 @lowers(r"v_read(first)?lane_b32")
-def _read_lane(it: Statement, is_first: str) -> None:
+def _read_lane(stmt: Statement, is_first: str) -> None:
     """From a lane that does not depend on the inputs."""
-    wave, target = it.wave, it.next()
-    value = wave.read_whole(it.names(it.next(), 1)[0])
+    wave, target = stmt.wave, stmt.next()
+    value = wave.read_whole(stmt.names(stmt.next(), 1)[0])
     if is_first:
-        it.write(target, wave.exchange("first", U32, value, wave.exec))
+        stmt.write(target, wave.exchange("first", U32, value, wave.exec))
     else:
-        it.write(target, wave.exchange("permute", U32, value, it.source(U32) & 63))
+        stmt.write(target, wave.exchange("permute", U32, value, stmt.source(U32) & 63))
 
 
 @lowers("v_writelane_b32")
-def _write_lane(it: Statement) -> None:
+def _write_lane(stmt: Statement) -> None:
     """To any lane."""
-    wave, (name,), (value, lane) = it.wave, it.names(it.next(), 1), it.sources(U32, 2)
+    wave, (name,), (value, lane) = stmt.wave, stmt.names(stmt.next(), 1), stmt.sources(U32, 2)
     is_mine = wave.by_lane(list(_LANES)).equals(lane & 63)
     wave.write_whole(name, is_mine.choose(value, wave.read_whole(name)))
 
 
 @lowers(r"v_mbcnt_(lo|hi)_u32_b32")
-def _count_below(it: Statement, half: str) -> None:
+def _count_below(stmt: Statement, half: str) -> None:
     """Counting a mask's lower lanes."""
-    target, (mask, addend), shift = it.next(), it.sources(U32, 2), 32 * (half == "hi")
-    below = it.wave.by_lane([(1 << lane) - 1 >> shift & U32.mask for lane in _LANES])
-    it.write(target, bitwise.counted("popc", mask & below) + addend)
+    target, (mask, addend), shift = stmt.next(), stmt.sources(U32, 2), 32 * (half == "hi")
+    below = stmt.wave.by_lane([(1 << lane) - 1 >> shift & U32.mask for lane in _LANES])
+    stmt.write(target, bitwise.counted("popc", mask & below) + addend)
 
 
-def _through_lds(it: Statement, target: str, value: Word) -> None:
-    it.wave.issue("lds")
-    it.wave.write(it.names(target, 1)[0], value, ("lds",))
+def _through_lds(stmt: Statement, target: str, value: Word) -> None:
+    stmt.wave.issue("lds")
+    stmt.wave.write(stmt.names(target, 1)[0], value, ("lds",))
 
 
 @lowers(r"ds_(b)?permute_b32")
-def _permute(it: Statement, pulls: str) -> None:
+def _permute(stmt: Statement, pulls: str) -> None:
     """Pulling and pushing."""
-    wave, target, (address, value) = it.wave, it.next(), it.sources(U32, 2)
-    lane = wave.exec.choose(address + it.number("offset") >> 2 & 63, 0)
+    wave, target, (address, value) = stmt.wave, stmt.next(), stmt.sources(U32, 2)
+    lane = wave.exec.choose(address + stmt.number("offset") >> 2 & 63, 0)
     if pulls:
         value, is_active = dpp.from_lanes(wave, value, lane)
-        _through_lds(it, target, is_active.choose(value, 0))
+        _through_lds(stmt, target, is_active.choose(value, 0))
     else:
-        _through_lds(it, target, wave.exchange("scatter", U32, value, lane, wave.exec))
+        _through_lds(stmt, target, wave.exchange("scatter", U32, value, lane, wave.exec))
 
 
 def _swizzled(control: str) -> list[int]:
@@ -85,17 +85,22 @@ def _swizzled(control: str) -> list[int]:
 
 
 @lowers("ds_swizzle_b32")
-def _swizzle(it: Statement) -> None:
+def _swizzle(stmt: Statement) -> None:
     """Not the FFT and rotation modes."""
-    target, sources = it.next(), [lane & 63 for lane in _swizzled(it.modifiers.pop("offset", "0"))]
-    value, is_active = dpp.from_lanes(it.wave, it.source(U32), it.wave.by_lane(sources))
-    _through_lds(it, target, is_active.choose(value, 0))
+    target, sources = (
+        stmt.next(),
+        [lane & 63 for lane in _swizzled(stmt.modifiers.pop("offset", "0"))],
+    )
+    value, is_active = dpp.from_lanes(stmt.wave, stmt.source(U32), stmt.wave.by_lane(sources))
+    _through_lds(stmt, target, is_active.choose(value, 0))
 
 
 @lowers(r"v_mfma_(f32|i32)_(16|32)x\2x(\d+)_(f32|xf32|f16|bf16|i8|fp8|bf8)(?:_(fp8|bf8))?")
-def _multiply(it: Statement, result: str, size: str, length: str, first: str, second: str) -> None:
+def _multiply(
+    stmt: Statement, result: str, size: str, length: str, first: str, second: str
+) -> None:
     """Every shape of one block, on f32, xf32, f16, bf16, fp8, bf8 and i8. Not broadcasts."""
-    wave, side, depth, target = it.wave, int(size), int(length), it.next()
+    wave, side, depth, target = stmt.wave, int(size), int(length), stmt.next()
     left, right = (_MATRIX_TYPES.get(name) or TYPES[name] for name in (first, second or first))
     total = TYPES[result].storage
     a, b, c = (
@@ -103,16 +108,16 @@ def _multiply(it: Statement, result: str, size: str, length: str, first: str, se
         for role, type, columns in (("a", left, depth), ("b", right, depth), ("c", total, side))
     )
     if a.registers not in (1, 2):
-        raise Unsupported(f"`{it.opcode}`")
+        raise Unsupported(f"`{stmt.opcode}`")
     operands: list[Word] = []
     for fragment in (a, b, c):
-        if registers(operand := it.next()):
-            operands += map(wave.read_whole, it.names(operand, fragment.registers))
+        if registers(operand := stmt.next()):
+            operands += map(wave.read_whole, stmt.names(operand, fragment.registers))
         else:
-            operands += [it.value(operand, U32)] * fragment.registers
+            operands += [stmt.value(operand, U32)] * fragment.registers
     types = (left, right) if total.is_float else (U32, U32)
     product = Product(a, b, c, c, dot(total, *types, total, depth))
     results = [wave.variable(U32) for _ in range(c.registers)]
     wave.emit("exchange", results, operands, Exchange("mfma", product))
-    for name, value in zip(it.names(target, c.registers), results):
+    for name, value in zip(stmt.names(target, c.registers), results):
         wave.write_whole(name, value)

@@ -41,12 +41,12 @@ def lower(
     if PRELOADED in labels:
         wave.jump(labels[PRELOADED])
     targets = {PRELOADED, *(_text(it) for it in statements if isinstance(it, Instruction))}
-    for it in statements:
-        if isinstance(it, Instruction):
-            wave.location = module.location(it.line, it.source)
-            _instruction(Statement(it.opcode, _text(it), wave), labels)
-        elif isinstance(it, Label) and it.name in targets:
-            wave.code.append(labels[it.name])
+    for statement in statements:
+        if isinstance(statement, Instruction):
+            wave.location = module.location(statement.line, statement.source)
+            _instruction(Statement(statement.opcode, _text(statement), wave), labels)
+        elif isinstance(statement, Label) and statement.name in targets:
+            wave.code.append(labels[statement.name])
             wave.forget()
     wave.emit("trap", [], [], "the end of the kernel, with no `s_endpgm`,")
     wave.location = location
@@ -69,27 +69,27 @@ def lower(
     )
 
 
-def _text(it: Instruction) -> str:
-    return "".join(operand.text for operand in it.operands if isinstance(operand, Name))
+def _text(instr: Instruction) -> str:
+    return "".join(operand.text for operand in instr.operands if isinstance(operand, Name))
 
 
-def _instruction(it: Statement, labels: dict[str, int]) -> None:
-    start = len(it.wave.code)
+def _instruction(stmt: Statement, labels: dict[str, int]) -> None:
+    start = len(stmt.wave.code)
     try:
-        if branch := _BRANCH.fullmatch(it.opcode):
-            _branch(it, labels, *branch.groups(""))
-        elif found := lowering_of(it.opcode):
-            found[0](it, *found[1])
+        if branch := _BRANCH.fullmatch(stmt.opcode):
+            _branch(stmt, labels, *branch.groups(""))
+        elif found := lowering_of(stmt.opcode):
+            found[0](stmt, *found[1])
         else:
-            raise Unsupported(f"`{it.opcode}`")
-        it.finish()
+            raise Unsupported(f"`{stmt.opcode}`")
+        stmt.finish()
     except Unsupported as problem:
-        del it.wave.code[start:]
-        it.wave.emit("unsupported", [], [], str(problem))
+        del stmt.wave.code[start:]
+        stmt.wave.emit("unsupported", [], [], str(problem))
 
 
-def _branch(it: Statement, labels: dict[str, int], tested: str, when: str) -> None:
-    wave, name = it.wave, it.next()
+def _branch(stmt: Statement, labels: dict[str, int], tested: str, when: str) -> None:
+    wave, name = stmt.wave, stmt.next()
     if name not in labels:
         raise InputError(
             f"{wave.location.file}:{wave.location.line}: the label `{name}` is not defined"
@@ -98,7 +98,7 @@ def _branch(it: Statement, labels: dict[str, int], tested: str, when: str) -> No
         wave.jump(labels[name])
         return
     is_set = (
-        wave.get("scc", PRED) if tested == "scc" else wave.exchange("any", PRED, it.mask(tested))
+        wave.get("scc", PRED) if tested == "scc" else wave.exchange("any", PRED, stmt.mask(tested))
     )
     targets = labels[name], wave.fresh()
     wave.branch(is_set, *(targets if when in ("1", "nz") else targets[::-1]))

@@ -24,7 +24,7 @@ class Place(Struct):
 
 
 def _masked(
-    it: Statement,
+    stmt: Statement,
     place: Place,
     kind: str,
     type: Type,
@@ -32,7 +32,7 @@ def _masked(
     values: list[Word],
     detail: object,
 ) -> list[Word]:
-    wave, results = it.wave, [it.wave.variable(type) for _ in range(count)]
+    wave, results = stmt.wave, [stmt.wave.variable(type) for _ in range(count)]
     operands = [place.address, *values]
     written, read = (tuple(word.register for word in words) for words in (results, operands))
     wave.emit(
@@ -44,11 +44,15 @@ def _masked(
     return results
 
 
-def _in_buffer(it: Statement, size: int) -> Place:
-    wave, index, words = it.wave, it.next(), list(map(it.wave.read, it.names(it.next(), 4)))
-    offset = wave.constant(it.number("offset"), U64)
-    offset = it.value(index, U32).view(U64) + offset if it.has("offen") else offset
-    shifted, limit = offset + it.value(it.next(), U32).view(U64), words[2].view(U64)
+def _in_buffer(stmt: Statement, size: int) -> Place:
+    wave, index, words = (
+        stmt.wave,
+        stmt.next(),
+        list(map(stmt.wave.read, stmt.names(stmt.next(), 4))),
+    )
+    offset = wave.constant(stmt.number("offset"), U64)
+    offset = stmt.value(index, U32).view(U64) + offset if stmt.has("offen") else offset
+    shifted, limit = offset + stmt.value(stmt.next(), U32).view(U64), words[2].view(U64)
     is_plain = (words[1] & _SWIZZLED | words[3] & _ADDS_LANE).equals(0)
     wave.require(is_plain, Requirement("unsupported", "a swizzled buffer is not modelled"))
     guard = wave.exec.choose(offset < limit, 0)
@@ -58,19 +62,19 @@ def _in_buffer(it: Statement, size: int) -> Place:
     return Place("generic", joined([words[0], words[1] & U16.mask]) + shifted, guard, ("vm",))
 
 
-def _place(it: Statement, family: str, size: int) -> Place:
+def _place(stmt: Statement, family: str, size: int) -> Place:
     """Takes the operands of the address, once those of the data are gone."""
     for hint in ("sc0", "sc1", "nt", "glc", "slc"):
-        it.has(hint)
+        stmt.has(hint)
     if family == "buffer":
-        return _in_buffer(it, size)
-    wave, type = it.wave, U32 if family in ("ds", "scratch") else U64
-    start = {"ds": LDS, "scratch": SCRATCH}.get(family, 0) + it.number("offset")
+        return _in_buffer(stmt, size)
+    wave, type = stmt.wave, U32 if family in ("ds", "scratch") else U64
+    start = {"ds": LDS, "scratch": SCRATCH}.get(family, 0) + stmt.number("offset")
     address = wave.constant(start, type)
-    while it.operands:
-        if (operand := it.next()) != "off":
+    while stmt.operands:
+        if (operand := stmt.next()) != "off":
             own = U32 if len(registers(operand)) == 1 else type
-            address = it.value(operand, own).view(type) + address
+            address = stmt.value(operand, own).view(type) + address
     space = {"ds": "shared", "scratch": "local"}.get(family, "generic")
     if family == "s":
         problem = "a scalar load from an address that is not a multiple of 4 is not modelled"
@@ -79,10 +83,10 @@ def _place(it: Statement, family: str, size: int) -> Place:
     return Place(space, address, guard, _QUEUES.get(family, ("vm",)))
 
 
-def _load(it: Statement, family: str, size: int, is_signed: bool, half: str) -> None:
-    wave, names = it.wave, it.names(it.next(), -(-size // 4))
-    place, type = _place(it, family, size), (SIGNED if is_signed else UNSIGNED)[8 * min(size, 4)]
-    values = _masked(it, place, "load", type, len(names), [], Access(place.space, type.bits // 8))
+def _load(stmt: Statement, family: str, size: int, is_signed: bool, half: str) -> None:
+    wave, names = stmt.wave, stmt.names(stmt.next(), -(-size // 4))
+    place, type = _place(stmt, family, size), (SIGNED if is_signed else UNSIGNED)[8 * min(size, 4)]
+    values = _masked(stmt, place, "load", type, len(names), [], Access(place.space, type.bits // 8))
     wave.issue(*place.queues)
     for name, value in zip(names, values):
         if half:  # with ECC, which gfx942 may have, the other half is not kept
@@ -92,24 +96,24 @@ def _load(it: Statement, family: str, size: int, is_signed: bool, half: str) -> 
         wave.write(name, value.resize(U32), place.queues)
 
 
-def _data(it: Statement, family: str, count: int) -> list[Word]:
-    if len(it.operands) < 2:
-        raise Unsupported(f"`{it.opcode}` with so few operands")
-    return list(map(it.wave.read, it.names(it.operands.pop(family != "buffer"), count)))
+def _data(stmt: Statement, family: str, count: int) -> list[Word]:
+    if len(stmt.operands) < 2:
+        raise Unsupported(f"`{stmt.opcode}` with so few operands")
+    return list(map(stmt.wave.read, stmt.names(stmt.operands.pop(family != "buffer"), count)))
 
 
-def _store(it: Statement, family: str, size: int, half: str) -> None:
+def _store(stmt: Statement, family: str, size: int, half: str) -> None:
     type = UNSIGNED[8 * min(size, 4)]
-    values = [word.field(16 * bool(half), type) for word in _data(it, family, -(-size // 4))]
-    place = _place(it, family, size)
-    _masked(it, place, "store", type, 0, values, Access(place.space, type.bits // 8))
-    _issue_write(it, place)
+    values = [word.field(16 * bool(half), type) for word in _data(stmt, family, -(-size // 4))]
+    place = _place(stmt, family, size)
+    _masked(stmt, place, "store", type, 0, values, Access(place.space, type.bits // 8))
+    _issue_write(stmt, place)
 
 
-def _issue_write(it: Statement, place: Place) -> None:
-    it.wave.issue(*place.queues)
+def _issue_write(stmt: Statement, place: Place) -> None:
+    stmt.wave.issue(*place.queues)
     if place.space == "shared":
-        it.wave.set("lds written", it.wave.get("lds"))
+        stmt.wave.set("lds written", stmt.wave.get("lds"))
 
 
 @lowers(
@@ -117,87 +121,87 @@ def _issue_write(it: Statement, place: Place) -> None:
     r"(s)_(load)_()(dword)(?:x(2|4|8|16))?()",
 )
 def _access(
-    it: Statement, family: str, verb: str, sign: str, unit: str, count: str, half: str
+    stmt: Statement, family: str, verb: str, sign: str, unit: str, count: str, half: str
 ) -> None:
     """At any alignment. Buffers are raw, and `flat` is for global memory."""
     size = _BYTES[unit] * int(count or 1)
     if verb == "load":
-        _load(it, family, size, sign == "s", half)
+        _load(stmt, family, size, sign == "s", half)
     else:
-        _store(it, family, size, half)
+        _store(stmt, family, size, half)
 
 
 @lowers(r"ds_(read|write)_([biu])(8|16|32|64|96|128)(_d16(?:_hi)?)?")
-def _access_lds(it: Statement, verb: str, sign: str, bits: str, half: str) -> None:
+def _access_lds(stmt: Statement, verb: str, sign: str, bits: str, half: str) -> None:
     """LDS, at any alignment."""
     if verb == "read":
-        _load(it, "ds", int(bits) // 8, sign == "i", half)
+        _load(stmt, "ds", int(bits) // 8, sign == "i", half)
     else:
-        _store(it, "ds", int(bits) // 8, half)
+        _store(stmt, "ds", int(bits) // 8, half)
 
 
 @lowers(r"ds_(read|write)2(st64)?_b(32|64)")
-def _access_twice(it: Statement, verb: str, is_strided: str, bits: str) -> None:
+def _access_twice(stmt: Statement, verb: str, is_strided: str, bits: str) -> None:
     """Two places in LDS."""
-    wave, count = it.wave, int(bits) // 32
-    names = it.names(it.next(), 2 * count) if verb == "read" else []
-    data = [[] if names else _data(it, "ds", count) for _ in range(2)]
-    place, results = _place(it, "ds", 0), []
+    wave, count = stmt.wave, int(bits) // 32
+    names = stmt.names(stmt.next(), 2 * count) if verb == "read" else []
+    data = [[] if names else _data(stmt, "ds", count) for _ in range(2)]
+    place, results = _place(stmt, "ds", 0), []
     for number, values in enumerate(data):
-        offset = it.number(f"offset{number}") * 4 * count * (64 if is_strided else 1)
+        offset = stmt.number(f"offset{number}") * 4 * count * (64 if is_strided else 1)
         kind, access = "load" if names else "store", Access("shared", 4, offset)
-        results += _masked(it, place, kind, U32, len(names) // 2, values, access)
+        results += _masked(stmt, place, kind, U32, len(names) // 2, values, access)
     if names:
         wave.issue("lds")
     else:
-        _issue_write(it, place)
+        _issue_write(stmt, place)
     for name, value in zip(names, results):
         wave.write(name, value, place.queues)
 
 
 def _update(
-    it: Statement, family: str, name: str, type: Type, target: str, words: list[Word]
+    stmt: Statement, family: str, name: str, type: Type, target: str, words: list[Word]
 ) -> None:
     values = (
         [joined(words[n : n + 2]) for n in range(0, len(words), 2)] if type.bits == 64 else words
     )
     values = values[0].fields(type) if type.bits == 16 else [value.view(type) for value in values]
     values = [values[0].like(0) - values[0]] if name == "sub" else values
-    place = _place(it, family, max(type.bits // 8, 4))
+    place = _place(stmt, family, max(type.bits // 8, 4))
     access = Access(place.space, type.bits // 8, scope="cta" if family == "ds" else "gpu")
     detail = Atomic(access, _ATOMICS.get(name, name), type)
-    olds = _masked(it, place, "atomic", type, 1 + (type.bits == 16), values, detail)
-    _issue_write(it, place)
+    olds = _masked(stmt, place, "atomic", type, 1 + (type.bits == 16), values, detail)
+    _issue_write(stmt, place)
     if target:
-        parts = it.wave.split(joined(olds))
-        for register, word in zip(it.names(target, len(parts)), parts):
-            it.wave.write(register, word, place.queues)
+        parts = stmt.wave.split(joined(olds))
+        for register, word in zip(stmt.names(target, len(parts)), parts):
+            stmt.wave.write(register, word, place.queues)
 
 
 @lowers(
     r"(global|flat|buffer)_atomic_([su])?(add|sub|min|max|and|or|xor|swap|cmpswap|inc|dec|pk_add)"
     r"(?:_(x2|f32|f64|f16|bf16))?"
 )
-def _atomic(it: Statement, family: str, sign: str, name: str, kind: str) -> None:
+def _atomic(stmt: Statement, family: str, sign: str, name: str, kind: str) -> None:
     """All of them."""
     whole = (SIGNED if sign == "s" else UNSIGNED)[64 if kind == "x2" else 32]
     type, count = TYPES.get(kind, whole), 1 + (kind in ("x2", "f64"))
-    target = it.next() if family != "buffer" and "sc0" in it.modifiers else ""
-    names = registers(it.operands[0])[:count] if it.operands else []
-    if family == "buffer" and "sc0" in it.modifiers and names:
+    target = stmt.next() if family != "buffer" and "sc0" in stmt.modifiers else ""
+    names = registers(stmt.operands[0])[:count] if stmt.operands else []
+    if family == "buffer" and "sc0" in stmt.modifiers and names:
         target = f"{names[0][0]}[{names[0][1:]}:{names[-1][1:]}]"
-    words = _data(it, family, count * (1 + (name == "cmpswap")))
-    _update(it, family, name.removeprefix("pk_"), type, target, words[count:] + words[:count])
+    words = _data(stmt, family, count * (1 + (name == "cmpswap")))
+    _update(stmt, family, name.removeprefix("pk_"), type, target, words[count:] + words[:count])
 
 
 @lowers(
     r"ds_(?:pk_)?(add|sub|min|max|and|or|xor|wrxchg|cmpst|inc|dec)(_rtn)?_([biuf](?:32|64)|f16|bf16)"
 )
-def _atomic_lds(it: Statement, name: str, returns: str, kind: str) -> None:
+def _atomic_lds(stmt: Statement, name: str, returns: str, kind: str) -> None:
     """In LDS."""
-    target, type = it.next() if returns else "", TYPES[kind]
+    target, type = stmt.next() if returns else "", TYPES[kind]
     if name == "cmpst" and type.is_float:
-        raise Unsupported(f"`{it.opcode}`")
+        raise Unsupported(f"`{stmt.opcode}`")
     count = 1 + (type.bits == 64)
-    words = [word for _ in range(1 + (name == "cmpst")) for word in _data(it, "ds", count)]
-    _update(it, "ds", name, type, target, words)
+    words = [word for _ in range(1 + (name == "cmpst")) for word in _data(stmt, "ds", count)]
+    _update(stmt, "ds", name, type, target, words)

@@ -59,8 +59,8 @@ class _Parser:
         if not module.target:
             self.fail(1, "expected `.amdgcn_target`, with which AMD's assembly begins")
         descriptors = self._descriptors()
-        for name, it in descriptors.items():
-            module.functions[name] = self._function(name, it)
+        for name, descriptor in descriptors.items():
+            module.functions[name] = self._function(name, descriptor)
         module.lowering = partial(lower, descriptors)
         return module
 
@@ -96,10 +96,12 @@ class _Parser:
             self.fail(1, f"the metadata names `{name}`, but the file has no such label")
         first = self.module.lines.index(f"{name}:") + 1
         parameters = [
-            Declaration("param", type, it.name or f"argument{number}", first, extents=extents)
-            for number, it in enumerate(descriptor.explicit, 1)
+            Declaration("param", type, argument.name or f"argument{number}", first, extents=extents)
+            for number, argument in enumerate(descriptor.explicit, 1)
             for type, extents in [
-                (f"b{8 * it.size}", ()) if it.size in (1, 2, 4, 8) else ("b8", (it.size,))
+                (f"b{8 * argument.size}", ())
+                if argument.size in (1, 2, 4, 8)
+                else ("b8", (argument.size,))
             ]
         ]
         skips = bool(descriptor.settings.get("user_sgpr_kernarg_preload_length"))

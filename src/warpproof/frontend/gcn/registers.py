@@ -57,12 +57,12 @@ class Wave(Builder):
         self._computed: dict[tuple[object, ...], Word] = {}
         self._awaited: set[str] = set()
 
-    def compute(self, it: Operation, *operands: Word) -> Word:
+    def compute(self, op: Operation, *operands: Word) -> Word:
         registers = [operand.register for operand in operands]
-        if it.name in COMMUTATIVE:
+        if op.name in COMMUTATIVE:
             registers[:2] = sorted(registers[:2])
-        if (key := (it, *registers)) not in self._computed:
-            made = self._computed[key] = super().compute(it, *operands)
+        if (key := (op, *registers)) not in self._computed:
+            made = self._computed[key] = super().compute(op, *operands)
             if not self._of_division.isdisjoint(registers):
                 self._of_division.add(made.register)
         return self._computed[key]
@@ -99,9 +99,9 @@ class Wave(Builder):
             return self.constant(values[0], type)
         return self.exchange("table", type, mode=tuple(values))
 
-    def require(self, condition: Word, it: Requirement) -> None:
+    def require(self, condition: Word, requirement: Requirement) -> None:
         if condition.value != 1:
-            self.emit("require", [], [condition], it)
+            self.emit("require", [], [condition], requirement)
 
     def _lasting(self, name: str, type: Type) -> Word:
         if name not in self.state:

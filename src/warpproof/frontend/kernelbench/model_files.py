@@ -139,10 +139,10 @@ class ModelFile:
                 for literal in list(_literal_sizes(statement)):
                     literal.value = sizes.get(str(literal.value), literal.value)
             overrides = [
-                f"if type({it}) is int and {it} == {only_if[it]}: {it} = {sizes[it]}"
-                if it in only_if
-                else f"{_AS_WRITTEN}{it}, {it} = {it}, {sizes[it]}"
-                for it in names
+                f"if type({name}) is int and {name} == {only_if[name]}: {name} = {sizes[name]}"
+                if name in only_if
+                else f"{_AS_WRITTEN}{name}, {name} = {name}, {sizes[name]}"
+                for name in names
             ]
             if names or has_literals:
                 edits[at] = "\n".join([ast.unparse(statement), *overrides])

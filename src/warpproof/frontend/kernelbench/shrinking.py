@@ -200,7 +200,7 @@ class _Search:
     def step(self, name: str, least: int, cost: str = "given") -> bool:
         before = getattr(self.current, cost)
         steps = self._steps_down(name, least)
-        return any(self._take(step, lambda it: getattr(it, cost) < before) for step in steps)
+        return any(self._take(step, lambda trial: getattr(trial, cost) < before) for step in steps)
 
     def separate(self) -> None:
         """Sizes that differ show up axes that were swapped."""
@@ -211,7 +211,7 @@ class _Search:
                 near = [it for it in range(max(size - 6, 2), size + 7) if it not in taken]
                 near = [it for it in near if it % 4]
                 near.sort(key=lambda it: (it % 2 == 0, abs(it - size - 0.5)))
-                any(self._take({name: new}, lambda it: it.work < most_work) for new in near)
+                any(self._take({name: new}, lambda trial: trial.work < most_work) for new in near)
 
 
 def shrunk(constants: Sizes, trial_at: Callable[[Sizes], Trial | None], budget: Budget) -> Sizes:

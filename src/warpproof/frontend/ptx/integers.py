@@ -8,9 +8,9 @@ from warpproof.ir.operations import operation
 from warpproof.ir.types import PRED, S8, S32, S64, SIGNED, U8, U16, U32, U64, UNSIGNED, Type
 
 
-def _type(it: Statement) -> Type:
-    if (type := it.type()).is_float:
-        raise Unsupported(f"`{it.opcode}` on floats")
+def _type(stmt: Statement) -> Type:
+    if (type := stmt.type()).is_float:
+        raise Unsupported(f"`{stmt.opcode}` on floats")
     return type
 
 
@@ -30,11 +30,11 @@ def clamped(value: Word, type: Type) -> Word:
     return value.resize(type)
 
 
-def _sum(it: Statement, name: str, a: Word, b: Word) -> Word:
+def _sum(stmt: Statement, name: str, a: Word, b: Word) -> Word:
     """With `.sat`, and the carries of `.cc`, `addc`, `subc` and `madc`."""
-    if a.type is S32 and it.has("sat"):
+    if a.type is S32 and stmt.has("sat"):
         return clamped(a.resize(S64).do(name, b.resize(S64)), S32)
-    carry, takes_carry = it.context.carry, it.opcode in ("addc", "subc", "madc")
+    carry, takes_carry = stmt.context.carry, stmt.opcode in ("addc", "subc", "madc")
     partial = a.do(name, b)
     # The hardware's flag is the complement of a borrow, as a kernel sees if it mixes the two.
     total = (
@@ -42,18 +42,18 @@ def _sum(it: Statement, name: str, a: Word, b: Word) -> Word:
         if takes_carry
         else partial
     )
-    if it.has("cc"):
+    if stmt.has("cc"):
         first, second, third = (word.view(a.type.storage) for word in (a, partial, total))
         wrapped = (second < first) | (third < second) if name == "add" else (
             (first < second) | (second < third)
         )  # fmt: skip
-        it.builder.assign(carry, ~wrapped if name == "sub" else wrapped)
+        stmt.builder.assign(carry, ~wrapped if name == "sub" else wrapped)
     return total
 
 
-def _product(it: Statement, a: Word, b: Word) -> Word:
-    half = it.require("lo", "hi", "wide")
-    if it.opcode.endswith("24"):
+def _product(stmt: Statement, a: Word, b: Word) -> Word:
+    half = stmt.require("lo", "hi", "wide")
+    if stmt.opcode.endswith("24"):
         a, b = ((word << 8 >> 8).resize(_like(a.type, 64)) for word in (a, b))
         return (a * b >> (16 if half == "hi" else 0)).resize(_like(a.type, 32))
     if half == "wide":
@@ -62,78 +62,78 @@ def _product(it: Statement, a: Word, b: Word) -> Word:
     return a * b if half == "lo" else a.do("mulhi", b)
 
 
-def arithmetic(it: Statement, a: Word, others: list[Word]) -> Word:
+def arithmetic(stmt: Statement, a: Word, others: list[Word]) -> Word:
     """The integer forms of the opcodes that floats share."""
-    name = it.opcode
+    name = stmt.opcode
     if name in ("neg", "abs") and not others:
         return a.like(0) - a if name == "neg" else a.do("max", a.like(0) - a)
     if len(others) == 1 and name in ("add", "sub", "addc", "subc"):
-        return _sum(it, name[:3], a, others[0])
+        return _sum(stmt, name[:3], a, others[0])
     if len(others) == 1 and name in ("mul", "mul24"):
-        return _product(it, a, others[0])
+        return _product(stmt, a, others[0])
     if len(others) == 2 and name in ("mad", "mad24", "madc"):
-        product = _product(it, a, others[0])
-        return _sum(it, "add", product, others[1].view(product.type))
+        product = _product(stmt, a, others[0])
+        return _sum(stmt, "add", product, others[1].view(product.type))
     if len(others) == 1 and name in ("min", "max", "div", "rem"):
         result = a.do(name, others[0])
-        return result.do("max", 0) if a.type.is_signed and it.has("relu") else result
+        return result.do("max", 0) if a.type.is_signed and stmt.has("relu") else result
     raise Unsupported(f"this form of `{name}`")
 
 
 @lowers("and", "or", "xor", "not", "cnot", "shl", "shr")
-def _logic(it: Statement) -> None:
+def _logic(stmt: Statement) -> None:
     """Predicates and 16 to 64 bits."""
-    type, result = _type(it), it.next()
-    a = it.take(type)
-    if it.opcode == "not":
-        it.write(result, ~a)
-    elif it.opcode == "cnot":
-        it.write(result, a.equals(0).view(type))
+    type, result = _type(stmt), stmt.next()
+    a = stmt.take(type)
+    if stmt.opcode == "not":
+        stmt.write(result, ~a)
+    elif stmt.opcode == "cnot":
+        stmt.write(result, a.equals(0).view(type))
     else:
-        it.write(result, a.do(it.opcode, it.take(U32 if it.opcode[:2] == "sh" else type)))
+        stmt.write(result, a.do(stmt.opcode, stmt.take(U32 if stmt.opcode[:2] == "sh" else type)))
 
 
 @lowers("popc", "clz", "brev")
-def _count(it: Statement) -> None:
+def _count(stmt: Statement) -> None:
     """32 and 64 bits."""
-    type, result = _type(it).storage, it.next()
-    counted = operation(it.opcode, type if it.opcode == "brev" else U32, type)
-    it.write(result, it.builder.compute(counted, it.take(type)))
+    type, result = _type(stmt).storage, stmt.next()
+    counted = operation(stmt.opcode, type if stmt.opcode == "brev" else U32, type)
+    stmt.write(result, stmt.builder.compute(counted, stmt.take(type)))
 
 
 @lowers("bfind")
-def _find_bit(it: Statement) -> None:
+def _find_bit(stmt: Statement) -> None:
     """With `.shiftamt`."""
-    type, result = _type(it), it.next()
-    a = it.take(type)
+    type, result = _type(stmt), stmt.next()
+    a = stmt.take(type)
     a = a ^ (a >> (type.bits - 1)) if type.is_signed else a
-    zeros = it.builder.compute(operation("clz", U32, type.storage), a)
-    position = zeros if it.has("shiftamt") else zeros.like(type.bits - 1) - zeros
-    it.write(result, a.equals(0).choose(position.like(-1), position))
+    zeros = stmt.builder.compute(operation("clz", U32, type.storage), a)
+    position = zeros if stmt.has("shiftamt") else zeros.like(type.bits - 1) - zeros
+    stmt.write(result, a.equals(0).choose(position.like(-1), position))
 
 
 @lowers("fns")
-def _find_nth_bit(it: Statement) -> None:
+def _find_nth_bit(stmt: Statement) -> None:
     """All forms."""
-    type, result = _type(it), it.next()
-    mask, base, offset = it.take(type), it.take(U32), it.take(S32)
+    type, result = _type(stmt), stmt.next()
+    mask, base, offset = stmt.take(type), stmt.take(U32), stmt.take(S32)
     is_backward, wanted = offset < 0, offset.do("max", offset.like(0) - offset).view(U32)
     found = (offset.equals(0) & (mask >> base & 1).equals(1)).choose(base, -1)
-    seen = it.constant(0)
+    seen = stmt.constant(0)
     for step in range(32):
         position = is_backward.choose(base - step, base + step)
         bit = mask >> position & 1
         seen = seen + bit
         found = (bit.equals(1) & seen.equals(wanted)).choose(position, found)
-    it.write(result, found)
+    stmt.write(result, found)
 
 
 @lowers("sad")
-def _absolute_difference(it: Statement) -> None:
+def _absolute_difference(stmt: Statement) -> None:
     """All forms."""
-    type, result = _type(it), it.next()
-    a, b, c = it.take(type), it.take(type), it.take(type)
-    it.write(result, c + (a < b).choose(b - a, a - b))
+    type, result = _type(stmt), stmt.next()
+    a, b, c = stmt.take(type), stmt.take(type), stmt.take(type)
+    stmt.write(result, c + (a < b).choose(b - a, a - b))
 
 
 def _low_mask(length: Word, type: Type) -> Word:
@@ -151,48 +151,53 @@ def _extended(value: Word, length: Word) -> Word:
 
 
 @lowers("bfe")
-def _extract_field(it: Statement) -> None:
+def _extract_field(stmt: Statement) -> None:
     """Signed and unsigned."""
-    type, result = _type(it), it.next()
-    a, start, length = it.take(type), it.take(U32) & 0xFF, it.take(U32) & 0xFF
+    type, result = _type(stmt), stmt.next()
+    a, start, length = stmt.take(type), stmt.take(U32) & 0xFF, stmt.take(U32) & 0xFF
     if length.value in (8, 16) and start.value in range(0, type.bits, length.value or 1):
-        it.write(result, a.field(start.value or 0, _like(type, length.value or 0)).resize(type))
+        stmt.write(result, a.field(start.value or 0, _like(type, length.value or 0)).resize(type))
     else:
-        it.write(result, _extended(a >> start, length))
+        stmt.write(result, _extended(a >> start, length))
 
 
 @lowers("bfi")
-def _insert_field(it: Statement) -> None:
+def _insert_field(stmt: Statement) -> None:
     """32 and 64 bits."""
-    type, result = _type(it), it.next()
-    a, b, start, length = it.take(type), it.take(type), it.take(U32) & 0xFF, it.take(U32) & 0xFF
+    type, result = _type(stmt), stmt.next()
+    a, b, start, length = (
+        stmt.take(type),
+        stmt.take(type),
+        stmt.take(U32) & 0xFF,
+        stmt.take(U32) & 0xFF,
+    )
     mask = _low_mask(length, type) << start
-    it.write(result, b & ~mask | a << start & mask)
+    stmt.write(result, b & ~mask | a << start & mask)
 
 
-def _amount(it: Statement, clamps: bool) -> Word:
-    return it.take(U32).do("min", 32) if clamps else it.take(U32) & 31
+def _amount(stmt: Statement, clamps: bool) -> Word:
+    return stmt.take(U32).do("min", 32) if clamps else stmt.take(U32) & 31
 
 
 @lowers("szext", "bmsk")
-def _extend_or_mask(it: Statement) -> None:
+def _extend_or_mask(stmt: Statement) -> None:
     """`.clamp` and `.wrap`."""
-    type, result, clamps = _type(it), it.next(), it.require("clamp", "wrap") == "clamp"
-    if it.opcode == "szext":
-        it.write(result, _extended(it.take(type), _amount(it, clamps)))
+    type, result, clamps = _type(stmt), stmt.next(), stmt.require("clamp", "wrap") == "clamp"
+    if stmt.opcode == "szext":
+        stmt.write(result, _extended(stmt.take(type), _amount(stmt, clamps)))
     else:
-        start, length = _amount(it, clamps), _amount(it, clamps)
-        it.write(result, _low_mask(length, U32) << start)
+        start, length = _amount(stmt, clamps), _amount(stmt, clamps)
+        stmt.write(result, _low_mask(length, U32) << start)
 
 
 @lowers("shf")
-def _funnel_shift(it: Statement) -> None:
+def _funnel_shift(stmt: Statement) -> None:
     """Left and right, `.clamp` and `.wrap`."""
-    type, result, is_left = _type(it), it.next(), it.require("l", "r") == "l"
-    a, b = it.take(type), it.take(type)
-    amount = _amount(it, it.require("clamp", "wrap") == "clamp")
+    type, result, is_left = _type(stmt), stmt.next(), stmt.require("l", "r") == "l"
+    a, b = stmt.take(type), stmt.take(type)
+    amount = _amount(stmt, stmt.require("clamp", "wrap") == "clamp")
     rest = amount.like(32) - amount
-    it.write(result, b << amount | a >> rest if is_left else b << rest | a >> amount)
+    stmt.write(result, b << amount | a >> rest if is_left else b << rest | a >> amount)
 
 
 def _by_table(table: int, inputs: list[Word], zero: Word) -> Word:
@@ -217,14 +222,14 @@ def _by_table(table: int, inputs: list[Word], zero: Word) -> Word:
 
 
 @lowers("lop3")
-def _three_way_logic(it: Statement) -> None:
+def _three_way_logic(stmt: Statement) -> None:
     """With the predicate result."""
-    type, (result, predicate) = _type(it), it.next_pair()
-    inputs = [it.take(type) for _ in range(3)]
-    value = _by_table(it.take_integer() & 0xFF, inputs, it.constant(0))
+    type, (result, predicate) = _type(stmt), stmt.next_pair()
+    inputs = [stmt.take(type) for _ in range(3)]
+    value = _by_table(stmt.take_integer() & 0xFF, inputs, stmt.constant(0))
     if predicate is not None:
-        it.write(predicate, (~value.equals(0)).do(it.require("and", "or"), it.take(PRED)))
-    it.write(result, value)
+        stmt.write(predicate, (~value.equals(0)).do(stmt.require("and", "or"), stmt.take(PRED)))
+    stmt.write(result, value)
 
 
 _PERMUTATIONS = {
@@ -238,13 +243,13 @@ _PERMUTATIONS = {
 
 
 @lowers("prmt")
-def _permute(it: Statement) -> None:
+def _permute(stmt: Statement) -> None:
     """The generic form and every mode."""
-    type, result = _type(it), it.next()
-    sources, control = [it.take(type), it.take(type)], it.take(U32)
-    if mode := it.choice(*_PERMUTATIONS):
+    type, result = _type(stmt), stmt.next()
+    sources, control = [stmt.take(type), stmt.take(type)], stmt.take(U32)
+    if mode := stmt.choice(*_PERMUTATIONS):
         table = sum(row << 16 * number for number, row in enumerate(_PERMUTATIONS[mode]))
-        control = (it.constant(table, U64) >> ((control & 3) << 4)).field(0, U32)
+        control = (stmt.constant(table, U64) >> ((control & 3) << 4)).field(0, U32)
 
     def byte(selector: Word) -> Word:
         if selector.value is None:
@@ -262,28 +267,30 @@ def _permute(it: Statement) -> None:
         return joined([byte(selectors & 15), byte(selectors >> 4)])
 
     if control.value is not None and control.value & 0xFFFF in range(0x8880, 0x10000, 0x1111):
-        it.write(result, byte(control & 7).view(S8).resize(U32))
+        stmt.write(result, byte(control & 7).view(S8).resize(U32))
     else:
-        it.write(result, joined([half(control & 0xFF), half(control >> 8 & 0xFF)]))
+        stmt.write(result, joined([half(control & 0xFF), half(control >> 8 & 0xFF)]))
 
 
 @lowers("dp4a", "dp2a")
-def _dot_product(it: Statement) -> None:
+def _dot_product(stmt: Statement) -> None:
     """Every mix of signs."""
-    left, right, result = _type(it), _type(it), it.next()
-    a = it.take(left).fields(_like(left, 8 if it.opcode == "dp4a" else 16))
-    b = it.take(right).fields(_like(right, 8))
-    if it.opcode == "dp2a" and it.require("lo", "hi") == "hi":
+    left, right, result = _type(stmt), _type(stmt), stmt.next()
+    a = stmt.take(left).fields(_like(left, 8 if stmt.opcode == "dp4a" else 16))
+    b = stmt.take(right).fields(_like(right, 8))
+    if stmt.opcode == "dp2a" and stmt.require("lo", "hi") == "hi":
         b = b[2:]
     products = [x.resize(U32) * y.resize(U32) for x, y in zip(a, b)]
-    it.write(result, reduce(Word.__add__, products, it.take(U32)))
+    stmt.write(result, reduce(Word.__add__, products, stmt.take(U32)))
 
 
 @lowers("cvt.pack")
-def _convert_and_pack(it: Statement) -> None:
+def _convert_and_pack(stmt: Statement) -> None:
     """To 16, 8, 4 and 2 bits."""
-    it.require("sat")
-    narrow, source, result = _type(it), _type(it), it.next()
-    high, low = (clamped(it.take(source), narrow) for _ in range(2))
+    stmt.require("sat")
+    narrow, source, result = _type(stmt), _type(stmt), stmt.next()
+    high, low = (clamped(stmt.take(source), narrow) for _ in range(2))
     pair = joined([low, high]).view(U32)
-    it.write(result, pair if narrow.bits == 16 else pair | it.take(_type(it)) << 2 * narrow.bits)
+    stmt.write(
+        result, pair if narrow.bits == 16 else pair | stmt.take(_type(stmt)) << 2 * narrow.bits
+    )

@@ -77,9 +77,11 @@ def program_as_written(module: Module, entry: Function) -> Program:
 def _inlined_size(module: Module, function: Function, known: dict[str, int]) -> int:
     if function.name not in known:
         known[function.name] = size = 0  # recursion is refused later
-        for it in function.body.instructions() if function.body else ():
-            names = [own.text for own in it.operands if isinstance(own, Name)]
-            callee = module.functions.get(names[0]) if names and it.opcode[:4] == "call" else None
+        for instr in function.body.instructions() if function.body else ():
+            names = [own.text for own in instr.operands if isinstance(own, Name)]
+            callee = (
+                module.functions.get(names[0]) if names and instr.opcode[:4] == "call" else None
+            )
             size += 1 + (_inlined_size(module, callee, known) if callee else 0)
         known[function.name] = size
     return known[function.name]
@@ -194,7 +196,7 @@ class _Lowering:
                 self._scope(statement, scope)
 
     def _guarded(self, instruction: syntax.Instruction, scope: Scope) -> None:
-        builder, it = self.builder, Statement(instruction, scope, self.context)
+        builder, stmt = self.builder, Statement(instruction, scope, self.context)
         builder.location = self.module.location(instruction.line, instruction.source)
         source = instruction.source
         self._lowered += 1  # functions that call each other have no one size
@@ -205,68 +207,74 @@ class _Lowering:
         if guard := instruction.guard:
             run, after = builder.fresh(), builder.fresh()
             targets = (after, run) if guard.prefix else (run, after)
-            builder.branch(it.read(Name(guard.text), PRED), *targets)
+            builder.branch(stmt.read(Name(guard.text), PRED), *targets)
             builder.code.append(run)
         start = len(builder.code)
         try:
-            self._instruction(it)
-            it.finish()
+            self._instruction(stmt)
+            stmt.finish()
         except Unsupported as problem:
             del builder.code[start:]
             builder.emit("unsupported", [], [], str(problem))
         if after is not None:
             builder.code.append(after)
 
-    def _instruction(self, it: Statement) -> None:
-        if it.opcode in LOWERINGS:
-            LOWERINGS[it.opcode](it)
+    def _instruction(self, stmt: Statement) -> None:
+        if stmt.opcode in LOWERINGS:
+            LOWERINGS[stmt.opcode](stmt)
             return
-        if it.opcode not in CONTROL:
-            has_kin = any(known.startswith(it.opcode + ".") for known in LOWERINGS)
-            raise Unsupported(f"`{'.'.join([it.opcode, *it.modifiers[:has_kin]])}`")
-        it.has("uni")
-        if it.opcode == "bra":
-            self.builder.jump(self._target(it, it.next()).label)
-        elif it.opcode == "brx":
-            self._indirect_branch(it)
-        elif it.opcode == "call":
-            self._call(it)
-        elif it.opcode == "ret":
+        if stmt.opcode not in CONTROL:
+            has_kin = any(known.startswith(stmt.opcode + ".") for known in LOWERINGS)
+            raise Unsupported(f"`{'.'.join([stmt.opcode, *stmt.modifiers[:has_kin]])}`")
+        stmt.has("uni")
+        if stmt.opcode == "bra":
+            self.builder.jump(self._target(stmt, stmt.next()).label)
+        elif stmt.opcode == "brx":
+            self._indirect_branch(stmt)
+        elif stmt.opcode == "call":
+            self._call(stmt)
+        elif stmt.opcode == "ret":
             self.builder.jump(self.calls[-1][1])
         else:
-            self.builder.emit(it.opcode, [], [], "`trap`")
+            self.builder.emit(stmt.opcode, [], [], "`trap`")
 
-    def _target(self, it: Statement, operand: Operand) -> Target:
-        target = it.scope.get(operand.text) if isinstance(operand, Name) else None
-        return target if isinstance(target, Target) else it.malformed("the label is not defined")
+    def _target(self, stmt: Statement, operand: Operand) -> Target:
+        target = stmt.scope.get(operand.text) if isinstance(operand, Name) else None
+        return target if isinstance(target, Target) else stmt.malformed("the label is not defined")
 
-    def _indirect_branch(self, it: Statement) -> None:
-        it.require("idx")
-        index = it.take(U32)
-        for number, name in enumerate(self._target(it, it.next()).choices):
+    def _indirect_branch(self, stmt: Statement) -> None:
+        stmt.require("idx")
+        index = stmt.take(U32)
+        for number, name in enumerate(self._target(stmt, stmt.next()).choices):
             otherwise = self.builder.fresh()
-            self.builder.branch(index.equals(number), self._target(it, Name(name)).label, otherwise)
+            self.builder.branch(
+                index.equals(number), self._target(stmt, Name(name)).label, otherwise
+            )
             self.builder.code.append(otherwise)
         self.builder.emit("trap", [], [], "an index past the branch targets")
 
-    def _call(self, it: Statement) -> None:
-        results = it.next_vector() if it.operands and isinstance(it.operands[0], Items) else []
-        callee = it.next()
-        arguments = it.next_vector() if it.operands and isinstance(it.operands[0], Items) else []
+    def _call(self, stmt: Statement) -> None:
+        results = (
+            stmt.next_vector() if stmt.operands and isinstance(stmt.operands[0], Items) else []
+        )
+        callee = stmt.next()
+        arguments = (
+            stmt.next_vector() if stmt.operands and isinstance(stmt.operands[0], Items) else []
+        )
         function = self.module.functions.get(callee.text) if isinstance(callee, Name) else None
         if function is None:
-            self._indirect_call(it, callee, results, arguments)
+            self._indirect_call(stmt, callee, results, arguments)
         else:
-            self._direct_call(it, function, results, arguments)
+            self._direct_call(stmt, function, results, arguments)
 
     def _indirect_call(
-        self, it: Statement, callee: Operand, results: list[Operand], arguments: list[Operand]
+        self, stmt: Statement, callee: Operand, results: list[Operand], arguments: list[Operand]
     ) -> None:
         """A choice among direct calls. The ISA leaves a call of any other function undefined."""
         builder = self.builder
-        pointer = it.register(callee.text) if isinstance(callee, Name) else None
-        listed = it.operands.pop() if it.operands else None
-        target = it.scope.get(listed.text) if isinstance(listed, Name) else None
+        pointer = stmt.register(callee.text) if isinstance(callee, Name) else None
+        listed = stmt.operands.pop() if stmt.operands else None
+        target = stmt.scope.get(listed.text) if isinstance(listed, Name) else None
         if pointer is None or pointer.type.bits != 64 or not isinstance(target, Target):
             raise Unsupported("this form of indirect call")
         if self.indirections == _MOST_INDIRECTIONS:
@@ -275,14 +283,14 @@ class _Lowering:
         self.indirections += 1
         for function in self._pointed_to:
             is_listed = function.name in (target.choices or [function.name])
-            if not (is_listed and self._fits(it, function, results, arguments)):
+            if not (is_listed and self._fits(stmt, function, results, arguments)):
                 continue
             chosen, otherwise = builder.fresh(), builder.fresh()
             builder.branch(pointer.view(U64).equals(function_address(function)), chosen, otherwise)
             builder.code.append(chosen)
             start, depth = len(builder.code), len(self.calls)
             try:
-                self._direct_call(it, function, results, arguments)
+                self._direct_call(stmt, function, results, arguments)
             except Unsupported as problem:
                 del builder.code[start:], self.calls[depth:]
                 builder.location = location
@@ -294,7 +302,7 @@ class _Lowering:
         builder.code.append(after)
 
     def _fits(
-        self, it: Statement, function: Function, results: list[Operand], arguments: list[Operand]
+        self, stmt: Statement, function: Function, results: list[Operand], arguments: list[Operand]
     ) -> bool:
         def size(named: Registers | Memory | Target | Word | None) -> tuple[bool, int] | None:
             if isinstance(named, Registers | Word):
@@ -303,7 +311,7 @@ class _Lowering:
 
         def sizes(operands: list[Operand]) -> list[tuple[bool, int] | None]:
             names = [each.text if isinstance(each, Name) else "" for each in operands]
-            return [size(it.scope.get(name) or it.register(name)) for name in names]
+            return [size(stmt.scope.get(name) or stmt.register(name)) for name in names]
 
         return all(
             sizes(actuals) == [size(self.variables.declare(formal)) for formal in formals]
@@ -311,47 +319,47 @@ class _Lowering:
         )
 
     def _direct_call(
-        self, it: Statement, function: Function, results: list[Operand], arguments: list[Operand]
+        self, stmt: Statement, function: Function, results: list[Operand], arguments: list[Operand]
     ) -> None:
         if (len(results), len(arguments)) != (len(function.results), len(function.parameters)):
-            it.malformed(f"the arguments do not match `{function.name}`")
+            stmt.malformed(f"the arguments do not match `{function.name}`")
         if function.name == "__symexpf" and len(results) == len(arguments) == 1:
-            it.write(results[0], it.read(arguments[0], F32).apply("exp"))
+            stmt.write(results[0], stmt.read(arguments[0], F32).apply("exp"))
         elif function.name == "__assertfail":
             self.builder.emit("trap", [], [], "a failed assertion")
         elif function.name == "vprintf" and results:
-            it.write(results[0], self.builder.unknown("the result of `printf`", U32))
+            stmt.write(results[0], self.builder.unknown("the result of `printf`", U32))
             self._prints = True
         elif function.body is None:
             raise Unsupported(f"`{function.name}`, which has no body here,")
         elif any(function is active for active, _ in self.calls):
             raise Unsupported(f"recursion in `{function.name}`")
         else:
-            self._enter(it, function, results, arguments)
+            self._enter(stmt, function, results, arguments)
 
     def _enter(
-        self, it: Statement, function: Function, results: list[Operand], arguments: list[Operand]
+        self, stmt: Statement, function: Function, results: list[Operand], arguments: list[Operand]
     ) -> None:
         names: dict[str, Registers | Memory | Target] = {}
         held: list[tuple[Operand, Word]] = []
         for formal, actual in zip(function.parameters + function.results, arguments + results):
             declared = names[formal.name] = self.variables.declare(formal)
-            passed = it.scope.get(actual.text) if isinstance(actual, Name) else None
+            passed = stmt.scope.get(actual.text) if isinstance(actual, Name) else None
             if isinstance(declared, Memory) != isinstance(passed, Memory):
                 raise Unsupported(f"this way to pass `{formal.name}`")
             if isinstance(passed, Memory):
                 names[formal.name] = passed
             elif isinstance(declared, Registers):
-                if len(parts := it.components(actual)) != declared.vector:
+                if len(parts := stmt.components(actual)) != declared.vector:
                     raise Unsupported(f"this way to pass `{formal.name}`")
                 for number, part in enumerate(parts):
                     word = declared.made[0, number] = self.builder.variable(declared.type.storage)
                     if formal in function.results:
                         held.append((part, word))
                     else:
-                        self.builder.assign(word, it.read(part, word.type))
+                        self.builder.assign(word, stmt.read(part, word.type))
         location = self.builder.location
         self._inline(function, names)
         self.builder.location = location
         for actual, word in held:
-            it.write(actual, word)
+            stmt.write(actual, word)

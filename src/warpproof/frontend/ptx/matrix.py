@@ -17,15 +17,15 @@ _SHAPE = re.compile(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})")
 _WARPGROUP = 128
 
 
-def _shape(it: Statement) -> dict[str, tuple[int, int]]:
+def _shape(stmt: Statement) -> dict[str, tuple[int, int]]:
     """The rows and columns of each matrix."""
-    for modifier in it.modifiers:
+    for modifier in stmt.modifiers:
         if match := _SHAPE.fullmatch(modifier):
-            it.has(modifier)
+            stmt.has(modifier)
             m, n, k = map(int, match.groups())
             if m in (8, 16, 32, 64) and n in range(8, 257, 8) and k in (4, 8, 16, 32, 64, 128, 256):
                 return {"a": (m, k), "b": (k, n), "c": (m, n), "d": (m, n)}
-    raise Unsupported(f"this shape of `{it.opcode}`")
+    raise Unsupported(f"this shape of `{stmt.opcode}`")
 
 
 def _register_type(type: Type) -> Type:
@@ -33,146 +33,158 @@ def _register_type(type: Type) -> Type:
 
 
 def _together(
-    it: Statement, results: list[Operand], operands: list[Word], what: Collective, type: Type = U32
+    stmt: Statement,
+    results: list[Operand],
+    operands: list[Word],
+    what: Collective,
+    type: Type = U32,
 ) -> None:
-    it.flags("sync", "aligned")
-    it.emit("collective", results, type, [it.constant(-1), *operands], what)
+    stmt.flags("sync", "aligned")
+    stmt.emit("collective", results, type, [stmt.constant(-1), *operands], what)
 
 
 def _fragment(
-    it: Statement, role: str, type: Type, shape: tuple[int, int], registers: int, layout: str
+    stmt: Statement, role: str, type: Type, shape: tuple[int, int], registers: int, layout: str
 ) -> Fragment:
     """Checks that the registers fit the matrix. Some `wmma` fragments hold it twice or more."""
     threads = {"wgmma": _WARPGROUP, "quad.row": 8, "quad.col": 8}.get(layout, 32)
     held, needed = registers * threads * _register_type(type).bits, shape[0] * shape[1] * type.bits
     if held != needed and not (layout == "wmma" and held > needed and held % needed == 0):
-        it.malformed(f"matrix {role.upper()} does not fit its registers")
+        stmt.malformed(f"matrix {role.upper()} does not fit its registers")
     return Fragment(role, type, *shape, registers, layout)
 
 
-def _dot(it: Statement, a: Fragment, b: Fragment, c: Type, d: Type) -> operations.Operation:
+def _dot(stmt: Statement, a: Fragment, b: Fragment, c: Type, d: Type) -> operations.Operation:
     """Integer elements are widened first, and `.and.popc` is a product of single bits."""
     if d.is_float:
-        if "satfinite" in it.modifiers:
+        if "satfinite" in stmt.modifiers:
             raise Unsupported("`.satfinite` on floats")
-        rounding = it.flags("rn", "rz", "rm", "rp") - {"rn"}
-        if it.opcode.startswith("wgmma"):
+        rounding = stmt.flags("rn", "rz", "rm", "rp") - {"rn"}
+        if stmt.opcode.startswith("wgmma"):
             rounding |= {"group"}
-        elif it.opcode.startswith("wmma") and a.type is TF32:
+        elif stmt.opcode.startswith("wmma") and a.type is TF32:
             rounding |= {"halved"}  # ptxas makes two steps of four terms from it
         return operations.dot(d, a.type, b.type, c, a.columns, rounding)
     if a.type is PRED:
-        it.flags("and", "popc")
+        stmt.flags("and", "popc")
     return operations.dot(U32, U32, U32, U32, a.columns)
 
 
 @lowers("ldmatrix", "stmatrix")
-def _move_matrices(it: Statement) -> None:
+def _move_matrices(stmt: Statement) -> None:
     """`.m8n8.b16`, one to four matrices, with `.trans`."""
-    it.require("m8n8")
-    it.require("b16")
-    count, is_load = int(it.require("x1", "x2", "x4")[1]), it.opcode == "ldmatrix"
-    registers, address = (it.next_vector(), it.next()) if is_load else ([], it.next())
-    registers = registers or it.next_vector()
+    stmt.require("m8n8")
+    stmt.require("b16")
+    count, is_load = int(stmt.require("x1", "x2", "x4")[1]), stmt.opcode == "ldmatrix"
+    registers, address = (stmt.next_vector(), stmt.next()) if is_load else ([], stmt.next())
+    registers = registers or stmt.next_vector()
     if len(registers) != count:
-        it.malformed(f"expected {count} registers")
-    base, access = it.access(address, it.space(), 4, SHARED)
+        stmt.malformed(f"expected {count} registers")
+    base, access = stmt.access(address, stmt.space(), 4, SHARED)
     access = replace(access, via=Via.WARP)
-    what = Collective(it.opcode, MatrixAccess(access, it.has("trans"), count), is_aligned=True)
-    values = [] if is_load else [it.read(register, U32) for register in registers]
-    _together(it, registers if is_load else [], [base, *values], what)
+    what = Collective(stmt.opcode, MatrixAccess(access, stmt.has("trans"), count), is_aligned=True)
+    values = [] if is_load else [stmt.read(register, U32) for register in registers]
+    _together(stmt, registers if is_load else [], [base, *values], what)
 
 
 @lowers("movmatrix")
-def _transpose(it: Statement) -> None:
+def _transpose(stmt: Statement) -> None:
     """`.m8n8.trans.b16`."""
-    it.flags("m8n8", "trans", "b16")
-    _together(it, [it.next()], [it.take(U32)], Collective("movmatrix", is_aligned=True))
+    stmt.flags("m8n8", "trans", "b16")
+    _together(stmt, [stmt.next()], [stmt.take(U32)], Collective("movmatrix", is_aligned=True))
 
 
 @lowers("wmma.load", "wmma.store")
-def _move_fragment(it: Statement) -> None:
+def _move_fragment(stmt: Statement) -> None:
     """Every shape and type of 8 bits or more."""
-    role, shapes, is_load = it.require(*"abcd"), _shape(it), it.opcode == "wmma.load"
-    is_transposed, space, type = it.require("row", "col") == "col", it.space(), it.type()
+    role, shapes, is_load = stmt.require(*"abcd"), _shape(stmt), stmt.opcode == "wmma.load"
+    is_transposed, space, type = stmt.require("row", "col") == "col", stmt.space(), stmt.type()
     if type.bits < 8:
         raise Unsupported("`wmma` on elements of less than a byte")
-    registers, address = (it.next_vector(), it.next()) if is_load else ([], it.next())
-    registers = registers or it.next_vector()
-    fragment = _fragment(it, role, type, shapes[role], len(registers), "wmma")
-    base, access = it.access(address, space, type.bits // 8, WRITABLE)
+    registers, address = (stmt.next_vector(), stmt.next()) if is_load else ([], stmt.next())
+    registers = registers or stmt.next_vector()
+    fragment = _fragment(stmt, role, type, shapes[role], len(registers), "wmma")
+    base, access = stmt.access(address, space, type.bits // 8, WRITABLE)
     access = replace(access, via=Via.WARP)
-    stride = it.take(U32) if it.operands else it.constant(shapes[role][not is_transposed])
-    what = Collective(it.opcode, MatrixAccess(access, is_transposed, 1, fragment), is_aligned=True)
-    values = [] if is_load else [it.read(register, _register_type(type)) for register in registers]
-    _together(it, registers if is_load else [], [base, stride, *values], what, _register_type(type))
+    stride = stmt.take(U32) if stmt.operands else stmt.constant(shapes[role][not is_transposed])
+    what = Collective(
+        stmt.opcode, MatrixAccess(access, is_transposed, 1, fragment), is_aligned=True
+    )
+    values = (
+        [] if is_load else [stmt.read(register, _register_type(type)) for register in registers]
+    )
+    _together(
+        stmt, registers if is_load else [], [base, stride, *values], what, _register_type(type)
+    )
 
 
 @lowers("mma", "wmma.mma")
-def _multiply(it: Statement) -> None:
+def _multiply(stmt: Statement) -> None:
     """Every dense shape, on f64, tf32, f16, bf16, e4m3, e5m2 and integers."""
-    if it.choice("sp", "sp::ordered_metadata"):
+    if stmt.choice("sp", "sp::ordered_metadata"):
         raise Unsupported("sparse `mma`")
-    shapes, orders = _shape(it), {role: it.require("row", "col") for role in "ab"}
-    types = {"d": it.type(), "a": F16, "b": F16, "c": it.type()}
-    if it.opcode == "mma" or any(
-        word[0] in "bfsut" and word[-1].isdigit() for word in it.modifiers
+    shapes, orders = _shape(stmt), {role: stmt.require("row", "col") for role in "ab"}
+    types = {"d": stmt.type(), "a": F16, "b": F16, "c": stmt.type()}
+    if stmt.opcode == "mma" or any(
+        word[0] in "bfsut" and word[-1].isdigit() for word in stmt.modifiers
     ):
-        types |= {"a": types["c"], "b": it.type(), "c": it.type()}
-    layouts = dict.fromkeys("abcd", "wmma" if it.opcode == "wmma.mma" else "mma")
-    if it.opcode == "mma" and shapes["a"] == (8, 4) and types["a"] is F16:
+        types |= {"a": types["c"], "b": stmt.type(), "c": stmt.type()}
+    layouts = dict.fromkeys("abcd", "wmma" if stmt.opcode == "wmma.mma" else "mma")
+    if stmt.opcode == "mma" and shapes["a"] == (8, 4) and types["a"] is F16:
         layouts = {role: "quad." + orders.get(role, "row") for role in "abcd"}
-    elif it.opcode == "mma" and (
+    elif stmt.opcode == "mma" and (
         orders != {"a": "row", "b": "col"} or shapes["d"] not in [(8, 8), (16, 8)]
     ):
         raise Unsupported("this shape of `mma`")
-    registers = {role: it.next_vector() for role in "dabc"}
+    registers = {role: stmt.next_vector() for role in "dabc"}
     a, b, c, d = (
-        _fragment(it, role, types[role], shapes[role], len(registers[role]), layouts[role])
+        _fragment(stmt, role, types[role], shapes[role], len(registers[role]), layouts[role])
         for role in "abcd"
     )
-    values = [it.read(r, _register_type(types[role])) for role in "abc" for r in registers[role]]
-    dot = _dot(it, a, b, c.type, d.type)
-    product = Product(a, b, c, d, dot, saturates=it.has("satfinite"), is_xor=it.has("xor"))
+    values = [stmt.read(r, _register_type(types[role])) for role in "abc" for r in registers[role]]
+    dot = _dot(stmt, a, b, c.type, d.type)
+    product = Product(a, b, c, d, dot, saturates=stmt.has("satfinite"), is_xor=stmt.has("xor"))
     what = Collective("mma", product, is_aligned=True)
-    _together(it, registers["d"], values, what, _register_type(d.type))
+    _together(stmt, registers["d"], values, what, _register_type(d.type))
 
 
 @lowers("wgmma.mma_async")
-def _warpgroup_multiply(it: Statement) -> None:
+def _warpgroup_multiply(stmt: Statement) -> None:
     """Every dense shape on 8 bits or more, with descriptors, swizzles and transposes."""
-    if it.has("sp"):
+    if stmt.has("sp"):
         raise Unsupported("sparse `wgmma`")
-    shapes, results = _shape(it), it.next_vector()
-    result_type, left, right = it.type(), it.type(), it.type()
+    shapes, results = _shape(stmt), stmt.next_vector()
+    result_type, left, right = stmt.type(), stmt.type(), stmt.type()
     if left.bits < 8 or shapes["a"] != (64, 256 // left.bits):
         raise Unsupported("this shape of `wgmma`")
-    if it.operands and isinstance(it.operands[0], Items):
-        first = [it.read(register, U32) for register in it.next_vector()]
-        a = _fragment(it, "a", left, shapes["a"], len(first), "wgmma")
+    if stmt.operands and isinstance(stmt.operands[0], Items):
+        first = [stmt.read(register, U32) for register in stmt.next_vector()]
+        a = _fragment(stmt, "a", left, shapes["a"], len(first), "wgmma")
     else:
-        first, a = [it.take(U64)], Fragment("a", left, *shapes["a"], 0)
+        first, a = [stmt.take(U64)], Fragment("a", left, *shapes["a"], 0)
     b = Fragment("b", right, *shapes["b"], 0)
-    d = _fragment(it, "d", result_type, shapes["d"], len(results), "wgmma")
-    descriptor, accumulates = it.take(U64), it.take(PRED)
-    negated = (it.take_integer() < 0, it.take_integer() < 0) if left.is_float else (False, False)
-    transposed = False, False
-    if it.operands:
-        transposed = not a.registers and it.take_integer() != 0, it.take_integer() != 0
-    product = Product(
-        a, b, d, d, _dot(it, a, b, d.type, d.type), transposed, negated, it.has("satfinite")
+    d = _fragment(stmt, "d", result_type, shapes["d"], len(results), "wgmma")
+    descriptor, accumulates = stmt.take(U64), stmt.take(PRED)
+    negated = (
+        (stmt.take_integer() < 0, stmt.take_integer() < 0) if left.is_float else (False, False)
     )
-    values = [descriptor, accumulates, *first, *(it.read(result, U32) for result in results)]
-    _together(it, results, values, Collective("wgmma", product, True, _WARPGROUP))
+    transposed = False, False
+    if stmt.operands:
+        transposed = not a.registers and stmt.take_integer() != 0, stmt.take_integer() != 0
+    product = Product(
+        a, b, d, d, _dot(stmt, a, b, d.type, d.type), transposed, negated, stmt.has("satfinite")
+    )
+    values = [descriptor, accumulates, *first, *(stmt.read(result, U32) for result in results)]
+    _together(stmt, results, values, Collective("wgmma", product, True, _WARPGROUP))
 
 
 @lowers("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group")
-def _warpgroup_order(it: Statement) -> None:
+def _warpgroup_order(stmt: Statement) -> None:
     """All forms."""
-    it.flags("sync", "aligned")
-    if it.opcode == "wgmma.commit_group":
-        it.builder.emit("commit", [], [], "wgmma")
-    elif it.opcode == "wgmma.wait_group":
-        _together(it, [], [], Collective("wgmma.wait", it.take_integer(), is_aligned=True))
+    stmt.flags("sync", "aligned")
+    if stmt.opcode == "wgmma.commit_group":
+        stmt.builder.emit("commit", [], [], "wgmma")
+    elif stmt.opcode == "wgmma.wait_group":
+        _together(stmt, [], [], Collective("wgmma.wait", stmt.take_integer(), is_aligned=True))
     else:
-        it.builder.emit(wgmma_fences.FENCE, [], [])
+        stmt.builder.emit(wgmma_fences.FENCE, [], [])

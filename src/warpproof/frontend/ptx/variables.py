@@ -36,15 +36,15 @@ def element_type(declaration: Declaration) -> Type:
     return TYPES.get(declaration.type, _WIDE)
 
 
-def _extents(it: Declaration) -> list[int]:
-    given = len(it.initialiser.items) if isinstance(it.initialiser, Items) else 0
-    return [given if extent is None else extent for extent in it.extents] + [it.vector] * (
-        it.vector > 1
+def _extents(decl: Declaration) -> list[int]:
+    given = len(decl.initialiser.items) if isinstance(decl.initialiser, Items) else 0
+    return [given if extent is None else extent for extent in decl.extents] + [decl.vector] * (
+        decl.vector > 1
     )
 
 
-def size_in_bytes(it: Declaration) -> int:
-    return math.prod(_extents(it)) * max(element_type(it).bits // 8, 1)
+def size_in_bytes(decl: Declaration) -> int:
+    return math.prod(_extents(decl)) * max(element_type(decl).bits // 8, 1)
 
 
 def _flattened(value: Operand, extents: list[int], start: int) -> Iterator[tuple[int, Operand]]:
@@ -106,48 +106,50 @@ class Variables:
         self._shared_slots = self._other_slots = self._shared_bytes = 0
         self._dynamic: tuple[Declaration, Word] | None = None
 
-    def declare(self, it: Declaration, space: str | None = None) -> Registers | Memory:
+    def declare(self, decl: Declaration, space: str | None = None) -> Registers | Memory:
         """`space` overrides a `.param`, which is a call's and so local unless it is a kernel's."""
-        if it.space == "reg":
-            return Registers(element_type(it), it.count, it.vector)
-        if it.space == "param" and space is None and not _extents(it):
-            return Registers(element_type(it), is_parameter=True)
-        space = space or ("local" if it.space == "param" else it.space)
-        address: Callable[[], Word] = cache(lambda: self._place(it, space))
-        memory = Memory(space, element_type(it).bits // 8, address, size_in_bytes(it))
+        if decl.space == "reg":
+            return Registers(element_type(decl), decl.count, decl.vector)
+        if decl.space == "param" and space is None and not _extents(decl):
+            return Registers(element_type(decl), is_parameter=True)
+        space = space or ("local" if decl.space == "param" else decl.space)
+        address: Callable[[], Word] = cache(lambda: self._place(decl, space))
+        memory = Memory(space, element_type(decl).bits // 8, address, size_in_bytes(decl))
         # A function's shared variable is one variable, however often the function is inlined.
-        return memory if space == "local" else self._lasting.setdefault(id(it), memory)
+        return memory if space == "local" else self._lasting.setdefault(id(decl), memory)
 
-    def _place(self, it: Declaration, space: str) -> Word:
-        size, type = size_in_bytes(it), element_type(it)
-        alignment = it.alignment or max(type.bits // 8, 1) * it.vector
-        if space not in layout.WINDOWS or it.type.endswith("ref"):
-            raise Unsupported(f"`{it.name}`, a texture or surface,")
-        if space == "shared" and it.extents[:1] == (None,):
-            return self._dynamic_shared(replace(it, alignment=alignment))
+    def _place(self, decl: Declaration, space: str) -> Word:
+        size, type = size_in_bytes(decl), element_type(decl)
+        alignment = decl.alignment or max(type.bits // 8, 1) * decl.vector
+        if space not in layout.WINDOWS or decl.type.endswith("ref"):
+            raise Unsupported(f"`{decl.name}`, a texture or surface,")
+        if space == "shared" and decl.extents[:1] == (None,):
+            return self._dynamic_shared(replace(decl, alignment=alignment))
         if size > (1 << 32 if space == "global" else layout.MAX_VARIABLE_BYTES):
-            raise Unsupported(f"`{it.name}`, a variable of {size:,} bytes,")
+            raise Unsupported(f"`{decl.name}`, a variable of {size:,} bytes,")
         if space == "global":
-            address = layout.variable_address(self._numbers.setdefault(it.name, len(self._numbers)))
+            address = layout.variable_address(
+                self._numbers.setdefault(decl.name, len(self._numbers))
+            )
         elif space == "shared":
             self.static_shared += size
-            address = self._shared_address(size, max(alignment, self._packed_alignment(it)))
+            address = self._shared_address(size, max(alignment, self._packed_alignment(decl)))
         else:
             address = layout.slot_address(_SHARED_SLOTS + self._other_slots)
             self._other_slots += 1
         if space in ("global", "const", "local"):
             address += alignment % layout.MAX_VARIABLE_BYTES  # it is promised no more
-        initial = self._initial(it, size)
+        initial = self._initial(decl, size)
         self.placed.append(
             Variable(
-                it.name,
+                decl.name,
                 space,
                 address,
                 size,
                 type,
                 initial,
-                it.type[0] in "us",
-                has_initialiser=it.initialiser is not None,
+                decl.type[0] in "us",
+                has_initialiser=decl.initialiser is not None,
             )
         )
         return self.builder.constant(address, U64)
@@ -168,7 +170,7 @@ class Variables:
         Any of them may be dropped as unused, and those from outside the kernel may come anywhere.
         """
         own, others = self._shared
-        before = [*takewhile(lambda it: it is not variable, own), *others]
+        before = [*takewhile(lambda decl: decl is not variable, own), *others]
         sizes = [size_in_bytes(it) for it in before if it is not variable]
         return math.gcd(_SHARED_WINDOW_ALIGNMENT, *sizes)
 
@@ -183,31 +185,36 @@ class Variables:
             layout.SHARED_OFFSET_MASK + 1
         )
 
-    def _dynamic_shared(self, it: Declaration) -> Word:
+    def _dynamic_shared(self, decl: Declaration) -> Word:
         """All such declarations are one region, which follows the static ones."""
-        first, word = self._dynamic or (it, self.builder.variable(U64))
-        self._dynamic = replace(first, alignment=max(first.alignment or 1, it.alignment or 1)), word
+        first, word = self._dynamic or (decl, self.builder.variable(U64))
+        self._dynamic = (
+            replace(first, alignment=max(first.alignment or 1, decl.alignment or 1)),
+            word,
+        )
         return word
 
     def finish(self) -> list[Variable]:
         if self._dynamic:
-            it, word = self._dynamic
+            decl, word = self._dynamic
             address = self._shared_address(
-                0, max(it.alignment or 1, 16, self._packed_alignment(it))
+                0, max(decl.alignment or 1, 16, self._packed_alignment(decl))
             )
             self.builder.constants[word.register] = address
-            self.placed.append(Variable(it.name, "shared", address, None, element_type(it)))
+            self.placed.append(Variable(decl.name, "shared", address, None, element_type(decl)))
         return self.placed
 
-    def _initial(self, it: Declaration, size: int) -> bytes:
-        if it.initialiser is None:
+    def _initial(self, decl: Declaration, size: int) -> bytes:
+        if decl.initialiser is None:
             return b""
-        type, initialiser = element_type(it), it.initialiser
+        type, initialiser = element_type(decl), decl.initialiser
         width, data = type.bits // 8, bytearray()
-        for index, value in _flattened(initialiser, _extents(it), 0):
+        for index, value in _flattened(initialiser, _extents(decl), 0):
             if isinstance(value, Address | Items) or (index + 1) * width > size:
-                raise Unsupported(f"the initialiser of `{it.name}`")
-            bits = self._address_in(it, value) if isinstance(value, Name) else literal(value, type)
+                raise Unsupported(f"the initialiser of `{decl.name}`")
+            bits = (
+                self._address_in(decl, value) if isinstance(value, Name) else literal(value, type)
+            )
             data += bytes(index * width - len(data)) + (bits & type.mask).to_bytes(width, "little")
         return bytes(data)
 

@@ -62,18 +62,18 @@ class _RealBinding(Binding):
             )
             given[array.name] = Contents(bits, host.unwritten(storage, bits))
         arrays = tuple(array for array, _ in self.arrays.values())
-        it = host.execute(arrays, [(program, launch)], Data(given=given))
+        execution = host.execute(arrays, [(program, launch)], Data(given=given))
         for storage, (array, _) in self.arrays.items():
-            if len(written := it.written(array.name)):
-                new, bits = it.contents(array.name, written), given[array.name].bits.copy()
+            if len(written := execution.written(array.name)):
+                new, bits = execution.contents(array.name, written), given[array.name].bits.copy()
                 bits[written] = new.bits
                 if new.is_unwritten is not None:
                     bits[written[new.is_unwritten]] = unwritten.marker(array.width)
                     host.allocations.marked.add(storage)
                 unwritten.bytes_of(storage)[: bits.nbytes] = torch.from_numpy(bits.view(np.uint8))
-        host.fault = host.fault or it.finding
-        if it.finding and not it.has_finished:
-            raise stop(it.finding)
+        host.fault = host.fault or execution.finding
+        if execution.finding and not execution.has_finished:
+            raise stop(execution.finding)
 
 
 class RealHost(Host):

@@ -103,14 +103,14 @@ class Elements:
             bits = int(bool(other)) if type is PRED else int(other) & type.mask
         return Elements(self.graph, np.array(self.graph.as_ref(bits)), type)
 
-    def _made(self, it: Operation, type: Type, *others: "Elements") -> "Elements":
+    def _made(self, op: Operation, type: Type, *others: "Elements") -> "Elements":
         arrays = np.broadcast_arrays(self.refs, *(other.refs for other in others))
         if not arrays[0].size:
             return Elements(self.graph, arrays[0], type)
         operands, parts = [array.ravel() for array in arrays], []
         for start in range(0, arrays[0].size, _CHUNK):
             _check_budget()
-            parts.append(self.graph.on_refs(it, *(row[start : start + _CHUNK] for row in operands)))
+            parts.append(self.graph.on_refs(op, *(row[start : start + _CHUNK] for row in operands)))
         refs = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return Elements(self.graph, refs.reshape(arrays[0].shape), type)
 
@@ -157,12 +157,12 @@ class Elements:
 
     def do(self, name: str, other: "Operand") -> "Elements":
         name = _ON_TRUTHS.get(name, name) if self.type is PRED else name
-        it = binary(name, self.type.storage if name in _SIGNLESS else self.type)
+        op = binary(name, self.type.storage if name in _SIGNLESS else self.type)
         other = self.like(other)
         if name in ("shl", "shr"):  # a negative or long shift moves every bit out
             other = Elements(self.graph, other.refs, self.type.storage)
             other = (other.do("min", 64) if self.type.bits > 32 else other).to(U32)
-        return self._made(it, PRED if it.type is PRED else self.type, other)
+        return self._made(op, PRED if op.type is PRED else self.type, other)
 
     def choose(self, yes: "Elements", no: "Operand") -> "Elements":
         return self._made(select(yes.type.storage), yes.type, yes, yes.like(no))
@@ -204,10 +204,10 @@ class Elements:
         zeros = np.zeros((count, rows, columns.shape[1]), self.refs.dtype)
         if length < 2 or not zeros.size or not type.is_float:
             return self.to(type)._summed_products(columns)
-        it = dot(type, self.type, self.type, type, length)
+        op = dot(type, self.type, self.type, type, length)
         _check_budget()
         return Elements(
-            self.graph, self.graph.dot_products(it, self.refs, columns.refs, zeros), type
+            self.graph, self.graph.dot_products(op, self.refs, columns.refs, zeros), type
         )
 
     def _summed_products(self, columns: "Elements") -> "Elements":
@@ -247,11 +247,11 @@ class Elements:
                 if ref < NODE:
                     return None
                 if ref < 0:
-                    it, operands = self.graph.parts(ref)
-                    if it.type is PRED:
+                    op, operands = self.graph.parts(ref)
+                    if op.type is PRED:
                         pending += [0, 1]
-                    elif it.name == "select" or (it.name, it.operands) == ("convert", (S32,)):
-                        pending += operands[it.name == "select" :]
+                    elif op.name == "select" or (op.name, op.operands) == ("convert", (S32,)):
+                        pending += operands[op.name == "select" :]
                     else:
                         return None
         return {ref for ref in seen if ref >= 0}
@@ -278,7 +278,7 @@ def tournament(
         paired = length // 2 * 2
         winners = combine(*([it[..., at:paired:2] for it in columns] for at in (0, 1)))
         columns = [
-            it.with_refs(np.concatenate([winner.refs, it.refs[..., paired:]], axis=-1))
-            for it, winner in zip(columns, winners)
+            elements.with_refs(np.concatenate([winner.refs, elements.refs[..., paired:]], axis=-1))
+            for elements, winner in zip(columns, winners)
         ]
     return [it[..., 0] for it in columns]

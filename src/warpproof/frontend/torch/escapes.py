@@ -79,7 +79,7 @@ class _Guards:
 
         def readable(data: Any) -> Any:
             if isinstance(data, list | tuple):
-                data = tree_map_only(NumpyArray, lambda it: it.current(), data)
+                data = tree_map_only(NumpyArray, lambda array: array.current(), data)
                 return tree_map_only(Tensor, self._real, data)
             return data.current() if isinstance(data, NumpyArray) else data
 

@@ -86,7 +86,7 @@ def _rehearsed(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, Any]
 
 
 def _on_meta(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    given, options = tree_map_only(Tensor, lambda it: hollow(it, "meta"), (args, kwargs))
+    given, options = tree_map_only(Tensor, lambda tensor: hollow(tensor, "meta"), (args, kwargs))
     results = operator(*given, **{key: it for key, it in options.items() if key != "device"})
     for result in tensors_in(results):
         require_small(result.numel(), f"the result of `{operator.overloadpacket}`")

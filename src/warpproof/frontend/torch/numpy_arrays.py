@@ -76,15 +76,15 @@ def _inward(it: Any) -> Any:
     return it
 
 
-def _dummy(it: "NumpyArray") -> Any:
+def _dummy(array: "NumpyArray") -> Any:
     """With the same layout, and the same values if they are known."""
     with _host().engine():
-        tensor, real = it.tensor, _host().heap.real(it.tensor)
+        tensor, real = array.tensor, _host().heap.real(array.tensor)
         count = tensor.untyped_storage().nbytes() // tensor.element_size()
         dummy = within(np.zeros(count, _numpy_type(tensor)), tensor)
         if real is not None:
             dummy[...] = real.detach().clone().numpy()
-        return dummy[()] if it.is_scalar else dummy
+        return dummy[()] if array.is_scalar else dummy
 
 
 def _call(name: str, real: Any, translated: Any, *args: Any, **kwargs: Any) -> Any:
@@ -192,9 +192,9 @@ class NumpyArray:
     def _places(self, key: Any) -> tuple[Tensor, Any, bool]:
         """The whole storage, the places in it that a key picks, and whether they are a view."""
 
-        def plain(it: NumpyArray) -> Any:
+        def plain(array: NumpyArray) -> Any:
             with _host().engine():
-                return values_of(_host(), it.current()).clone().numpy()
+                return values_of(_host(), array.current()).clone().numpy()
 
         tensor, key = self.current(), tree_map_only(NumpyArray, plain, key)
         with _host().engine():

@@ -162,7 +162,9 @@ class Tracer(TorchDispatchMode):
         if not operator._schema.is_mutable and "batch_norm" not in name:
             real = {id(tensor): self._real(tensor) for tensor in tensors}
             if all(it is not None for it in real.values()):
-                args, kwargs = tree_map_only(Tensor, lambda it: real[id(it)], (args, kwargs))
+                args, kwargs = tree_map_only(
+                    Tensor, lambda tensor: real[id(tensor)], (args, kwargs)
+                )
                 return self._marked(operator(*args, **kwargs), tensors)
         if name.endswith("attention_for_cpu"):  # a GPU's has another layout
             raise self._not_covered(operator)

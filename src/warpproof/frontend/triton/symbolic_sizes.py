@@ -167,10 +167,10 @@ class _Writes(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given = dict(zip((it.name for it in func._schema.arguments), args)) | (kwargs or {})
-        for it in func._schema.arguments:
-            if it.alias_info and it.alias_info.is_write:
+        for argument in func._schema.arguments:
+            if argument.alias_info and argument.alias_info.is_write:
                 tensors = (
-                    one for one in tree_leaves(given.get(it.name)) if isinstance(one, Tensor)
+                    one for one in tree_leaves(given.get(argument.name)) if isinstance(one, Tensor)
                 )
                 self.storages.update(one.untyped_storage()._cdata for one in tensors)
         return func(*args, **kwargs or {})
@@ -283,15 +283,15 @@ class _Tracer:
         self.stop = self.stop or Stop("unsupported", message)
         return self.stop
 
-    def _evaluated(self, it: ast.expr) -> Any:
-        match it:
+    def _evaluated(self, node: ast.expr) -> Any:
+        match node:
             case ast.BinOp(left, kind, right):
                 return _EVALUATED[type(kind)](self._evaluated(left), self._evaluated(right))
             case ast.UnaryOp(sign, inner):
                 return _EVALUATED[type(sign)](self._evaluated(inner))
             case ast.Call(ast.Name(name), parts):
                 return reduce(_EVALUATED[name], map(self._evaluated, parts))
-        return self.values[it.id] if isinstance(it, ast.Name) else ast.literal_eval(it)
+        return self.values[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node)
 
     def argument(self, it: Any) -> Any:
         if not isinstance(it, Shaped):

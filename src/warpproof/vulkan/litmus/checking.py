@@ -75,14 +75,14 @@ def _warnings(executions: Executions, chains: bool) -> Iterator[str]:
     test = executions.test
     instructions = [it for _, _, it in test.events()]
     zeroed = {it.reference for it in instructions if it.writes and it.operands == (0,)}
-    for it in instructions:
-        if it.expected is not None and not facts.sources(test, it):
+    for instr in instructions:
+        if instr.expected is not None and not facts.sources(test, instr):
             yield (
-                f"line {it.line}: nothing stores {it.expected} through `{it.reference}`, "
+                f"line {instr.line}: nothing stores {instr.expected} through `{instr.reference}`, "
                 "so this read may return anything"
             )
-        if it.expected == 0 and it.reference in zeroed:
-            yield f"line {it.line}: 0 means the initial value, not the 0 that the test stores"
+        if instr.expected == 0 and instr.reference in zeroed:
+            yield f"line {instr.line}: 0 means the initial value, not the 0 that the test stores"
     known = {it.reference for it in instructions} | {name for name, _ in test.initial}
     for name in sorted({it for pair in test.aliases for it in pair} - known):
         yield f"no instruction accesses the alias `{name}`"

@@ -181,27 +181,27 @@ class _Parser:
         if "div" in tokens:
             raise NoAnswer("division is not modelled")
         if mnemonic in _OPERATIONS:
-            it = Instruction("compute", operation=mnemonic, line=self.line)
+            instr = Instruction("compute", operation=mnemonic, line=self.line)
             register = self.matching(_REGISTER, "a register")
-            return replace(it, register=register, operands=(self.operand(), self.operand()))
+            return replace(instr, register=register, operands=(self.operand(), self.operand()))
         operation = min(tokens & _OPERATIONS, default="") if "rmw" in tokens else ""
         if operation == "mul":
             raise NoAnswer("SPIR-V has no atomic multiplication")
-        it = decode(tokens - {operation} if operation else tokens, self.line)
-        if it.kind == "cbar":
+        instr = decode(tokens - {operation} if operation else tokens, self.line)
+        if instr.kind == "cbar":
             # Here the scope is only the memory scope. The execution scope is the workgroup.
             instance = (thread.instance(Scope.WORKGROUP), number(self.take()))
-            it = replace(it, barrier=self.barriers.setdefault(instance, len(self.barriers)))
+            instr = replace(instr, barrier=self.barriers.setdefault(instance, len(self.barriers)))
             if self.peek() == ",":
                 raise NoAnswer("barriers with an identifier or a quorum are not modelled")
-        if it.reads:
-            it = replace(it, register=self.matching(_REGISTER, "a register"))
+        if instr.reads:
+            instr = replace(instr, register=self.matching(_REGISTER, "a register"))
             self.expect(",")
-        if it.reads or it.writes:
-            it = replace(it, reference=self.matching(_NAME, "a location"))
-        if it.writes:
-            it = replace(it, operation=operation or "copy", operands=(self.operand(),))
-        return it
+        if instr.reads or instr.writes:
+            instr = replace(instr, reference=self.matching(_NAME, "a location"))
+        if instr.writes:
+            instr = replace(instr, operation=operation or "copy", operands=(self.operand(),))
+        return instr
 
     def operand(self) -> Operand:
         self.expect(",")

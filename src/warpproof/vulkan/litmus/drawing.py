@@ -17,12 +17,12 @@ _GREY = "#8c959f"
 _CHARACTER, _ROW, _BOX, _GAP, _MARGIN = 7.3, 96, 36, 170, 80
 
 
-def _label(it: Operation) -> str:
-    return f"{it.name}  {it.text}" + ("" if it.value is None else f"  (reads {it.value})")
+def _label(op: Operation) -> str:
+    return f"{op.name}  {op.text}" + ("" if op.value is None else f"  (reads {op.value})")
 
 
 def _threads(execution: Execution) -> list[list[Operation]]:
-    return [list(own) for _, own in groupby(execution.operations, lambda it: it.thread)]
+    return [list(own) for _, own in groupby(execution.operations, lambda op: op.thread)]
 
 
 def _shown(execution: Execution) -> list[Edge]:
@@ -32,23 +32,24 @@ def _shown(execution: Execution) -> list[Edge]:
         return execution.cycle + [it for it in edges if it.relation == "synchronizes-with"]
     known = {(it.source, it.target, it.relation) for it in edges}
     return [
-        it
-        for it in edges
-        if it.relation not in ("location-ordered", "modification order")
+        edge
+        for edge in edges
+        if edge.relation not in ("location-ordered", "modification order")
         or not any(
-            {(it.source, own.name, it.relation), (own.name, it.target, it.relation)} <= known
+            {(edge.source, own.name, edge.relation), (own.name, edge.target, edge.relation)}
+            <= known
             for own in execution.operations
         )
     ]
 
 
 def text(execution: Execution) -> list[str]:
-    def arrow(it: Edge) -> str:
-        line = f"{it.source} {'<' if it.relation == 'race' else ''}--{it.relation}--> {it.target}"
-        return f"{line}  ({it.reason})" if it.reason else line
+    def arrow(edge: Edge) -> str:
+        line = f"{edge.source} {'<' if edge.relation == 'race' else ''}--{edge.relation}--> {edge.target}"
+        return f"{line}  ({edge.reason})" if edge.reason else line
 
     edges = [it for it in _shown(execution) if it not in execution.cycle]
-    edges.sort(key=lambda it: list(_STYLES).index(it.relation))
+    edges.sort(key=lambda edge: list(_STYLES).index(edge.relation))
     lines = [*map(_label, execution.operations), *map(arrow, edges)]
     return lines + [f"cycle: {arrow(it)}" for it in execution.cycle]
 
@@ -64,11 +65,11 @@ def dot(execution: Execution, title: str) -> str:
         lines += [f'  "{it.name}" [label={quoted(_label(it))}]' for it in thread]
         lines += [f'  "{a.name}" -> "{b.name}" [color="{_GREY}"]' for a, b in pairwise(thread)]
         lines.append("}")
-    for it in _shown(execution):
-        short, colour = _STYLES[it.relation]
+    for edge in _shown(execution):
+        short, colour = _STYLES[edge.relation]
         style = f'label={short}, color="{colour}", fontcolor="{colour}", constraint=false'
-        style += ", penwidth=3" * (it in execution.cycle) + ", dir=both" * (short == "race")
-        lines.append(f'"{it.source}" -> "{it.target}" [{style}]')
+        style += ", penwidth=3" * (edge in execution.cycle) + ", dir=both" * (short == "race")
+        lines.append(f'"{edge.source}" -> "{edge.target}" [{style}]')
     return "digraph {\n" + "".join(f"  {it}\n" for it in lines) + "}\n"
 
 
@@ -90,9 +91,9 @@ def svg(execution: Execution, title: str) -> str:
     threads, edges = _threads(execution), _shown(execution)
     box = 16 + _CHARACTER * max(len(_label(it)) for it in execution.operations)
     centres = {
-        it.name: complex(_MARGIN + box / 2 + column * (box + _GAP), 1.4 * _ROW + row * _ROW)
+        op.name: complex(_MARGIN + box / 2 + column * (box + _GAP), 1.4 * _ROW + row * _ROW)
         for column, thread in enumerate(threads)
-        for row, it in enumerate(thread)
+        for row, op in enumerate(thread)
     }
     legend = [(f"{short}: {name}", it) for name, (short, it) in _STYLES.items() if short != name]
     widest = _CHARACTER * max(len(title), sum(len(words) + 2 for words, _ in legend))
@@ -128,11 +129,11 @@ def svg(execution: Execution, title: str) -> str:
     for thread in threads:
         for above, below in pairwise(centres[it.name] for it in thread):
             arrow(above + 0.5j * _BOX, (above + below) / 2, below - 0.5j * _BOX, _GREY, 1)
-    for it in execution.operations:
-        corner = centres[it.name] - complex(box, _BOX) / 2
+    for operation in execution.operations:
+        corner = centres[operation.name] - complex(box, _BOX) / 2
         place = {"x": round(corner.real), "y": round(corner.imag), "width": round(box)}
         add("rect", None, **place, height=_BOX, rx=4, fill="#f6f8fa", stroke=_GREY)
-        write(_label(it), centres[it.name], text_anchor="middle")
+        write(_label(operation), centres[operation.name], text_anchor="middle")
     for edge in edges:
         short, colour = _STYLES[edge.relation]
         rank = list(_STYLES).index(edge.relation)

@@ -49,8 +49,8 @@ class Executions:
         self.names = names(test)
         self.dataflow = flow = facts.Dataflow(test)
         statements = [*facts.layout(test), "{ chains }", *flow.rules("selected", test.filter)]
-        for event, _, it in test.events():
-            statements += facts.behaviour(event, it)
+        for event, _, instr in test.events():
+            statements += facts.behaviour(event, instr)
         for at, claim in enumerate(test.claims):
             statements += flow.rules(f"claimed({at})", claim.condition)
         self.solver = Solver([*statements, *flow.facts()], "outcomes.lp", *parts)
@@ -82,8 +82,12 @@ class Executions:
             execution = self._execution(answer)
             yield execution
             edges = [
-                (self.names.index(it.source), self.names.index(it.target), _ATOMS[it.relation])
-                for it in execution.cycle
+                (
+                    self.names.index(edge.source),
+                    self.names.index(edge.target),
+                    _ATOMS[edge.relation],
+                )
+                for edge in execution.cycle
             ]
             answer.context.add_nogood(
                 [self.solver.literal("edge({},{},{})".format(*it)) for it in edges]
@@ -137,8 +141,8 @@ class Executions:
             for first, second, relation in edges
         ]
         operations = [
-            Operation(self.names[event], thread.number, it.line, spell(it), values.get(event))
-            for event, thread, it in self.test.events()
+            Operation(self.names[event], thread.number, instr.line, spell(instr), values.get(event))
+            for event, thread, instr in self.test.events()
         ]
         is_allowed = answer.is_true(self.solver.literal("consistent"))
         cycle = [] if is_allowed else _shortest_cycle([it for it in named if it.relation in _ATOMS])

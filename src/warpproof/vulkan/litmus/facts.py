@@ -32,12 +32,12 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
 def layout(test: Test, sets: list[tuple[int, ...]] | None = None) -> Iterator[str]:
     """Who executes what, and on which memory. Users' names become numbers."""
     references = sorted({it.reference for _, _, it in test.events()})
-    for event, thread, it in test.events():
+    for event, thread, instr in test.events():
         yield f"instruction({event},{thread.number},{event})"
-        if it.reference:
-            yield f"reference({event},{references.index(it.reference)})"
-            yield f"location({event},{_location(test, it.reference)})"
-            yield f"storage_class({event},{it.storage_class})"
+        if instr.reference:
+            yield f"reference({event},{references.index(instr.reference)})"
+            yield f"location({event},{_location(test, instr.reference)})"
+            yield f"storage_class({event},{instr.storage_class})"
     for scope, thread in product(Scope, test.threads):
         first = next(it for it in test.threads if it.instance(scope) == thread.instance(scope))
         yield f"instance({scope:d},{thread.number},{first.number})"
@@ -57,27 +57,27 @@ def class_sets(test: Test) -> list[tuple[int, ...]]:
     return sorted(found - {()}) or [(0,)]
 
 
-def behaviour(event: int, it: Instruction) -> list[str]:
+def behaviour(event: int, instr: Instruction) -> list[str]:
     """What an instruction does. Without these facts, it might as well not be there."""
     flags = {
-        "read": it.reads,
-        "write": it.writes,
-        "memory_barrier": it.is_barrier,
-        "device_available": it.kind == "avdevice",
-        "device_visible": it.kind == "visdevice",
-        "atomic": it.atomic,
-        "non_private": it.non_private and not it.atomic,
-        "pointer_available": it.coherent and it.writes,
-        "pointer_visible": it.coherent and it.reads,
-        "acquire": it.acquire,
-        "release": it.release,
-        "make_available": it.make_available,
-        "make_visible": it.make_visible,
+        "read": instr.reads,
+        "write": instr.writes,
+        "memory_barrier": instr.is_barrier,
+        "device_available": instr.kind == "avdevice",
+        "device_visible": instr.kind == "visdevice",
+        "atomic": instr.atomic,
+        "non_private": instr.non_private and not instr.atomic,
+        "pointer_available": instr.coherent and instr.writes,
+        "pointer_visible": instr.coherent and instr.reads,
+        "acquire": instr.acquire,
+        "release": instr.release,
+        "make_available": instr.make_available,
+        "make_visible": instr.make_visible,
     }
     facts = [f"{name}({event})" for name, applies in flags.items() if applies]
-    facts += [f"semantics({event},{own})" for own in it.semantics]
-    facts += [f"control_barrier({event},{it.barrier})"] if it.kind == "cbar" else []
-    return facts if it.scope is None else [*facts, f"scope({event},{it.scope:d})"]
+    facts += [f"semantics({event},{own})" for own in instr.semantics]
+    facts += [f"control_barrier({event},{instr.barrier})"] if instr.kind == "cbar" else []
+    return facts if instr.scope is None else [*facts, f"scope({event},{instr.scope:d})"]
 
 
 def sources(test: Test, read: Instruction) -> list[str]:
@@ -86,10 +86,10 @@ def sources(test: Test, read: Instruction) -> list[str]:
         return ["initial"]
     return [
         str(event)
-        for event, _, it in test.events()
-        if it.writes
-        and it is not read
-        and (it.reference, it.operands) == (read.reference, (read.expected,))
+        for event, _, instr in test.events()
+        if instr.writes
+        and instr is not read
+        and (instr.reference, instr.operands) == (read.reference, (read.expected,))
     ]
 
 
@@ -118,16 +118,16 @@ class Dataflow:
         }
         self.terms = count()
         self.stores_registers = False
-        for event, thread, it in test.events():
-            operands = [self._operand(thread.number, own) for own in it.operands]
-            if it.kind == "rmw" and it.operation != "copy":
+        for event, thread, instr in test.events():
+            operands = [self._operand(thread.number, own) for own in instr.operands]
+            if instr.kind == "rmw" and instr.operation != "copy":
                 operands.insert(0, f"loaded({event})")
             if operands:
-                self.computed[f"stored({event})"] = (it.operation, operands[0], operands[-1])
-            if it.register:
-                result = "loaded" if it.reads else "stored"
-                self.registers[Register(thread.number, it.register)] = f"{result}({event})"
-            self.stores_registers |= it.writes and isinstance(it.operands[0], str)
+                self.computed[f"stored({event})"] = (instr.operation, operands[0], operands[-1])
+            if instr.register:
+                result = "loaded" if instr.reads else "stored"
+                self.registers[Register(thread.number, instr.register)] = f"{result}({event})"
+            self.stores_registers |= instr.writes and isinstance(instr.operands[0], str)
 
     def _operand(self, thread: int, operand: Operand) -> str:
         return self.node(Register(thread, operand) if isinstance(operand, str) else operand)
@@ -141,14 +141,14 @@ class Dataflow:
 
     def facts(self) -> Iterator[str]:
         values = self._possible_values()
-        for event, _, it in self.test.events():
-            if it.reads:
-                location = _location(self.test, it.reference)
-                yield f"initially({location},{self.test.initially(it.reference)})"
+        for event, _, instr in self.test.events():
+            if instr.reads:
+                location = _location(self.test, instr.reference)
+                yield f"initially({location},{self.test.initially(instr.reference)})"
                 yield from (
                     f"may_load({event},{own})" for own in sorted(values[f"loaded({event})"])
                 )
-                yield from (f"may_read({own},{event})" for own in sources(self.test, it))
+                yield from (f"may_read({own},{event})" for own in sources(self.test, instr))
         yield from (f"constant({node},{value})" for node, value in self.constants.items())
         yield from (f"computes({node},{','.join(how)})" for node, how in self.computed.items())
 
@@ -164,16 +164,16 @@ class Dataflow:
         for _ in range(1 + sum(it.writes for _, it, _ in events)):
             for event, _, location in events:
                 values[f"loaded({event})"] = set(memory[location])
-            for event, it, location in events:
+            for event, instr, location in events:
                 if how := self.computed.get(f"stored({event})"):
                     pairs = product(values[how[1]], values[how[2]])
                     stored = {_OPERATIONS[how[0]](*pair) for pair in pairs}
                     values[f"stored({event})"] = stored
-                    memory[location] |= stored if it.writes else set()
+                    memory[location] |= stored if instr.writes else set()
                     if max(len(stored), len(memory[location])) > MAX_VALUES:
-                        raise NoAnswer(f"line {it.line} may give more than {MAX_VALUES} values")
+                        raise NoAnswer(f"line {instr.line} may give more than {MAX_VALUES} values")
                     if max(map(abs, stored)) > LARGEST:
-                        raise NoAnswer(f"line {it.line} may give a value past 32 bits")
+                        raise NoAnswer(f"line {instr.line} may give a value past 32 bits")
         return values
 
     def rules(self, head: str, condition: Condition) -> Iterator[str]:
@@ -191,9 +191,9 @@ class Dataflow:
         }
         yield from (f"{head} :- {body}" for body in bodies[condition.name])
 
-    def _comparison(self, it: Comparison) -> str:
-        if isinstance(it.left, str):
-            relation = "race" if it.left == "#dr" else "released"
-            return f"#count {{ X,Y : {relation}(X,Y) }} {it.relation} {it.right}"
-        left, right = self.node(it.left), self.node(it.right)
-        return f"value({left},X), value({right},Y), X {it.relation} Y"
+    def _comparison(self, comparison: Comparison) -> str:
+        if isinstance(comparison.left, str):
+            relation = "race" if comparison.left == "#dr" else "released"
+            return f"#count {{ X,Y : {relation}(X,Y) }} {comparison.relation} {comparison.right}"
+        left, right = self.node(comparison.left), self.node(comparison.right)
+        return f"value({left},X), value({right},Y), X {comparison.relation} Y"

@@ -61,9 +61,9 @@ def _result(test: Test) -> str:
 
 
 def _if_minimal(test: Test, size: int, scopes: tuple[Scope, ...]) -> LitmusTest | None:
-    def claiming(it: Test, result: str) -> str:
+    def claiming(test: Test, result: str) -> str:
         claims = tuple(Claim(text, text.startswith("SAT")) for text in _CLAIMS[result])
-        return khronos.write(replace(it, claims=claims))
+        return khronos.write(replace(test, claims=claims))
 
     steps = []
     for change, weak in weakenings(test, scopes):

@@ -44,10 +44,12 @@ def parse(text: str, name: str) -> Test:
                 case ["SLOC" | "SSW" | "NEWTHREAD" | "NEWSG" | "NEWWG" | "NEWQF" as word, *_]:
                     raise InputError(f"{word} has the wrong number of operands")
                 case [mnemonic, *operands]:
-                    it = _instruction(mnemonic, " ".join(operands), line)
+                    instr = _instruction(mnemonic, " ".join(operands), line)
                     if not is_open:
                         raise InputError("an instruction needs a NEWTHREAD before it")
-                    threads[-1] = replace(threads[-1], instructions=(*threads[-1].instructions, it))
+                    threads[-1] = replace(
+                        threads[-1], instructions=(*threads[-1].instructions, instr)
+                    )
         except InputError as error:
             raise InputError(f"{name}:{line}: {error}") from None
     if unnamed := {it for pair in dependencies for it in pair} - numbered:
@@ -58,22 +60,24 @@ def parse(text: str, name: str) -> Test:
 
 
 def _instruction(mnemonic: str, operands: str, line: int) -> Instruction:
-    it = decode(set(mnemonic.split(".")), line)
-    if it.kind == "cbar":
+    instr = decode(set(mnemonic.split(".")), line)
+    if instr.kind == "cbar":
         if not operands:
             raise InputError("a control barrier needs its instance's number")
-        return replace(it, barrier=number(operands))
-    if not (it.reads or it.writes):
+        return replace(instr, barrier=number(operands))
+    if not (instr.reads or instr.writes):
         if operands:
-            raise InputError(f"`{it.kind}` takes no operands")
-        return it
+            raise InputError(f"`{instr.kind}` takes no operands")
+        return instr
     found = _OPERANDS.fullmatch(operands)
     values = [number(value) for value in (found[2] or "").split()] if found else []
-    if not found or not (len(values) == it.reads + it.writes or (it.kind == "ld" and not values)):
-        shape = {"ld": "`x` or `x = 1`", "st": "`x = 1`", "rmw": "`x = 1 2`"}[it.kind]
-        raise InputError(f"write the operands of `{it.kind}` as {shape}")
-    expected = values.pop(0) if it.reads and values else None
-    return replace(it, reference=found[1], expected=expected, operands=tuple(values))
+    if not found or not (
+        len(values) == instr.reads + instr.writes or (instr.kind == "ld" and not values)
+    ):
+        shape = {"ld": "`x` or `x = 1`", "st": "`x = 1`", "rmw": "`x = 1 2`"}[instr.kind]
+        raise InputError(f"write the operands of `{instr.kind}` as {shape}")
+    expected = values.pop(0) if instr.reads and values else None
+    return replace(instr, reference=found[1], expected=expected, operands=tuple(values))
 
 
 def _claim(text: str, line: int) -> Claim:

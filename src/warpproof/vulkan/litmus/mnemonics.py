@@ -43,7 +43,7 @@ def decode(tokens: set[str], line: int) -> Instruction:
         raise InputError(f"an instruction is exactly one of {', '.join(sorted(_KINDS))}")
     if len(scopes) > 1 or len(classes) > 1:
         raise InputError("an instruction has at most one scope and one storage class")
-    it = Instruction(
+    instr = Instruction(
         cast(Kind, kinds.pop()),
         atomic="atom" in tokens,
         non_private=bool(tokens & {"nonpriv", "atom", "av", "vis"}),
@@ -57,59 +57,63 @@ def decode(tokens: set[str], line: int) -> Instruction:
         make_visible="semvis" in tokens,
         line=line,
     )
-    if ("av" in tokens and not it.writes) or ("vis" in tokens and not it.reads):
+    if ("av" in tokens and not instr.writes) or ("vis" in tokens and not instr.reads):
         raise InputError("`av` is for writes, and `vis` for reads")
-    if fault := misuse(it):
+    if fault := misuse(instr):
         raise InputError(fault)
-    return it
+    return instr
 
 
-def misuse(it: Instruction) -> str | None:
+def misuse(instr: Instruction) -> str | None:
     """Why Vulkan has no such instruction, if it has none."""
-    is_access, orders = it.reads or it.writes, it.acquire or it.release
-    can_acquire = it.is_barrier or (it.atomic and it.reads)
-    can_release = it.is_barrier or (it.atomic and it.writes)
+    is_access, orders = instr.reads or instr.writes, instr.acquire or instr.release
+    can_acquire = instr.is_barrier or (instr.atomic and instr.reads)
+    can_release = instr.is_barrier or (instr.atomic and instr.writes)
     faults = {
-        "an access needs a storage class": is_access and it.storage_class is None,
+        "an access needs a storage class": is_access and instr.storage_class is None,
         "only an access is atomic, non-private or in a storage class": not is_access
-        and (it.non_private or it.storage_class is not None),
-        "this instruction needs a scope": it.scope is None
-        and (it.atomic or it.coherent or it.is_barrier),
-        "only an atomic read or a barrier can acquire": it.acquire and not can_acquire,
-        "only an atomic write or a barrier can release": it.release and not can_release,
-        "a memory barrier must acquire or release": it.kind == "membar" and not orders,
-        "an acquire or a release needs a `semsc`": orders and not it.semantics,
-        "`semsc` needs an acquire or a release": bool(it.semantics) and not orders,
-        "`semav` needs a release": it.make_available and not it.release,
-        "`semvis` needs an acquire": it.make_visible and not it.acquire,
+        and (instr.non_private or instr.storage_class is not None),
+        "this instruction needs a scope": instr.scope is None
+        and (instr.atomic or instr.coherent or instr.is_barrier),
+        "only an atomic read or a barrier can acquire": instr.acquire and not can_acquire,
+        "only an atomic write or a barrier can release": instr.release and not can_release,
+        "a memory barrier must acquire or release": instr.kind == "membar" and not orders,
+        "an acquire or a release needs a `semsc`": orders and not instr.semantics,
+        "`semsc` needs an acquire or a release": bool(instr.semantics) and not orders,
+        "`semav` needs a release": instr.make_available and not instr.release,
+        "`semvis` needs an acquire": instr.make_visible and not instr.acquire,
     }
     return next((text for text, applies in faults.items() if applies), None)
 
 
-def spell(it: Instruction) -> str:
+def spell(instr: Instruction) -> str:
     """The instruction as Khronos's format writes it, or as near as that format comes."""
-    operands = [str(operand) for operand in it.operands]
-    if it.kind == "compute":
-        return f"{it.operation} {', '.join([it.register, *operands])}"
+    operands = [str(operand) for operand in instr.operands]
+    if instr.kind == "compute":
+        return f"{instr.operation} {', '.join([instr.register, *operands])}"
     tokens = {
-        it.kind: True,
-        "atom": it.atomic and it.kind != "rmw",
-        "av" if it.writes else "vis": it.coherent,
-        "nonpriv": it.non_private and not (it.atomic or it.coherent),
-        "acq": it.acquire,
-        "rel": it.release,
-        SCOPES[it.scope or 0]: it.scope is not None,
-        f"sc{it.storage_class}": it.storage_class is not None,
-        **{_SEMANTICS[at]: True for at in it.semantics},
-        "semav": it.make_available,
-        "semvis": it.make_visible,
-        it.operation: it.operation != "copy",
+        instr.kind: True,
+        "atom": instr.atomic and instr.kind != "rmw",
+        "av" if instr.writes else "vis": instr.coherent,
+        "nonpriv": instr.non_private and not (instr.atomic or instr.coherent),
+        "acq": instr.acquire,
+        "rel": instr.release,
+        SCOPES[instr.scope or 0]: instr.scope is not None,
+        f"sc{instr.storage_class}": instr.storage_class is not None,
+        **{_SEMANTICS[at]: True for at in instr.semantics},
+        "semav": instr.make_available,
+        "semvis": instr.make_visible,
+        instr.operation: instr.operation != "copy",
     }
     name = ".".join(token for token, is_there in tokens.items() if is_there)
-    if not it.reference:
-        return name if it.barrier is None else f"{name} {it.barrier}"
-    if it.register:
-        return f"{name} {', '.join([it.register, it.reference, *operands])}"
-    if it.reads and (it.expected is not None or operands):
-        operands.insert(0, "?" if it.expected is None else str(it.expected))
-    return f"{name} {it.reference} = {' '.join(operands)}" if operands else f"{name} {it.reference}"
+    if not instr.reference:
+        return name if instr.barrier is None else f"{name} {instr.barrier}"
+    if instr.register:
+        return f"{name} {', '.join([instr.register, instr.reference, *operands])}"
+    if instr.reads and (instr.expected is not None or operands):
+        operands.insert(0, "?" if instr.expected is None else str(instr.expected))
+    return (
+        f"{name} {instr.reference} = {' '.join(operands)}"
+        if operands
+        else f"{name} {instr.reference}"
+    )

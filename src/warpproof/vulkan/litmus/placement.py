@@ -53,12 +53,12 @@ class Placement:
         """Storage class 1 is the Workgroup class if all that it holds can live there."""
         location = self.test.location
         accesses = [
-            (location(it.reference), it.storage_class, at)
+            (location(instr.reference), instr.storage_class, at)
             for at, workgroup in enumerate(workgroups)
             for subgroup in workgroup
             for thread in subgroup
-            for it in thread.instructions
-            if it.reference
+            for instr in thread.instructions
+            if instr.reference
         ]
         names = sorted({name for name, own, _ in accesses if own == 1})
         fits = all(len({it for it in accesses if it[0] == name}) == 1 for name in names)
@@ -97,10 +97,10 @@ def _stages(test: Test) -> list[list[Workgroup]]:
         if len(instances) > len({it for it, _ in instances}):
             raise NoAnswer("the API cannot order two threads of one workgroup")
     barriers: dict[int | None, set[tuple[int, tuple[int, ...]]]] = {}
-    for _, thread, it in test.events():
-        if it.kind == "cbar":
+    for _, thread, instr in test.events():
+        if instr.kind == "cbar":
             place = (depth[thread.number], thread.instance(Scope.WORKGROUP))
-            barriers.setdefault(it.barrier, set()).add(place)
+            barriers.setdefault(instr.barrier, set()).add(place)
     if any(len(it) > 1 for it in barriers.values()):
         raise NoAnswer("Vulkan has no control barrier between workgroups")
     stages: dict[int, dict[tuple[int, ...], dict[int, list[Thread]]]] = {}

@@ -72,9 +72,9 @@ def _plain_outcomes(columns: tuple[tuple[Kind, ...], ...]) -> list[tuple[int, ..
     values = count(1)
 
     def plain(kind: Kind) -> Instruction:
-        it = Instruction(kind, storage_class=0, reference="x")
-        it = replace(it, atomic=True, scope=Scope.SUBGROUP) if kind == "rmw" else it
-        return replace(it, operands=(next(values),)) if it.writes else it
+        instr = Instruction(kind, storage_class=0, reference="x")
+        instr = replace(instr, atomic=True, scope=Scope.SUBGROUP) if kind == "rmw" else instr
+        return replace(instr, operands=(next(values),)) if instr.writes else instr
 
     threads = (Thread(at, (0, at, 0), tuple(map(plain, it))) for at, it in enumerate(columns))
     test = shapes.observed(Test("", tuple(threads)), {"x": None})
@@ -86,8 +86,8 @@ def _fixed(whole: Test, point: _Point, sources: _Sources) -> Test:
     values = {r: 0 if w == _INITIAL else int(events[w].operands[0]) for r, w in sources.items()}
     fixed = (replace(it, expected=values.get(event)) for event, it in enumerate(point))
     threads = tuple(
-        replace(it, instructions=tuple(islice(fixed, len(it.instructions))))
-        for it in whole.threads[: -1 if whole.dependencies else None]
+        replace(thread, instructions=tuple(islice(fixed, len(thread.instructions))))
+        for thread in whole.threads[: -1 if whole.dependencies else None]
     )
     finals = {events[read].reference: it for read, it in values.items() if read >= len(point)}
     return shapes.observed(Test("", threads), dict(finals))
@@ -96,8 +96,8 @@ def _fixed(whole: Test, point: _Point, sources: _Sources) -> Test:
 _NOTHING = Instruction("compute")
 
 
-def _cut(it: Instruction) -> list[Instruction]:
-    return [_NOTHING, *halves(it)]
+def _cut(instr: Instruction) -> list[Instruction]:
+    return [_NOTHING, *halves(instr)]
 
 
 class _Oracle:
@@ -110,8 +110,8 @@ class _Oracle:
             *facts.layout(whole, sorted({(0,), *(it.semantics for it in held)})),
             "chains",
         ]
-        for event, _, it in islice(whole.events(), len(top), None):
-            statements += facts.behaviour(event, it)
+        for event, _, instr in islice(whole.events(), len(top), None):
+            statements += facts.behaviour(event, instr)
         # The choice is of an atom of its own, since the model derives some of these facts too.
         statements += [f"{{ given({it}) }}. {it} :- given({it})" for own in self.open for it in own]
         self.solver = Solver(statements)
@@ -120,14 +120,14 @@ class _Oracle:
     def forbids(self, sources: _Sources, point: _Point) -> bool:
         literal = self.solver.literal
         assumed = [literal("consistent")]
-        for event, it in enumerate(point):
-            if (event, it) not in self.assumptions:
-                held = facts.behaviour(event, it)
-                self.assumptions[event, it] = [
+        for event, instr in enumerate(point):
+            if (event, instr) not in self.assumptions:
+                held = facts.behaviour(event, instr)
+                self.assumptions[event, instr] = [
                     literal(f"given({own})") * (1 if own in held else -1)
                     for own in self.open[event]
                 ]
-            assumed += self.assumptions[event, it]
+            assumed += self.assumptions[event, instr]
         for read, write in sources.items():
             if (read >= len(point) or point[read].reads) and (write < 0 or point[write].writes):
                 assumed.append(literal(f"reads_from({'initial' if write < 0 else write},{read})"))
@@ -135,32 +135,32 @@ class _Oracle:
 
 
 @cache
-def _open_facts(event: int, it: Instruction, scopes: tuple[Scope, ...]) -> list[str]:
-    return sorted({fact for own in _below(it, scopes) for fact in facts.behaviour(event, own)})
+def _open_facts(event: int, instr: Instruction, scopes: tuple[Scope, ...]) -> list[str]:
+    return sorted({fact for own in _below(instr, scopes) for fact in facts.behaviour(event, own)})
 
 
 @cache
-def _below(it: Instruction, scopes: tuple[Scope, ...]) -> frozenset[Instruction]:
+def _below(instr: Instruction, scopes: tuple[Scope, ...]) -> frozenset[Instruction]:
     """The instruction, and all that it can be weakened to."""
-    return frozenset([it]).union(*(_below(own, scopes) for own in weaker(it, scopes)))
+    return frozenset([instr]).union(*(_below(own, scopes) for own in weaker(instr, scopes)))
 
 
 @cache
 def _highest_not_above(
-    it: Instruction, floor: Instruction, scopes: tuple[Scope, ...]
+    instr: Instruction, floor: Instruction, scopes: tuple[Scope, ...]
 ) -> list[Instruction]:
-    rest = [own for own in _below(it, scopes) if floor not in _below(own, scopes)]
+    rest = [own for own in _below(instr, scopes) if floor not in _below(own, scopes)]
     highest = (own for own in rest if sum(own in _below(other, scopes) for other in rest) == 1)
     return sorted(highest, key=repr)
 
 
-def _put(point: _Point, at: int, it: Instruction) -> _Point:
-    return (*point[:at], it, *point[at + 1 :])
+def _put(point: _Point, at: int, instr: Instruction) -> _Point:
+    return (*point[:at], instr, *point[at + 1 :])
 
 
 @cache
-def _weakest_first(it: Instruction, scopes: tuple[Scope, ...]) -> list[Instruction]:
-    return sorted(_below(it, scopes), key=lambda own: (len(_below(own, scopes)), repr(own)))
+def _weakest_first(instr: Instruction, scopes: tuple[Scope, ...]) -> list[Instruction]:
+    return sorted(_below(instr, scopes), key=lambda own: (len(_below(own, scopes)), repr(own)))
 
 
 def _minimal(
@@ -174,17 +174,17 @@ def _minimal(
     frontier = [top] if forbids(top) else []
     while frontier:
         answer = frontier[0]
-        for at, it in enumerate(answer):
+        for at, instr in enumerate(answer):
             answer = next(
-                filter(forbids, (_put(answer, at, own) for own in _weakest_first(it, scopes)))
+                filter(forbids, (_put(answer, at, own) for own in _weakest_first(instr, scopes)))
             )
         yield answer
         lowered = [
-            _put(point, at, it)
+            _put(point, at, instr)
             for point in frontier
             if is_above(point, answer)
             for at in range(len(top))
-            for it in _highest_not_above(point[at], answer[at], scopes)
+            for instr in _highest_not_above(point[at], answer[at], scopes)
         ]
         kept = [it for it in frontier if not is_above(it, answer)]
         frontier = list(dict.fromkeys([*kept, *filter(forbids, lowered)]))

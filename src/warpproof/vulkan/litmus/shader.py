@@ -114,8 +114,8 @@ class _Shader:
         ends = {
             number: at
             for number, steps in self.pending.items()
-            for at, (_, it) in enumerate(steps)
-            if barrier is not None and it.barrier == barrier
+            for at, (_, instr) in enumerate(steps)
+            if barrier is not None and instr.barrier == barrier
         }
         parts = {number: self.pending[number][at][1] for number, at in ends.items()}
         is_uniform = len({replace(it, line=0) for it in parts.values()}) == 1
@@ -143,39 +143,47 @@ class _Shader:
         produced: list[str] = []
         producers = [(event, it) for event, it in steps if it.reads or it.kind == "compute"]
         with self.code.when(self.roles[thread], produced):
-            for _, it in steps:
-                if result := self._instruction(it, self.registers[thread]):
-                    self.registers[thread][it.register] = result
+            for _, instr in steps:
+                if result := self._instruction(instr, self.registers[thread]):
+                    self.registers[thread][instr.register] = result
                     produced.append(result)
-        for (event, it), result in zip(producers, produced, strict=True):
-            self.registers[thread][it.register] = result
-            if it.reads:
+        for (event, instr), result in zip(producers, produced, strict=True):
+            self.registers[thread][instr.register] = result
+            if instr.reads:
                 self.results[thread][event] = result
 
-    def _instruction(self, it: Instruction, registers: dict[str, Value]) -> str | None:
+    def _instruction(self, instr: Instruction, registers: dict[str, Value]) -> str | None:
         def operand(own: Operand) -> Value:
             return registers.get(own, 0) if isinstance(own, str) else own
 
-        code, operands = self.code, list(map(operand, it.operands))
-        name = _OPCODES.get(it.operation, "Exchange")
-        if it.kind == "compute":
+        code, operands = self.code, list(map(operand, instr.operands))
+        name = _OPCODES.get(instr.operation, "Exchange")
+        if instr.kind == "compute":
             return code.value(f"Op{name}" if name[0] == "I" else f"OpBitwise{name}", *operands)
-        if it.kind == "membar":
-            code.do("OpMemoryBarrier", self._scope(it), self._semantics(it))
-        if not it.reference:  # the barrier between dispatches does for `avdevice` and `visdevice`
+        if instr.kind == "membar":
+            code.do("OpMemoryBarrier", self._scope(instr), self._semantics(instr))
+        if (
+            not instr.reference
+        ):  # the barrier between dispatches does for `avdevice` and `visdevice`
             return None
-        pointer = self._pointer(self.placement.test.location(it.reference))
-        if it.atomic:
-            opcode = {"ld": "Load", "st": "Store"}.get(it.kind, name)
-            words = [f"OpAtomic{opcode}", pointer, self._scope(it), self._semantics(it), *operands]
+        pointer = self._pointer(self.placement.test.location(instr.reference))
+        if instr.atomic:
+            opcode = {"ld": "Load", "st": "Store"}.get(instr.kind, name)
+            words = [
+                f"OpAtomic{opcode}",
+                pointer,
+                self._scope(instr),
+                self._semantics(instr),
+                *operands,
+            ]
         else:
-            words = ["OpLoad" if it.reads else "OpStore", pointer, *operands]
-            if it.coherent:
-                flag = "MakePointerVisible" if it.reads else "MakePointerAvailable"
-                words += [f"{flag}|NonPrivatePointer", self._scope(it)]
-            elif it.non_private:
+            words = ["OpLoad" if instr.reads else "OpStore", pointer, *operands]
+            if instr.coherent:
+                flag = "MakePointerVisible" if instr.reads else "MakePointerAvailable"
+                words += [f"{flag}|NonPrivatePointer", self._scope(instr)]
+            elif instr.non_private:
                 words.append("NonPrivatePointer")
-        if it.reads:
+        if instr.reads:
             return code.value(str(words[0]), *words[1:])
         code.do(*words)
         return None
@@ -186,17 +194,17 @@ class _Shader:
         first = self.placement.shared.index(location) * self.placement.copies
         return self.code.shared_word(self.code.value("OpIAdd", self.copy, first))
 
-    def _scope(self, it: Instruction) -> int:
-        assert it.scope is not None
-        if it.scope == Scope.DEVICE:
+    def _scope(self, instr: Instruction) -> int:
+        assert instr.scope is not None
+        if instr.scope == Scope.DEVICE:
             self.code.capabilities.add("VulkanMemoryModelDeviceScope")
-        return SCOPES[it.scope]
+        return SCOPES[instr.scope]
 
-    def _semantics(self, it: Instruction) -> int:
-        flags = ORDERS[it.acquire, it.release]
-        for own in it.semantics:
+    def _semantics(self, instr: Instruction) -> int:
+        flags = ORDERS[instr.acquire, instr.release]
+        for own in instr.semantics:
             flags |= WORKGROUP_MEMORY if own == 1 and self.placement.shared else UNIFORM_MEMORY
-        return flags | MAKE_AVAILABLE * it.make_available | MAKE_VISIBLE * it.make_visible
+        return flags | MAKE_AVAILABLE * instr.make_available | MAKE_VISIBLE * instr.make_visible
 
     def _report(self, thread: Thread) -> None:
         with self.code.when(self.roles[thread.number]):

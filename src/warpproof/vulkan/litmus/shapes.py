@@ -80,9 +80,9 @@ def _placements(threads: int, scopes: tuple[Scope, ...]) -> Iterator[list[tuple[
             return [tuple(range(threads))] if scope < min(scopes) else partitions(Scope(scope + 1))
         labellings = product(range(threads), repeat=threads)
         return [
-            it
-            for it in labellings
-            if all(own <= at and it[own] == own for at, own in enumerate(it))
+            labelling
+            for labelling in labellings
+            if all(own <= at and labelling[own] == own for at, own in enumerate(labelling))
         ]
 
     levels = (Scope.QUEUE_FAMILY, Scope.WORKGROUP, Scope.SUBGROUP)
@@ -158,22 +158,24 @@ def _renamed(threads: Sequence[Thread], finals: Sequence[Instruction]) -> Test:
     names = dict(zip(dict.fromkeys(it.reference for it in accesses), _NAMES))
     classes = list(dict.fromkeys([*(it.storage_class for it in accesses), *range(4)]))
     values: dict[str, list[object]] = {name: [0] for name in names}
-    for it in accesses:
-        values[it.reference] += it.operands
+    for instr in accesses:
+        values[instr.reference] += instr.operands
 
-    def value(it: Instruction, old: object) -> int:
-        return values[it.reference].index(old)
+    def value(instr: Instruction, old: object) -> int:
+        return values[instr.reference].index(old)
 
-    def renamed(it: Instruction) -> Instruction:
-        it = replace(it, semantics=tuple(sorted(map(classes.index, it.semantics))))
-        if not it.reference:
-            return it
+    def renamed(instr: Instruction) -> Instruction:
+        instr = replace(instr, semantics=tuple(sorted(map(classes.index, instr.semantics))))
+        if not instr.reference:
+            return instr
         return replace(
-            it,
-            reference=names[it.reference],
-            storage_class=classes.index(it.storage_class),
-            expected=value(it, it.expected) if it.expected in values[it.reference] else None,
-            operands=tuple(value(it, own) for own in it.operands),
+            instr,
+            reference=names[instr.reference],
+            storage_class=classes.index(instr.storage_class),
+            expected=value(instr, instr.expected)
+            if instr.expected in values[instr.reference]
+            else None,
+            operands=tuple(value(instr, own) for own in instr.operands),
         )
 
     def place(thread: Thread) -> tuple[int, int, int]:

@@ -10,39 +10,39 @@ from warpproof.vulkan.litmus.mnemonics import spell
 from warpproof.vulkan.litmus.program import Instruction, Scope, Test
 
 
-def weaker(it: Instruction, scopes: tuple[Scope, ...]) -> Iterator[Instruction]:
+def weaker(instr: Instruction, scopes: tuple[Scope, ...]) -> Iterator[Instruction]:
     """The instruction with one thing less, or with the next narrower of the scopes."""
-    if it.make_available:
-        yield replace(it, make_available=False)
-    if it.make_visible:
-        yield replace(it, make_visible=False)
+    if instr.make_available:
+        yield replace(instr, make_available=False)
+    if instr.make_visible:
+        yield replace(instr, make_visible=False)
     # A memory barrier that neither acquires nor releases is no instruction at all.
-    is_last_order = it.acquire != it.release
-    if not (is_last_order and it.kind == "membar"):
-        rest = () if is_last_order else it.semantics
-        if it.acquire:
-            yield replace(it, acquire=False, make_visible=False, semantics=rest)
-        if it.release:
-            yield replace(it, release=False, make_available=False, semantics=rest)
-    if len(it.semantics) > 1:
-        for dropped in it.semantics:
-            yield replace(it, semantics=tuple(own for own in it.semantics if own != dropped))
-    narrower = [own for own in scopes if it.scope is not None and own < it.scope]
-    if narrower and it.kind != "cbar":
-        yield replace(it, scope=max(narrower))
-    if it.atomic and it.kind != "rmw" and not it.semantics:
-        yield replace(it, atomic=False, coherent=True)
-    if it.coherent:
-        yield replace(it, coherent=False, scope=None)
-    if it.non_private and it.scope is None:
-        yield replace(it, non_private=False)
+    is_last_order = instr.acquire != instr.release
+    if not (is_last_order and instr.kind == "membar"):
+        rest = () if is_last_order else instr.semantics
+        if instr.acquire:
+            yield replace(instr, acquire=False, make_visible=False, semantics=rest)
+        if instr.release:
+            yield replace(instr, release=False, make_available=False, semantics=rest)
+    if len(instr.semantics) > 1:
+        for dropped in instr.semantics:
+            yield replace(instr, semantics=tuple(own for own in instr.semantics if own != dropped))
+    narrower = [own for own in scopes if instr.scope is not None and own < instr.scope]
+    if narrower and instr.kind != "cbar":
+        yield replace(instr, scope=max(narrower))
+    if instr.atomic and instr.kind != "rmw" and not instr.semantics:
+        yield replace(instr, atomic=False, coherent=True)
+    if instr.coherent:
+        yield replace(instr, coherent=False, scope=None)
+    if instr.non_private and instr.scope is None:
+        yield replace(instr, non_private=False)
 
 
-def halves(it: Instruction) -> Iterator[Instruction]:
+def halves(instr: Instruction) -> Iterator[Instruction]:
     """A read-modify-write's read alone, and its write alone."""
-    if it.kind == "rmw":
-        read = replace(it, kind="ld", release=False, make_available=False, operands=())
-        write = replace(it, kind="st", acquire=False, make_visible=False, expected=None)
+    if instr.kind == "rmw":
+        read = replace(instr, kind="ld", release=False, make_available=False, operands=())
+        write = replace(instr, kind="st", acquire=False, make_visible=False, expected=None)
         for half in (read, write):
             yield half if half.acquire or half.release else replace(half, semantics=())
 
@@ -62,14 +62,18 @@ def _with(test: Test, changed: int, new: Instruction | None) -> Test:
     """A read whose write has gone may return anything."""
     kept = [
         (thread, own)
-        for event, thread, it in test.events()
-        if (own := new if event == changed else it)
+        for event, thread, instr in test.events()
+        if (own := new if event == changed else instr)
     ]
     stored = {(it.reference, it.operands[0]) for _, it in kept if it.writes}
 
-    def freed(it: Instruction) -> Instruction:
-        is_orphan = it.kind == "ld" and it.expected and (it.reference, it.expected) not in stored
-        return replace(it, expected=None) if is_orphan else it
+    def freed(instr: Instruction) -> Instruction:
+        is_orphan = (
+            instr.kind == "ld"
+            and instr.expected
+            and (instr.reference, instr.expected) not in stored
+        )
+        return replace(instr, expected=None) if is_orphan else instr
 
     threads = [
         replace(thread, instructions=instructions)

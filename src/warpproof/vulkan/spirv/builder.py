@@ -128,8 +128,8 @@ class Builder:
         self.label(latch)
         self.do(following, "= OpIAdd %uint", turn, 1)
         again = self.test("OpULessThan", following, most)
-        for it in conditions:
-            again = self.test("OpLogicalAnd", again, it)
+        for condition in conditions:
+            again = self.test("OpLogicalAnd", again, condition)
         self.do("OpBranchConditional", again, header, after)
         self.label(after)
 

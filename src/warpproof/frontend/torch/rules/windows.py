@@ -120,11 +120,11 @@ def _convolve_back(
 ) -> Any:
     _, stride, padding, dilation, is_transposed, _, groups, _ = rest
     images, features = (gradient, x) if is_transposed else (x, gradient)
-    it = _Convolution(images.shape, weight, groups, stride, padding, dilation)
+    convolution = _Convolution(images.shape, weight, groups, stride, padding, dilation)
     by_channel = gradient.to(type).reshape(*gradient.shape[:2], -1).transpose(1, 0, 2)
     return [
-        it.forward(gradient) if is_transposed else it.backward(gradient),
-        it.weight_gradient(images, features),
+        convolution.forward(gradient) if is_transposed else convolution.backward(gradient),
+        convolution.weight_gradient(images, features),
         by_channel.reshape(gradient.shape[1], -1).reduce("add", 0),
     ]
 
