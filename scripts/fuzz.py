@@ -17,7 +17,7 @@ from pathlib import Path
 
 import atheris
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 PATIENCE = 20
 
 
@@ -34,7 +34,7 @@ def main(name, minutes, folder):
     signal.signal(signal.SIGPROF, hang)
     Path(folder).mkdir(parents=True, exist_ok=True)
     atheris.instrument_imports(include=["warpproof"]).__enter__()
-    from fuzzing import Target
+    from tests.support.fuzzing import Target
 
     scratch = tempfile.TemporaryDirectory()
     target, corpus = Target(name, Path(scratch.name)), Path(scratch.name, "corpus")

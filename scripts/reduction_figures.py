@@ -10,9 +10,9 @@ import torch
 
 import warpproof as wp
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from gemms import GEMMS
-from row_sums import instructions, row_sums
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests.support.gemms import GEMMS
+from tests.support.row_sums import instructions, row_sums
 
 LIBRARIES = {
     "`numpy.sum`, f32[1000]": (np.sum, np.zeros(1000, np.float32)),

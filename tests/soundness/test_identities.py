@@ -4,11 +4,12 @@ import operator
 import random
 from collections import Counter
 
-import formulas
 import gmpy2
 import pytest
-from formulas import seeds
 from gmpy2 import mpfr
+
+from tests.support import formulas
+from tests.support.formulas import seeds
 
 WORD, THREADS = 2**32, 256
 

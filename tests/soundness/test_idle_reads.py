@@ -1,7 +1,8 @@
 """A read that races is excused only if nothing can depend on its value."""
 
 import pytest
-import support
+
+from tests import support
 
 ARRAYS = {"y": "u32[5]:inout", "z": "u32[32]:inout"}
 SHARED = ".shared .align 4 .b8 s[128];"

@@ -9,8 +9,8 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
-import support
-from formulas import seeds
+from tests import support
+from tests.support.formulas import seeds
 
 # Blocks, warps in a block, and actors in a warp.
 SHAPES = [(1, 1, 2), (1, 2, 1), (1, 2, 2), (1, 2, 2), (1, 3, 1), (1, 3, 1), (2, 1, 2), (2, 2, 1)]

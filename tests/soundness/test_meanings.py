@@ -9,11 +9,11 @@ from fractions import Fraction
 import gmpy2
 import numpy as np
 import pytest
-import support
 import z3
-from formulas import seeds
 from gmpy2 import mpfr, mpq
 
+from tests import support
+from tests.support.formulas import seeds
 from warpproof.findings import InputError
 from warpproof.frontend.ptx.lower import LOWERINGS
 from warpproof.graph.build import Graph

@@ -4,8 +4,7 @@ import itertools
 import random
 from collections import Counter
 
-from formulas import ROUNDS
-
+from tests.support.formulas import ROUNDS
 from warpproof.api.bounding import BoundsCheck
 from warpproof.launch import arg_syntax, family
 from warpproof.launch.model import Case

@@ -3,9 +3,10 @@
 import subprocess
 import sys
 
-import formulas
 import pytest
-import support
+
+from tests import support
+from tests.support import formulas
 
 THIRD, LOG2E, LN2 = "0.3333333333", "1.4426950409", "0.6931471806"
 SIGN, SIZE = "0x80000000", "0x7fffffff"
@@ -326,7 +327,7 @@ def test_repeated_squaring_of_huge_coefficients_ends():
     """In a process of its own, since a call into Z3 that never returns cannot be interrupted."""
     pair = [f"s = x * {factor}; {'s = s * s; ' * 40}s" for factor in ("3e30", "5e30")]
     program = (
-        f"import sys; sys.path[:] = {sys.path}; import formulas; "
+        f"import sys; sys.path[:] = {sys.path}; from tests.support import formulas; "
         f"print(formulas.compare(*{pair}, timeout=3).verdict)"
     )
     output = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=20)

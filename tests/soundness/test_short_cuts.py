@@ -6,9 +6,9 @@ import re
 
 import numpy as np
 import pytest
-import support
-from formulas import seeds
 
+from tests import support
+from tests.support.formulas import seeds
 from warpproof.check import parallel_prove
 from warpproof.exec import scheduler, superinstructions
 from warpproof.graph import store
