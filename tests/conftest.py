@@ -2,6 +2,8 @@ import pytest
 
 from warpproof.cli.logs import LOG
 
+pytest.register_assert_rewrite("tests.support")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_caches(tmp_path_factory):

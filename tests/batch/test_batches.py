@@ -1,90 +1,36 @@
 """Folders, workers, journals and the files that a batch writes."""
 
-import json
 import os
 import pty
 import shutil
 import signal
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from xml.etree import ElementTree
 
 import psutil
 import pytest
 
 import warpproof
-from tests.support import EXAMPLES, ROOT, module
+from tests.support import EXAMPLES, ROOT
+from tests.support.batches import (
+    COMMAND,
+    MODEL,
+    RACE,
+    STORE,
+    cases,
+    is_gone,
+    model,
+    run,
+    started,
+    until,
+    verdicts,
+)
 from warpproof.batch import journal, running
 from warpproof.batch import work as batch_work
 
-COMMAND = [sys.executable, "-m", "warpproof", "verify"]
-STORE = "st.global.u32 [%y_t], %t;"
-RACE = "st.global.u32 [%y], %t;"
 FOREVER = "again: add.u64 %rd1, %rd1, 1; st.global.u32 [%y_t], %t; bra again;"
-MODEL = """\
-import ctypes, os, signal, subprocess, sys, time, torch
-{top}
-size = 4
-class Model(torch.nn.Module):
-    def forward(self, x): return x + x
-class ModelNew(torch.nn.Module):
-    def forward(self, x): return {result}
-def get_inputs(): return [torch.randn(size)]
-def get_init_inputs(): return []
-"""
-
-
-def model(path, top="", result="x * 2"):
-    path.write_text(MODEL.format(top=top, result=result))
-
-
-def cases(path, **kernels):
-    """A case for each kernel, which is a file's name or the body of one."""
-    path.parent.mkdir(exist_ok=True)
-    tables = []
-    for name, kernel in kernels.items():
-        file = kernel if kernel.endswith(".cu") else f"{name}.ptx"
-        if file != kernel:
-            (path.parent / file).write_text(module(kernel, {"y": "u32[2]:out"}))
-        tables.append(
-            f'[[case]]\nname = "{name}"\narrays = {{ y = "u32[2]:out" }}\n'
-            f'candidate = [{{ file = "{file}", block = 2, params = ["ptr:y"] }}]\n'
-        )
-    path.write_text("".join(tables))
-
-
-def run(flags):
-    return subprocess.run([*COMMAND, *flags.split()], capture_output=True, text=True, timeout=100)
-
-
-def verdicts(lines):
-    return {it["name"]: it["verdict"] for it in map(json.loads, lines.splitlines())}
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
-
-
-def is_gone(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
-@contextmanager
-def started(flags):
-    pipe = subprocess.PIPE
-    with subprocess.Popen([*COMMAND, *flags.split()], stdout=pipe, stderr=pipe, text=True) as it:
-        try:
-            yield it
-        finally:
-            it.kill()
 
 
 @pytest.fixture(autouse=True)

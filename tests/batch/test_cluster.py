@@ -14,7 +14,8 @@ import pytest
 from msgspec.structs import replace
 
 import warpproof
-from tests.batch.test_batches import (
+from tests.support import EXAMPLES
+from tests.support.batches import (
     RACE,
     STORE,
     cases,
@@ -25,7 +26,6 @@ from tests.batch.test_batches import (
     until,
     verdicts,
 )
-from tests.support import EXAMPLES
 from warpproof.runtime import cluster
 
 # Python runs this at the start of each worker, and of each process that a worker starts.

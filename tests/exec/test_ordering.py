@@ -4,7 +4,7 @@ import pytest
 
 import warpproof as wp
 from tests import support
-from tests.exec.test_synchronisation import (
+from tests.support.protocols import (
     DONE,
     DONE_READING,
     PUT,

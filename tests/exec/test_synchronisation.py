@@ -5,40 +5,33 @@ import re
 import pytest
 
 from tests.support import analyze, outputs
+from tests.support.protocols import (
+    DONE,
+    DONE_READING,
+    PUT,
+    READ,
+    SHARED,
+    SIGNALS,
+    START,
+    WRITE,
+    arrive,
+    expect,
+    fetch,
+    first,
+    init,
+    split,
+    table,
+    verdict,
+    wait,
+)
 
-SHARED = ".shared .align 1024 .b8 tile[2048]; .shared .align 8 .b64 full, empty;"
-START = """.reg .b32 %mine, %theirs; .reg .pred %first, %low, %even;
-mov.u32 %r9, tile; mad.lo.u32 %mine, %t, 4, %r9;
-not.b32 %r8, %t; add.u32 %r8, %r8, %ntid.x; mad.lo.u32 %theirs, %r8, 4, %r9;
-setp.eq.u32 %first, %t, 0; setp.lt.u32 %low, %t, 32; and.b32 %r8, %t, 1; setp.eq.u32 %even, %r8, 0;
-"""
 """`%theirs` is the word of the thread at the other end of the block. `%low` is the first warp."""
-WRITE, READ = "st.shared.u32 [%mine], %t;", "ld.shared.u32 %r0, [%theirs];"
 KEEP = "st.global.u32 [%y_t], %r0;"
 NUMBERS = {"x": f"u32[512]:in={','.join(map(str, range(1, 513)))}", "y": "u32[512]:out"}
 
 
-def verdict(body, block=64, **options):
-    arrays = {"x": "u32[512]:in", "y": "u32[512]:out"}
-    return analyze(START + body, arrays, SHARED, block=block, **options).verdict
-
-
 def results(body, block=64, arrays=NUMBERS, **options):
     return outputs(START + body, arrays, top=SHARED, block=block, **options)["y"]
-
-
-def split(yes, no="", predicate="%low"):
-    return f"{{ @!{predicate} bra NO; {yes} bra END; NO: {no} END: }}"
-
-
-def first(body):
-    return split(body, predicate="%first")
-
-
-def table(rows):
-    """Each row is a name, a body and a verdict."""
-    cases = [pytest.param(*row[1:], id=row[0]) for row in rows]
-    return pytest.mark.parametrize(("body", "expected"), cases)
 
 
 def handover(producer, consumer):
@@ -128,23 +121,6 @@ HALVES = "setp.lt.u32 %p0, %t, 16; selp.b32 %r1, 0xffff, 0xffff0000, %p0; bar.wa
 )
 def test_a_warp_barrier_orders_only_its_members(body, expected):
     assert verdict(body, block=32) == expected
-
-
-def init(full, empty=32):
-    lines = f"mbarrier.init.shared.b64 [full], {full}; mbarrier.init.shared.b64 [empty], {empty};"
-    return first(lines) + "fence.proxy.async; bar.sync 0;"
-
-
-def arrive(name="full", rest="", kind="arrive"):
-    return f"mbarrier.{kind}.shared.b64 %rd9, [{name}]{rest};"
-
-
-def wait(phase=0, name="full", kind="try_wait.parity"):
-    return f"{{ AGAIN: mbarrier.{kind}.shared.b64 %p9, [{name}], {phase}; @!%p9 bra AGAIN; }}"
-
-
-def expect(size):
-    return arrive(rest=f", {size}", kind="arrive.expect_tx")
 
 
 def pipeline(full=(0, 1, 0), empty=(1, 0, 1)):
@@ -303,17 +279,8 @@ def test_cp_async_fills_what_it_does_not_read_with_zeros(rest, expected):
     assert results(copy + "bar.sync 0;" + OWN + KEEP, block=4) == expected
 
 
-SIGNALS = "shared::cluster.global.mbarrier::complete_tx::bytes"
-DONE = "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
-DONE_READING = DONE.replace("wait_group", "wait_group.read")
 FENCED = "fence.proxy.async; bar.sync 0;"
 FILL, REREAD = WRITE + FENCED, "ld.global.u32 %r0, [%y];"
-PUT = "cp.async.bulk.global.shared::cta.bulk_group [%y], [tile], 256;"
-
-
-def fetch(size=256, expected=256, source="%x"):
-    copy = f"cp.async.bulk.{SIGNALS} [tile], [{source}], {size}, [full];"
-    return first(expect(expected) + copy)
 
 
 @table(

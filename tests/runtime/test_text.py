@@ -11,7 +11,7 @@ import torch
 
 import warpproof
 from tests import support
-from tests.frontend.kernelbench.test_model_files import KERNEL, module, problem
+from tests.support.models import KERNEL, module, problem
 from warpproof.runtime.text import read_text
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

@@ -11,8 +11,8 @@ import pytest
 
 import warpproof as wp
 from tests import support
-from tests.simulator.test_traces import ARRAYS, REVERSE, TOP
 from tests.support import KERNELS, ROOT, command
+from tests.support.reversal import ARRAYS, REVERSE, TOP
 
 
 def start(body=REVERSE, **options):

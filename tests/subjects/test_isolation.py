@@ -5,7 +5,7 @@ import torch
 
 import warpproof as wp
 from tests import support
-from tests.frontend.kernelbench.test_model_files import problem, solution
+from tests.support.models import problem, solution
 
 REFERENCE = problem("return helper(x).relu() * math.sqrt(SCALE)").replace(
     "class Model", "import math\nSCALE = 4\ndef helper(x): return x\nclass Model"

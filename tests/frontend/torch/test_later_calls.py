@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import warpproof as wp
-from tests.frontend.triton.test_triton import scale, scale_kernel
+from tests.support.scaling import scale, scale_kernel
 
 X = torch.empty(4)
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import warpproof
-from tests.frontend.torch.test_operators import assigned, table
 from tests.support.eager import traced
+from tests.support.expressions import assigned, table
 from warpproof.frontend.torch.numpy_arrays import NumpyArray, symbolic_numpy
 
 _random = np.random.default_rng(0)

@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import warpproof
-from tests.frontend.torch.test_operators import function_of, table, verdict
 from tests.support.eager import traced
+from tests.support.expressions import function_of, table, verdict
 from warpproof.findings import Stop
 from warpproof.frontend.torch.elements import Elements, watched_by
 from warpproof.frontend.torch.heap import Heap

@@ -1,6 +1,6 @@
 """The tracer against eager PyTorch, on a seeded sample of PyTorch's own test inputs.
 
-`OPINFO_SAMPLES=5 OPINFO_SEED=7 pytest tests/frontend/torch/test_opinfo.py` takes every operator, and other inputs.
+`OPINFO_SAMPLES=5 OPINFO_SEED=7 pytest -k test_opinfo` takes every operator, and other inputs.
 """
 
 import os

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import warpproof as wp
-from tests.frontend.triton.test_triton import X, scale
+from tests.support.scaling import X, scale
 
 
 def twice(x):
@@ -52,7 +52,7 @@ def test_a_function_may_mix_devices_and_is_told_that_a_gpu_would_not():
 
 _MIXING = """
 import torch
-from tests.frontend.triton.test_triton import scale
+from tests.support.scaling import scale
 class Model(torch.nn.Module):
     def forward(self, x):
         y = x * 2
@@ -105,7 +105,7 @@ def test_a_fallback_does_not_hide_the_path_for_a_gpu(query, expected):
 
 _GUARDED = """
 import torch
-from tests.frontend.triton.test_triton import scale
+from tests.support.scaling import scale
 HAS_GPU = torch.cuda.is_available()
 def candidate(x):
     return scale(x) + 1 if HAS_GPU else x * 2

@@ -8,28 +8,7 @@ from triton.language.extra import libdevice
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import warpproof as wp
-
-X = torch.empty(100)
-
-
-@triton.jit
-def scale_kernel(x, y, n, factor, BLOCK: tl.constexpr, stride=1):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(y + at, tl.load(x + at * stride, mask=at < n) * factor, mask=at < n)
-
-
-def scale(x, factor=2.0, kernel=scale_kernel, count=None, **options):
-    assert x.is_cuda and x.device.type == "cuda"
-    y = torch.empty(x.numel(), dtype=x.dtype, device="cuda")
-    options = options or {"BLOCK": 64} if kernel is scale_kernel else options
-    kernel[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](
-        x, y, count or x.numel(), factor, stride=x.stride(0), **options
-    )
-    return y
-
-
-def double(x):
-    return x + x
+from tests.support.scaling import X, double, scale, scale_kernel
 
 
 def source_text(report):
@@ -386,7 +365,7 @@ def test_an_address_from_data_ptr_is_no_false_alarm():
 
 
 def test_a_compiler_error_passes_through():
-    with pytest.raises(wp.InputError, match=r"(?s)test_triton.py:\d+: .*power of 2"):
+    with pytest.raises(wp.InputError, match=r"(?s)scaling.py:\d+: .*power of 2"):
         wp.analyze(lambda x: scale(x, BLOCK=48), X)
 
 

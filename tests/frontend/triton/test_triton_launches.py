@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 import warpproof as wp
-from tests.frontend.triton.test_triton import X, double, scale_kernel
+from tests.support.scaling import X, double, scale_kernel
 
 
 def tuned(kernel, *blocks, **options):
