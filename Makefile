@@ -17,7 +17,7 @@ test: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
-	PYTHONPATH=.venv/older $(BIN)/pytest -q tests/frontend/triton/test_triton.py
+	PYTHONPATH=.venv/older $(BIN)/pytest -q tests/frontend/triton
 
 # The random tests of soundness, with many more seeds.
 soak: .venv/.dev
