@@ -3,9 +3,8 @@
 import re
 from collections import defaultdict
 
-import warpproof.gcn.lower as gcn
-import warpproof.ptx.lower as ptx
-
+import warpproof.frontend.gcn.lower as gcn
+import warpproof.frontend.ptx.lower as ptx
 from warpproof.frontend.gcn.statement import LOWERINGS as PATTERNS
 from warpproof.frontend.ptx.statement import LOWERINGS
 

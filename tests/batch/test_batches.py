@@ -28,7 +28,7 @@ from tests.support.batches import (
     verdicts,
 )
 from warpproof.batch import journal, running
-from warpproof.batch import work as batch_work
+from warpproof.batch.work import local_task
 
 FOREVER = "again: add.u64 %rd1, %rd1, 1; st.global.u32 [%y_t], %t; bra again;"
 
@@ -46,7 +46,7 @@ def redone(monkeypatch):
 
     def spy(work, *others):
         names.append(work.item.name)
-        return batch_work.local_task(work, *others)
+        return local_task(work, *others)
 
     def resume(*files, **options):
         names.clear()

@@ -4,6 +4,7 @@ import gmpy2
 import numpy as np
 import pytest
 
+import warpproof
 from tests import support
 from warpproof.ir import native
 from warpproof.ir.operations import meaning, operation
@@ -97,7 +98,7 @@ def dot(a, b, c, arch, tmp_path):
     rows = {
         n: np.pad(np.float16(it), (0, 80 - len(it))).view(np.uint32) for n, it in zip("ab", (a, b))
     }
-    return support.warpproof.run(
+    return warpproof.run(
         file,
         arrays=[f"{name}={it}" for name, it in arrays.items()],
         params=[f"ptr:{name}" for name in arrays],

@@ -20,8 +20,7 @@ from warpproof.graph.value_numbering import Shapes
 from warpproof.ir.operations import binary, dot, operation
 from warpproof.ir.types import F32
 from warpproof.prove import transfer
-from warpproof.runtime import fork as beside
-from warpproof.runtime import paging
+from warpproof.runtime import fork, paging
 from warpproof.runtime.budget import Budget
 
 ARRAYS = {"x": "f32[512]:in", "half": "f16[512]:in", "out": "f32[32]:out"}
@@ -229,11 +228,11 @@ def test_copies_of_dot_products_agree_in_every_operand(place):
 @pytest.fixture
 def forks(monkeypatch):
     """Lends every check a second core, and counts the times that it is taken."""
-    children, fork = [], os.fork
-    for module in ("cases", "halves"):
-        monkeypatch.setattr(f"warpproof.api.{module}.has_second_core", lambda: True)
+    children, real_fork = [], os.fork
+    for module in ("subjects.cases", "check.parallel_prove"):
+        monkeypatch.setattr(f"warpproof.{module}.has_second_core", lambda: True)
     monkeypatch.setattr(parallel_prove, "FEWEST_NODES", 0)
-    monkeypatch.setattr(os, "fork", lambda: children.append(fork()) or children[-1])
+    monkeypatch.setattr(os, "fork", lambda: children.append(real_fork()) or children[-1])
     yield children
     for child in children:
         with pytest.raises(ChildProcessError):
@@ -295,7 +294,7 @@ def test_two_cores_give_the_report_of_one(request, monkeypatch, reference, candi
 
 
 def test_a_second_core_that_dies_changes_nothing(forks, monkeypatch):
-    monkeypatch.setattr(beside, "_serve", lambda *_: os._exit(9))
+    monkeypatch.setattr(fork, "_serve", lambda *_: os._exit(9))
     assert support.compare(DOUBLE + STORE, SUM + STORE, PAIR, block=64).verdict == "equivalent"
     assert support.compare(DOUBLE + STORE, wrong_in(50), PAIR, block=64).witness.index == 50
     assert len(forks) == 4
@@ -308,7 +307,7 @@ def test_pages_prepared_ahead_keep_their_nodes_and_leave_no_thread(monkeypatch):
     for row in expected.reshape(-1, 1000):
         graph.nodes(add.code, 999, row[:-1], 5)
         graph.node(add.code, row.item(-1), 5)
-    beside.has_second_core()  # as before every fork
+    fork.has_second_core()  # as before every fork
     assert not paging._pagers()
     assert np.array_equal(graph.columns[0][1 : graph.size], expected)
 

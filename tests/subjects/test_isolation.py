@@ -33,7 +33,7 @@ def files(tmp_path):
         "import math; math.sqrt = lambda x: 0",
         "torch.Tensor.relu = lambda x: x * 0",
         "torch.nn.modules.module.register_module_forward_hook(lambda m, x, y: y * 0)",
-        "import warpproof.api.comparison as it; it.Comparison._array = lambda *_: []",
+        "from warpproof.check.comparison import Comparison; Comparison._array = lambda *_: []",
     ],
 )
 @pytest.mark.parametrize("place", ["top", "init"])

@@ -45,10 +45,11 @@ NAMES |= {"sdpa": lambda *operands, **options: F.scaled_dot_product_attention(*o
 NAMES |= {"at": torch.tensor([2, 0, 2]), "grid": torch.tensor([[3, 0], [1, 2], [0, 3]])}
 
 
-def function_of(text):
-    """A function of the inputs that the text names."""
+def function_of(text, **more):
+    """A function of the inputs that the text names. It may also use the names in `more`."""
     names = [name for name in INPUTS if re.search(rf"(?<![\w.'])\b{name}\b(?!=)", text)]
-    return eval(f"lambda {', '.join(names)}: ({text})", NAMES), [INPUTS[name] for name in names]
+    function = eval(f"lambda {', '.join(names)}: ({text})", NAMES | more)
+    return function, [INPUTS[name] for name in names]
 
 
 def table(text):

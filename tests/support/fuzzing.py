@@ -17,7 +17,7 @@ import warpproof as wp
 from tests import support
 from tests.support import EXAMPLES, KERNELS, ROOT
 from warpproof.check import dumps
-from warpproof.report import text as render
+from warpproof.report import text
 
 SECONDS = 0.3
 _TOKEN = re.compile(rb"[A-Za-z_]+\d*|\d+|\s+|.", re.DOTALL)
@@ -49,7 +49,7 @@ def mutated(data, others, rng):
 def _shown(*reports):
     for it in reports:
         assert "internal error" not in it.summary, it.finding.advice
-        render.report(it, False)
+        text.report(it, False)
         msgspec.json.encode(it)
 
 
@@ -85,12 +85,12 @@ def _dumps(file):
     """A changed dump is sealed again, or its checksum would stop everything."""
     try:
         header, columns = json.loads(file.read_bytes())
-        text = msgspec.msgpack.encode(header)
+        packed = msgspec.msgpack.encode(header)
         blocks = [part for it in columns for part in dumps._compressed(np.array(it, np.int64))]
     except (ValueError, TypeError, OverflowError, RecursionError):
         _shown(wp.compare(from_dump=file, timeout=SECONDS))
         return
-    data = b"".join([dumps.MAGIC, struct.pack("<IQ", dumps.VERSION, len(text)), text, *blocks])
+    data = b"".join([dumps.MAGIC, struct.pack("<IQ", dumps.VERSION, len(packed)), packed, *blocks])
     file.write_bytes(data + hashlib.sha256(data).digest())
     _shown(wp.compare(from_dump=file, timeout=SECONDS))
 
@@ -100,7 +100,7 @@ def _traces(file):
 
     with perfetto_to(file.with_suffix(".json")) as put:
         for event in wp.read_trace(file):
-            render.event(event)
+            text.event(event)
             put(event)
 
 
@@ -155,8 +155,8 @@ def _kernels(_):
 
 
 def _waves(_):
-    text = re.sub(rb" *;.*", b"", (KERNELS / "waves.amdgcn").read_bytes())
-    code, _, notes = text.partition(b".amdgpu_metadata")
+    listing = re.sub(rb" *;.*", b"", (KERNELS / "waves.amdgcn").read_bytes())
+    code, _, notes = listing.partition(b".amdgpu_metadata")
     parts, described = code.split(b".end_amdhsa_kernel"), notes.split(b"  - .agpr_count")
     ending = b"amdhsa.version: [1, 2]\n...\n.end_amdgpu_metadata\n"
     for part, own in zip(parts[:-2], described[1:]):

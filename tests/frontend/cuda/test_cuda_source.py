@@ -293,7 +293,7 @@ def test_a_missing_compiler_says_what_to_install(write, monkeypatch, tmp_path):
 
 def test_ptx_loads_without_the_compilers():
     script = (
-        "import sys, pathlib; from warpproof.sources.cuda import Build, load_file;"
+        "import sys, pathlib; from warpproof.frontend.cuda.loading import Build, load_file;"
         "load_file(pathlib.Path(sys.argv[1]), Build());"
         "assert not {'cuda', 'warpproof.frontend.cuda.build'} & set(sys.modules)"
     )

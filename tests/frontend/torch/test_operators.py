@@ -15,7 +15,6 @@ import torch
 import warpproof
 from tests.support.eager import check, check_gradients
 from tests.support.expressions import (
-    NAMES,
     F,
     assigned,
     function_of,
@@ -190,8 +189,8 @@ def from_a_tensor(x):
         return torch.tensor(x)
 
 
-NAMES |= {"copy": copy, "pickle": pickle, "io": io, "np": np}
-NAMES |= {
+HELPERS = {"copy": copy, "pickle": pickle, "io": io, "np": np}
+HELPERS |= {
     it.__name__: it
     for it in (
         on_a_thread,
@@ -235,14 +234,14 @@ ESCAPES = table("""
 
 @pytest.mark.parametrize("text", TRACED_COPIES)
 def test_roundabout_copies_are_traced(text):
-    function, _ = function_of(text)
+    function, _ = function_of(text, **HELPERS)
     assert verdict(lambda v: v, function).verdict == "equivalent"
     assert verdict(torch.zeros_like, function).verdict == "different"
 
 
 @pytest.mark.parametrize("text", ESCAPES)
 def test_escapes_are_refused_with_their_line(text):
-    report = verdict(torch.zeros_like, function_of(text)[0])
+    report = verdict(torch.zeros_like, function_of(text, **HELPERS)[0])
     assert report.verdict == "unsupported", report.summary
     assert report.finding.events[0].location.line
 
@@ -260,7 +259,7 @@ def test_escapes_are_refused_with_their_line(text):
     ],
 )
 def test_operators_that_are_not_covered_are_named(text, name):
-    report = verdict(torch.zeros_like, function_of(text)[0])
+    report = verdict(torch.zeros_like, function_of(text, **HELPERS)[0])
     assert report.verdict == "unsupported"
     assert f"`aten.{name}`" in report.summary
 
@@ -274,7 +273,7 @@ def test_operators_that_are_not_covered_are_named(text, name):
 )
 def test_what_pytorch_refuses_is_the_users_error(text):
     with pytest.raises(warpproof.InputError, match="the candidate raised"):
-        verdict(torch.zeros_like, function_of(text)[0])
+        verdict(torch.zeros_like, function_of(text, **HELPERS)[0])
 
 
 def rebinding(v):
