@@ -7,14 +7,15 @@ from torch.utils._pytree import tree_leaves
 
 from warpproof.exec.record import Record
 from warpproof.findings import Stop
-from warpproof.frontend.torch.fake_cuda import pretend_gpu
+from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch.heap import type_of
 from warpproof.frontend.torch.host import Host
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import INDEX_MASK, source_of
 from warpproof.graph.store import Source
-from warpproof.graph.terms import Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import walk
 from warpproof.prove.evaluate import Evaluation
 from warpproof.runtime.budget import Budget
 

@@ -18,7 +18,8 @@ from warpproof.findings import InputError
 from warpproof.frontend.ptx.lower import LOWERINGS
 from warpproof.graph.build import Graph
 from warpproof.graph.store import Source
-from warpproof.graph.terms import Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import walk
 from warpproof.ir import floats
 from warpproof.ir.builder import Builder
 from warpproof.ir.operations import binary, dot, extract, meaning, operation, pack, select

@@ -43,6 +43,6 @@ def kernel(
 def pretend_gpu(arch: str = "sm_80") -> AbstractContextManager[None]:
     """For code that wants a GPU outside a check: on import, or to make examples and modules."""
     require_torch()
-    from warpproof.frontend.torch import fake_cuda
+    from warpproof.frontend import fake_gpu
 
-    return fake_cuda.pretend_gpu(arch)
+    return fake_gpu.pretend_gpu(arch)

@@ -5,7 +5,7 @@ import numpy as np
 from warpproof.bits.forms import Forms
 from warpproof.findings import Number, Witness
 from warpproof.graph.refs import BITS, INDEX_MASK, is_input, source_of
-from warpproof.graph.terms import walk
+from warpproof.graph.traversal import walk
 from warpproof.ir import accumulation, floats, native
 from warpproof.ir.operations import Meaning, Operation, is_arithmetic_on_floats, meaning
 from warpproof.ir.types import Lanes, Type

@@ -11,7 +11,8 @@ from hashlib import blake2b
 
 from warpproof.graph.enclosures import is_constant
 from warpproof.graph.refs import CLOSED, INDEX_MASK, NODE, source_of
-from warpproof.graph.terms import Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import walk
 from warpproof.ir.operations import COMMUTATIVE, Operation, is_approximate
 from warpproof.ir.situations import Situation
 from warpproof.ir.types import Lanes, Type

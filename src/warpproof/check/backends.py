@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from warpproof.findings import Query, Witness
-from warpproof.graph.terms import Step, Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import Step, walk
 from warpproof.ir.types import Lanes, Type
 from warpproof.options import Options
 from warpproof.prove.evaluate import Evaluation

@@ -14,7 +14,7 @@ from msgspec import Struct
 from warpproof.exec.record import Gather, Obligation, Record
 from warpproof.findings import Finding
 from warpproof.graph.refs import INDEX_MASK, NODE, REFS, is_input
-from warpproof.graph.terms import walk
+from warpproof.graph.traversal import walk
 from warpproof.ir.operations import binary, is_arithmetic_on_floats, select
 from warpproof.ir.types import PRED, U64, Lanes
 from warpproof.prove.index_ranges import (

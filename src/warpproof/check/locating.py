@@ -10,7 +10,7 @@ from warpproof.check.comparison import Pair
 from warpproof.check.outputs import element_type
 from warpproof.exec.record import Made, Record, find_maker
 from warpproof.findings import Divergence, Location, Stop, Witness
-from warpproof.graph.terms import walk
+from warpproof.graph.traversal import walk
 from warpproof.ir.types import Lanes, Type
 from warpproof.prove.evaluate import Evaluation
 from warpproof.prove.prover import Prover

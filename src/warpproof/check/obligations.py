@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from warpproof.exec.record import Obligation, Record, stop
 from warpproof.findings import Finding, Witness
-from warpproof.graph.terms import walk
+from warpproof.graph.traversal import walk
 from warpproof.ir.operations import select
 from warpproof.ir.types import PRED, UNSIGNED, Lanes, Type
 from warpproof.prove.prover import Prover

@@ -48,7 +48,7 @@ def bounds(file: str, as_json: bool, **options: Any) -> None:
 @click.command()
 def header() -> None:
     """Print warpproof.h, for builds of code that has contracts."""
-    from warpproof.frontend.cuda.loading import INCLUDE
+    from warpproof.frontend.cuda.includes import INCLUDE
 
     print((INCLUDE / "warpproof.h").read_text(), end="")
 

@@ -10,7 +10,7 @@ from warpproof.exec.simulation import Simulation
 from warpproof.findings import Event, Finding, Stop, Witness
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, REFS, Value, is_input, source_of
-from warpproof.graph.terms import walk
+from warpproof.graph.traversal import walk
 from warpproof.graph.undefined import Poison
 from warpproof.graph.value_numbering import Shapes
 from warpproof.ir.program import Instruction, Program

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from warpproof.graph import rewrites
+from warpproof.graph.enclosures import Enclosures
 from warpproof.graph.refs import (
     BITS,
     CLOSED,
@@ -20,7 +21,6 @@ from warpproof.graph.refs import (
     source_of,
     uniform,
 )
-from warpproof.graph.store import Store
 from warpproof.ir import operations
 from warpproof.ir.operations import (
     Operation,
@@ -45,19 +45,13 @@ def _evaluate_once(op: Operation, bits: tuple[int, ...]) -> tuple[Lanes, Value]:
     return operations.evaluate_float(op, *np.array(bits, BITS)[:, None])
 
 
-class Graph(Store):
+class Graph(rewrites.Rewritable):
     def __init__(self, is_bitwise: bool = False) -> None:
         super().__init__()
         self.is_bitwise = is_bitwise
         """Whether bits will be compared. Then nothing is taken for what it only approximates."""
-        self.has_open_constants = False
-        """Whether an operation on constants was left open, because the text leaves its bits so."""
         self._functions: dict[Operation, Function] = {}
         self._constant_results: dict[tuple[Operation, tuple[int, ...]], int] = {}
-        self.division_by_zero = self.add_origin("unknown", lambda _: "an integer divided by zero")
-        self.in_flight = self.add_origin(
-            "race", lambda _: "a `wgmma` accumulator that was read before its `wgmma.wait_group`"
-        )
 
     @cached_property
     def situations(self) -> "Situations":
@@ -97,8 +91,6 @@ class Graph(Store):
             is_float = is_arithmetic_on_floats(op)
             self._functions[op] = self._on_floats(op) if is_float else self._on_integers(op)
             if self.is_bitwise and is_float and op.operands[0] is F32 and not op.type.is_float:
-                from warpproof.graph.enclosures import Enclosures
-
                 self._functions[op] = Enclosures(self).deciding(op, self._functions[op])
         return self._functions[op]
 
@@ -275,29 +267,3 @@ class Graph(Store):
         columns = np.broadcast_to(self.add_vectors(right)[:, None, :], addend.shape)
         made = self.nodes(op.code, addend.size, rows.ravel(), columns.ravel(), addend.ravel())
         return made.reshape(addend.shape)
-
-    def split(self, refs: Lanes, whole_bits: int, bits: int) -> list[Lanes]:
-        """Lowest part first."""
-        if whole_bits == bits:
-            return [refs]
-        half = whole_bits // 2
-        if (self.codes_of(refs) == operations.pack(half).code).all():
-            low, high = self.operands_of(operations.pack(half), refs)
-        else:
-            low, high = (
-                self.on_refs(operations.extract(whole_bits, at, half), refs) for at in (0, half)
-            )
-        return self.split(low, half, bits) + self.split(high, half, bits)
-
-    def join(self, parts: list[Lanes], bits: int) -> Lanes:
-        while len(parts) > 1:
-            op, bits = operations.pack(bits), 2 * bits
-            parts = [self._pack(op, low, high) for low, high in zip(parts[::2], parts[1::2])]
-        return parts[0]
-
-    def _pack(self, op: Operation, low: Lanes, high: Lanes) -> Lanes:
-        """`on_refs`, with a short cut where no rewrite can apply."""
-        is_plain = is_open(low) and is_open(high) and low.min() >= INPUT
-        if is_plain and (low.max() < NODE or operations.IS_FLOAT[self.codes_of(low)].all()):
-            return self.nodes(op.code, len(low), low, high)
-        return self.on_refs(op, low, high)

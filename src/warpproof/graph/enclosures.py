@@ -9,9 +9,9 @@ from itertools import product
 
 import numpy as np
 
-from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, CLOSED, NODE, Value
-from warpproof.graph.terms import walk
+from warpproof.graph.store import Store
+from warpproof.graph.traversal import walk
 from warpproof.ir import floats
 from warpproof.ir.operations import Operation, meaning
 from warpproof.ir.types import F32, Lanes
@@ -26,7 +26,7 @@ _ERROR, _LEAST_NORMAL = 2.0**-20, 2.0**-126
 """Relative, and for `lg2` absolute too. The ISA allows none of these more than 2 ** -22."""
 
 
-def is_constant(graph: Graph, ref: int) -> bool:
+def is_constant(graph: Store, ref: int) -> bool:
     pending, seen = [ref], {ref}
     for part in pending:
         if part < NODE:
@@ -44,7 +44,7 @@ def _at_corners(operation: Operation, operands: list[Bounds]) -> Lanes:
 
 
 class Enclosures:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Store) -> None:
         self.graph = graph
         self._known: dict[int, Bounds | None] = {}
 

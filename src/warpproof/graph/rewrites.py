@@ -4,12 +4,14 @@ Their main work is to see through packing, so that a half in a pair is the same 
 alone. Each rule yields the lanes where it applies, and a function that gives their new refs.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from functools import partial
 
 import numpy as np
 
-from warpproof.graph.refs import INDEX_MASK, INPUT, is_input, origin_of, source_of
+from warpproof.graph.refs import INDEX_MASK, INPUT, NODE, is_input, is_open, origin_of, source_of
+from warpproof.graph.store import Store
 from warpproof.ir.operations import (
     IS_FLOAT,
     OPERATIONS,
@@ -22,14 +24,51 @@ from warpproof.ir.operations import (
 )
 from warpproof.ir.types import PRED, SIGNED, UNSIGNED, Lanes
 
-if TYPE_CHECKING:
-    from warpproof.graph.build import Graph
-
-Replacement = Callable[[Any], Lanes]
+Where = Lanes | slice
+Replacement = Callable[[Where], Lanes]
 Candidates = Iterator[tuple[Lanes, Replacement]]
 
 
-def candidates(graph: "Graph", op: Operation, operands: tuple[Lanes, ...]) -> Candidates:
+class Rewritable(Store, ABC):
+    """What the rules need of a graph."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.division_by_zero = self.add_origin("unknown", lambda _: "an integer divided by zero")
+        self.in_flight = self.add_origin(
+            "race", lambda _: "a `wgmma` accumulator that was read before its `wgmma.wait_group`"
+        )
+
+    @abstractmethod
+    def on_refs(self, op: Operation, *operands: Lanes) -> Lanes:
+        """Applies an operation, and these rules in turn."""
+
+    def split(self, refs: Lanes, whole_bits: int, bits: int) -> list[Lanes]:
+        """Lowest part first."""
+        if whole_bits == bits:
+            return [refs]
+        half = whole_bits // 2
+        if (self.codes_of(refs) == pack(half).code).all():
+            low, high = self.operands_of(pack(half), refs)
+        else:
+            low, high = (self.on_refs(extract(whole_bits, at, half), refs) for at in (0, half))
+        return self.split(low, half, bits) + self.split(high, half, bits)
+
+    def join(self, parts: list[Lanes], bits: int) -> Lanes:
+        while len(parts) > 1:
+            op, bits = pack(bits), 2 * bits
+            parts = [self._pack(op, low, high) for low, high in zip(parts[::2], parts[1::2])]
+        return parts[0]
+
+    def _pack(self, op: Operation, low: Lanes, high: Lanes) -> Lanes:
+        """`on_refs`, with a short cut where no rewrite can apply."""
+        is_plain = is_open(low) and is_open(high) and low.min() >= INPUT
+        if is_plain and (low.max() < NODE or IS_FLOAT[self.codes_of(low)].all()):
+            return self.nodes(op.code, len(low), low, high)
+        return self.on_refs(op, low, high)
+
+
+def candidates(graph: Rewritable, op: Operation, operands: tuple[Lanes, ...]) -> Candidates:
     is_on_bits = op.name == "select" or not (op.type.is_float or op.operands[0].is_float)
     if is_on_bits and op.name in _RULES:
         yield from _RULES[op.name](graph, op, *operands)
@@ -39,7 +78,7 @@ def _same(refs: Lanes) -> Replacement:
     return lambda at: refs[at]
 
 
-def _made_by(graph: "Graph", refs: Lanes, *names: str) -> Iterator[tuple[Operation, Lanes]]:
+def _made_by(graph: Rewritable, refs: Lanes, *names: str) -> Iterator[tuple[Operation, Lanes]]:
     """Each operation of these names that made some of the refs, with the lanes where it did."""
     codes = graph.codes_of(refs)
     for code in np.flatnonzero(np.bincount(codes)).tolist():
@@ -47,22 +86,22 @@ def _made_by(graph: "Graph", refs: Lanes, *names: str) -> Iterator[tuple[Operati
             yield OPERATIONS[code], codes == code
 
 
-def _operand(graph: "Graph", refs: Lanes, where: Lanes, position: int) -> Lanes:
+def _operand(graph: Rewritable, refs: Lanes, where: Lanes, position: int) -> Lanes:
     operand: Lanes = graph.columns[position][(refs & INDEX_MASK) * where]
     return operand
 
 
-def _field(graph: "Graph", refs: Lanes, whole_bits: int, start: int, bits: int) -> Lanes:
+def _field(graph: Rewritable, refs: Lanes, whole_bits: int, start: int, bits: int) -> Lanes:
     return refs if bits == whole_bits else graph.on_refs(extract(whole_bits, start, bits), refs)
 
 
-def _is_undefined(graph: "Graph", refs: Lanes) -> Lanes:
+def _is_undefined(graph: Rewritable, refs: Lanes) -> Lanes:
     """An accumulator in flight is left whole, since a value will replace it."""
     result: Lanes = (refs < INPUT) & (origin_of(refs) != origin_of(graph.in_flight))
     return result
 
 
-def _extract(graph: "Graph", op: Operation, whole: Lanes) -> Candidates:
+def _extract(graph: Rewritable, op: Operation, whole: Lanes) -> Candidates:
     start, bits = op.detail, op.type.bits
 
     def within(inner: Operation, where: Lanes, position: int, at_bit: int) -> Replacement:
@@ -86,7 +125,7 @@ def _is_sign_extension(op: Operation) -> bool:
     return op.name == "convert" and not op.type.is_float and not op.operands[0].is_float
 
 
-def _pack(graph: "Graph", op: Operation, low: Lanes, high: Lanes) -> Candidates:
+def _pack(graph: Rewritable, op: Operation, low: Lanes, high: Lanes) -> Candidates:
     half = op.operands[0].bits
     yield np.where(_is_undefined(graph, low), low == high, high == 0), _same(low)
 
@@ -101,17 +140,21 @@ def _pack(graph: "Graph", op: Operation, low: Lanes, high: Lanes) -> Candidates:
             yield where & (whole == _operand(graph, high, where, 0)), rejoined(inner, whole)
 
 
-def _is_packed(graph: "Graph", refs: Lanes, bits: int) -> Lanes:
+def _is_packed(graph: Rewritable, refs: Lanes, bits: int) -> Lanes:
     packed: Lanes = graph.codes_of(refs) == pack(max(bits // 2, 8)).code
     return packed & (bits >= 16)
 
 
-def _by_halves(graph: "Graph", bits: int, combine: Callable[..., Lanes], *operands: Lanes) -> Lanes:
+def _by_halves(
+    graph: Rewritable, bits: int, combine: Callable[..., Lanes], *operands: Lanes
+) -> Lanes:
     halves = zip(*(graph.split(operand, bits, bits // 2) for operand in operands))
     return graph.join([combine(*parts) for parts in halves], bits // 2)
 
 
-def _select(graph: "Graph", op: Operation, condition: Lanes, yes: Lanes, no: Lanes) -> Candidates:
+def _select(
+    graph: Rewritable, op: Operation, condition: Lanes, yes: Lanes, no: Lanes
+) -> Candidates:
     yield (condition == 1) | (yes == no), _same(yes)
     yield condition == 0, _same(no)
     yield (yes == 1) & (no == 0), _same(condition)
@@ -129,20 +172,15 @@ def _select(graph: "Graph", op: Operation, condition: Lanes, yes: Lanes, no: Lan
             where &= _operand(graph, arm, where, 0) == condition
             yield where, without_retest(position, _operand(graph, arm, where, position))
 
-    def each_half(at: Any) -> Lanes:
+    def each_half(at: Where) -> Lanes:
         half = select(UNSIGNED[op.type.bits // 2])
-        return _by_halves(
-            graph,
-            op.type.bits,
-            lambda *arms: graph.on_refs(half, condition[at], *arms),
-            yes[at],
-            no[at],
-        )
+        choose = partial(graph.on_refs, half, condition[at])
+        return _by_halves(graph, op.type.bits, choose, yes[at], no[at])
 
     yield _is_packed(graph, yes, op.type.bits) | _is_packed(graph, no, op.type.bits), each_half
 
 
-def _logic(graph: "Graph", op: Operation, a: Lanes, b: Lanes) -> Candidates:
+def _logic(graph: Rewritable, op: Operation, a: Lanes, b: Lanes) -> Candidates:
     bits = op.type.bits
     ones = graph.as_ref(op.type.mask)
     for one, other in ((a, b), (b, a)):
@@ -157,7 +195,7 @@ def _logic(graph: "Graph", op: Operation, a: Lanes, b: Lanes) -> Candidates:
         twice = (graph.codes_of(a) == op.code) & (b >= 0)
         yield twice & (_operand(graph, a, twice, 1) == b), _same(_operand(graph, a, twice, 0))
 
-    def each_half(at: Any) -> Lanes:
+    def each_half(at: Where) -> Lanes:
         half = binary(op.name, UNSIGNED[bits // 2])
         return _by_halves(graph, bits, lambda x, y: graph.on_refs(half, x, y), a[at], b[at])
 
@@ -169,19 +207,18 @@ def _logic(graph: "Graph", op: Operation, a: Lanes, b: Lanes) -> Candidates:
             yield is_constant & is_high & _is_narrow_float(graph, one, bits), each_half
 
 
-def _is_narrow_float(graph: "Graph", refs: Lanes, bits: int) -> Lanes:
+def _is_narrow_float(graph: Rewritable, refs: Lanes, bits: int) -> Lanes:
     """Whether it may be one. A wrong guess only costs the prover its simplest form."""
     codes = graph.codes_of(refs)
     maybe: Lanes = IS_FLOAT[codes] | (codes == select(UNSIGNED[bits // 2]).code)
     inputs = is_input(refs)
     if inputs.any():
-        maybe[inputs] = np.array([it.type.is_float for it in graph.sources])[
-            source_of(refs[inputs])
-        ]
+        is_float = np.array([it.type.is_float for it in graph.sources])
+        maybe[inputs] = is_float[source_of(refs[inputs])]
     return maybe & (graph.widths_of(refs) < bits)
 
 
-def _shift(graph: "Graph", op: Operation, value: Lanes, amount: Lanes) -> Candidates:
+def _shift(graph: Rewritable, op: Operation, value: Lanes, amount: Lanes) -> Candidates:
     yield (amount == 0) | (value == 0), _same(value)
     bits = op.type.bits
     if bits < 16:
@@ -192,7 +229,7 @@ def _shift(graph: "Graph", op: Operation, value: Lanes, amount: Lanes) -> Candid
         has_parts |= (amount == 32) & (graph.codes_of(value) == extract(64, 32, 32).code)
 
     def moved(distance: int) -> Replacement:
-        def replacement(at: Any) -> Lanes:
+        def replacement(at: Where) -> Lanes:
             unit = distance & -distance
             parts, steps = graph.split(value[at], bits, unit), distance // unit
             zeros = [np.zeros_like(parts[0])] * steps
@@ -214,7 +251,7 @@ def _sign_extension(bits: int, source_bits: int) -> Operation:
     return operation("convert", UNSIGNED[bits], SIGNED[source_bits])
 
 
-def _convert(graph: "Graph", op: Operation, value: Lanes) -> Candidates:
+def _convert(graph: Rewritable, op: Operation, value: Lanes) -> Candidates:
     """Between integers, this is always a sign extension."""
     source_bits = op.operands[0].bits
     yield graph.widths_of(value) < source_bits, _same(value)
@@ -229,7 +266,7 @@ def _convert(graph: "Graph", op: Operation, value: Lanes) -> Candidates:
             yield where, at_once(inner, _operand(graph, value, where, 0))
 
 
-def _arithmetic(graph: "Graph", op: Operation, a: Lanes, b: Lanes) -> Candidates:
+def _arithmetic(graph: Rewritable, op: Operation, a: Lanes, b: Lanes) -> Candidates:
     neutral = int(op.name == "mul")
     yield b == neutral, _same(a)
     if op.name != "sub":

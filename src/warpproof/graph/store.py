@@ -88,6 +88,8 @@ class Store:
         self.vectors_size = 0
         self.sources: list[Source] = []
         self.origins: list[Origin] = []
+        self.has_open_constants = False
+        """Whether an operation on constants was left open, because the text leaves its bits so."""
         self._boxes: dict[int, int] = {}
         self._reserve(0)
         self.node(NOTHING.code)

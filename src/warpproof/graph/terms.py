@@ -1,43 +1,16 @@
-"""Reads the graph one node at a time, in order, and with every change of type made explicit."""
+"""Reads the graph one node at a time, with every change of type made explicit."""
 
 import itertools
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Iterable
 
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, INDEX_BITS, INDEX_MASK, INPUT, NODE
 from warpproof.graph.store import BOX
+from warpproof.graph.traversal import Parts, walk
 from warpproof.ir.operations import OPERATIONS, Operation, operation, select
 from warpproof.ir.types import BF16, F32, F64, UNSIGNED, Type
 
-Parts = tuple[Operation, tuple[int, ...]]
-Step = tuple[int, Operation, tuple[int, ...]]
 _OPEN = Type("open", 1)
-
-
-def walk(
-    parts: Callable[[int], Parts], roots: Iterable[int], done: Container[int] = ()
-) -> tuple[list[Step], dict[int, int]]:
-    """The nodes under the roots, operands first, and how often each ref is used.
-
-    It does not go into what is `done`. Constants are left out, and leaves are only counted.
-    """
-    order: list[Step] = []
-    uses: dict[int, int] = {}
-    stack: list[int | Step] = list(roots)
-    while stack:
-        item = stack.pop()
-        if type(item) is tuple:
-            order.append(item)
-        elif type(item) is int and item < 0:
-            if item in uses:
-                uses[item] += 1
-                continue
-            uses[item] = 1
-            if item >= NODE and item not in done:
-                op, operands = parts(item)
-                stack.append((item, op, operands))
-                stack += operands
-    return order, uses
 
 
 class Terms:
@@ -79,10 +52,8 @@ class Terms:
             return int(self.graph.hardware[ref - CLOSED])
         if self.type_of(ref) is _OPEN:
             source = self.graph.sources[(ref - INPUT) >> INDEX_BITS]
-            source.type, source.is_open = (
-                as_read if as_read.bits == source.type.bits else source.type,
-                False,
-            )
+            source.type = as_read if as_read.bits == source.type.bits else source.type
+            source.is_open = False
         if self.type_of(ref) is type:
             return ref
         if (ref, type) not in self._retyped:
@@ -111,10 +82,8 @@ class Terms:
         if op.name == "select":
             return self._node(select(type), *operands)
         if actual.bits < type.bits:
-            widened = self._node(
-                operation("convert", UNSIGNED[type.bits], UNSIGNED[actual.bits]), ref
-            )
-            return self.read(widened, type)
+            widen = operation("convert", UNSIGNED[type.bits], UNSIGNED[actual.bits])
+            return self.read(self._node(widen, ref), type)
         if type is F32 and op.name == "pack" and operands[0] == 0:
             return self._node(operation("convert", F32, BF16), operands[1])
         if type is F64 and op.name == "pack" and (choice := self._choice_of_halves(op, operands)):

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import INDEX_MASK, INPUT, NODE, Value, is_node, origin_of
-from warpproof.graph.terms import Parts, walk
+from warpproof.graph.traversal import Parts, walk
 from warpproof.ir.operations import OPERATIONS, Operation, is_arithmetic_on_floats, meaning, select
 from warpproof.ir.types import PRED, Lanes
 

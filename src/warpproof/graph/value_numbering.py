@@ -7,7 +7,7 @@ import numpy as np
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, INDEX_MASK, REFS, is_node
 from warpproof.graph.store import BOX
-from warpproof.graph.terms import walk
+from warpproof.graph.traversal import walk
 from warpproof.ir.operations import COMMUTATIVE, OPERATIONS, Operation, operation
 from warpproof.ir.types import Lanes
 

@@ -11,7 +11,7 @@ from gmpy2 import mpfr
 
 from warpproof.graph.refs import INDEX_BITS, INPUT, NODE
 from warpproof.graph.store import Source
-from warpproof.graph.terms import Step
+from warpproof.graph.traversal import Step
 from warpproof.ir import floats
 from warpproof.ir.operations import Operation, is_arithmetic_on_floats, meaning
 from warpproof.ir.types import Type

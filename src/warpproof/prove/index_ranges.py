@@ -10,7 +10,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from warpproof.graph.refs import BITS, REFS, is_node, source_of
-from warpproof.graph.terms import Parts, Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import Parts, walk
 from warpproof.ir.operations import meaning
 from warpproof.ir.types import Lanes, Type
 

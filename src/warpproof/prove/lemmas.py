@@ -8,7 +8,8 @@ import random
 from collections.abc import Hashable
 from functools import partial
 
-from warpproof.graph.terms import Step, Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import Step, walk
 from warpproof.prove.algebra import Algebra
 from warpproof.prove.evaluate import Evaluation
 from warpproof.prove.normal import Normaliser

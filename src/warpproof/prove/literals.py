@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from warpproof.graph import show
 from warpproof.graph.refs import CLOSED
-from warpproof.graph.terms import Step
+from warpproof.graph.traversal import Step
 from warpproof.ir import floats
 from warpproof.ir.operations import Operation
 from warpproof.ir.types import F32, F64, Type

@@ -5,7 +5,8 @@ import math
 from gmpy2 import mpq
 
 from warpproof.graph.refs import NODE
-from warpproof.graph.terms import Step, Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import Step, walk
 from warpproof.ir import floats
 from warpproof.ir.operations import (
     Operation,

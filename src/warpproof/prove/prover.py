@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from warpproof.findings import Stop, Witness
 from warpproof.graph.build import Graph
-from warpproof.graph.terms import Step, Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import Step, walk
 from warpproof.graph.value_numbering import Shapes
 from warpproof.ir.types import Lanes, Type
 from warpproof.prove import cases, cuts, lemmas, literals

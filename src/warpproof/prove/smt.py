@@ -10,7 +10,7 @@ import z3
 
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, INPUT, NODE, source_of
 from warpproof.graph.store import Source
-from warpproof.graph.terms import Step
+from warpproof.graph.traversal import Step
 from warpproof.ir import floats
 from warpproof.ir.operations import (
     Operation,

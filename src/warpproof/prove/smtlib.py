@@ -9,7 +9,8 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from warpproof.graph.refs import INDEX_MASK, NODE, source_of
-from warpproof.graph.terms import Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import walk
 from warpproof.ir import floats
 from warpproof.ir.operations import (
     Operation,

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, NODE, REFS
-from warpproof.graph.terms import walk
+from warpproof.graph.traversal import walk
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
 

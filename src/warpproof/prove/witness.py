@@ -13,7 +13,8 @@ from warpproof.findings import Number as Shown
 from warpproof.findings import Witness
 from warpproof.graph import show
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, INPUT, source_of
-from warpproof.graph.terms import Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import walk
 from warpproof.ir import floats
 from warpproof.ir.types import F32, Type
 from warpproof.prove import literals

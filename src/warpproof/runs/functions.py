@@ -14,10 +14,10 @@ from warpproof.api import Sizes, Subject, refuse
 from warpproof.exec.record import Record
 from warpproof.exec.run import Launches
 from warpproof.findings import Finding, InputError, Report, Stop
+from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch import objects, placement
 from warpproof.frontend.torch.concrete import RealHost
 from warpproof.frontend.torch.examples import Examples, held_by, state_of
-from warpproof.frontend.torch.fake_cuda import pretend_gpu
 from warpproof.frontend.torch.torch_cuda import properties
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.build import Graph

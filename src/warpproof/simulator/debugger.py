@@ -54,7 +54,38 @@ class Debugger:
 
     def do(self, command: str) -> Answer:
         """One line of the command language. `help` lists it."""
-        return commands.perform(self, command)
+        actions: dict[str, Callable[..., Answer]] = {
+            "break": self._break,
+            "watch": self.watch,
+            "breakpoints": self.breakpoints,
+            "delete": lambda number: self.delete(int(number) if number else None),
+            "continue": self.resume,
+            "step": lambda unit, count: self.step(unit or "thread", int(count or 1)),
+            "next": lambda unit: self.step_line(unit or "thread"),
+            "back": lambda count: self.back(int(count or 1)),
+            "restart": self.restart,
+            "thread": lambda thread, block: self.focus(int(thread), block),
+            "where": self.where,
+            "threads": self.threads,
+            "registers": self.registers,
+            "print": self._print,
+            "who": self.writer,
+            "origin": lambda what, depth: self.origin(what, int(depth or 3)),
+            "why": self.why,
+            "help": commands.help_on,
+            "quit": lambda: answer([], quit=True),
+        }
+        name, groups = commands.parse(command)
+        return actions[name](*groups)
+
+    def _break(self, line: str | None, filters: str, condition: str | None) -> Answer:
+        words = filters.split()
+        return self.break_at(line, **dict(zip(words[::2], words[1::2])), condition=condition)
+
+    def _print(self, first: str, count: str | None, type: str | None, rest: str) -> Answer:
+        if self._look().is_register(first):
+            return self.registers(first, *[type] if type else [], *rest.split())
+        return self.memory(first, int(count or 0), type)
 
     @property
     def report(self) -> Report | None:

@@ -13,7 +13,8 @@ from typing import Any
 from gmpy2 import mpfr
 from msgspec import Struct
 
-from warpproof.graph.terms import Step, Terms, walk
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import Step, walk
 from warpproof.ir.operations import Operation
 from warpproof.ir.types import Type
 from warpproof.prove.evaluate import Evaluation, Number

@@ -17,10 +17,10 @@ from torch.utils._pytree import tree_map_only
 from warpproof.check.outputs import Output, Writer, settled
 from warpproof.exec.record import Record
 from warpproof.findings import Location, Stop
+from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch import import_flags, library_settings, objects, placement
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Examples, Function, held_by, restoring, symbols
-from warpproof.frontend.torch.fake_cuda import pretend_gpu
 from warpproof.frontend.torch.gradients import Layout
 from warpproof.frontend.torch.heap import Heap, describe, within
 from warpproof.frontend.torch.host import Host

@@ -22,15 +22,16 @@ from torch.utils._pytree import tree_leaves
 
 from warpproof.check import joining
 from warpproof.findings import PROVED, Event, InputError, Location, Report, Stop
+from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.kernelbench import shrinking
 from warpproof.frontend.kernelbench.model_files import MAKERS, ModelFile, Sizes, as_written
 from warpproof.frontend.kernelbench.tampering import guarded
 from warpproof.frontend.torch import placement
 from warpproof.frontend.torch.deadline import Abort, deadline
 from warpproof.frontend.torch.examples import are_built_apart, state_of
-from warpproof.frontend.torch.fake_cuda import FakeCudaMode, pretend_gpu
+from warpproof.frontend.torch.frames import explained
 from warpproof.frontend.torch.heap import require_small
-from warpproof.frontend.torch.host import explained
+from warpproof.frontend.torch.session import Session
 from warpproof.options import Options
 from warpproof.runtime.budget import Budget
 from warpproof.runtime.isolation import Tell, isolated, warm_up
@@ -323,7 +324,7 @@ def _watched(budget: Budget, arch: str) -> Iterator[tuple[Refuse, Running]]:
         return Abort()
 
     def refuse(stop: Stop) -> None:
-        raise (FakeCudaMode.host.abort if FakeCudaMode.host else abort)(stop)
+        raise (Session.current.abort if Session.current else abort)(stop)
 
     @contextmanager
     def running() -> Iterator[None]:

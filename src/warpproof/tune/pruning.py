@@ -15,7 +15,8 @@ from torch.utils._pytree import tree_leaves
 from warpproof.api import without_cycle_collection
 from warpproof.findings import InputError
 from warpproof.frontend.cuda import cache
-from warpproof.frontend.torch.fake_cuda import FakeCudaMode, pretend_gpu
+from warpproof.frontend.fake_gpu import pretend_gpu
+from warpproof.frontend.torch.session import Session
 from warpproof.runtime.budget import Budget
 from warpproof.tune.classifying import Reader
 from warpproof.tune.launching import name_of, settings_of, task_of, tensor_in
@@ -72,7 +73,7 @@ def _architecture() -> str:
 @contextmanager
 def _outside_any_check() -> Iterator[None]:
     """The hook may itself be reached by host code that is being checked."""
-    if (host := FakeCudaMode.host) is None:
+    if (host := Session.current) is None:
         yield
         return
     with host.set_aside():

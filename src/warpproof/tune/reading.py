@@ -10,7 +10,7 @@ from msgspec import Struct
 from warpproof.bits.forms import Forms, operator_of
 from warpproof.findings import InputError, Stop
 from warpproof.graph import show
-from warpproof.graph.terms import walk
+from warpproof.graph.traversal import walk
 from warpproof.ir.operations import Operation, only_changes_format
 from warpproof.ir.types import TF32, Lanes, Type
 from warpproof.tune.descriptor import GemmDescriptor, Instruction

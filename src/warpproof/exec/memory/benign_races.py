@@ -13,7 +13,7 @@ from warpproof.exec.record import Record, stop
 from warpproof.exec.storage.cells import Paged
 from warpproof.findings import Finding, Location, Stop
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, REFS, Value, origin_of
-from warpproof.graph.terms import walk
+from warpproof.graph.traversal import walk
 from warpproof.graph.undefined import Poison
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes

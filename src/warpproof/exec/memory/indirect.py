@@ -13,7 +13,7 @@ from warpproof.exec.storage.sites import Site
 from warpproof.findings import Event
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, NODE, REFS, Value
-from warpproof.graph.terms import Parts, walk
+from warpproof.graph.traversal import Parts, walk
 from warpproof.ir import layout
 from warpproof.ir.operations import binary, is_arithmetic_on_floats, meaning, operation, select
 from warpproof.ir.types import PRED, U64, UNSIGNED, Lanes

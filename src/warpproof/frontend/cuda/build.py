@@ -9,8 +9,7 @@ from pathlib import Path
 from warpproof.findings import InputError
 from warpproof.frontend.cuda import cache
 from warpproof.frontend.cuda.compilers import Nvcc, Nvrtc
-from warpproof.frontend.cuda.includes import Sources, gather, line_directive
-from warpproof.frontend.cuda.loading import INCLUDE
+from warpproof.frontend.cuda.includes import INCLUDE, Sources, gather, line_directive
 from warpproof.frontend.ptx.mangling import demangled
 from warpproof.frontend.ptx.parser import parse_text
 from warpproof.frontend.ptx.syntax import Module, Name

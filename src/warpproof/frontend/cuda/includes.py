@@ -14,6 +14,7 @@ from msgspec import Struct
 from warpproof.findings import InputError
 from warpproof.runtime.text import read_text
 
+INCLUDE = Path(__file__).parents[2] / "include"
 _MOST_FILES = 2000
 _GAP = r"(?:[ \t\f\v]|/\*(?s:.*?)\*/)*+"
 # Conditions and comments are not heeded, which can only add files.

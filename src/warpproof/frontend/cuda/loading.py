@@ -11,7 +11,6 @@ from warpproof.launch.model import Build
 from warpproof.runtime.text import read_text
 
 SUFFIXES = (".cu", ".cuh")
-INCLUDE = Path(__file__).parents[2] / "include"
 
 Modules = dict[tuple[Path, Build, str | None], Module]
 """What was loaded before, by file, build and the instance of a template that was asked for."""

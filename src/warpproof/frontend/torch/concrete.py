@@ -15,9 +15,8 @@ from warpproof.exec.setup import parameters
 from warpproof.findings import Finding
 from warpproof.frontend.torch import unwritten
 from warpproof.frontend.torch.heap import describe
-from warpproof.frontend.torch.host import Host
-from warpproof.frontend.torch.launches import Binding
-from warpproof.frontend.torch.tracing import ALLOCATING
+from warpproof.frontend.torch.launches import Binding, binding_for
+from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
@@ -25,6 +24,8 @@ from warpproof.launch.model import Array, Launch
 from warpproof.simulator.arrays import Contents
 from warpproof.simulator.data import Data
 from warpproof.simulator.execution import Execution
+
+Execute = Callable[[tuple[Array, ...], list[tuple[Program, Launch]], Data], Execution]
 
 
 class _Allocations(TorchDispatchMode):
@@ -34,7 +35,7 @@ class _Allocations(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        if func.overloadpacket.__name__ in ALLOCATING and not result.is_meta:
+        if func.overloadpacket.__name__ in unwritten.ALLOCATING and not result.is_meta:
             unwritten.fill(result.untyped_storage())
             # A narrow integer may well have such a value.
             if result.element_size() > (1 if result.is_floating_point() else 2):
@@ -54,12 +55,8 @@ class _RealBinding(Binding):
         host, given = self.host, {}
         parameters.check_launch(program, launch)
         for storage, (array, _) in self.arrays.items():
-            bits = (
-                unwritten.bytes_of(storage)[: array.length * array.width]
-                .clone()
-                .numpy()
-                .view(f"<u{array.width}")
-            )
+            data = unwritten.bytes_of(storage)[: array.length * array.width]
+            bits = data.clone().numpy().view(f"<u{array.width}")
             given[array.name] = Contents(bits, host.unwritten(storage, bits))
         arrays = tuple(array for array, _ in self.arrays.values())
         execution = host.execute(arrays, [(program, launch)], Data(given=given))
@@ -76,22 +73,14 @@ class _RealBinding(Binding):
             raise stop(execution.finding)
 
 
-class RealHost(Host):
-    binding = _RealBinding
-
-    def __init__(
-        self,
-        record: Record,
-        arch: str,
-        tuning: Tuning,
-        execute: Callable[[tuple[Array, ...], Any, Data], Execution],
-    ) -> None:
+class RealHost(Session):
+    def __init__(self, record: Record, arch: str, tuning: Tuning, execute: Execute) -> None:
         super().__init__(record, "the function", arch, tuning)
         self.execute, self.allocations = execute, _Allocations()
         self.fault: Finding | None = None
         """The first. After a race, the host code goes on."""
 
-    def modes(self) -> AbstractContextManager[Any]:
+    def modes(self) -> AbstractContextManager[object]:
         return self.allocations
 
     def unwritten(self, storage: UntypedStorage, bits: Lanes) -> Lanes | None:
@@ -103,3 +92,6 @@ class RealHost(Host):
         data = tensor.detach().contiguous().clone().reshape(-1).view(torch.uint8).numpy()
         found = self.unwritten(tensor.untyped_storage(), data.view(f"<u{tensor.element_size()}"))
         return int(np.argmax(found)) if found is not None and found.any() else None
+
+
+binding_for.register(RealHost, _RealBinding)

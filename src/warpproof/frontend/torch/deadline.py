@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from warpproof.findings import Stop
-from warpproof.frontend.torch.frames import is_users
+from warpproof.frontend.torch.frames import is_users, stack_from
 from warpproof.runtime.budget import Budget
 
 _SECONDS_BETWEEN_RINGS = 0.1
@@ -30,7 +30,7 @@ def _unwind(_: FrameType, event: str, __: Any) -> Any:
 class _Alarm:
     def __init__(self, budget: Budget, abort: Callable[[Stop], BaseException]) -> None:
         self.budget, self.abort = budget, abort
-        self.outer = set(filter(is_users, _stack(sys._getframe())))
+        self.outer = set(filter(is_users, stack_from(sys._getframe())))
         """The frames that asked for the check."""
         self.has_rung, self._trace = False, sys.gettrace()
 
@@ -40,7 +40,7 @@ class _Alarm:
 
     def due(self, frame: FrameType | None) -> list[FrameType]:
         """The user's frames, if there are some and the time is up."""
-        frames = [it for it in _stack(frame) if it not in self.outer and is_users(it)]
+        frames = [it for it in stack_from(frame) if it not in self.outer and is_users(it)]
         if not frames or self.budget.remaining > 0:
             return []
         self.abort(self.budget.out_of_time())
@@ -64,12 +64,6 @@ class _Alarm:
                 raising = ctypes.pythonapi.PyThreadState_SetAsyncExc
                 raising(ctypes.c_ulong(thread), ctypes.py_object(Abort))
             seconds = 0
-
-
-def _stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 @contextmanager

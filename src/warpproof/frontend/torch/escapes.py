@@ -7,8 +7,8 @@ import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
+from functools import partial
+from typing import Any
 
 import torch
 import torch.utils.dlpack
@@ -17,13 +17,12 @@ from torch.jit._fuser import optimized_execution
 from torch.utils._device import _device_constructors
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from warpproof.frontend.torch.fake_cuda import FakeCudaMode, refuse_compiled
-from warpproof.frontend.torch.frames import is_users
+from warpproof.frontend.torch.fake_cuda import refuse_compiled
+from warpproof.frontend.torch.frames import is_users, stack_from
 from warpproof.frontend.torch.numpy_arrays import NumpyArray
+from warpproof.frontend.torch.patches import Patch, patched
 from warpproof.frontend.torch.rules.attention import attention
-
-if TYPE_CHECKING:
-    from warpproof.frontend.torch.host import Host
+from warpproof.frontend.torch.session import Session
 
 _CONSTRUCTORS = ("tensor", "as_tensor", "asarray")
 _SCALARS = ("item", "__float__", "__int__", "__index__", "__bool__", "__complex__")
@@ -46,19 +45,16 @@ _TOUCHING_BYTES: dict[Any, tuple[str, ...]] = {
 class _Guards:
     """Each takes the function that it stands in for, and then that function's arguments."""
 
-    def __init__(self, host: "Host") -> None:
+    def __init__(self, host: Session) -> None:
         self.host = host
         self._launches_at_clock: int | None = None
 
     def _has_symbols(self, tree: Any) -> bool:
         with self.host.engine():
-            return any(
-                self.host.heap.is_symbolic(
-                    it if isinstance(it, Tensor) else torch.empty(0, dtype=torch.uint8).set_(it)
-                )
-                for it in tree_leaves(tree)
-                if isinstance(it, Tensor | UntypedStorage)
-            )
+            leaves = [it for it in tree_leaves(tree) if isinstance(it, Tensor | UntypedStorage)]
+            empty = partial(torch.empty, 0, dtype=torch.uint8)
+            tensors = (it if isinstance(it, Tensor) else empty().set_(it) for it in leaves)
+            return any(map(self.host.heap.is_symbolic, tensors))
 
     def _real(self, tensor: Tensor) -> Tensor:
         with self.host.engine():
@@ -104,7 +100,7 @@ class _Guards:
     def casting(self, original: Any, *args: Any) -> Any:
         if args in (("cuda", True), (True,)):
             message = "the types that `autocast` picks on a GPU are not modelled"
-            raise self.host.abort(self.host.unsupported(message))
+            raise self.host.refusal(message)
         return original(*args)
 
     def timing(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -113,7 +109,7 @@ class _Guards:
             if self._launches_at_clock not in (None, launches := len(self.host.effects)):
                 message = "host code times its launches, and may choose by the result"
                 advice = "Use `triton.autotune`, whose every choice is checked."
-                raise self.host.abort(self.host.unsupported(message, advice))
+                raise self.host.refusal(message, advice)
             self._launches_at_clock = launches
         return original(*args, **kwargs)
 
@@ -123,12 +119,11 @@ class _Guards:
         return original(timer, *args, **kwargs)
 
     def threading(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        frame: Any = sys._getframe()
-        while frame:  # Triton's compiler, and progress bars, touch no tensor
+        for frame in stack_from(sys._getframe()):
+            # Triton's compiler, and progress bars, touch no tensor.
             if frame.f_globals.get("__name__", "").partition(".")[0] in ("triton", "tqdm"):
                 return original(*args, **kwargs)
-            frame = frame.f_back
-        raise self.host.abort(self.host.unsupported("work on another thread is not traced"))
+        raise self.host.refusal("work on another thread is not traced")
 
 
 def _not_compiling(callback: object) -> None:
@@ -138,7 +133,7 @@ def _not_compiling(callback: object) -> None:
 
 
 @contextmanager
-def guarded(host: "Host") -> Iterator[None]:
+def guarded(host: Session) -> Iterator[None]:
     guards = _Guards(host)
     _device_constructors()  # which PyTorch caches, and must not find replaced
     table: list[tuple[Any, tuple[str, ...], Callable[..., Any]]] = [
@@ -159,19 +154,21 @@ def guarded(host: "Host") -> Iterator[None]:
 
     def stand_in(guard: Callable[..., Any], original: Any) -> Callable[..., Any]:
         def function(*args: Any, **kwargs: Any) -> Any:
-            is_traced = FakeCudaMode.host is host and torch._C._len_torch_dispatch_stack()
+            is_traced = Session.current is host and torch._C._len_torch_dispatch_stack()
             return guard(original, *args, **kwargs) if is_traced else original(*args, **kwargs)
 
         function.__name__ = original.__name__
         return function
 
-    with ExitStack() as stack:
-        stand_ins = {}
-        for owner, names, guard in table:
-            for name in names:
-                if original := getattr(owner, name, None):
-                    stand_ins[id(original)] = original, stand_in(guard, original)
-                    stack.enter_context(patch.object(owner, name, stand_ins[id(original)][1]))
+    stand_ins, patches = {}, list[Patch]()
+    for owner, names, guard in table:
+        for name in names:
+            if original := getattr(owner, name, None):
+                stand_ins[id(original)] = original, stand_in(guard, original)
+                patches.append((owner, name, stand_ins[id(original)][1]))
+    if frames := "torch._dynamo" in sys.modules and sys.modules["torch._dynamo.eval_frame"]:
+        patches.append((frames, "_callback_from_stance", _not_compiling))
+    with patched(*patches), ExitStack() as stack:
         for namespace in host.namespaces:
             for name, value in list(namespace.items()):
                 if id(value) in stand_ins:
@@ -181,7 +178,4 @@ def guarded(host: "Host") -> Iterator[None]:
         stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)
         stack.enter_context(optimized_execution(False))
-        if "torch._dynamo" in sys.modules:
-            frames = sys.modules["torch._dynamo.eval_frame"]
-            stack.enter_context(patch.object(frames, "_callback_from_stance", _not_compiling))
         yield

@@ -3,10 +3,9 @@
 import copy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache, partial, wraps
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.utils._device
@@ -17,12 +16,11 @@ from torch.utils._pytree import tree_map_only
 from warpproof.findings import Event, Stop
 from warpproof.frontend.torch import heap, placement, torch_cuda, two_devices, unwritten
 from warpproof.frontend.torch.likeness import tensors_in
+from warpproof.frontend.torch.numpy_arrays import NumpyArray
+from warpproof.frontend.torch.patches import patched
 from warpproof.frontend.torch.placement import CPU, GPU, named_device
 from warpproof.frontend.torch.rules.attention import attention
-from warpproof.frontend.torch.tracing import ALLOCATING, values_of
-
-if TYPE_CHECKING:
-    from warpproof.frontend.torch.host import Host
+from warpproof.frontend.torch.session import Session
 
 _READERS = frozenset(["tolist", "__array__", "__dlpack__", "__reduce_ex__", "apply_", "map_"])
 
@@ -49,11 +47,8 @@ def _constructors() -> set[str]:
 class FakeCudaMode(TorchFunctionMode):
     """Also catches the ways to read a tensor that are not operators."""
 
-    host: "Host | None" = None
-    """The run under way, if there is one."""
-
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs, host = getattr(func, "__name__", ""), dict(kwargs or {}), FakeCudaMode.host
+        name, kwargs, host = getattr(func, "__name__", ""), dict(kwargs or {}), Session.current
         if name in ("__get__", "get_device"):
             return self._attribute(func, name, args)
         operands, asked = tensors_in((args, kwargs)), placement.asked_for(name, args, kwargs)
@@ -89,8 +84,8 @@ class FakeCudaMode(TorchFunctionMode):
 
     def _attribute(self, func: Any, name: str, args: Any) -> Any:
         field = getattr(func.__self__, "__name__", "") if name == "__get__" else name
-        if FakeCudaMode.host:
-            FakeCudaMode.host.gradients.after_call(field, args[:1], None)
+        if Session.current:
+            Session.current.gradients.after_call(field, args[:1], None)
         is_cpu = placement.is_on_cpu(args[0])
         answers = {
             "is_cuda": not is_cpu,
@@ -100,31 +95,27 @@ class FakeCudaMode(TorchFunctionMode):
         }
         return answers[field] if field in answers and not args[0].is_meta else func(*args)
 
-    def _traced(self, host: "Host", func: Any, name: str, args: Any, kwargs: Any) -> Any:
+    def _traced(self, host: Session, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         if name == "scaled_dot_product_attention":
             return attention(host, *args, **kwargs)
         if name == "tensor_split":  # which reads its indices before any operator is called
             with host.engine():
-                real = partial(tree_map_only, Tensor, partial(values_of, host))
+                real = partial(tree_map_only, Tensor, host.values_of)
                 args = (*args[:1], *real(args[1:]))
                 kwargs = {key: it if key == "input" else real(it) for key, it in kwargs.items()}
         if args and isinstance(args[0], Tensor) and host.heap.is_symbolic(args[0]):
             return self._on_symbolic(host, func, name, args, kwargs)
         return func(*args, **kwargs)
 
-    def _on_symbolic(self, host: "Host", func: Any, name: str, args: Any, kwargs: Any) -> Any:
+    def _on_symbolic(self, host: Session, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         if name == "numpy":
-            from warpproof.frontend.torch.numpy_arrays import NumpyArray
-
             return NumpyArray(args[0])
         if name in ("__repr__", "__format__"):
             return f"tensor(symbolic, size={tuple(args[0].shape)}, dtype={args[0].dtype})"
         if name in _READERS:
             with host.engine():
-                if (
-                    name.endswith("_") != name.startswith("_")
-                    or (real := host.heap.real(args[0])) is None
-                ):
+                is_write = name.endswith("_") != name.startswith("_")
+                if is_write or (real := host.heap.real(args[0])) is None:
                     raise host.reads_values()
                 return func(real, *args[1:], **kwargs)
         return func(*args, **kwargs)
@@ -158,7 +149,7 @@ def _outside_a_check(result: Any, name: str, operands: list[Tensor]) -> Any:
     for tensor in tensors_in(result) if any(map(heap.is_spent, operands)) else ():
         heap.spend(tensor)
     if type(result) is Tensor and not result.is_meta and torch._C._has_storage(result):
-        if name in ALLOCATING:
+        if name in unwritten.ALLOCATING:
             unwritten.mark(result)
         elif any(map(unwritten.may_be_marked, operands)):
             unwritten.note(result)
@@ -166,16 +157,16 @@ def _outside_a_check(result: Any, name: str, operands: list[Tensor]) -> Any:
 
 
 def _synchronize(*_: object, **__: object) -> None:
-    if FakeCudaMode.host:
-        FakeCudaMode.host.unfinished.clear()
-        FakeCudaMode.host.transfers.wait()
+    if Session.current:
+        Session.current.unfinished.clear()
+        Session.current.transfers.wait()
 
 
 def refuse_compiled() -> None:
     """What the compiler makes of a function is not that function."""
-    if host := FakeCudaMode.host:
+    if host := Session.current:
         advice = "Check the function that it compiles, or the kernels that it generates."
-        raise host.abort(host.unsupported("`torch.compile` is not modelled", advice))
+        raise host.refusal("`torch.compile` is not modelled", advice)
 
 
 def _compile(subject: Any = None, **options: Any) -> Any:
@@ -196,28 +187,21 @@ def _compile(subject: Any = None, **options: Any) -> Any:
 
 
 @contextmanager
-def pretend_gpu(arch: str, stop: Callable[[Stop], None] = lambda _: None) -> Iterator[None]:
+def fake_cuda(arch: str, stop: Callable[[Stop], None] | None = None) -> Iterator[None]:
     """`stop` is told of what is not modelled, where no run is under way."""
 
     def refuse(message: str) -> None:
-        if host := FakeCudaMode.host:
-            raise host.abort(host.unsupported(message))
-        stop(Stop("unsupported", message))
+        if host := Session.current:
+            raise host.refusal(message)
+        if stop:
+            stop(Stop("unsupported", message))
 
     from_numpy = torch.from_numpy
-    stand_ins = [
+    stand_ins = patched(
         *torch_cuda.stand_ins(arch, refuse, _synchronize),
         (torch, "compile", _compile),
         (torch, "set_default_device", placement.set_default),
-        (torch, "from_numpy", wraps(from_numpy)(lambda it: placement.put_on_cpu(from_numpy(it)))),
-    ]
-    with ExitStack() as stack:
-        for owner, name, stand_in in stand_ins:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, stand_in)
-        if find_spec("triton"):
-            from warpproof.frontend.triton.driver import stand_in_driver
-
-            stack.enter_context(stand_in_driver(torch_cuda.properties(arch)))
-        stack.enter_context(FakeCudaMode())
+        (torch, "from_numpy", wraps(from_numpy)(lambda a: placement.put_on_cpu(from_numpy(a)))),
+    )
+    with stand_ins, FakeCudaMode():
         yield

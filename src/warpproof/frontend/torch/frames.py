@@ -1,10 +1,14 @@
 """Tells the user's code from ours and from its libraries."""
 
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
+from traceback import walk_tb
 from types import FrameType
 
 import torch
+
+from warpproof.findings import InputError
 
 _PACKAGES = Path(torch.__file__).parent.parent
 _LIBRARIES = (
@@ -22,3 +26,25 @@ def is_users_file(file: str, module: str) -> bool:
 
 def is_users(frame: FrameType) -> bool:
     return is_users_file(frame.f_code.co_filename, frame.f_globals.get("__name__", ""))
+
+
+def stack_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """The frame, and then its callers."""
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def explained(error: BaseException, who: str) -> InputError:
+    """An exception from a user's code, with the line that it came from."""
+    place = ""
+    for frame, line in walk_tb(error.__traceback__):
+        if is_users(frame):
+            place = f"{frame.f_code.co_filename}:{line}: "
+    if isinstance(error, InputError):
+        return InputError(f"{place}{error}")
+    cause, text = error, str(error)
+    while type(cause).__name__ == "CompilationError" and cause.__cause__:  # Triton nests them
+        cause = cause.__cause__
+        text += f"\n{cause}" * (str(cause) not in text)
+    return InputError(f"{place}{who} raised {type(error).__name__}: {text}".removesuffix(": "))

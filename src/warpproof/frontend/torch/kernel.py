@@ -28,10 +28,10 @@ class Kernel:
     def _launch(
         self, grid: Sequence[int], block: Sequence[int], shared: int, arguments: Any
     ) -> None:
-        from warpproof.frontend.torch.fake_cuda import FakeCudaMode
         from warpproof.frontend.torch.launches import launch
+        from warpproof.frontend.torch.session import Session
 
-        if (host := FakeCudaMode.host) is None:
+        if (host := Session.current) is None:
             raise InputError("this kernel runs only in a function that warpproof is checking")
         build = replace(self._build, arch=host.arch)
         module, entry = load_module(self._file, self._name, build, self._modules)

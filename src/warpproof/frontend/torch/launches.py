@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from functools import singledispatch
 
 import numpy as np
 from msgspec import Struct
@@ -17,15 +17,12 @@ from warpproof.findings import InputError, Stop
 from warpproof.frontend.ptx.lower import program_as_written, program_of
 from warpproof.frontend.ptx.syntax import Function, Module
 from warpproof.frontend.torch import heap, placement
-from warpproof.frontend.torch.fake_cuda import FakeCudaMode
+from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.tuning import Effect
 from warpproof.graph.refs import INPUT
 from warpproof.ir.program import Program, Variable
 from warpproof.launch import arg_syntax
 from warpproof.launch.model import Array, Build, Launch, Parameter, Pointer, Scalar, TensorMap
-
-if TYPE_CHECKING:
-    from warpproof.frontend.torch.host import Host
 
 
 class Tiled(Struct):
@@ -59,7 +56,7 @@ def launch(
     manner: Manner = _PLAIN,
 ) -> None:
     """`arguments` is told how many parameters the kernel has."""
-    if (host := FakeCudaMode.host) is None:
+    if (host := Session.current) is None:
         # At import, say. The kernel does not run, so nothing may rest on what it would write.
         for tensor in _tensors(arguments(len(entry.parameters))):
             heap.spend(tensor)
@@ -67,11 +64,9 @@ def launch(
     with host.engine():
         if 0 in grid:
             return
-        grid, block = (
-            arg_syntax.dimensions([int(n) for n in it], f"the {what} of `{name}`")
-            for it, what in ((grid, "grid"), (block, "block"))
-        )
-        binding = host.binding(host)
+        grid = arg_syntax.dimensions([int(n) for n in grid], f"the grid of `{name}`")
+        block = arg_syntax.dimensions([int(n) for n in block], f"the block of `{name}`")
+        binding = binding_for(host)
         program = binding.program(module, entry)
         given = arguments(len(program.parameters))
         shape = Launch(
@@ -92,12 +87,18 @@ def launch(
         binding.run(program, replace(shape, parameters=bound))
 
 
+@singledispatch
+def binding_for(host: Session) -> "Binding":
+    """Another kind of session may register a binding of its own."""
+    return Binding(host)
+
+
 def _tensors(arguments: list[Argument]) -> list[Tensor]:
     held = (it.tensor if isinstance(it, Tiled) else it for it in arguments)
     return [it for it in held if isinstance(it, Tensor)]
 
 
-def _require_on_gpu(host: "Host", kernel: str, tensors: list[Tensor]) -> None:
+def _require_on_gpu(host: Session, kernel: str, tensors: list[Tensor]) -> None:
     for tensor in tensors:
         if placement.is_on_cpu(tensor) and tensor.untyped_storage().nbytes():
             raise placement.refusal(kernel, host.name_of(tensor))
@@ -106,7 +107,7 @@ def _require_on_gpu(host: "Host", kernel: str, tensors: list[Tensor]) -> None:
 class Binding:
     """Each storage is one array, so views of it may alias as they would on a GPU."""
 
-    def __init__(self, host: "Host") -> None:
+    def __init__(self, host: Session) -> None:
         self.host = host
         self.arrays: dict[UntypedStorage, tuple[Array, Tensor]] = {}
 
@@ -137,10 +138,8 @@ class Binding:
             array = self.array(tensor, tuple(tensor.shape) if is_whole else (length,))
             taken = [it.name for it, _ in self.arrays.values()]
             name = array.name or self.host.name_of(tensor) or f"argument{position + 1}"
-            self.arrays[storage] = (
-                replace(array, name=name + f".{position + 1}" * (name in taken)),
-                tensor,
-            )
+            name += f".{position + 1}" * (name in taken)
+            self.arrays[storage] = replace(array, name=name), tensor
         return Pointer(self.arrays[storage][0].name, int(tensor.storage_offset()) * width)
 
     def array(self, tensor: Tensor, shape: tuple[int, ...]) -> Array:

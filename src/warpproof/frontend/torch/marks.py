@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from hashlib import blake2b
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,12 +20,10 @@ from warpproof.frontend.torch import library_settings
 from warpproof.frontend.torch.placement import is_on_cpu
 from warpproof.frontend.torch.rules.operators import COMPARISONS, POINTWISE
 from warpproof.frontend.torch.rules.unordered import adds_in_any_order
+from warpproof.frontend.torch.session import Session
 from warpproof.graph.refs import INDEX_MASK, is_node
 from warpproof.ir.operations import operation
 from warpproof.ir.types import Lanes
-
-if TYPE_CHECKING:
-    from warpproof.frontend.torch.host import Host
 
 _EXACT = frozenset(
     ["copy", "_to_copy", "clone", "fill", "zero", "where", "neg", "abs", *COMPARISONS]
@@ -60,12 +58,12 @@ def _is_pointwise(operator: Any) -> bool:
     return _name(operator) in POINTWISE or torch.Tag.pointwise in operator.tags
 
 
-def _goes_by_place(host: "Host", operator: Any, tensors: list[Tensor]) -> bool:
+def _goes_by_place(host: Session, operator: Any, tensors: list[Tensor]) -> bool:
     """A reduction's kernel is picked by the layout. A CPU has other code for a vector's tail."""
     return not _is_pointwise(operator) or all(is_on_cpu(it) for it in tensors)
 
 
-def _facts(host: "Host", operator: Any, args: Any, kwargs: dict[str, Any]) -> str:
+def _facts(host: Session, operator: Any, args: Any, kwargs: dict[str, Any]) -> str:
     """All that picks the operator's kernel."""
     tensors, name = _tensors((args, kwargs)), _name(operator)
     on_cpu = [is_on_cpu(it) for it in tensors]
@@ -85,7 +83,7 @@ def _facts(host: "Host", operator: Any, args: Any, kwargs: dict[str, Any]) -> st
 
 
 def mark(
-    host: "Host", operators: list[Any], operands: list[Tensor], results: list[Tensor], start: int
+    host: Session, operators: list[Any], operands: list[Tensor], results: list[Tensor], start: int
 ) -> None:
     """`operators` are those under way, outermost first. Nodes from `start` on are new."""
     names = [it.overloadpacket.__name__ for it in operators]
@@ -99,7 +97,7 @@ def mark(
 
 
 def dispatched(
-    host: "Host",
+    host: Session,
     operator: Any,
     args: Any,
     kwargs: dict[str, Any],
@@ -131,7 +129,7 @@ def dispatched(
 
 
 def _constants(
-    host: "Host", operator: Any, operands: list[Tensor], kwargs: dict[str, Any]
+    host: Session, operator: Any, operands: list[Tensor], kwargs: dict[str, Any]
 ) -> list[Lanes] | None:
     """The operands' values, if they are known and a GPU may round the result in its own way."""
     if _name(operator) in _BY_THE_STANDARD and kwargs.get("alpha", 1) == 1:
@@ -151,7 +149,7 @@ def _given(constants: list[Lanes], others: list[object]) -> Callable[[Lanes], La
     return lambda values: np.isin(values, known) | ((values == values.round()) & (not constants))
 
 
-def _hide(host: "Host", result: Tensor, tag: str, given: Callable[[Lanes], Lanes] | None) -> None:
+def _hide(host: Session, result: Tensor, tag: str, given: Callable[[Lanes], Lanes] | None) -> None:
     """This CPU has worked it out, and a GPU would give other bits. So it is no constant."""
     heap = host.heap
     if not result.is_floating_point() or not _is_plain(result) or is_on_cpu(result):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,12 +20,8 @@ from torch.autograd.graph import increment_version
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from warpproof.frontend.torch.elements import Elements
-from warpproof.frontend.torch.fake_cuda import FakeCudaMode
 from warpproof.frontend.torch.heap import spend, within
-from warpproof.frontend.torch.tracing import values_of
-
-if TYPE_CHECKING:
-    from warpproof.frontend.torch.host import Host
+from warpproof.frontend.torch.session import Session
 
 translation: Any = import_module("torch._numpy")
 _CREATING = "zeros ones empty full array asarray ascontiguousarray zeros_like empty_like"
@@ -36,13 +32,13 @@ _REDUCING = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min
 _ACCUMULATING = {"add": "cumsum", "multiply": "cumprod"}
 
 
-def _host() -> "Host":
-    assert FakeCudaMode.host is not None, "a symbolic array was kept past the end of its check"
-    return FakeCudaMode.host
+def _host() -> Session:
+    assert Session.current is not None, "a symbolic array was kept past the end of its check"
+    return Session.current
 
 
 def _not_covered(name: str) -> BaseException:
-    return _host().abort(_host().unsupported(f"this use of `numpy.{name}` is not covered"))
+    return _host().refusal(f"this use of `numpy.{name}` is not covered")
 
 
 def _numpy_type(tensor: Tensor) -> np.dtype[Any]:
@@ -182,19 +178,19 @@ class NumpyArray:
     def current(self) -> Tensor:
         if self._copied and self._copied[0]._version != self._copied[1]:
             message = "a reversed view is read after its array was written"
-            raise _host().abort(_host().unsupported(message))
+            raise _host().refusal(message)
         return self.tensor
 
     def require_writable(self) -> None:
         if self._copied:
-            raise _host().abort(_host().unsupported("a write through a reversed view"))
+            raise _host().refusal("a write through a reversed view")
 
     def _places(self, key: Any) -> tuple[Tensor, Any, bool]:
         """The whole storage, the places in it that a key picks, and whether they are a view."""
 
         def plain(array: NumpyArray) -> Any:
             with _host().engine():
-                return values_of(_host(), array.current()).clone().numpy()
+                return _host().values_of(array.current()).clone().numpy()
 
         tensor, key = self.current(), tree_map_only(NumpyArray, plain, key)
         with _host().engine():

@@ -15,11 +15,11 @@ import torch
 
 from warpproof.findings import InputError
 from warpproof.frontend.torch import import_flags, placement
+from warpproof.frontend.torch.patches import Patch
 from warpproof.launch.gpus import GPUS, MAX_THREADS, REGISTERS, Gpu
 
 Refuse = Callable[[str], None]
 """Ends the check with this message. Outside a check it returns."""
-StandIn = tuple[object, str, object]
 _VERSIONS = {"cuda": {"cuda": "13.0", "hip": None}, "hip": {"cuda": None, "hip": "7.0"}}
 _STREAMS = "other streams, events and CUDA graphs are not modelled"
 _UNKNOWN_PROPERTIES = frozenset(
@@ -76,7 +76,7 @@ def _or_refusing(function: FunctionType, refuse: Refuse, *args: Any, **kwargs: A
         raise
 
 
-def _streams(refuse: Refuse, synchronize: Callable[..., None]) -> list[StandIn]:
+def _streams(refuse: Refuse, synchronize: Callable[..., None]) -> list[Patch]:
     def unusable(*_: object, **__: object) -> Any:
         refuse(_STREAMS)
         return nullcontext()
@@ -111,7 +111,7 @@ def _streams(refuse: Refuse, synchronize: Callable[..., None]) -> list[StandIn]:
     ]
 
 
-def _queries(arch: str, refuse: Refuse) -> list[StandIn]:
+def _queries(arch: str, refuse: Refuse) -> list[Patch]:
     class Properties(SimpleNamespace):
         def __getattr__(self, name: str) -> Any:
             if name in _UNKNOWN_PROPERTIES:
@@ -157,8 +157,8 @@ def _queries(arch: str, refuse: Refuse) -> list[StandIn]:
     ]
 
 
-def stand_ins(arch: str, refuse: Refuse, synchronize: Callable[..., None]) -> list[StandIn]:
-    """Where two have one name, the later one counts."""
+def stand_ins(arch: str, refuse: Refuse, synchronize: Callable[..., None]) -> list[Patch]:
+    """The general ones come first, so that the particular ones replace them."""
     rest = [
         (owner, name, partial(_or_refusing, function, refuse))
         for owner in (torch.cuda, torch.accelerator)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map_only
 from warpproof.findings import Stop
 from warpproof.frontend.torch import marks, overlaps, placement
 from warpproof.frontend.torch.elements import Elements, compute_type, watched_by
+from warpproof.frontend.torch.fake_cuda import FakeCudaMode
 from warpproof.frontend.torch.heap import require_small, spend, type_of
 from warpproof.frontend.torch.likeness import Operator, hollow, laid_out_as, likeness, tensors_in
 from warpproof.frontend.torch.rules.attention import attention
@@ -23,15 +24,13 @@ from warpproof.frontend.torch.rules.indexing import CHOSEN, DECOMPOSITIONS, put_
 from warpproof.frontend.torch.rules.operators import COMPARISONS, GENERAL, POINTWISE
 from warpproof.frontend.torch.rules.resizing import RESIZING
 from warpproof.frontend.torch.rules.windows import WINDOWED
+from warpproof.frontend.torch.session import Session
+from warpproof.frontend.torch.unwritten import ALLOCATING
 
-if TYPE_CHECKING:
-    from warpproof.frontend.torch.host import Host
-
+Function = Callable[..., Any]
+Kwargs = dict[str, Any]
 _RULES = GENERAL | WINDOWED | RESIZING
 _COMPOSITE = DispatchKey.CompositeImplicitAutograd
-ALLOCATING = frozenset(
-    ["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"]
-)
 _READING_NO_VALUES = frozenset(
     ["zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "is_same_size"]
 )
@@ -57,21 +56,7 @@ def _has_kernel(operator: Operator, key: DispatchKey) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key))
 
 
-def values_of(host: "Host", indices: Tensor) -> Tensor:
-    try:
-        return host.values_of(indices)
-    except Stop as stop:
-        record = host.record
-        names = [it.name for it in record.graph.sources if it.type.is_float]
-        if not (names := [f"`{it}`" for it in names if it in record.needed]):
-            raise
-        # With the data fixed at the example's values, a proof would say next to nothing.
-        record.needed = set()
-        message = f"an index or a mask depends on the floats in {' and '.join(names)}"
-        raise host.unsupported(message, "Select with `torch.where`.") from stop
-
-
-def _written_operands(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+def _written_operands(operator: Operator, args: Any, kwargs: Kwargs) -> list[Tensor]:
     declared = operator._schema.arguments if operator._schema.is_mutable else []
     given = dict(zip((it.name for it in declared), args)) | kwargs
     written = [given.get(it.name) for it in declared if it.alias_info and it.alias_info.is_write]
@@ -79,7 +64,9 @@ def _written_operands(operator: Operator, args: Any, kwargs: dict[str, Any]) -> 
 
 
 class Tracer(TorchDispatchMode):
-    def __init__(self, host: "Host") -> None:
+    """Its own work is not traced, except under `with self`."""
+
+    def __init__(self, host: Session) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.host, self.heap = host, host.heap
         self._active: list[Operator] = []
@@ -103,7 +90,7 @@ class Tracer(TorchDispatchMode):
                     raise
                 raise self.host.unsupported(stop.finding.message, stop.finding.advice) from stop
 
-    def _noted(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _noted(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
         """Dispatches, and tells the heap and the host what the operator writes."""
         if operator.namespace != "aten" or _has_kernel(operator, _COMPOSITE):
             return self._dispatch(operator, name, args, kwargs)  # its parts come back here
@@ -123,7 +110,7 @@ class Tracer(TorchDispatchMode):
             self.host.note_operator(written)
         return result
 
-    def _dispatch(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _dispatch(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
         heap, tags = self.heap, operator.tags
         if name == "scaled_dot_product_attention":
             return self._through(operator, partial(attention, self.host), args, kwargs)
@@ -162,9 +149,7 @@ class Tracer(TorchDispatchMode):
         if not operator._schema.is_mutable and "batch_norm" not in name:
             real = {id(tensor): self._real(tensor) for tensor in tensors}
             if all(it is not None for it in real.values()):
-                args, kwargs = tree_map_only(
-                    Tensor, lambda tensor: real[id(tensor)], (args, kwargs)
-                )
+                args, kwargs = tree_map_only(Tensor, lambda old: real[id(old)], (args, kwargs))
                 return self._marked(operator(*args, **kwargs), tensors)
         if name.endswith("attention_for_cpu"):  # a GPU's has another layout
             raise self._not_covered(operator)
@@ -176,23 +161,21 @@ class Tracer(TorchDispatchMode):
         if any(name in table for table in (POINTWISE, COMPARISONS, _RULES)):
             return self._computed(operator, name, args, kwargs)
         if function := DECOMPOSITIONS.get(name) or decomposition_table.get(operator):
-            likes = self._likeness(operator, args, kwargs)
-            return self._decomposed(operator, function, likes, args, kwargs)
+            return self._decomposed(operator, function, args, kwargs)
         raise self._not_covered(operator)
 
     def _require_plain(
-        self, operator: Operator, name: str, tensors: list[Tensor], kwargs: dict[str, Any]
+        self, operator: Operator, name: str, tensors: list[Tensor], kwargs: Kwargs
     ) -> None:
         """A shadow has no place for a sparse layout, or for a sign that a view applies lazily."""
-        if "sparse" in name or any(
-            it.layout is not torch.strided or it.is_nested for it in tensors
-        ):
+        is_dense = all(it.layout is torch.strided and not it.is_nested for it in tensors)
+        if "sparse" in name or not is_dense:
             raise self.host.unsupported("sparse and nested tensors are not modelled")
         is_odd = name in ("_neg_view", "_conj") or kwargs.get("device") == torch.device("meta")
         if is_odd and any(map(self.heap.is_symbolic, tensors)):
             raise self._not_covered(operator)
 
-    def _resized(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    def _resized(self, operator: Operator, args: Any, kwargs: Kwargs) -> Tensor:
         """What a storage gains is unwritten, whatever its real bytes happen to be."""
         tensor: Tensor = args[0]
         size = tensor.untyped_storage().nbytes()
@@ -229,18 +212,12 @@ class Tracer(TorchDispatchMode):
         within = f", which `{outer}` needs," * (outer != inner)
         return self.host.unsupported(f"the operator `{inner}`{within} is not covered")
 
-    def _through(
-        self,
-        operator: Operator,
-        function: Callable[..., Any],
-        args: Any,
-        kwargs: dict[str, Any],
-    ) -> Any:
+    def _through(self, operator: Operator, function: Function, args: Any, kwargs: Kwargs) -> Any:
         if self._active.count(operator) > 1:  # its decomposition only leads back to it
             raise self._not_covered(next(it for it in self._active if self._active.count(it) > 1))
         self._active.append(operator)
         try:
-            with self.host.traced(functions=False):
+            with self:
                 result = function(*args, **kwargs)
         finally:
             self._active.pop()
@@ -248,7 +225,7 @@ class Tracer(TorchDispatchMode):
             raise self._not_covered(operator)
         return result
 
-    def _custom(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _custom(self, operator: Operator, args: Any, kwargs: Kwargs) -> Any:
         """An operator that is written in Python, such as a `torch.library.triton_op`."""
         if operator.namespace == "profiler":
             return operator(*args, **kwargs)
@@ -258,14 +235,14 @@ class Tracer(TorchDispatchMode):
         is_on_gpu = not all(map(placement.is_on_cpu, tensors_in((args, kwargs))))
         if is_on_gpu and key is DispatchKey.CPU and _has_kernel(operator, key):
             self.host.note_cpu_only(f"`{operator.name()}` has no kernel for a GPU")
-        with self.host.traced():
+        with self, torch._C._EnableTorchFunction(), FakeCudaMode():
             return operator.redispatch(DispatchKeySet(key), *args, **kwargs)
 
-    def _for_each(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _for_each(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
         is_scaled = name.startswith("addc") and len(args) == 4
         if name.endswith("_"):
             overlaps.require_independent(args[0], args[1:])
-        with self._covering(operator), self.host.traced(functions=False):
+        with self._covering(operator), self:
             results = []
             for number in range(len(args[0])):
                 each = [it[number] if isinstance(it, list | tuple) else it for it in args]
@@ -273,7 +250,7 @@ class Tracer(TorchDispatchMode):
                 results.append(getattr(torch.ops.aten, name)(*each, **options))
         return None if name.endswith("_") else results
 
-    def _in_place(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    def _in_place(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Tensor:
         self._likeness(operator, args, kwargs)
         plain = f"__{name[3:]}" if name.startswith("__i") else name[:-1]
         if plain == "_index_put_impl":
@@ -287,18 +264,18 @@ class Tracer(TorchDispatchMode):
             overlaps.require_apart(args[0], operands, overlaps.is_pointwise(plain))
             if plain not in ("fill", "zero"):
                 overlaps.require_distinct_elements(args[0])
-            with self.host.traced(functions=False):
+            with self:
                 result = functional(*args, **kwargs)
         return self._assigned(args[0], result)
 
-    def _into(self, operator: Operator, names: list[str], args: Any, kwargs: dict[str, Any]) -> Any:
+    def _into(self, operator: Operator, names: list[str], args: Any, kwargs: Kwargs) -> Any:
         likes = tensors_in(self._likeness(operator, args, kwargs))
         outs = tensors_in([kwargs.pop(name) for name in names])
         functional = operator.overloadpacket
         if any(it.name == "dtype" for it in operator._schema.arguments) or not tensors_in(args):
             kwargs["dtype"] = kwargs.get("dtype") or outs[0].dtype
         with self._covering(operator):
-            with self.host.traced(functions=False):
+            with self:
                 results = tensors_in(functional(*args, **kwargs))
             for out, result, like in zip(outs, results, likes, strict=True):
                 if out.shape != result.shape:
@@ -324,15 +301,9 @@ class Tracer(TorchDispatchMode):
             self.heap.shadow(result).is_from_kernel = True
         return results
 
-    def _decomposed(
-        self,
-        operator: Operator,
-        function: Callable[..., Any],
-        likes: Any,
-        args: Any,
-        kwargs: dict[str, Any],
-    ) -> Any:
+    def _decomposed(self, operator: Operator, function: Function, args: Any, kwargs: Kwargs) -> Any:
         """A decomposition may give other strides than the operator does, or an operand itself."""
+        likes = self._likeness(operator, args, kwargs)
         with self._covering(operator):
             results = self._through(operator, function, args, kwargs)
         taken = {it.untyped_storage() for it in tensors_in((args, kwargs))}
@@ -351,7 +322,7 @@ class Tracer(TorchDispatchMode):
             return type(likes)([conformed(*pair) for pair in zip(results, likes)])
         return results if operator._schema.is_mutable else conformed(results, likes)
 
-    def _computed(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _computed(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
         likes = self._likeness(operator, args, kwargs)
         sources = tensors_in(args[1:] if name in ("copy", "fill", "zero") else args)
         start = self.heap.graph.size
@@ -368,7 +339,7 @@ class Tracer(TorchDispatchMode):
             marks.mark(self.host, [*self._active, operator], sources, tensors_in(results), start)
         return results[0] if is_one else results
 
-    def _by_rule(self, name: str, dtype: torch.dtype, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _by_rule(self, name: str, dtype: torch.dtype, args: Any, kwargs: Kwargs) -> Any:
         type = type_of(dtype)
         # An 8-bit float that is only chosen must not saturate on its way back.
         type = type if name == "where" and type.bits == 8 else compute_type(type)
@@ -383,7 +354,7 @@ class Tracer(TorchDispatchMode):
         operands = [it if it is None else first.like(it, type) for it in operands]
         return (COMPARISONS | POINTWISE)[name](*operands, **options)
 
-    def _likeness(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _likeness(self, operator: Operator, args: Any, kwargs: Kwargs) -> Any:
         try:
             return likeness(self.heap, operator, args, kwargs)
         except NotImplementedError as error:
@@ -408,16 +379,15 @@ class Tracer(TorchDispatchMode):
                 return put_where
         return None
 
-    def _indexed(self, operator: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _indexed(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
         if "reduce" in kwargs:
             raise self._not_covered(operator)
         if function := self._without_values(name, args):
-            likes = self._likeness(operator, args, kwargs)
-            return self._decomposed(operator, function, likes, args, kwargs)
+            return self._decomposed(operator, function, args, kwargs)
         positions = (_MOVING | _STORING)[name]
         sources = tensors_in([args[at] for at in positions if at < len(args)])
         given = [
-            it if at in positions else tree_map_only(Tensor, partial(values_of, self.host), it)
+            it if at in positions else tree_map_only(Tensor, self.host.values_of, it)
             for at, it in enumerate(args)
         ]
         like = self._likeness(operator, given, kwargs)

@@ -13,6 +13,9 @@ _MARK = 0x7FF57FF57FF57FF5
 """A NaN in each float format of 16 bits or more, that none computes."""
 _MOST_BYTES = 1 << 28
 _marked: "WeakSet[UntypedStorage]" = WeakSet()
+ALLOCATING = frozenset(
+    ["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"]
+)
 
 
 def bytes_of(storage: UntypedStorage) -> Tensor:

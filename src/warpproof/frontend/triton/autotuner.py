@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -19,14 +19,12 @@ from triton.runtime.jit import KernelInterface
 
 from warpproof.findings import Stop
 from warpproof.frontend.torch import objects
-from warpproof.frontend.torch.fake_cuda import FakeCudaMode
 from warpproof.frontend.torch.frames import is_users
 from warpproof.frontend.torch.heap import type_of
+from warpproof.frontend.torch.patches import around, patched
 from warpproof.frontend.torch.python_state import Snapshot
+from warpproof.frontend.torch.session import Session
 from warpproof.ir.types import Lanes
-
-if TYPE_CHECKING:
-    from warpproof.frontend.torch.host import Host
 
 
 class PassedOver(Stop):
@@ -43,7 +41,7 @@ def _attribute(tuner: Any, name: str) -> Any:
 
 
 def _observe(tuner: Any) -> None:
-    host = FakeCudaMode.host
+    host = Session.current
     if host is None or host.tuning.running is None:  # and so not a subclass's own `run`
         vars(tuner)["warpproof_is_observed"] = True
     if host and host.tuning.running is None:
@@ -66,18 +64,16 @@ def run_config(tuner: Any, config: Any, args: Any, kwargs: dict[str, Any]) -> An
             launched.append(all(kwargs.get(name) == it for name, it in wanted.items()))
             return inner(*args, **kwargs)
 
+        cache = {} if type(tuner.cache) is dict else tuner.cache
         with (
-            patch.object(tuner.fn, "run", watched),
-            patch.object(tuner, "cache", {} if type(tuner.cache) is dict else tuner.cache),
-            patch.object(tuner, "configs", only),
+            patched((tuner.fn, "run", watched), (tuner, "cache", cache), (tuner, "configs", only)),
             patch.object(tuner, "warpproof_configs", only, create=True),
         ):
             kernel = tuner.run(*args, **kwargs)
-        if FakeCudaMode.host and not (launched and all(launched)):
-            message = (
-                f"`{type(tuner).__name__}` did not launch {describe_config(config)} when asked"
-            )
-            raise FakeCudaMode.host.abort(Stop("unknown", message))
+        if Session.current and not (launched and all(launched)):
+            kind = type(tuner).__name__
+            message = f"`{kind}` did not launch {describe_config(config)} when asked"
+            raise Session.current.abort(Stop("unknown", message))
         return kernel
     if config.pre_hook is not None:
         config.pre_hook(dict(zip(tuner.arg_names, args)) | kwargs | config.all_kwargs())
@@ -89,7 +85,7 @@ def _tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     tuner.nargs = dict(zip(tuner.arg_names, args))
     if tuner.configs is _narrowed(tuner) and len(tuner.configs) == 1:  # from `super().run`
         return run_config(tuner, tuner.configs[0], args, kwargs)
-    host, named, name = FakeCudaMode.host, tuner.nargs | kwargs, tuner.base_fn.__name__
+    host, named, name = Session.current, tuner.nargs | kwargs, tuner.base_fn.__name__
     key = [named.get(it) for it in tuner.keys], [getattr(it, "dtype", 0) for it in named.values()]
     site = tuner, repr(key), bool(_narrowed(tuner))
     pruned = host.pruned if host else {}
@@ -152,7 +148,7 @@ def _time(tuner: Any, configs: list[Any], args: Any, kwargs: dict[str, Any]) -> 
         tuner.pre_hook(tuner.nargs | kwargs | configs[-1].all_kwargs(), reset_only=True)
 
 
-def _tried(host: "Host", tensors: list[Tensor], launch: Callable[[], Any]) -> list[Lanes]:
+def _tried(host: Session, tensors: list[Tensor], launch: Callable[[], Any]) -> list[Lanes]:
     """What a launch would leave in the tensors' storages."""
     with host.engine():
         shadows = [host.heap.shadow(it) for it in tensors]
@@ -167,7 +163,7 @@ def _tried(host: "Host", tensors: list[Tensor], launch: Callable[[], Any]) -> li
     return left
 
 
-def _leaves_the_same(host: "Host", tensors: list[Tensor], expected: list[Lanes]) -> bool:
+def _leaves_the_same(host: Session, tensors: list[Tensor], expected: list[Lanes]) -> bool:
     with host.engine():
         for tensor, theirs in zip(tensors, expected):
             own = host.heap.shadow(tensor).refs
@@ -181,7 +177,7 @@ def _leaves_the_same(host: "Host", tensors: list[Tensor], expected: list[Lanes])
 
 def note_launch(kernel: Any, is_direct: bool) -> None:
     """Host code may launch the winner by itself, having kept the kernel or its config."""
-    host, choice = FakeCudaMode.host, getattr(kernel, "warpproof_choice", None)
+    host, choice = Session.current, getattr(kernel, "warpproof_choice", None)
     if host and choice and host.tuning.running is None:
         tuner = choice[0][0]
         if is_direct or vars(tuner).get("warpproof_is_observed"):
@@ -205,10 +201,9 @@ def _tables(it: Any, depth: int = 3) -> Iterator[dict[Any, Any]]:
 @contextmanager
 def _forgetful_wrappers() -> Iterator[None]:
     """A wrapper that keeps an autotuner's choice, as FlagGems's does, would hide other configs."""
-    original = KernelInterface.__getitem__
     seen: dict[int, list[tuple[dict[Any, Any], set[Any]]]] = {}
 
-    def indexed(wrapper: Any, grid: Any) -> Any:
+    def indexed(original: Any, wrapper: Any, grid: Any) -> Any:
         inner = getattr(wrapper, "fn", None)
         while isinstance(inner, KernelInterface) and not isinstance(inner, Autotuner):
             inner = getattr(inner, "fn", None)
@@ -217,7 +212,7 @@ def _forgetful_wrappers() -> Iterator[None]:
         return original(wrapper, grid)
 
     try:
-        with patch.object(KernelInterface, "__getitem__", indexed):
+        with patched(around(KernelInterface, "__getitem__", indexed)):
             yield
     finally:
         for table, keys in chain(*seen.values()):
@@ -232,11 +227,7 @@ def describe_config(config: Any) -> str:
 
 @contextmanager
 def stand_in_autotuner() -> Iterator[None]:
-    indexed = CompiledKernel.__getitem__
-    with (
-        patch.object(Autotuner, "run", _tuned),
-        patch.object(Autotuner, "__getattribute__", _attribute),
-        patch.object(CompiledKernel, "__getitem__", lambda *it: _launched_directly(indexed, *it)),
-        _forgetful_wrappers(),
-    ):
+    tuning = (Autotuner, "run", _tuned), (Autotuner, "__getattribute__", _attribute)
+    direct = around(CompiledKernel, "__getitem__", _launched_directly)
+    with patched(*tuning, direct), _forgetful_wrappers():
         yield

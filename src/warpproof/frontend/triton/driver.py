@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
-from unittest.mock import patch
 
 import torch
 from triton import knobs
@@ -23,9 +22,11 @@ from warpproof.exec.setup.limits import unable_to_launch
 from warpproof.findings import InputError, Stop
 from warpproof.frontend.cuda.loading import parse_assembly
 from warpproof.frontend.ptx.syntax import Module
-from warpproof.frontend.torch.fake_cuda import FakeCudaMode
 from warpproof.frontend.torch.launches import Argument, Manner, Tiled, launch
+from warpproof.frontend.torch.patches import around, patched
 from warpproof.frontend.torch.placement import GPU
+from warpproof.frontend.torch.session import Session
+from warpproof.frontend.torch.torch_cuda import properties
 from warpproof.frontend.triton.autotuner import PassedOver, note_launch, stand_in_autotuner
 from warpproof.launch.model import Pointer, Scalar, TensorMap
 
@@ -144,11 +145,9 @@ def _scratch(metadata: Any, blocks: int) -> list[Argument]:
 
 
 def _launch(kernel: Any, x: int, y: int, z: int, *rest: Any) -> None:
-    metadata, types, host = kernel.metadata, tuple(kernel.src.signature.values()), FakeCudaMode.host
+    metadata, types, host = kernel.metadata, tuple(kernel.src.signature.values()), Session.current
     if host and getattr(metadata, "num_ctas", 1) > 1:
-        raise host.abort(
-            host.unsupported("`num_ctas`, a cluster of several blocks, is not modelled")
-        )
+        raise host.refusal("`num_ctas`, a cluster of several blocks, is not modelled")
     note_launch(kernel, is_direct=False)
     scratch = _scratch(metadata, x * y * z)
 
@@ -171,7 +170,7 @@ def _initialised(original: Any, kernel: Any) -> None:
         original(kernel)
     except OutOfResources as error:
         kernel._run = None
-        if (host := FakeCudaMode.host) is None:
+        if (host := Session.current) is None:
             raise
         what = error.name.replace("shared", "bytes of shared")
         message = str(unable_to_launch(kernel.name, what, error.required, error.limit, host.gpu))
@@ -180,15 +179,11 @@ def _initialised(original: Any, kernel: Any) -> None:
 
 
 @contextmanager
-def stand_in_driver(gpu: SimpleNamespace) -> Iterator[None]:
+def stand_in_driver(arch: str) -> Iterator[None]:
     if os.environ.get("TRITON_INTERPRET", "0") not in ("", "0"):
         raise InputError("TRITON_INTERPRET is set, so Triton would compile nothing; unset it")
-    original = CompiledKernel._init_handles
-    with (
-        patch.object(driver, "_active", _Driver(gpu)),
-        patch.object(CompiledKernel, "_init_handles", lambda it: _initialised(original, it)),
-        stand_in_autotuner(),
-        warnings.catch_warnings(),
-    ):
+    active = driver, "_active", _Driver(properties(arch))
+    handles = around(CompiledKernel, "_init_handles", _initialised)
+    with patched(active, handles), stand_in_autotuner(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")  # nothing, over the reals
         yield

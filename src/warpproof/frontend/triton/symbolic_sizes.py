@@ -32,10 +32,10 @@ from warpproof.findings import InputError, Stop
 from warpproof.frontend.ptx.syntax import Function, Module
 from warpproof.frontend.torch import placement
 from warpproof.frontend.torch.examples import argument_names
-from warpproof.frontend.torch.fake_cuda import pretend_gpu
-from warpproof.frontend.torch.frames import is_users
+from warpproof.frontend.torch.fake_cuda import fake_cuda
+from warpproof.frontend.torch.frames import explained, is_users
 from warpproof.frontend.torch.heap import TYPE_NAMES
-from warpproof.frontend.torch.host import explained
+from warpproof.frontend.torch.patches import around, patched
 from warpproof.frontend.torch.python_state import Snapshot
 from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.triton import driver
@@ -182,10 +182,6 @@ def _is_refusal(error: Exception) -> bool:
     return isinstance(error, AssertionError | ValueError) and is_users(frame)
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments, **keywords: function(*arguments, **keywords)
-
-
 def _length(it: Any) -> Any:
     return it.shape[0] if isinstance(it, Tensor) and it.dim() else len(it)
 
@@ -251,16 +247,17 @@ class _Tracer:
         with ExitStack() as stack:
             stack.enter_context(FakeTensorMode(shape_env=self.symbols, allow_non_fake_inputs=True))
             arguments = list(map(self.argument, inputs))
-            stack.enter_context(pretend_gpu(self.arch))
+            stack.enter_context(fake_cuda(self.arch))
+            stack.enter_context(driver.stand_in_driver(self.arch))
             stack.enter_context(self.writes)
-            for owner, name, stand_in in (
-                (JITFunction, "run", _method(partial(self.launch, JITFunction.run))),
-                (Autotuner, "run", _method(self.tune)),
+            stand_ins = patched(
+                around(JITFunction, "run", self.launch),
+                around(Autotuner, "run", self.tune),
                 (FakeTensor, "device", property(partial(_device, vars(FakeTensor)["device"]))),
                 (triton, "next_power_of_2", _next_power_of_two),
                 (driver, "launch", self._launch_compiled),
-            ):
-                stack.enter_context(patch.object(owner, name, stand_in))
+            )
+            stack.enter_context(stand_ins)
             # The built-in `len` would turn a symbol into its value.
             names = getattr(getattr(function, "func", function), "__globals__", {})
             if names.setdefault("len", _length) is _length:
@@ -317,7 +314,7 @@ class _Tracer:
             f"a size that host code works out as `{it}` is not covered; use integers"
         )
 
-    def tune(self, tuner: Any, *arguments: Any, **keywords: Any) -> None:
+    def tune(self, _: object, tuner: Any, *arguments: Any, **keywords: Any) -> None:
         """No launch changes anything, so every config can go in turn. The winner is the last."""
         tuner.nargs = dict(zip(tuner.arg_names, arguments))
         configs = [

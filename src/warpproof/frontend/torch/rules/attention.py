@@ -2,19 +2,16 @@
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from warpproof.frontend.torch.rules.attention_backends import Call
-
-if TYPE_CHECKING:
-    from warpproof.frontend.torch.host import Host
+from warpproof.frontend.torch.session import Session
 
 
 def attention(
-    host: "Host",
+    host: Session,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -53,13 +50,13 @@ def attention(
     return call.as_output(backend, result.to(query.dtype))
 
 
-def _require_modelled(host: "Host", call: Call) -> None:
+def _require_modelled(host: Session, call: Call) -> None:
     tensors = [*call.operands, *([] if call.mask is None else [call.mask])]
     if host.heap.graph.is_bitwise and any(map(host.heap.is_symbolic, tensors)):
-        raise host.abort(host.unsupported("the bits of PyTorch's attention depend on its back end"))
+        raise host.refusal("the bits of PyTorch's attention depend on its back end")
     if type(call.mask).__module__ == "torch.nn.attention.bias":
         advice = "Use `is_causal`, or a boolean mask."
-        raise host.abort(host.unsupported("a `CausalBias` is not modelled", advice))
+        raise host.refusal("a `CausalBias` is not modelled", advice)
 
 
 def _require_valid(call: Call) -> None:
@@ -77,7 +74,7 @@ def _require_valid(call: Call) -> None:
         raise RuntimeError("the number of heads in key and value must divide that in query")
 
 
-def _picked(host: "Host", call: Call, backends: list[str]) -> str:
+def _picked(host: Session, call: Call, backends: list[str]) -> str:
     """Where the layout depends on the back end, the candidate has a run for each layout."""
     distinct = list({call.layouts(it): it for it in reversed(backends)}.values())[::-1]
     if len(distinct) == 1 or host.role == "the reference":
@@ -104,7 +101,7 @@ def _sees_no_key(call: Call, mask: Tensor) -> Tensor:
     return ~(is_seen & _causal(call) if call.is_causal else is_seen).any(-1, keepdim=True)
 
 
-def _require_none(host: "Host", is_empty: Tensor | None) -> None:
+def _require_none(host: Session, is_empty: Tensor | None) -> None:
     """For cuDNN, PyTorch turns False into -65504, which a whole row of it does not mask."""
     with host.engine():
         if is_empty is not None and ((real := host.heap.real(is_empty)) is None or real.any()):

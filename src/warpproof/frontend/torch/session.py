@@ -1,0 +1,196 @@
+"""A run of host code: the state that its operators and launches share, and how it stops."""
+
+import linecache
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from itertools import takewhile
+from types import FrameType
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from torch import Tensor, UntypedStorage
+from torch.nn import Parameter
+from torch.utils._python_dispatch import _disable_current_modes
+
+from warpproof.exec.ordering.log import WRITE
+from warpproof.exec.record import Record
+from warpproof.exec.setup.inputs import LeftBehind
+from warpproof.exec.storage.cells import Footprint, Stored
+from warpproof.findings import Event, Location, Stop, Verdict
+from warpproof.frontend.torch import placement
+from warpproof.frontend.torch.deadline import Abort, deadline
+from warpproof.frontend.torch.frames import explained, is_users, stack_from
+from warpproof.frontend.torch.gradients import GradientWatch
+from warpproof.frontend.torch.heap import Heap
+from warpproof.frontend.torch.patches import patched
+from warpproof.frontend.torch.torch_cuda import gpu_of
+from warpproof.frontend.torch.tuning import Effect, Site, Tuning
+from warpproof.frontend.torch.two_devices import Transfers
+from warpproof.graph.refs import CLOSED
+from warpproof.ir.types import Lanes, Type
+
+
+class Session(ABC):
+    current: ClassVar["Session | None"] = None
+    """The run under way. Like the patches that ask for it, it holds in every thread and context."""
+
+    def __init__(self, record: Record, role: str, arch: str, tuning: Tuning) -> None:
+        self.record, self.role, self.arch, self.tuning = record, role, arch, tuning
+        self.gpu, self.heap = gpu_of(arch), Heap(record.graph)
+        self.gradients = GradientWatch()
+        self.pruned: dict[Site, list[Any]] = {}
+        """The configs that each autotuner chose among."""
+        self.transfers = Transfers()
+        self.cpu_only: Stop | None = None
+        """The first thing that the code did which works only if all tensors are on the CPU."""
+        self.mixed: Stop | None = None
+        """The first operator that it gave tensors of both devices."""
+        self.namespaces: list[dict[str, Any]] = []
+        """The user's modules, which may have imported by name what must be guarded."""
+        self.variables: LeftBehind = {}
+        self.unfinished: WeakKeyDictionary[UntypedStorage, list[Footprint]] = WeakKeyDictionary()
+        """What the last kernel did, which a dependent launch may overtake."""
+        self.addresses: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()
+        """Where a GPU's allocator would have put a tensor in the place of one that was freed."""
+        self.effects: list[Effect] = []
+        """One for each launch."""
+        self.are_equal: Callable[[Lanes, Lanes, Type], bool] = lambda *_: False
+        """Whether values are proved equal, as the check counts that."""
+        self.kernels: dict[str, None] = {}
+        self.operators: dict[str, None] = {}
+        self.stop: Stop | None = None
+        self.has_raw_addresses = False
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        """To be called under `pretend_gpu`. Raises `Stop` or `InputError`."""
+        self.record.budget.stage = lambda: f"running {self.role}"
+        outer, Session.current, result = Session.current, self, None
+        try:
+            with deadline(self.record.budget, self.abort), self.modes():
+                result = function()
+        except Abort:
+            pass
+        except (MemoryError, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            if self.stop is None:
+                raise explained(error, self.role) from error
+        finally:
+            Session.current = outer
+        if self.stop is not None:
+            raise self.stop
+        return result
+
+    @abstractmethod
+    def modes(self) -> AbstractContextManager[object]:
+        """Those that the user's code runs under."""
+
+    def abort(self, stop: Stop) -> BaseException:
+        self.stop = self.stop or stop
+        return Abort()
+
+    @contextmanager
+    def engine(self) -> Iterator[None]:
+        """For our own work in the midst of the user's, which sees tensors as they really are."""
+        try:
+            with torch._C.DisableTorchFunction(), _disable_current_modes():
+                if self.stop is not None:
+                    raise self.stop
+                yield
+        except Stop as stop:
+            raise self.abort(stop) from None
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """For another check in the midst of this one."""
+        with _disable_current_modes(), patched((Session, "current", None)):
+            yield
+
+    def _frames(self) -> Iterator[FrameType]:
+        frames = stack_from(sys._getframe())
+        within = takewhile(lambda frame: frame.f_code is not Session.call.__code__, frames)
+        return filter(is_users, within)
+
+    def location(self) -> Location:
+        """The line of the user's code that is running."""
+        if (frame := next(self._frames(), None)) is None:
+            return Location(self.role, 0)
+        file, line = frame.f_code.co_filename, frame.f_lineno
+        return Location(file, line, linecache.getline(file, line).strip(), file, line)
+
+    def name_of(self, tensor: Tensor) -> str | None:
+        """What the running code calls it."""
+        variables = (pair for frame in self._frames() for pair in frame.f_locals.items())
+        return next((name for name, value in variables if value is tensor), None)
+
+    def _event(self, action: str) -> tuple[Event, ...]:
+        return (Event(action, place),) if (place := self.location()).line else ()
+
+    def unsupported(self, message: str, advice: str = "") -> Stop:
+        return Stop("unsupported", message, *self._event("here"), advice=advice)
+
+    def refusal(self, message: str, advice: str = "") -> BaseException:
+        """To raise in the midst of the user's code, where no `try` undoes it."""
+        return self.abort(self.unsupported(message, advice))
+
+    def reads_values(self) -> Stop:
+        advice = "Keep the value in a tensor. For a NumPy reference, give NumPy examples."
+        return self.unsupported("host code reads a value that depends on the inputs", advice)
+
+    def at_launch(self, stop: Stop) -> Stop:
+        stop.finding = replace(stop.finding, events=self._event("launched here"))
+        return stop
+
+    def note_cpu_only(self, reason: str, verdict: Verdict = "unable-to-launch") -> None:
+        self.cpu_only = self.cpu_only or Stop(verdict, reason, *self._event("here"))
+
+    def note_operator(self, written: list[Tensor]) -> None:
+        """One of PyTorch's kernels has run. It started only when all earlier ones had ended."""
+        if not all(map(placement.is_on_cpu, written)):
+            self.unfinished.clear()
+            for storage in (it.untyped_storage() for it in written):
+                stores = [Stored(0, storage.nbytes(), self.location())]
+                self.unfinished[storage] = [Footprint(WRITE, stores)]
+
+    def values_of(self, indices: Tensor) -> Tensor:
+        try:
+            return self._known_values(indices)
+        except Stop as stop:
+            names = [it.name for it in self.record.graph.sources if it.type.is_float]
+            if not (names := [f"`{it}`" for it in names if it in self.record.needed]):
+                raise
+            # With the data fixed at the example's values, a proof would say next to nothing.
+            self.record.needed = set()
+            message = f"an index or a mask depends on the floats in {' and '.join(names)}"
+            raise self.unsupported(message, "Select with `torch.where`.") from stop
+
+    def _known_values(self, indices: Tensor) -> Tensor:
+        if (real := self.heap.real(indices)) is not None:
+            return real
+        refs, event = self.heap.read(indices).refs.ravel(), Event("uses it", self.location())
+        if (is_tainted := self.record.poison.is_tainted(refs)).any():
+            culprit = self.record.poison.exposure(int(refs[np.argmax(is_tainted)])).culprit
+            finding = self.record.undefined_finding(culprit, "an index")
+            raise Stop(finding.verdict, finding.message, event)
+        raise self.record.needs_values(int(refs[refs < CLOSED][0]), "an index", event)
+
+    def address_of(self, tensor: Tensor, address: int, caller: FrameType) -> int:
+        """Triton takes addresses only to see how they are aligned."""
+        is_raw = is_users(caller) and caller.f_code.co_filename != "<string>"
+        self.has_raw_addresses |= is_raw
+        self.gradients.after_call("data_ptr", [tensor], None)
+        if is_users(caller) and "ctypes" in {*caller.f_globals, *caller.f_locals}:
+            raise self.refusal("`ctypes` may be given a tensor's address")
+        storage = tensor.untyped_storage()
+        if is_raw and storage in self.addresses:
+            return address - storage.data_ptr() + self.addresses[storage]
+        return address
+
+    def note_constants(self, tensors: list[Tensor]) -> None:
+        if any(isinstance(it, Parameter) and not self.heap.is_symbolic(it) for it in tensors):
+            self.record.assume("parameters outside the module that was given keep their values")
