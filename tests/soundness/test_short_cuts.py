@@ -13,10 +13,10 @@ from warpproof.check import parallel_prove
 from warpproof.exec import scheduler, superinstructions
 from warpproof.graph import store
 from warpproof.graph.build import Graph
-from warpproof.graph.delta import Parcel
+from warpproof.graph.delta import Delta
 from warpproof.graph.refs import NODE
 from warpproof.graph.store import Source
-from warpproof.graph.value_numbering import Shapes
+from warpproof.graph.value_numbering import ValueNumbering
 from warpproof.ir.operations import binary, dot, operation
 from warpproof.ir.types import F32
 from warpproof.prove import transfer
@@ -221,7 +221,7 @@ def test_copies_of_dot_products_agree_in_every_operand(place):
         graph.dot_products(product, it[..., :2], it[..., 2:4], it[..., 4:]).ravel()
         for it in (inputs, other)
     ]
-    shapes = Shapes(graph)
+    shapes = ValueNumbering(graph)
     for _ in range(2):  # a comparison that failed leaves nothing behind
         assert np.flatnonzero(~shapes.are_alike(*sides)).tolist() == [17] * (place is not None)
 
@@ -319,11 +319,11 @@ def test_a_parcel_keeps_its_trees_and_is_refused_if_the_inputs_have_parted():
     for graph in (copy, original):
         x = graph.add_source(Source("x", F32, 9, str))
         common = graph.node(add.code, x, x + 1)
-    mark, ones = Parcel.mark(copy), np.ones((1, 1, 2), np.int64)
+    mark, ones = Delta.mark(copy), np.ones((1, 1, 2), np.int64)
     fresh = copy.node(add.code, common, 5)
     root = copy.dot_products(product, ones * fresh, ones * x, np.array([[[common]]])).ravel()
     original.dot_products(product, ones * common, ones * common, np.array([[[0]]]))
-    parcel = Parcel.since(copy, mark)
+    parcel = Delta.since(copy, mark)
     it, (first, *rest) = original.parts(parcel.add_to(original)(root).item())
     assert (it, rest) == (product, [first, x, x, common])
     assert original.parts(first) == (add, (common, 5))

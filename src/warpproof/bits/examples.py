@@ -33,17 +33,16 @@ def _function(op: Operation, target: str) -> Meaning:
         )
 
     def dot(*operands: Lanes) -> Lanes:
-        table = np.array([np.broadcast_to(np.asarray(x, BITS), _TRIALS) for x in operands]).T[
-            :, None
-        ]
-        half = len(operands) // 2
+        rows = [np.broadcast_to(np.asarray(it, BITS), _TRIALS) for it in operands]
+        table, half = np.array(rows).T[:, None], len(operands) // 2
         parts = table[..., :half], table[..., half:-1], table[..., -1:]
         return accumulation.dot_products(op, accumulation.capability(target), *parts).ravel()
 
     return dot
 
 
-def _evaluated(forms: Forms, root: int, values: dict[int, Lanes]) -> Lanes | None:
+def _evaluated(forms: Forms, root: int, type: Type, values: dict[int, Lanes]) -> Lanes | None:
+    root = forms.terms.read(root, type)
     order, uses = walk(forms.terms.parts, [root])
     if len(order) > _MOST_NODES or any(
         it.name == "gather" or ref in forms.library for ref, it, _ in order
@@ -52,10 +51,8 @@ def _evaluated(forms: Forms, root: int, values: dict[int, Lanes]) -> Lanes | Non
     for ref in uses:
         if is_input(ref) and ref not in values:
             values[ref] = _inputs(len(values), forms.graph.sources[source_of(ref)].type)
-    own, functions = (
-        dict(values),
-        {it: _function(it, forms.target) for it in {it for _, it, _ in order}},
-    )
+    own = dict(values)
+    functions = {op: _function(op, forms.target) for op in {op for _, op, _ in order}}
     for ref, op, operands in order:
         forms.budget.check()
         own[ref] = functions[op](*(own.get(operand, operand) for operand in operands))
@@ -70,9 +67,7 @@ def _shown(bits: int, type: Type) -> Number:
 
 def witness(sides: tuple[Forms, Forms], roots: tuple[int, int], type: Type) -> Witness | None:
     inputs: dict[int, Lanes] = {}
-    left, right = (
-        _evaluated(it, it.terms.read(root, type), inputs) for it, root in zip(sides, roots)
-    )
+    left, right = (_evaluated(*side, type, inputs) for side in zip(sides, roots))
     if left is None or right is None or not (left != right).any():
         return None
     trial = int(np.argmax(left != right))
@@ -80,6 +75,5 @@ def witness(sides: tuple[Forms, Forms], roots: tuple[int, int], type: Type) -> W
     for ref, bits in sorted(inputs.items()):
         source = sides[0].graph.sources[source_of(ref)]
         given.setdefault(source.name, {})[ref & INDEX_MASK] = _shown(int(bits[trial]), source.type)
-    return Witness(
-        given, reference=_shown(int(left[trial]), type), candidate=_shown(int(right[trial]), type)
-    )
+    reference, candidate = (_shown(int(it[trial]), type) for it in (left, right))
+    return Witness(given, reference=reference, candidate=candidate)

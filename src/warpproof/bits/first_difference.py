@@ -13,9 +13,10 @@ from warpproof.graph import show
 from warpproof.ir.operations import Operation, is_approximate, only_changes_format
 
 Pair = tuple[Typed, Typed]
+_NAMES = "the reference", "the candidate"
 
 
-class Parting(Struct):
+class Difference(Struct):
     reason: str
     refs: tuple[int, int]
     trees: tuple[Tree, Tree] | None = None
@@ -25,24 +26,20 @@ class Parting(Struct):
 
 
 class Sides:
-    def __init__(
-        self,
-        forms: tuple[Forms, Forms],
-        names: tuple[str, str] = ("the reference", "the candidate"),
-    ) -> None:
+    def __init__(self, forms: tuple[Forms, Forms], names: tuple[str, str] = _NAMES) -> None:
         self.forms, self.names = forms, names
 
     def _both(self, first: object, second: object) -> str:
         return f"{first} in {self.names[0]}, and {second} in {self.names[1]}"
 
-    def parting(self, roots: Pair) -> Parting:
+    def first_difference(self, roots: Pair) -> Difference:
         """For values whose forms have been found to differ."""
         if not any(it.choices for it in self.forms):
             return self._earliest(roots)
         first, second = map(AsWritten.like, self.forms)
         return self._by_ptxas(roots) or Sides((first, second), self.names)._earliest(roots)
 
-    def _by_ptxas(self, roots: Pair) -> Parting | None:
+    def _by_ptxas(self, roots: Pair) -> Difference | None:
         unfused = [Unfused.like(it) for it in self.forms]
         if unfused[0].of(*roots[0]) != unfused[1].of(*roots[1]):
             return None
@@ -52,51 +49,41 @@ class Sides:
         form, others = unfused[side].known[ref], unfused[1 - side].known
         twin = next((it for it in others if others[it] == form), roots[1 - side][0])
         reason, advice = choices.explained(unfused[side].choices[ref])
-        return Parting(reason, (twin, ref) if side else (ref, twin), None, False, advice)
+        return Difference(reason, (twin, ref) if side else (ref, twin), None, False, advice)
 
-    def _earliest(self, roots: Pair) -> Parting:
+    def _earliest(self, roots: Pair) -> Difference:
         """Goes down to the earliest difference, since all above it differs on its account."""
         (a, b), terms = roots, self.forms[0].terms
-        found: Parting | Pair = (terms.read(*a), a[1]), (terms.read(*b), b[1])
-        while not isinstance(found, Parting):
+        found: Difference | Pair = (terms.read(*a), a[1]), (terms.read(*b), b[1])
+        while not isinstance(found, Difference):
             self.forms[0].budget.check()
             found = self._look(found)
         return found
 
-    def _look(self, pair: Pair) -> Parting | Pair:
+    def _look(self, pair: Pair) -> Difference | Pair:
         refs = pair[0][0], pair[1][0]
         for forms, ref in zip(self.forms, refs):
             if ref in forms.library:
                 return self._library(pair, forms.library[ref])
         first, second = (sums.operation_of(forms, ref) for forms, ref in zip(self.forms, refs))
         are_sums = [sums.is_sum(forms, it) for forms, it in zip(self.forms, pair)]
-        is_alike = bool(
-            first and second and self.forms[0].describe(first) == self.forms[1].describe(second)
-        )
+        left, right = self.forms
+        is_alike = bool(first and second and left.describe(first) == right.describe(second))
         if all(are_sums) and not (is_alike and first and first.name == "convert"):
             return self._sums(pair)
         if is_alike and (below := self._unmatched(self._operands(pair))):
             return below
-        shown = [
-            self._shown(side, it, step)
-            for side, (it, step) in enumerate(zip(pair, (first, second)))
-        ]
-        if (
-            first
-            and second
-            and first.name == second.name
-            and is_approximate(first)
-            and shown[0] == shown[1]
-        ):
+        shown = self._shown(0, pair[0], first), self._shown(1, pair[1], second)
+        is_one_kind = first and second and first.name == second.name and shown[0] == shown[1]
+        if is_one_kind and first and is_approximate(first):
             targets = self._both(*(it.target for it in self.forms))
-            return Parting(f"{shown[0]} is approximate, and is for {targets}", refs)
+            return Difference(f"{shown[0]} is approximate, and is for {targets}", refs)
         if any(it and only_changes_format(it) for it in (first, second)):
             formats = [self._narrowest(side, it) for side, it in enumerate(pair)]
             if formats[0] != formats[1]:
-                return Parting(
-                    f"another rounding: {self._both(*(f'to {it}' for it in formats))}", refs
-                )
-        return Parting(f"another operation: {self._both(*shown)}", refs)
+                targets = self._both(*(f"to {it}" for it in formats))
+                return Difference(f"another rounding: {targets}", refs)
+        return Difference(f"another operation: {self._both(*shown)}", refs)
 
     def _narrowest(self, side: int, it: Typed) -> str:
         forms, types = self.forms[side], [it[1]]
@@ -104,10 +91,10 @@ class Sides:
             types.append((it := sums.typed_operands(forms, it[0])[0])[1])
         return min(types, key=lambda type: type.precision).name
 
-    def _library(self, pair: Pair, tag: str) -> Parting | Pair:
+    def _library(self, pair: Pair, tag: str) -> Difference | Pair:
         refs = pair[0][0], pair[1][0]
         if all(forms.library.get(ref) == tag for forms, ref in zip(self.forms, refs)):
-            return self._unmatched(self._operands(pair)) or Parting("another operand", refs)
+            return self._unmatched(self._operands(pair)) or Difference("another operand", refs)
         name = operator_of(tag)
         reason = f"it comes from PyTorch's `{name}`, whose own way of computing is not known"
         tags = [forms.library.get(ref, "") for forms, ref in zip(self.forms, refs)]
@@ -115,7 +102,7 @@ class Sides:
             facts = [it.split("; ")[1:] for it in tags]
             unlike = next((own for own in zip(*facts) if own[0] != own[1]), None)
             reason += f", with {self._both(*unlike)}" if unlike else ""
-        return Parting(reason, refs, is_certain=False)
+        return Difference(reason, refs, is_certain=False)
 
     def _shown(self, side: int, typed: Typed, step: Operation | None) -> str:
         return f"`{step or show.formula(self.forms[side].terms, *typed)}`".replace(".rn.", ".")
@@ -126,25 +113,20 @@ class Sides:
     def _unmatched(self, sides: list[list[Typed]]) -> Pair | None:
         """The first on each side that the other lacks, and of one kind if there are such."""
         keys = [[forms.of(*it) for it in side] for forms, side in zip(self.forms, sides)]
-        left, right = (
-            [it for it, k in zip(sides[n], keys[n]) if k not in keys[1 - n]] for n in (0, 1)
-        )
+        left = [it for it, key in zip(sides[0], keys[0]) if key not in keys[1]]
+        right = [it for it, key in zip(sides[1], keys[1]) if key not in keys[0]]
         if not (left and right):
             return None
 
         def name(side: int, typed: Typed) -> str:
             step = sums.operation_of(self.forms[side], typed[0])
-            return (
-                "sum"
-                if sums.is_sum(self.forms[side], typed)
-                else step.name
-                if step
-                else str(typed[0] < 0)
-            )
+            if sums.is_sum(self.forms[side], typed):
+                return "sum"
+            return step.name if step else str(typed[0] < 0)
 
         return left[0], next((it for it in right if name(1, it) == name(0, left[0])), right[0])
 
-    def _sums(self, pair: Pair) -> Parting | Pair:
+    def _sums(self, pair: Pair) -> Difference | Pair:
         tops = [sums.read(forms, it) for forms, it in zip(self.forms, pair)]
         terms = [[t for t in top.terms() if all(ref for ref, _ in t.factors)] for top in tops]
         keys = [Counter(sums.key(forms, it) for it in own) for forms, own in zip(self.forms, terms)]
@@ -164,8 +146,8 @@ class Sides:
         trees = sums.drawing(self.forms[0], tops[0]), sums.drawing(self.forms[1], tops[1])
         if keys[0] != keys[1]:
             sizes = self._both(*(f"{it.total():,}" for it in keys))
-            return Parting(f"a sum of other terms: {sizes}", refs, trees)
-        return Parting(self._why(tops), refs, trees)
+            return Difference(f"a sum of other terms: {sizes}", refs, trees)
+        return Difference(self._why(tops), refs, trees)
 
     def _why(self, tops: list[Part]) -> str:
         """For two sums of the same terms."""

@@ -94,9 +94,8 @@ class Forms:
                     self.budget.check()
                 forms = [known.get(operand) or self._leaf(operand) for operand in operands]
                 form = self._node(node, op, operands, forms)
-                known[node] = (
-                    digest(named(self.library[node]), form) if node in self.library else form
-                )
+                mark = self.library.get(node)
+                known[node] = form if mark is None else digest(named(mark), form)
         return known.get(root) or self._leaf(root)
 
     def of_all(self, refs: Lanes, type: Type) -> Form:
@@ -104,11 +103,8 @@ class Forms:
 
     def _node(self, ref: int, op: Operation, operands: tuple[int, ...], forms: list[Form]) -> Form:
         name = op.name
-        if (
-            ref >= CLOSED
-            and not is_approximate(op)
-            and all(o >= 0 or o in self._is_exact for o in operands)
-        ):
+        is_closed = ref >= CLOSED and not is_approximate(op)
+        if is_closed and all(it >= 0 or it in self._is_exact for it in operands):
             self._is_exact.add(ref)  # one compiler works it out, and another leaves it
             return self._constant(int(self.graph.hardware[ref - CLOSED]))
         if name == "bitcast":
@@ -138,15 +134,12 @@ class Forms:
         """As much of it as matters for these operands."""
         situation = self.graph.situations.numbered[op.situation]
         products, constants = situation.products, situation.constants
-        if not any(
-            fate == "rounded" or (fate and own < 0) for fate, own in zip(products, operands)
-        ):
+        fates = zip(products, operands)
+        if not any(fate == "rounded" or (fate and own < 0) for fate, own in fates):
             products = ()  # an exact product is the same, fused or not
         if constants and is_constant(self.graph, operands[-1]):
             pairs = zip(constants, operands)
-            constants = tuple(
-                known if is_constant(self.graph, own) else None for known, own in pairs
-            )
+            constants = tuple(it if is_constant(self.graph, own) else None for it, own in pairs)
         else:
             constants = ()
         if not (products or constants):
@@ -160,9 +153,8 @@ class Forms:
         fates = situation.products or [None] * len(forms)
         parts = [digest(named(str(fate)), _whole(form)) for fate, form in zip(fates, forms)]
         may_swap = name in COMMUTATIVE and None in fates
-        return digest(
-            kind, named(str(situation.constants)), *(sorted(parts) if may_swap else parts)
-        )
+        parts = sorted(parts) if may_swap else parts
+        return digest(kind, named(str(situation.constants)), *parts)
 
     def _sum(self, kind: Form, forms: list[Form]) -> Form:
         """`(a + 0) + b` and `(a + b) + 0` agree, since a sum is -0 only if both terms are."""

@@ -5,7 +5,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warpproof.bits import examples
-from warpproof.bits.first_difference import Parting, Sides
+from warpproof.bits.first_difference import Difference, Sides
 from warpproof.bits.forms import Forms
 from warpproof.check.comparison import Pair
 from warpproof.check.outputs import element_type
@@ -46,7 +46,7 @@ def place(record: Record, ref: int) -> Location | None:
     return found[0].instruction.location if found else None
 
 
-def difference(ran: Record, sides: Sides, parting: Parting, what: str) -> Finding:
+def difference(ran: Record, sides: Sides, parting: Difference, what: str) -> Finding:
     places = zip(sides.names, (place(ran, ref) for ref in parting.refs))
     events = tuple(Event(f"in {name}", where) for name, where in places if where)[::-1]
     if not parting.is_certain:
@@ -96,7 +96,10 @@ class BitComparison:
         index, roots = int(pair.indices[at]), (left.values.item(at), right.values.item(at))
         element, sides = pair.array.element(index), Sides(self.forms)
         finding = difference(
-            self.ran, sides, sides.parting(((roots[0], type), (roots[1], type))), f"`{element}`"
+            self.ran,
+            sides,
+            sides.first_difference(((roots[0], type), (roots[1], type))),
+            f"`{element}`",
         )
         if finding.verdict == "unknown":
             raise stop(finding)

@@ -12,7 +12,7 @@ from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, REFS, Value, is_input, source_of
 from warpproof.graph.traversal import walk
 from warpproof.graph.undefined import Poison
-from warpproof.graph.value_numbering import Shapes
+from warpproof.graph.value_numbering import ValueNumbering
 from warpproof.ir.program import Instruction, Program
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
@@ -91,7 +91,7 @@ class Record:
         self.graph, self.budget, self.simulation = graph, budget, simulation
         self.makers: list[Made] | None = None
         """If a list, each step of a symbolic run adds what it computed or loaded."""
-        self.poison, self.shapes = Poison(graph), Shapes(graph)
+        self.poison, self.shapes = Poison(graph), ValueNumbering(graph)
         self.obligations: list[Obligation] = []
         self.gathers: list[Gather] = []
         self.doubt: Finding | None = None

@@ -71,9 +71,8 @@ class Graph(rewrites.Rewritable):
         order = np.lexsort((low, high))
         is_first = np.insert((np.diff(low[order]) | np.diff(high[order])) != 0, 0, True)
         result = np.empty_like(a)
-        result[order] = self.on_refs(op, a[order[is_first]], b[order[is_first]])[
-            np.cumsum(is_first) - 1
-        ]
+        made = self.on_refs(op, a[order[is_first]], b[order[is_first]])
+        result[order] = made[np.cumsum(is_first) - 1]
         return self.as_value(result)
 
     def both(self, a: Value, b: Value) -> Value:
@@ -118,9 +117,8 @@ class Graph(rewrites.Rewritable):
         is_first = np.ones(len(arrays[0]), bool)
         is_first[1:] = reduce(np.logical_or, (array[1:] != array[:-1] for array in arrays))
         firsts = [value if type(value) is int else value[is_first] for value in values]
-        result: Lanes = self.nodes(code, int(np.count_nonzero(is_first)), *firsts)[
-            np.cumsum(is_first) - 1
-        ]
+        made = self.nodes(code, int(np.count_nonzero(is_first)), *firsts)
+        result: Lanes = made[np.cumsum(is_first) - 1]
         return result
 
     def _remembering(self, convert: Function) -> Function:
@@ -177,10 +175,8 @@ class Graph(rewrites.Rewritable):
             if type(condition) is int and condition >= 0:
                 return yes if condition else no
             if is_concrete(condition) and not (is_concrete(yes) and is_concrete(no)):
-                count = len(condition)
-                return self.as_value(
-                    np.where(condition, self.as_refs(yes, count), self.as_refs(no, count))
-                )
+                arms = self.as_refs(yes, len(condition)), self.as_refs(no, len(condition))
+                return self.as_value(np.where(condition, *arms))
             return build(condition, yes, no)
 
         return choose if op.name == "select" else build
@@ -195,14 +191,10 @@ class Graph(rewrites.Rewritable):
         ):
             count, values = 0, (alike,)
         if count:
-            return self.as_value(
-                self.on_refs(op, *(self.as_refs(value, count) for value in values))
-            )
+            return self.as_value(self.on_refs(op, *(self.as_refs(it, count) for it in values)))
         if (op, values) in self._constant_results:
             return self._constant_results[op, values]
-        result = self.as_value(
-            self.on_refs(op, *(self.as_refs(value, 1) for value in values))
-        ).item()
+        result = self.as_value(self.on_refs(op, *(self.as_refs(it, 1) for it in values))).item()
         if min(values) >= CLOSED:
             self._constant_results[op, values] = result
         return result

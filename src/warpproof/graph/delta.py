@@ -19,7 +19,7 @@ def _inputs(graph: Store) -> list[object]:
     return [(it.name, it.type.name, it.length, it.is_open) for it in graph.sources]
 
 
-class Parcel(Struct):
+class Delta(Struct):
     """Nothing undefined may be reached from the refs that go with it: origins do not travel."""
 
     start: Mark
@@ -36,14 +36,14 @@ class Parcel(Struct):
         return graph.size, graph.vectors_size
 
     @staticmethod
-    def since(graph: Store, mark: Mark) -> "Parcel":
+    def since(graph: Store, mark: Mark) -> "Delta":
         fresh = slice(mark[0], graph.size)
         closed = np.flatnonzero(graph.hardware[fresh])
         operations = [
             (op.name, [type.name for type in (op.type, *op.operands)], op.flags, op.detail)
             for op in OPERATIONS
         ]
-        return Parcel(
+        return Delta(
             mark,
             _inputs(graph),
             operations,

@@ -47,11 +47,9 @@ def _lengths(operations: list[Operation]) -> Lanes:
 
 
 def _spans(starts: Lanes, lengths: Lanes) -> Lanes:
-    starts, first = np.unique(starts, return_index=True)
-    lengths = lengths[first]
-    spans: Lanes = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(
-        lengths.sum()
-    )
+    """The places that these vectors take up, one after another."""
+    shifts = np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
+    spans: Lanes = shifts + np.arange(lengths.sum())
     return spans
 
 
@@ -65,8 +63,8 @@ def _reached(graph: Graph, roots: Lanes) -> tuple[Lanes, Lanes]:
         nodes[indices] = True
         operands = [column[indices] for column in graph.columns]  # offsets look like constants
         if (is_dot := (own := lengths[graph.codes[indices]]) > 0).any():
-            starts = np.concatenate([it[is_dot] for it in operands[:2]])
-            used = _spans(starts, np.tile(own[is_dot], 2))
+            starts, first = np.unique(np.concatenate([it[is_dot] for it in operands[:2]]), True)
+            used = _spans(starts, np.tile(own[is_dot], 2)[first])
             operands.append(graph.vectors[used[~places[used]]])
             places[used] = True
         refs = np.concatenate(operands)
@@ -96,9 +94,7 @@ def pack(graph: Graph, roots: Lanes) -> tuple[Packed, Lanes]:
     codes = graph.codes[: graph.size][nodes]
     used = _used(codes)
     kinds = [
-        Kind(
-            op.name, op.type.name, [type.name for type in op.operands], sorted(op.flags), op.detail
-        )
+        Kind(op.name, op.type.name, [it.name for it in op.operands], sorted(op.flags), op.detail)
         for op in used
     ]
     order = sorted(range(len(used)), key=lambda at: repr(kinds[at]))
@@ -108,10 +104,8 @@ def pack(graph: Graph, roots: Lanes) -> tuple[Packed, Lanes]:
     is_dot = (_lengths(OPERATIONS) > 0)[codes]
     for column in columns[:2]:
         column[is_dot] = offsets[column[is_dot]]
-    columns += [
-        graph.hardware[: graph.size][nodes].view(REFS),
-        renumbered(graph.vectors[: len(places)][places]),
-    ]
+    columns.append(graph.hardware[: graph.size][nodes].view(REFS))
+    columns.append(renumbered(graph.vectors[: len(places)][places]))
     return Packed([kinds[at] for at in order], [table[codes], *columns]), renumbered(roots.copy())
 
 
@@ -127,9 +121,8 @@ def _operation(kind: Kind, sources: int) -> Operation:
 def check_refs(graph: Graph, refs: Lanes, limits: Lanes | int) -> None:
     """Each must be a constant, an element of an input, or a node below its limit."""
     others = refs < 0
-    if (
-        graph.codes.take(refs[is_node(refs) & (refs < CLOSED)] - NODE, mode="clip") == BOX.code
-    ).any():
+    open_nodes = refs[is_node(refs) & (refs < CLOSED)] - NODE
+    if (graph.codes.take(open_nodes, mode="clip") == BOX.code).any():
         raise ValueError("a constant is referred to as an operation")
     for first in (NODE + 1, CLOSED + 1):  # node 0 stands for nothing
         others &= (refs - first).view(BITS) >= np.maximum(limits - 1, 0).astype(BITS)
@@ -143,10 +136,7 @@ def unpack(graph: Graph, packed: Packed) -> None:
     """Into a graph that has its sources and no nodes. Raises `ValueError` or `LookupError`."""
     operations = [_operation(kind, len(graph.sources)) for kind in packed.kinds]
     kinds, a, b, c, hardware, vectors = packed.columns
-    if (
-        len({len(column) for column in packed.columns[:5]}) != 1
-        or operations[kinds[0]] is not NOTHING
-    ):
+    if len(set(map(len, packed.columns[:5]))) != 1 or operations[kinds[0]] is not NOTHING:
         raise ValueError("the columns do not fit together")
     codes = np.array([made.code for made in operations], np.uint16)[kinds]
     if (codes[1:] == NOTHING.code).any():
@@ -165,7 +155,6 @@ def unpack(graph: Graph, packed: Packed) -> None:
             # A vector's first user has the tightest limit.
             first = np.unique(starts << 20 | own[own > 0], return_index=True)[1]
             counts = own[own > 0][first]
-            places = np.repeat(starts[first] - np.cumsum(counts) + counts, counts) + np.arange(
-                counts.sum()
+            check_refs(
+                graph, vectors[_spans(starts[first], counts)], np.repeat(users[first], counts)
             )
-            check_refs(graph, vectors[places], np.repeat(users[first], counts))

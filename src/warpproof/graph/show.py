@@ -43,9 +43,8 @@ def formula(terms: Terms, root: int, type: Type) -> str:
         if NODE <= ref < 0 and len(shown) < _MOST_OPERATIONS:
             shown.add(ref)
             operands = terms.parts(ref)[1]
-            frontier += (
-                operands if len(operands) <= 3 else (operands[0], operands[len(operands) // 2])
-            )
+            half = len(operands) // 2
+            frontier += operands if len(operands) <= 3 else (operands[0], operands[half])
 
     for ref in frontier[1:3]:  # one way down to an input says what the rest are like
         for _ in range(_DEEPEST):

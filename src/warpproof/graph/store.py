@@ -183,17 +183,12 @@ class Store:
     def parts(self, ref: int) -> tuple[Operation, tuple[int, ...]]:
         index = ref & INDEX_MASK
         codes, first, second, third = self.views
-        it = OPERATIONS[codes[index]]
+        op = OPERATIONS[codes[index]]
         operands = first[index], second[index], third[index]
-        if (count := len(it.operands)) <= 3:
-            return it, operands[:count]
-        a, b, c = operands
-        length = count // 2
-        return it, (
-            *self.vectors[a : a + length].tolist(),
-            *self.vectors[b : b + length].tolist(),
-            c,
-        )
+        if (count := len(op.operands)) <= 3:
+            return op, operands[:count]
+        (a, b, c), vectors, length = operands, self.vectors, count // 2
+        return op, (*vectors[a : a + length].tolist(), *vectors[b : b + length].tolist(), c)
 
     def operands_of(self, op: Operation, refs: Lanes) -> list[Lanes]:
         """For nodes that all have this operation, one array for each operand."""
@@ -202,9 +197,8 @@ class Store:
         if len(op.operands) <= 3:
             return operands
         steps = range(len(op.operands) // 2)
-        return [self.vectors[start + step] for start in operands[:2] for step in steps] + operands[
-            2:
-        ]
+        factors = [self.vectors[start + step] for start in operands[:2] for step in steps]
+        return [*factors, operands[2]]
 
     def codes_of(self, refs: Lanes) -> Lanes:
         codes: Lanes = self.codes[np.where(is_node(refs), refs & INDEX_MASK, 0)]
@@ -214,9 +208,8 @@ class Store:
         """In bits; 64 for what is neither a node nor an input."""
         widths: Lanes = RESULT_BITS[self.codes_of(refs)]
         if (inputs := is_input(refs)).any():
-            widths[inputs] = np.array([it.type.bits for it in self.sources])[
-                source_of(refs[inputs])
-            ]
+            bits = np.array([it.type.bits for it in self.sources])
+            widths[inputs] = bits[source_of(refs[inputs])]
         return widths
 
     def _box(self, bits: int) -> int:
@@ -243,11 +236,9 @@ class Store:
         """What the hardware would hold. No ref may be below `CLOSED`."""
         bits = refs.view(BITS)
         closed = refs < 0
-        return (
-            np.where(closed, self.hardware[(refs & INDEX_MASK) * closed], bits)
-            if closed.any()
-            else bits
-        )
+        if not closed.any():
+            return bits
+        return np.where(closed, self.hardware[(refs & INDEX_MASK) * closed], bits)
 
     def as_value(self, refs: Lanes) -> Lanes:
         """Like `settled`, and also takes constants out of their boxes."""

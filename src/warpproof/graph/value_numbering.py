@@ -21,7 +21,7 @@ def _distinct_pairs(left: Lanes, right: Lanes) -> tuple[Lanes, Lanes]:
     return left[is_first], right[is_first]
 
 
-class Shapes:
+class ValueNumbering:
     """Equal trees, up to commutativity, share a number: the ref of the first that was seen.
 
     An `fma` counts as the `mul` and `add` that it fuses, as a compiler may treat it. In a butterfly
@@ -49,10 +49,8 @@ class Shapes:
 
     def _product(self, fused: Operation, factors: list[int]) -> int:
         """It needs a node, since numbers are refs. Constants fold as they would have."""
-        op, graph = (
-            operation("mul", fused.type, fused.type, fused.type, flags=fused.flags),
-            self.graph,
-        )
+        graph = self.graph
+        op = operation("mul", fused.type, fused.type, fused.type, flags=fused.flags)
         if min(factors) < 0:
             return self._number(op, "mul", factors, graph.node(op.code, *factors))
         ref: int = graph.on_refs(op, *np.array(factors)[:, None]).item()
@@ -76,10 +74,8 @@ class Shapes:
             before.append((at := right & INDEX_MASK, self._twins[at]))
             self._twins[at], codes, pairs = left, graph.codes_of(left), [np.zeros((2, 0), REFS)]
             for code in np.flatnonzero(np.bincount(codes)).tolist():
-                nodes, count = (
-                    np.array([left, right])[:, codes == code],
-                    len(OPERATIONS[code].operands),
-                )
+                nodes = np.array([left, right])[:, codes == code]
+                count = len(OPERATIONS[code].operands)
                 operands = [column[nodes & INDEX_MASK] for column in graph.columns[:count]]
                 for side in range(2 * (count > 3)):
                     starts = np.array(_distinct_pairs(*operands[side]))[..., None]

@@ -32,9 +32,9 @@ from warpproof.prove.polynomial import (
 )
 from warpproof.runtime.budget import Budget
 
-Need = tuple[Hashable, ...]
-NEVER: Need = ("never",)
-"""The need of something that is not defined at all."""
+DomainCondition = tuple[Hashable, ...]
+NEVER: DomainCondition = ("never",)
+"""The condition of something that is not defined at all."""
 
 LONG = 12
 """A sum with more terms gets a name before it is multiplied."""
@@ -65,7 +65,7 @@ class Algebra(Atoms):
     def __init__(self, budget: Budget) -> None:
         super().__init__(budget)
         self.log2e = self.atom("log2e", None, POSITIVE)
-        self.needs: set[Need] = set()
+        self.needs: set[DomainCondition] = set()
         self.names = 0
         self._surds: dict[int, Rational] = {}
         """The atoms that are roots of numbers, with those numbers."""
@@ -82,20 +82,15 @@ class Algebra(Atoms):
         if len(it) > 1:
             coefficient, factor, rest = self._factored(it)
             if self.find("sum", freeze(rest)) is None:
-                coefficient, factor, rest = self._refactored(it, (coefficient, factor, rest))
+                earlier = dict(self.canonical(it))
+                if earlier and earlier != it:
+                    coefficient, factor, rest = self._factored(earlier)
             if len(rest) > 1:
-                return coefficient, times(
-                    factor, frozenset([(self.atom("sum", freeze(rest), self.sign(rest)), 1)])
-                )
+                name = self.atom("sum", freeze(rest), self.sign(rest))
+                return coefficient, times(factor, frozenset([(name, 1)]))
             it = scaled(rest, coefficient, factor)
         ((monomial, coefficient),) = it.items()
         return coefficient, monomial
-
-    def _refactored(
-        self, poly: Polynomial, found: tuple[Rational, Monomial, Polynomial]
-    ) -> tuple[Rational, Monomial, Polynomial]:
-        earlier = dict(self.canonical(poly))
-        return found if earlier == poly or not earlier else self._factored(earlier)
 
     def named(self, poly: Polynomial) -> Polynomial:
         coefficient, monomial = self.as_term(poly)
@@ -108,18 +103,17 @@ class Algebra(Atoms):
         self.names += 1
         return self.named(poly)
 
+    def _by_known_name(self, poly: Polynomial) -> Polynomial:
+        """A sum that has been a denominator may be about to cancel."""
+        is_known = self.find("sum", freeze(self._factored(poly)[2])) is not None
+        return self.named(poly) if is_known else poly
+
     def operands_of_product(
         self, first: Polynomial, second: Polynomial
     ) -> tuple[Polynomial, Polynomial]:
         first, second = self.short(first), self.short(second)
         if len(first) > 1 < len(second):
-            # A sum that has been a denominator may be about to cancel.
-            first, second = (
-                self.named(it)
-                if self.find("sum", freeze(self._factored(it)[2])) is not None
-                else it
-                for it in (first, second)
-            )
+            first, second = map(self._by_known_name, (first, second))
             if min(len(first), len(second)) > 2 and len(first) * len(second) > _LARGE_PRODUCT:
                 first, second = self.named(first), self.named(second)
         return first, second
@@ -132,11 +126,8 @@ class Algebra(Atoms):
             self.needs.add(NEVER)
             return {}
         coefficient, monomial = self.as_term(poly)
-        self.needs.update(
-            ("nonzero", atom)
-            for atom, power in monomial
-            if power > 0 and self.atom_sign(atom) != POSITIVE
-        )
+        unsure = (atom for atom, n in monomial if n > 0 and self.atom_sign(atom) != POSITIVE)
+        self.needs.update(("nonzero", atom) for atom in unsure)
         return {raised(monomial, -1): 1 / mpq(coefficient)}
 
     def power(self, poly: Polynomial, exponent: int) -> Polynomial:
@@ -163,22 +154,14 @@ class Algebra(Atoms):
     def exp(self, poly: Polynomial) -> Polynomial:
         result, powers = constant(1), []
         for monomial, coefficient in self._with_plain_surds(self.short(poly)).items():
-            single, is_small_integer = (
-                as_multiple({monomial: 1}),
-                coefficient % 1 == 0 and abs(coefficient) <= 1 << 11,
-            )
-            if is_small_integer and monomial == {(self.log2e, -1)}:
+            single = as_multiple({monomial: 1})
+            is_small = coefficient % 1 == 0 and abs(coefficient) <= 1 << 11
+            if is_small and monomial == {(self.log2e, -1)}:
                 result = scaled(result, mpq(2) ** int(coefficient))
-            elif (
-                is_small_integer
-                and abs(coefficient) <= 8
-                and single
-                and self.kind(single[0]) == "log"
-            ):
+            elif is_small and abs(coefficient) <= 8 and single and self.kind(single[0]) == "log":
                 needs = set(self.needs)  # the logarithm's own need covers a division
-                result = self.multiply(
-                    result, self.power(dict(self.table[single[0]].key), int(coefficient))
-                )
+                power = self.power(dict(self.table[single[0]].key), int(coefficient))
+                result = self.multiply(result, power)
                 self.needs = needs
             else:
                 powers.append((self.atom("exp", monomial, POSITIVE), coefficient))
@@ -216,9 +199,7 @@ class Algebra(Atoms):
             return {}
         coefficient, monomial = self.as_term(poly)
         result, inside = constant(1), UNIT
-        if coefficient < 0 or any(
-            power % 2 and not self.atom_sign(atom) for atom, power in monomial
-        ):
+        if coefficient < 0 or any(n % 2 and not self.atom_sign(atom) for atom, n in monomial):
             # Where a factor is zero the rest may have any sign, so only positive ones come out.
             inside = frozenset(pair for pair in monomial if self.atom_sign(pair[0]) != POSITIVE)
             rest = freeze({inside: 1 if coefficient > 0 else -1})
@@ -266,11 +247,8 @@ class Algebra(Atoms):
             return [self.argument(poly)]
         members: frozenset[Frozen] = self.table[single[0]].key
         self.spend(len(members) // 16)
-        return (
-            members
-            if single[1] == 1
-            else [freeze(scaled(dict(member), single[1])) for member in members]
-        )
+        scale = single[1]
+        return members if scale == 1 else [freeze(scaled(dict(it), scale)) for it in members]
 
     def greatest(self, members: set[Frozen], floor: Rational | None = None) -> Polynomial:
         """`floor` is a number that some member is known not to be below."""

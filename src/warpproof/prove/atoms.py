@@ -185,9 +185,8 @@ class Atoms:
         return True
 
     def _newest_defined(self, poly: Polynomial) -> int | None:
-        for atom in sorted(
-            {atom for monomial in poly for atom, _ in monomial if atom >= 0}, reverse=True
-        ):
+        atoms = {atom for monomial in poly for atom, _ in monomial if atom >= 0}
+        for atom in sorted(atoms, reverse=True):
             kind = self.table[atom].kind
             if kind in ("sum", "root") or (
                 kind == "exp" and self._sum_in(self.table[atom].key) is not None

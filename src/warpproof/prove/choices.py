@@ -113,11 +113,9 @@ class Choices:
         return None
 
     def remember(self, ref: int, truth: Polynomial, yes: Settled, no: Settled) -> None:
-        if (
-            isinstance(yes, dict)
-            and isinstance(no, dict)
-            and freeze(truth) in self.forms.comparisons
-        ):
+        if isinstance(yes, Extended) or isinstance(no, Extended):
+            return
+        if freeze(truth) in self.forms.comparisons:
             self.arms[ref] = Arms(freeze(truth), dict(yes), dict(no))
 
     def lifted(

@@ -21,9 +21,8 @@ _KEY_BITS = 31
 
 def _by_operation(graph: Graph, refs: Lanes) -> list[tuple[Operation, Lanes]]:
     codes = graph.codes_of(refs)
-    return [
-        (OPERATIONS[code], codes == code) for code in np.flatnonzero(np.bincount(codes)).tolist()
-    ]
+    present = np.flatnonzero(np.bincount(codes)).tolist()
+    return [(OPERATIONS[code], codes == code) for code in present]
 
 
 def _is_sum(op: Operation) -> bool:
@@ -55,9 +54,8 @@ def _numbered_inputs(graph: Graph, refs: Lanes, type: Type) -> Lanes:
     numbers[inputs] = np.where(fits[sources], starts[sources] + (refs[inputs] & INDEX_MASK), -1)
     for op, where in _by_operation(graph, refs) if is_node(refs).any() else ():
         if only_changes_format(op) and op.type.storage is type.storage:
-            numbers[where] = _numbered_inputs(
-                graph, graph.operands_of(op, refs[where])[0], op.operands[0]
-            )
+            converted = graph.operands_of(op, refs[where])[0]
+            numbers[where] = _numbered_inputs(graph, converted, op.operands[0])
     return numbers
 
 
@@ -167,12 +165,9 @@ class Cuts:
         graph = self.graph
         graph.columns[0][self.indices] = self._inputs
         for code in np.flatnonzero(np.bincount(self._codes)).tolist():
-            graph.codes[self.indices[self._codes == code]] = operation(
-                "convert", OPERATIONS[code].type, F64
-            ).code
+            convert = operation("convert", OPERATIONS[code].type, F64)
+            graph.codes[self.indices[self._codes == code]] = convert.code
 
     def undo(self) -> None:
-        self.graph.codes[self.indices], self.graph.columns[0][self.indices] = (
-            self._codes,
-            self._operands,
-        )
+        self.graph.codes[self.indices] = self._codes
+        self.graph.columns[0][self.indices] = self._operands

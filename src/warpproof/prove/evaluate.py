@@ -31,17 +31,17 @@ _TO_INTEGRAL = {
 }
 
 
-def _dot(*operands: Any) -> Any:
+def _dot(*operands: Number) -> Number:
     length = len(operands) // 2
     return sum(map(operator.mul, operands[:length], operands[length:]), operands[-1])
 
 
-def _above_zero(power: Any, exponent: Any) -> Any:
+def _above_zero(power: Number, exponent: Number) -> Number:
     """An exponential that underflows is still positive."""
     return power if power or gmpy2.is_infinite(exponent) else gmpy2.next_above(power)
 
 
-REALS: dict[str, Callable[..., Any]] = {
+REALS: dict[str, Callable[..., Number]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -75,12 +75,12 @@ def exactly(bits: int, type: Type, _: bool = False) -> Number:
     return mpfr(value) if value == value else None
 
 
-def _is_too_close(a: Any, b: Any) -> bool:
+def _is_too_close(a: Number, b: Number) -> bool:
     """Whether the precision's own error may have decided between the two."""
     return bool(a != b and abs(a - b) < abs(a) * 2.0 ** (40 - PRECISION))
 
 
-def _integral(op: Operation, value: Any) -> Number:
+def _integral(op: Operation, value: Number) -> Number:
     if gmpy2.is_finite(value) and _is_too_close(2 * value, gmpy2.rint(2 * value)):
         return None
     whole, type = _TO_INTEGRAL[op.rounding](value), op.type
@@ -90,7 +90,7 @@ def _integral(op: Operation, value: Any) -> Number:
     return int(min(max(whole, low), high)) & type.mask
 
 
-def _reinterpreted(op: Operation, value: Any) -> Number:
+def _reinterpreted(op: Operation, value: Number) -> Number:
     source, bits = op.operands[0], value
     if source.is_float:
         bits = floats.encode_one(float(value), source)
@@ -99,7 +99,7 @@ def _reinterpreted(op: Operation, value: Any) -> Number:
     return exactly(bits, op.type) if op.type.is_float else bits
 
 
-def _rounded(value: Any, type: Type) -> Any:
+def _rounded(value: Number, type: Type) -> Number:
     """Leaves out subnormal numbers, which is close enough for its purpose."""
     rounded = mpfr(value, type.precision)
     return rounded if abs(rounded) <= floats.largest(type) else rounded * gmpy2.inf()
@@ -111,11 +111,8 @@ def function(op: Operation) -> Callable[..., Number]:
     if name == "bitcast":
         return lambda value: _reinterpreted(op, value)
     if not is_arithmetic_on_floats(op):
-        return (
-            (lambda a, b: meaning(op)(a, b) if b else None)
-            if name in ("div", "rem")
-            else meaning(op)
-        )
+        divides = name in ("div", "rem")
+        return (lambda a, b: meaning(op)(a, b) if b else None) if divides else meaning(op)
     if name in ("eq", "lt", "le"):
         return lambda a, b: None if _is_too_close(a, b) else int(getattr(operator, name)(a, b))
     if name == "round" or (name == "convert" and not op.type.is_float):
@@ -162,11 +159,9 @@ class Evaluation:
     def _gather(self, op: Operation, offset: int) -> Number:
         source = self.sources[op.detail]
         index, rest = divmod(offset, source.type.bits // 8)
-        return (
-            None
-            if rest or index >= source.length
-            else self.value(INPUT + (op.detail << INDEX_BITS) + index, op.type)
-        )
+        if rest or index >= source.length:
+            return None
+        return self.value(INPUT + (op.detail << INDEX_BITS) + index, op.type)
 
     def _function(self, op: Operation) -> Callable[..., Number]:
         return partial(self._gather, op) if op.name == "gather" else function(op)
@@ -179,11 +174,8 @@ class Evaluation:
                 try:
                     given = [values[operand] for operand in operands]
                 except KeyError:
-                    count = multiplicands(op)
-                    given = [
-                        self.value(o, t, n < count)
-                        for n, (o, t) in enumerate(zip(operands, op.operands))
-                    ]
+                    count, typed = multiplicands(op), enumerate(zip(operands, op.operands))
+                    given = [self.value(operand, type, n < count) for n, (operand, type) in typed]
                 if op.name == "select":
                     values[ref] = None if given[0] is None else given[2 - given[0]]
                     continue
@@ -221,7 +213,7 @@ class SecondOpinion(Evaluation):
         is_comparison = op.name in ("eq", "lt", "le")
         rounds = op.name == "round" or (op.name == "convert" and not op.type.is_float)
 
-        def careful(*operands: Any) -> Number:
+        def careful(*operands: Number) -> Number:
             context = gmpy2.get_context()
             context.inexact = context.underflow = False
             result, is_inexact = plain(*operands), any(id(x) in self._inexact for x in operands)

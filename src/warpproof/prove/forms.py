@@ -60,11 +60,7 @@ _ROUNDERS: dict[str, Callable[[mpq], int]] = {
 
 
 def wrapped(poly: Polynomial, type: Type) -> Polynomial:
-    return {
-        monomial: bits
-        for monomial, coefficient in poly.items()
-        if (bits := coefficient & type.mask)
-    }
+    return {term: bits for term, coefficient in poly.items() if (bits := coefficient & type.mask)}
 
 
 def gathers(op: Operation) -> bool:
@@ -91,10 +87,8 @@ class Forms:
             keys[:2] = sorted(keys[:2], key=hash)
         # Over the reals, the formats of floats and their roundings make no difference.
         is_about_bits = op.name in ("bitcast", "gather")
-        types = tuple(
-            None if type.is_float and not is_about_bits else type
-            for type in (op.type, *op.operands)
-        )
+        signature = op.type, *op.operands
+        types = tuple(None if it.is_float and not is_about_bits else it for it in signature)
         rounding = (
             op.rounding
             if op.name == "round" or (op.name == "convert" and not op.type.is_float)
@@ -122,9 +116,8 @@ class Forms:
                 return self.indicator(value, op.type)
             if (bits := as_constant(value)) is not None:
                 return constant(type.signed_value(bits))
-            return variable(
-                algebra.atom("real", (type, freeze(value)), 0 if type.is_signed else NONNEGATIVE)
-            )
+            sign = 0 if type.is_signed else NONNEGATIVE
+            return variable(algebra.atom("real", (type, freeze(value)), sign))
         atom = self.opaque(op, [operand])
         if op.name == "bitcast" and op.type.is_float:
             algebra.needs.add(("finite", atom))
@@ -152,15 +145,10 @@ class Forms:
             for a, b in zip(operands[:length], operands[length:]):
                 accumulate(total, wrapped(algebra.product(a, b), op.type))
             return total
-        known = [
-            as_constant(wrapped(operand, type)) for operand, type in zip(operands, op.operands)
-        ]
+        known = [as_constant(wrapped(*typed)) for typed in zip(operands, op.operands)]
         if name in ("div", "rem") and not known[1]:
-            algebra.needs.add(
-                ("divisor", op.type.bits, freeze(wrapped(operands[1], op.type)))
-                if known[1] is None
-                else NEVER
-            )
+            is_nonzero = "divisor", op.type.bits, freeze(wrapped(operands[1], op.type))
+            algebra.needs.add(is_nonzero if known[1] is None else NEVER)
         if None not in known:
             return constant(meaning(op)(*(int(bits or 0) for bits in known)))
         if name == "shl" and known[1] is not None:
@@ -173,9 +161,8 @@ class Forms:
                 return self.indicator(value, op.type)
             return variable(algebra.atom("extended", (op.type.bits, type, freeze(value))))
         if name == "le":
-            return accumulate(
-                constant(1), self._integer(binary("lt", op.operands[0]), *operands[::-1])
-            )
+            is_greater = self._integer(binary("lt", op.operands[0]), *operands[::-1])
+            return accumulate(constant(1), is_greater)
         if name in ("eq", "lt") and not wrapped(difference(*operands), op.operands[0]):
             return constant(int(name == "eq"))
         return variable(self.opaque(op, list(operands)))
@@ -219,9 +206,8 @@ class Forms:
         if name == "round" and number is not None:
             return constant(int(_ROUNDERS[op.rounding](mpq(number))))
         if name == "pow" and number is not None and number * 2 % 1 == 0 and abs(number) <= 8:
-            return algebra.power(
-                *((a, int(number)) if number % 1 == 0 else (algebra.root(a), int(2 * number)))
-            )
+            base, exponent = (a, number) if number % 1 == 0 else (algebra.root(a), 2 * number)
+            return algebra.power(base, int(exponent))
         if name == "pow" and algebra.sign(a) == POSITIVE:
             return algebra.exp(algebra.multiply(b, algebra.log(a)))
         atom = self.opaque(op, [a, *others])
@@ -238,55 +224,40 @@ class Forms:
         single, members = as_multiple(form := wrapped(form, type)), {freeze(form)}
         if single and single[1] == 1 and algebra.kind(single[0]) == f"{name} {type}":
             members = algebra.table[single[0]].key
-        (
-            gathering.members.symmetric_difference_update
-            if name == "xor"
-            else gathering.members.update
-        )(members)
+        if name == "xor":
+            gathering.members ^= members
+        else:
+            gathering.members |= members
 
     def settled(self, form: Form) -> Settled:
         return self._gathered(form) if isinstance(form, Gathering) else form
 
     def _gathered(self, gathering: Gathering) -> Polynomial:
-        if gathering.type.is_float:
+        type, name, members = gathering.type, gathering.name, gathering.members
+        if type.is_float:
             # No input is beyond its format's range, so the start of `m = -FLT_MAX` can go.
-            singles = [
-                as_multiple(dict(member)) for member in gathering.members if len(member) == 1
-            ]
-            sources = [
-                self.sources[source_of(one[0])]
-                for one in singles
-                if one and one[0] < 0 and abs(one[1]) == 1
-            ]
+            singles = filter(None, (as_multiple(dict(it)) for it in members if len(it) == 1))
+            inputs = (atom for atom, scale in singles if atom < 0 and abs(scale) == 1)
+            sources = (self.sources[source_of(ref)] for ref in inputs)
             types = {source.type for source in sources if source.is_bounded}
-            floor = max((-mpq(floats.largest(type)) for type in types), default=None)
-            return scaled(
-                self.algebra.greatest(gathering.members, floor),
-                1 if gathering.name == "max" else -1,
-            )
-        type, name = gathering.type, gathering.name
-        numbers = {
-            m: value
-            for m in gathering.members
-            if len(m) <= 1 and (value := as_constant(dict(m))) is not None
-        }
+            floor = max((-mpq(floats.largest(it)) for it in types), default=None)
+            return scaled(self.algebra.greatest(members, floor), 1 if name == "max" else -1)
+        short = (member for member in members if len(member) <= 1)
+        numbers = {it: value for it in short if (value := as_constant(dict(it))) is not None}
         least, most = (type.sign, type.sign - 1) if type.is_signed else (0, type.mask)
         neutral = most if name in ("min", "and") else least
-        number, members = (
-            reduce(meaning(binary(name, type)), map(int, numbers.values()), neutral),
-            gathering.members - numbers.keys(),
-        )
+        number = reduce(meaning(binary(name, type)), map(int, numbers.values()), neutral)
+        members = members - numbers.keys()
         if not members or (number == (least if neutral == most else most) and name != "xor"):
             return constant(number)
         if type is PRED and name != "xor" and any(it ^ {(UNIT, 1)} in members for it in members):
             return constant(int(name == "or"))  # a truth and its negation
         is_complement = name == "xor" and number == most
         members |= set() if number == neutral or is_complement else {freeze(constant(number))}
-        result = (
-            dict(next(iter(members)))
-            if len(members) == 1
-            else variable(self.algebra.atom(f"{name} {type}", frozenset(members)))
-        )
+        if len(members) == 1:
+            result = dict(next(iter(members)))
+        else:
+            result = variable(self.algebra.atom(f"{name} {type}", frozenset(members)))
         return difference(constant(-1), result) if is_complement else result
 
     def extreme(self, name: str, type: Type, *operands: Polynomial) -> Polynomial:
@@ -313,17 +284,13 @@ class Forms:
         """1 or -1 if that is certain and the value is not zero."""
         if isinstance(form, Extended):
             return form.sign
-        return (self.algebra.sign(form) == POSITIVE) - (
-            self.algebra.sign(scaled(form, -1)) == POSITIVE
-        )
+        sign = self.algebra.sign
+        return (sign(form) == POSITIVE) - (sign(scaled(form, -1)) == POSITIVE)
 
     def _extended(self, op: Operation, operands: list[Settled]) -> Settled:
         infinities = [form.sign if isinstance(form, Extended) else None for form in operands]
-        if (
-            0 not in infinities
-            and (result := self._infinite(op, operands, [sign or 0 for sign in infinities]))
-            is not None
-        ):
+        signs = [sign or 0 for sign in infinities]
+        if 0 not in infinities and (result := self._infinite(op, operands, signs)) is not None:
             return result
         if op.name == "convert" and op.type.is_float:
             return operands[0]
@@ -341,9 +308,8 @@ class Forms:
         if name in ("min", "max"):
             return operands[0] if (a > b) == (name == "max") else operands[1]
         if name in ("lt", "le", "eq", "unordered"):
-            return constant(
-                int({"lt": a < b, "le": a <= b, "eq": a == b, "unordered": False}[name])
-            )
+            truths = {"lt": a < b, "le": a <= b, "eq": a == b, "unordered": False}
+            return constant(int(truths[name]))
         if (name in ("exp", "ex2") and a < 0) or name == "rcp" or (name == "div" and not a):
             return {}
         if name == "mul" or (name == "div" and not b):

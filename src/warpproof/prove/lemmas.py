@@ -24,10 +24,8 @@ def candidates(
     terms: Terms, search: Search, order: list[Step], refuted: set[int]
 ) -> list[tuple[int, int]]:
     """The lowest such pairs. The first of each is the reference's, and is defined everywhere."""
-    if (
-        sum(it.name in _PIECEWISE for _, it, _ in order) < _FEWEST_PIECES
-        or len(order) > _MOST_NODES
-    ):
+    pieces = sum(op.name in _PIECEWISE for _, op, _ in order)
+    if pieces < _FEWEST_PIECES or len(order) > _MOST_NODES:
         return []
     samples, draw = [], random.Random(0)
     for spread in (0.25, 1, 2, 4, 8, 32) * 2:
@@ -38,11 +36,8 @@ def candidates(
     def look(ref: int) -> Hashable:
         values = [sample[ref] for sample in samples]
         texts = tuple(f"{float(it) + 0.0:.4e}" for it in values if it is not None)
-        return (
-            (terms.type_of(ref), texts)
-            if len(texts) == len(values) and len(set(texts)) > 1
-            else None
-        )
+        is_telling = len(texts) == len(values) and len(set(texts)) > 1
+        return (terms.type_of(ref), texts) if is_telling else None
 
     theirs = dict.fromkeys(ref for ref, _, _ in walk(terms.parts, search.roots[:1])[0])
     partners = {look(ref): ref for ref in reversed(theirs)} | {None: 0}

@@ -9,6 +9,7 @@ from typing import Any
 import gmpy2
 from gmpy2 import mpfr, mpq
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warpproof.graph import show
 from warpproof.graph.refs import CLOSED
@@ -23,7 +24,7 @@ _SHORT_DENOMINATOR, _MOST_FOLDED = 100, 12
 _LOG2E = 1 / math.log(2)
 
 
-class Reading(Struct, frozen=True):
+class IdealConstant(Struct, frozen=True):
     """`scale * log2(e) ** log2e * sqrt(under_root)`."""
 
     scale: Any
@@ -36,22 +37,19 @@ class Reading(Struct, frozen=True):
 
     def __str__(self) -> str:
         scale = mpq(self.scale)
-        numerator, denominator = (
-            abs(part).bit_length() for part in (scale.numerator, scale.denominator)
-        )
-        if max(numerator, denominator) <= 20:
+        if max(abs(scale.numerator), scale.denominator).bit_length() <= 20:
             number = str(scale)
+        elif gmpy2.popcount(scale.denominator) == 1:
+            number = f"{float(scale):.9g}"
         else:
-            number = (
-                f"{float(scale):.9g}"
-                if gmpy2.popcount(scale.denominator) == 1
-                else f"1/{float(1 / scale):.9g}"
-            )
+            number = f"1/{float(1 / scale):.9g}"
         factors = [number] * (scale != 1) + [f"sqrt({self.under_root})"] * (self.under_root != 1)
         return " * ".join(factors + {1: ["log2(e)"], -1: ["ln(2)"], 0: []}[self.log2e])
 
 
-Readings = dict[Literal, Reading]
+Idealised = dict[Literal, IdealConstant]
+Derived = tuple[IdealConstant, list[IdealConstant]]
+"""A constant, and those of the other side that it was worked out from."""
 
 
 def multiplicands(op: Operation) -> int:
@@ -79,7 +77,7 @@ def looks_rounded(literal: Literal) -> bool:
     return bits % (1 << type.precision // 3) != 0
 
 
-def _power_of_two(literal: Literal, real: float, slack: float) -> Any:
+def _power_of_two(literal: Literal, real: float, slack: float) -> mpq | None:
     """The signed power of two that takes `real` to within `slack` units of the literal, if any."""
     value, precision = floats.decode_one(*literal), literal[1].precision
     if not 0 < abs(ratio := value / real) < 2.0**1000:
@@ -89,81 +87,73 @@ def _power_of_two(literal: Literal, real: float, slack: float) -> Any:
     return mpq(scale) if abs(scale * real - value) <= slack * unit else None
 
 
-def _by_significand(literal: Literal) -> Reading | None:
+def _by_significand(literal: Literal) -> IdealConstant | None:
     for power in (1, -1):
         if scale := _power_of_two(literal, _LOG2E**power, 0.5 if literal[1] is F32 else 1):
-            return Reading(scale, power)
+            return IdealConstant(scale, power)
     # The root of an odd power of two has the significand of its own inverse, so a relative would
     # be ambiguous. With log2(e), the product was rounded on the host from a rounded factor.
     for power, slack in ((0, 1), (1, 1.5)):
         if scale := _power_of_two(literal, math.sqrt(2) * _LOG2E**power, slack):
-            return Reading(scale, power, 2)
+            return IdealConstant(scale, power, 2)
     significand = math.frexp(abs(floats.decode_one(*literal)))[0]
     for bits in range(1, _LARGEST_DENOMINATOR.bit_length() - 1):
         denominator = round(2**bits / significand)
         if scale := _power_of_two(literal, 1 / denominator, 0.5):
-            return Reading(scale / denominator)
+            return IdealConstant(scale / denominator)
     return None
 
 
-def _by_relative(literal: Literal, relatives: list[Reading]) -> tuple[Reading, Reading] | None:
+def _by_relative(literal: Literal, relatives: list[IdealConstant]) -> Derived | None:
     """The product was rounded on the host, from a factor that was rounded here: hence the slack."""
     for other in relatives:
-        inverse = Reading(1 / mpq(other.scale), 0, 1 / mpq(other.under_root))
-        options = [
-            Reading(other.scale, 1, other.under_root),
-            inverse,
-            Reading(inverse.scale, 1, inverse.under_root),
-        ]
+        inverse = IdealConstant(1 / mpq(other.scale), 0, 1 / mpq(other.under_root))
+        options = [replace(other, log2e=1), inverse, replace(inverse, log2e=1)]
         # The constant itself, unless the literal's format has it exactly: then it is another one.
         exact = floats.decode_one(floats.encode_one(float(other.scale), literal[1]), literal[1])
         options += [other] * (other.under_root != 1 or exact != other.scale)
         for option in options:
             with gmpy2.context(precision=80):
                 if scale := _power_of_two(literal, float(option.value()), 1.5):
-                    return Reading(option.scale * scale, option.log2e, option.under_root), other
+                    return replace(option, scale=option.scale * scale), [other]
     return None
 
 
-def _by_folding(literal: Literal, relatives: list[Reading]) -> tuple[Reading, list[Reading]] | None:
+def _by_folding(literal: Literal, relatives: list[IdealConstant]) -> Derived | None:
     """The literal is the product or quotient of two constants that the other side keeps apart."""
     numbers = [it for it in relatives if it.under_root == 1][:_MOST_FOLDED]
     for first, second in itertools.permutations(numbers, 2):
         for scale in (first.scale * second.scale, first.scale / second.scale):
-            if 2.0**-500 < abs(scale) < 2.0**500 and (
-                unit := _power_of_two(literal, float(scale), 1.5)
-            ):
-                return Reading(scale * unit), [first, second]
+            is_in_range = 2.0**-500 < abs(scale) < 2.0**500
+            if is_in_range and (unit := _power_of_two(literal, float(scale), 1.5)):
+                return IdealConstant(scale * unit), [first, second]
     return None
 
 
-def _as_fraction(literal: Literal) -> Reading | None:
+def _as_fraction(literal: Literal) -> IdealConstant | None:
     """A short one such as 9/10, or the n/(n - 1) of an unbiased variance."""
     value = Fraction(floats.decode_one(*literal))
     options = [value.limit_denominator(_SHORT_DENOMINATOR)]
     if 1 < value < 2 and (count := round(1 / (value - 1))) < _LARGEST_DENOMINATOR:
         options.append(1 + Fraction(1, count))
-    found = (
-        it for it in options if it and it != value and _power_of_two(literal, float(it), 0.5) == 1
-    )
-    return next((Reading(mpq(it)) for it in found), None)
+    for option in options:
+        if option and option != value and _power_of_two(literal, float(option), 0.5) == 1:
+            return IdealConstant(mpq(option))
+    return None
 
 
-def _relatives(order: list[Step], taken: Readings) -> list[Reading]:
+def _relatives(order: list[Step], taken: Idealised) -> list[IdealConstant]:
     """The constants of one side, and the square roots that it takes of constants."""
-    found = [
-        Reading(mpq(floats.decode_one(*literal)))
-        for literal, _ in constants(order)
-        if literal not in taken
-    ]
+    left = (literal for literal, _ in constants(order) if literal not in taken)
+    found = [IdealConstant(mpq(floats.decode_one(*literal))) for literal in left]
     for ref, op, operands in order:
         is_root = ref >= CLOSED and op.name in ("sqrt", "rsqrt") and operands[0] > 0
         if is_root and 0 < (value := floats.decode_one(operands[0], op.type)) < math.inf:
-            found.append(Reading(1, 0, mpq(value)))
+            found.append(IdealConstant(1, 0, mpq(value)))
     return found
 
 
-def extend(readings: Readings, fixed: set[Any], sides: tuple[list[Step], list[Step]]) -> bool:
+def extend(readings: Idealised, fixed: set[float], sides: tuple[list[Step], list[Step]]) -> bool:
     """Adds readings for the sides' literals, and says whether it did. `fixed` values get none."""
     count = len(readings)
     open_literals = [
@@ -173,32 +163,29 @@ def extend(readings: Readings, fixed: set[Any], sides: tuple[list[Step], list[St
     for literal in open_literals[0] + open_literals[1]:
         if literal not in readings and (reading := _by_significand(literal)):
             readings[literal] = reading
+
+    def is_free(literal: Literal) -> bool:
+        return literal not in readings and abs(floats.decode_one(*literal)) not in fixed
+
+    def take(literal: Literal, ideal: IdealConstant, sources: list[IdealConstant]) -> None:
+        readings[literal] = ideal
+        fixed.update(abs(float(it.scale)) for it in sources)
+
     for own, other in ((1, 0), (0, 1)):
-        for literal in open_literals[own]:
-            if literal in readings or abs(floats.decode_one(*literal)) in fixed:
-                continue
+        for literal in filter(is_free, open_literals[own]):
             if found := _by_relative(literal, _relatives(sides[other], readings)):
-                readings[literal] = found[0]
-                fixed.add(abs(float(found[1].scale)))
+                take(literal, *found)
     # These come last, and only once the others have been tried without success.
     for own, other in ((1, 0), (0, 1)) if len(readings) == count else ():
         theirs = {literal for literal, _ in constants(sides[other])}
-        for literal in open_literals[own]:
-            if (
-                literal in readings
-                or literal in theirs
-                or abs(floats.decode_one(*literal)) in fixed
-            ):
-                continue
-            if folded := _by_folding(literal, _relatives(sides[other], readings)):
-                readings[literal] = folded[0]
-                fixed.update(abs(float(it.scale)) for it in folded[1])
+        for literal in (it for it in open_literals[own] if is_free(it) and it not in theirs):
+            if found := _by_folding(literal, _relatives(sides[other], readings)):
+                take(literal, *found)
             elif fraction := _as_fraction(literal):
                 readings[literal] = fraction
     return len(readings) > count
 
 
-def describe(readings: Readings) -> str:
-    return ", ".join(
-        sorted({f"{show.number(*literal)} as {reading}" for literal, reading in readings.items()})
-    )
+def describe(readings: Idealised) -> str:
+    texts = {f"{show.number(*literal)} as {ideal}" for literal, ideal in readings.items()}
+    return ", ".join(sorted(texts))

@@ -16,11 +16,11 @@ from warpproof.ir.operations import (
     tests_for_definedness,
 )
 from warpproof.ir.types import PRED, Type
-from warpproof.prove.algebra import LONG, NEVER, Algebra, Need
+from warpproof.prove.algebra import LONG, NEVER, Algebra, DomainCondition
 from warpproof.prove.atoms import TooLarge
 from warpproof.prove.choices import Choices
 from warpproof.prove.forms import Extended, Form, Forms, Gathering, Settled, gathers, wrapped
-from warpproof.prove.literals import Readings, multiplicands
+from warpproof.prove.literals import Idealised, multiplicands
 from warpproof.prove.polynomial import (
     UNIT,
     Polynomial,
@@ -36,26 +36,27 @@ from warpproof.prove.polynomial import (
     variable,
 )
 
-Needs = frozenset[Need]
-_NOTHING: Needs = frozenset()
+Refs = tuple[int, ...]
+Conditions = frozenset[DomainCondition]
+_NOTHING: Conditions = frozenset()
 _SHARED_BY_A_ROW = frozenset(["div", "rcp", "sqrt", "rsqrt", "log", "lg2"])
 """A divisor, or what the others give, usually serves the next element too."""
 
 
 class Normaliser:
-    def __init__(self, terms: Terms, algebra: Algebra, readings: Readings | None = None) -> None:
+    def __init__(self, terms: Terms, algebra: Algebra, readings: Idealised | None = None) -> None:
         self.terms, self.algebra, self.readings = terms, algebra, readings or {}
         self.forms = Forms(algebra, terms.graph.sources)
         self.choices = Choices(self.forms)
         self.values: dict[int, Form] = {}
-        self.needs: dict[int, Needs] = {}
+        self.needs: dict[int, Conditions] = {}
         """What must hold for a node to be defined, where that is not nothing."""
         self.fixed: dict[int, Polynomial] = {}
         """Inputs that a proof by cases supposes to have one value."""
         self.latest: list[Step] = []
         """The nodes that the last question added."""
         self._constants: dict[tuple[int, Type], Settled] = {}
-        self._reciprocals: dict[int, tuple[Polynomial, Needs]] = {}
+        self._reciprocals: dict[int, tuple[Polynomial, Conditions]] = {}
         self._squares: set[int] = set()
         """Nodes that are sums of squares, with positive weights."""
         self._dropped: set[int] = set()
@@ -122,9 +123,7 @@ class Normaliser:
                 form = algebra.short(form)
             values[ref] = form
 
-    def _track_squares(
-        self, ref: int, op: Operation, operands: tuple[int, ...], form: Polynomial
-    ) -> None:
+    def _track_squares(self, ref: int, op: Operation, operands: Refs, form: Polynomial) -> None:
         if (
             not op.type.is_float
             or op.name not in ("add", "mul", "fma", "div")
@@ -138,7 +137,7 @@ class Normaliser:
             if not is_square and op.name != "add":  # a mean of squares
                 self.algebra.note_sum_of_squares(form)
 
-    def _needs_of(self, ref: int, type: Type) -> Needs:
+    def _needs_of(self, ref: int, type: Type) -> Conditions:
         is_nan = ref >= 0 and type.is_float and math.isnan(floats.decode_one(ref, type))
         return frozenset([NEVER]) if is_nan else self.needs.get(ref, _NOTHING)
 
@@ -148,11 +147,10 @@ class Normaliser:
             if math.isnan(value):
                 self.algebra.needs.add(NEVER)
                 return {}
-            is_finite = math.isfinite(value)
-            exact = int(value) if is_finite and value % 1 == 0 else mpq(value) if is_finite else 0
-            self._constants[bits, type] = (
-                constant(exact) if is_finite else Extended(1 if value > 0 else -1)
-            )
+            if math.isfinite(value):
+                self._constants[bits, type] = constant(int(value) if value % 1 == 0 else mpq(value))
+            else:
+                self._constants[bits, type] = Extended(1 if value > 0 else -1)
         return self._constants[bits, type]
 
     def _settled(self, ref: int, type: Type) -> Settled:
@@ -177,11 +175,10 @@ class Normaliser:
         if ref < 0 or (reading := self.readings.get((ref, type.storage))) is None:
             return self._settled(ref, type)
         form = self.algebra.root(constant(reading.under_root))
-        return scaled(
-            form, reading.scale, raised(frozenset([(self.algebra.log2e, 1)]), reading.log2e)
-        )
+        log2e = raised(frozenset([(self.algebra.log2e, 1)]), reading.log2e)
+        return scaled(form, reading.scale, log2e)
 
-    def _form(self, ref: int, op: Operation, operands: tuple[int, ...]) -> Form:
+    def _form(self, ref: int, op: Operation, operands: Refs) -> Form:
         name, types = op.name, op.operands
         read = self._factor if multiplicands(op) else self._settled
         if name == "select":
@@ -210,7 +207,7 @@ class Normaliser:
             return self._quotient(op, read(operands[0], op.type), operands[1], divisor)
         return self.forms.apply(op, list(map(read, operands, types)))
 
-    def _of_partial_operands(self, ref: int, op: Operation, operands: tuple[int, ...]) -> Form:
+    def _of_partial_operands(self, ref: int, op: Operation, operands: Refs) -> Form:
         """An operation needs what its operands need, unless it can tolerate an undefined one."""
         algebra, each = self.algebra, [self.needs.get(operand, _NOTHING) for operand in operands]
         is_test = tests_for_definedness(op, operands)
@@ -251,7 +248,7 @@ class Normaliser:
         self.algebra.work += len(addend)
         return accumulate(total, addend, -1 if op.name == "sub" else 1)
 
-    def _multiply_and_add(self, op: Operation, operands: tuple[int, ...]) -> Settled:
+    def _multiply_and_add(self, op: Operation, operands: Refs) -> Settled:
         length, types, forms = len(operands) // 2, op.operands, self.forms
         total = self._owned(operands[-1], types[-1])
         for a, b in zip(operands[:length], operands[length:]):
@@ -262,11 +259,7 @@ class Normaliser:
                     total[monomial] = 1
                     continue
             left, right = self._factor(a, types[0]), self._factor(b, types[length])
-            if (
-                isinstance(left, Extended)
-                or isinstance(right, Extended)
-                or isinstance(total, Extended)
-            ):
+            if isinstance(left, Extended) or isinstance(right, Extended) or type(total) is not dict:
                 product = forms.apply(binary("mul", op.type), [left, right])
                 total = forms.apply(binary("add", op.type), [product, total])
                 continue
@@ -276,27 +269,21 @@ class Normaliser:
             add_product(total, left, right)
         return total
 
-    def _gathered(self, op: Operation, operands: tuple[int, ...]) -> Form:
+    def _gathered(self, op: Operation, operands: Refs) -> Form:
         """Extends an operand's gathering in place where it can, so that chains stay linear."""
-        gathering, rest = Gathering(op.name, op.type, set()), []
+        gathering, rest, is_float = Gathering(op.name, op.type, set()), [], op.type.is_float
         for ref in operands:
-            form = (
-                self.values.get(ref) if ref in self._transient and not gathering.members else None
-            )
-            is_alike = (
-                isinstance(form, Gathering)
-                and form.name == op.name
-                and (form.type is op.type or op.type.is_float)
-            )
-            if is_alike and isinstance(form, Gathering):
+            may_extend = ref in self._transient and not gathering.members
+            form = self.values.get(ref) if may_extend else None
+            is_alike = isinstance(form, Gathering) and form.name == op.name
+            if is_alike and isinstance(form, Gathering) and (form.type is op.type or is_float):
                 gathering.members = form.members
                 del self.values[ref]
             else:
                 rest.append(self._settled(ref, op.type))
         if any(isinstance(form, Extended) for form in rest):
-            result = self.forms.apply(
-                op, rest if len(rest) == 2 else [self.forms.settled(gathering), *rest]
-            )
+            pair = rest if len(rest) == 2 else [self.forms.settled(gathering), *rest]
+            result = self.forms.apply(op, pair)
             return result if isinstance(result, Extended) else dict(result)
         for form in rest:
             assert not isinstance(form, Extended)
@@ -323,7 +310,7 @@ class Normaliser:
         return self.choices.select(op, truth, *arms)
 
 
-def _guarded(truth: Polynomial, holds: bool, needs: Needs) -> set[Need]:
+def _guarded(truth: Polynomial, holds: bool, needs: Conditions) -> set[DomainCondition]:
     """The needs, only where the truth has this value."""
     holds ^= bool(truth.pop(UNIT, 0))
     if not truth:
@@ -331,8 +318,8 @@ def _guarded(truth: Polynomial, holds: bool, needs: Needs) -> set[Need]:
     return {("if", freeze(truth), holds, frozenset([need])) for need in needs}
 
 
-def _follows(wanted: Needs, given: Needs) -> bool:
-    """A need that is conditional ends with the needs that would meet it outright."""
+def _follows(wanted: Conditions, given: Conditions) -> bool:
+    """A guarded condition ends with the conditions that would meet it outright."""
     pending = set(wanted - given)
     while pending:
         need = pending.pop()

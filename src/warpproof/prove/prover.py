@@ -10,13 +10,13 @@ from warpproof.findings import Stop, Witness
 from warpproof.graph.build import Graph
 from warpproof.graph.terms import Terms
 from warpproof.graph.traversal import Step, walk
-from warpproof.graph.value_numbering import Shapes
+from warpproof.graph.value_numbering import ValueNumbering
 from warpproof.ir.types import Lanes, Type
 from warpproof.prove import cases, cuts, lemmas, literals
 from warpproof.prove.algebra import Algebra
 from warpproof.prove.atoms import TooLarge
 from warpproof.prove.cuts import Cuts
-from warpproof.prove.literals import Readings
+from warpproof.prove.literals import Idealised
 from warpproof.prove.normal import Normaliser
 from warpproof.prove.transfer import Template
 from warpproof.prove.witness import Search, drawn
@@ -55,11 +55,11 @@ class Prover:
         self.most_terms = most_terms
         self.graph, self.budget, self.terms = graph, budget, Terms(graph)
         self.reads_literals = reads_literals
-        self.readings: Readings = {}
+        self.readings: Idealised = {}
         """Those that some proof used."""
         self.proved = 0
         self.shrinks = self.has_other_means = True
-        self._offered: Readings = {}
+        self._offered: Idealised = {}
         self._fixed: set[float] = set()
         self._refuted: set[int] = set()
         """Nodes that only looked equal to another."""
@@ -74,9 +74,11 @@ class Prover:
 
     def _start_afresh(self) -> None:
         self.terms = Terms(self.graph, self.terms.equals)
-        self._normalisers = [
-            Normaliser(self.terms, Algebra(self.budget), it.readings) for it in self._normalisers
-        ]
+        self._normalisers = self._fresh_normalisers()
+
+    def _fresh_normalisers(self) -> list[Normaliser]:
+        terms, budget = self.terms, self.budget
+        return [Normaliser(terms, Algebra(budget), it.readings) for it in self._normalisers]
 
     def _cut(self) -> bool:
         found = self._known_cuts
@@ -96,33 +98,28 @@ class Prover:
             self._start_afresh()
 
     def search(self, reference: int, candidate: int, type: Type) -> Search:
-        reference, candidate = (self.terms.read(ref, type) for ref in (reference, candidate))
-        return Search(
-            self.terms, self.budget, reference, candidate, type, self._offered, self.shrinks
-        )
+        left, right = self.terms.read(reference, type), self.terms.read(candidate, type)
+        return Search(self.terms, self.budget, left, right, type, self._offered, self.shrinks)
 
-    def _by_normal_form(
-        self, normaliser: Normaliser, reference: int, candidate: int, type: Type
-    ) -> bool:
-        before = normaliser.algebra.work
+    def _by_normal_form(self, by: Normaliser, reference: int, candidate: int, type: Type) -> bool:
+        before = by.algebra.work
         try:
-            return normaliser.are_equal(reference, candidate, type)
+            return by.are_equal(reference, candidate, type)
         except TooLarge:
             return False
         finally:
-            self._work = normaliser.algebra.work - before + 10
+            self._work = by.algebra.work - before + 10
 
     def _accept(self, by: Normaliser, reference: int, candidate: int, type: Type) -> str | None:
         """A proof stands unless the readings that it used change what is computed."""
         if not (used := by.readings):
             return None
         # Elements made of the same operations and constants are sampled once.
-        kinds = frozenset((it, max((0, *operands))) for _, it, operands in by.latest)
+        kinds = frozenset((op, max((0, *operands))) for _, op, operands in by.latest)
         if len(self.readings) < len(used) or kinds not in self._sampled:
             if self.search(reference, candidate, type).readings_matter():
-                return (
-                    f"they agree only by reading {literals.describe(used)}, which moves the result"
-                )
+                what = literals.describe(used)
+                return f"they agree only by reading {what}, which moves the result"
             self.readings = max(self.readings, used, key=len)
             self._sampled.add(kinds)
         return None
@@ -147,7 +144,7 @@ class Prover:
         terms = self.terms
         for normaliser in self._normalisers:
             if self._by_normal_form(normaliser, reference, candidate, type):
-                self._normalisers.sort(key=lambda it: it is not normaliser)
+                self._normalisers.sort(key=lambda other: other is not normaliser)
                 return normaliser
         sides = walk(terms.parts, [reference])[0], walk(terms.parts, [candidate])[0]
         while self.reads_literals and literals.extend(self._offered, self._fixed, sides):
@@ -159,18 +156,14 @@ class Prover:
         return None
 
     def _proves_lemmas(self, search: Search, order: list[Step]) -> bool:
-        if (
-            not self._may_use_lemmas
-            or self._rounds == _MOST_ROUNDS
-            or not (pairs := lemmas.candidates(self.terms, search, order, self._refuted))
-        ):
+        if not self._may_use_lemmas or self._rounds == _MOST_ROUNDS:
+            return False
+        if not (pairs := lemmas.candidates(self.terms, search, order, self._refuted)):
             return False
         inner, equals = Prover(self.graph, self.budget, self.reads_literals), self.terms.equals
         inner.terms, inner._offered, inner._fixed = self.terms, self._offered, self._fixed
         inner.shrinks = inner._may_cut = inner._may_use_lemmas = False
-        inner._normalisers = [
-            Normaliser(self.terms, Algebra(self.budget), it.readings) for it in self._normalisers
-        ]
+        inner._normalisers = self._fresh_normalisers()
         known = len(equals) + len(self._refuted)
         for type in dict.fromkeys(self.terms.type_of(first) for first, _ in pairs):
             rest = np.array([it for it in pairs if self.terms.type_of(it[0]) is type])
@@ -205,8 +198,8 @@ class Prover:
             self._work += work
             return answer
         if search.is_ever_defined:
-            shapes = Shapes(self.graph).of(np.array(list(map(self.graph.as_ref, search.roots))))
-            if shapes[0] == shapes[1]:
+            roots = np.array(list(map(self.graph.as_ref, search.roots)))
+            if np.equal(*ValueNumbering(self.graph).of(roots)):
                 return None
             for normaliser in self._normalisers:
                 with suppress(TooLarge):
@@ -232,17 +225,14 @@ class Prover:
 
     def survey(self, references: Lanes, candidates: Lanes, type: Type) -> Lanes:
         """The state of each, as in an `ElementMap`. It goes on past differences, for a while."""
-        states, goals = (
-            np.full(len(references), ord("."), np.uint8),
-            np.stack([references, candidates]),
-        )
+        states = np.full(len(references), ord("."), np.uint8)
+        goals = np.stack([references, candidates])
         end = self.budget.elapsed + min(_SURVEY_SECONDS, self.budget.remaining / 2)
         self.shrinks = False
         with suppress(Stop):
             while len(rest := np.flatnonzero(states == ord("."))) and self.budget.elapsed < end:
-                outcome = self.decide_all(
-                    references[rest], candidates[rest], type, most_undecided=1
-                )
+                left, right = references[rest], candidates[rest]
+                outcome = self.decide_all(left, right, type, most_undecided=1)
                 is_open, at = outcome.is_open, outcome.position
                 states[rest[~is_open]] = ord("=")
                 if at is not None:
@@ -276,16 +266,15 @@ class Prover:
         is_undecided, is_stale = np.zeros((2, len(is_open)), bool)
         row_costs: list[int] = []
         credit = row_start = position = 0
-        while (position := _next_open(is_open, position)) < len(is_open) and len(
-            undecided
-        ) < most_undecided:
+        while len(undecided) < most_undecided:
+            if (position := _next_open(is_open, position)) == len(is_open):
+                break
             kept = sum(len(it.values) + len(it.algebra.table) for it in self._normalisers)
             if 0 < self.most_terms < kept:
                 self._start_afresh()
             applied = self._cuts
-            answer = self._decide_and_cut(
-                references.item(position), candidates.item(position), type
-            )
+            reference, candidate = references.item(position), candidates.item(position)
+            answer = self._decide_and_cut(reference, candidate, type)
             if isinstance(answer, Witness):
                 return Outcome(self.proved, is_open | is_undecided, position, answer)
             if self._cuts is not applied:  # a proof transfers only on the graph that it was made on
@@ -311,9 +300,8 @@ class Prover:
             if (credit := credit + cost) > 0:
                 credit += self._transfer(goals, is_open, position, 1, cost)
         if undecided:
-            return Outcome(
-                self.proved, is_open | is_undecided, undecided[0][0], None, undecided[0][1]
-            )
+            position, reason = undecided[0]
+            return Outcome(self.proved, is_open | is_undecided, position, None, reason)
         return Outcome(self.proved, is_open)
 
     def _decide_and_cut(self, reference: int, candidate: int, type: Type) -> Witness | str | None:
@@ -347,11 +335,8 @@ class Prover:
         width = template.first_width
         while len(runs):
             tried, runs, width = runs[:width], runs[width:], 8 * width
-            matched = tried[
-                template.matches(
-                    columns[:, tried].swapaxes(1, 2).reshape(2 * length, -1), self.budget
-                )
-            ]
+            roots = columns[:, tried].swapaxes(1, 2).reshape(2 * length, -1)
+            matched = tried[template.matches(roots, self.budget)]
             self.proved += int(flags[matched].sum()) * is_proved
             flags[matched] = False
             saved += worth * len(matched)

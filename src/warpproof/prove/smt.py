@@ -21,7 +21,7 @@ from warpproof.ir.operations import (
     tests_for_definedness,
 )
 from warpproof.ir.types import Type
-from warpproof.prove.literals import Readings, multiplicands
+from warpproof.prove.literals import Idealised, multiplicands
 from warpproof.prove.worker import SOLVER, Model
 
 Expression = Any
@@ -48,13 +48,9 @@ class Term(NamedTuple):
 
 def _all(*truths: Expression) -> Expression:
     rest = [truth for truth in truths if truth is not TRUE]
-    return (
-        FALSE
-        if any(it is FALSE for it in rest)
-        else z3.And(rest)
-        if len(rest) > 1
-        else (*rest, TRUE)[0]
-    )
+    if any(it is FALSE for it in rest):
+        return FALSE
+    return z3.And(rest) if len(rest) > 1 else (*rest, TRUE)[0]
 
 
 def _any(*truths: Expression) -> Expression:
@@ -89,11 +85,8 @@ def on_integers(
         return _resized(z3.If(z3.ULT(b, bits), b, z3.BitVecVal(bits, 32)), bits)
 
     def dot() -> Expression:
-        operands = a, b, *more
-        return sum(
-            map(operator.mul, operands[: len(operands) // 2], operands[len(operands) // 2 :]),
-            more[-1],
-        )
+        operands, half = (a, b, *more), 1 + len(more) // 2
+        return sum(map(operator.mul, operands[:half], operands[half:]), more[-1])
 
     table: dict[str, Callable[[], Expression]] = {
         "add": lambda: a + b,
@@ -141,6 +134,9 @@ def _equal(a: Term, b: Term) -> Expression:
     return z3.And(a.above == b.above, a.below == b.below, z3.Or(a.infinite, a.value == b.value))
 
 
+_COMPARISONS = {"eq": _equal, "lt": _less, "le": lambda a, b: z3.Not(_less(b, a))}
+
+
 def _negated(a: Term) -> Term:
     return Term(-a.value, TRUE, a.below, a.above)
 
@@ -173,7 +169,7 @@ def _rational(value: Any) -> Expression:
 class Query:
     """Functions that Z3 lacks are uninterpreted, with a few true facts about them."""
 
-    def __init__(self, sources: list[Source], readings: Readings) -> None:
+    def __init__(self, sources: list[Source], readings: Idealised) -> None:
         self.sources, self.readings = sources, readings
         self.terms: dict[int, Term] = {}
         self.inputs: dict[int, Expression] = {}
@@ -198,15 +194,12 @@ class Query:
         value = floats.decode_one(ref, type)
         if math.isfinite(value):
             return Term(_rational(value))
-        return Term(
-            z3.RealVal(0),
-            *(TRUE if holds else FALSE for holds in (value == value, value > 0, value < 0)),
-        )
+        truths = value == value, value > 0, value < 0
+        return Term(z3.RealVal(0), *(TRUE if holds else FALSE for holds in truths))
 
     def _log2e_to(self, power: int) -> Expression:
-        self.facts.append(
-            z3.And(self._log2e > z3.Q(1442695, 10**6), self._log2e < z3.Q(1442696, 10**6))
-        )
+        low, high = z3.Q(1442695, 10**6), z3.Q(1442696, 10**6)
+        self.facts.append(z3.And(self._log2e > low, self._log2e < high))
         return self._log2e if power > 0 else 1 / self._log2e
 
     def _fresh_input(self, name: str, type: Type) -> Expression:
@@ -219,15 +212,12 @@ class Query:
     def add(self, order: list[Step]) -> None:
         for ref, op, refs in order:
             count = multiplicands(op)
-            operands = [
-                self.term(o, type, n < count) for n, (o, type) in enumerate(zip(refs, op.operands))
-            ]
+            typed = enumerate(zip(refs, op.operands))
+            operands = [self.term(operand, type, n < count) for n, (operand, type) in typed]
             defined = _all(*(operand.defined for operand in operands))
             if op.name == "select":
-                result, defined = (
-                    _choose(operands[0].value == 1, *operands[1:]),
-                    operands[0].defined,
-                )
+                condition, *arms = operands
+                result, defined = _choose(condition.value == 1, *arms), condition.defined
             else:
                 result = self._apply(op, *(operand._replace(defined=TRUE) for operand in operands))
             if defined is not TRUE and op.name != "select":
@@ -244,13 +234,10 @@ class Query:
             )
         if (result := self._extended(op, *operands)) is not None:
             return result
-        result, infinite = (
-            self._finite(op, *values),
-            _any(*(operand.infinite for operand in operands)),
-        )
-        return (
-            result if infinite is FALSE else _choose(infinite, self._anything(op, result), result)
-        )
+        result, infinite = self._finite(op, *values), _any(*(it.infinite for it in operands))
+        if infinite is FALSE:
+            return result
+        return _choose(infinite, self._anything(op, result), result)
 
     def _anything(self, op: Operation, like: Term) -> Term:
         infinities = (z3.FreshBool(), z3.FreshBool()) if op.type.is_float else ()
@@ -258,10 +245,8 @@ class Query:
 
     def _gather(self, op: Operation, offset: Expression) -> Term:
         source = self.sources[op.detail]
-        width, value = (
-            source.type.bits // 8,
-            self._fresh_input(f"gathered{len(self._gathers)}", source.type),
-        )
+        width = source.type.bits // 8
+        value = self._fresh_input(f"gathered{len(self._gathers)}", source.type)
         self.facts += [
             z3.Implies(offset == at, value == other)
             for number, at, other in self._gathers
@@ -276,28 +261,18 @@ class Query:
         if name in ("add", "sub"):
             b = _negated(b) if name == "sub" else b
             clash = _any(_all(a.above, b.below), _all(a.below, b.above))
-            return Term(
-                a.value + b.value,
-                TRUE if clash is FALSE else z3.Not(clash),
-                _any(a.above, b.above),
-                _any(a.below, b.below),
-            )
+            defined = TRUE if clash is FALSE else z3.Not(clash)
+            return Term(a.value + b.value, defined, _any(a.above, b.above), _any(a.below, b.below))
         if name == "mul" and not (a.is_finite and b.is_finite):
             zero = Term(z3.RealVal(0))
             infinite, is_negative = _any(a.infinite, b.infinite), _less(a, zero) != _less(b, zero)
             defined = z3.Not(z3.And(infinite, z3.Or(_equal(a, zero), _equal(b, zero))))
-            return Term(
-                a.value * b.value,
-                defined,
-                z3.And(infinite, z3.Not(is_negative)),
-                z3.And(infinite, is_negative),
-            )
+            above, below = z3.And(infinite, z3.Not(is_negative)), z3.And(infinite, is_negative)
+            return Term(a.value * b.value, defined, above, below)
         if name in ("fma", "dot"):
             operands, length = (a, *others), (len(others) + 1) // 2
-            products = [
-                self._apply(binary("mul", op.type), *pair)
-                for pair in zip(operands[:length], operands[length:])
-            ]
+            pairs = zip(operands[:length], operands[length:])
+            products = [self._apply(binary("mul", op.type), *pair) for pair in pairs]
             total = operands[-1]
             for product in products:
                 step = self._apply(binary("add", op.type), product, total)
@@ -309,19 +284,10 @@ class Query:
         if name == "unordered":
             return Term(_bit(FALSE))
         if name in ("lt", "le", "eq"):
-            return Term(
-                _bit(
-                    _equal(a, b)
-                    if name == "eq"
-                    else _less(a, b)
-                    if name == "lt"
-                    else z3.Not(_less(b, a))
-                )
-            )
+            return Term(_bit(_COMPARISONS[name](a, b)))
         if name in ("exp", "ex2"):
-            value = self._function(
-                "exp", a.value * self._log2e_to(-1) if name == "ex2" else a.value
-            )
+            exponent = a.value * self._log2e_to(-1) if name == "ex2" else a.value
+            value = self._function("exp", exponent)
             return Term(value if a.below is FALSE else z3.If(a.below, 0, value), TRUE, a.above)
         return _negated(a) if name == "neg" else a if only_changes_format(op) else None
 
@@ -332,13 +298,10 @@ class Query:
         if name in ("bitcast", "pow", "copysign"):
             return self._opaque(op, a, b)
         if name == "convert" and not type.is_float:
-            whole, (low, high) = (
-                _integral(a, op.rounding),
-                (-type.sign, type.sign - 1) if type.is_signed else (0, type.mask),
-            )
-            return Term(
-                z3.Int2BV(z3.If(whole < low, low, z3.If(whole > high, high, whole)), type.bits)
-            )
+            whole = _integral(a, op.rounding)
+            low, high = (-type.sign, type.sign - 1) if type.is_signed else (0, type.mask)
+            clamped = z3.If(whole < low, low, z3.If(whole > high, high, whole))
+            return Term(z3.Int2BV(clamped, type.bits))
         table: dict[str, Callable[[], Term]] = {
             "mul": lambda: Term(a * b),
             "div": lambda: Term(a / b, b != 0),
@@ -360,9 +323,7 @@ class Query:
         name = f"{op.name}.{op.type}.{op.operands[0]}" if op.name == "bitcast" else op.name
 
         def applied(suffix: str, sort: Expression) -> Expression:
-            return z3.Function(name + suffix, *(argument.sort() for argument in arguments), sort)(
-                *arguments
-            )
+            return z3.Function(name + suffix, *(it.sort() for it in arguments), sort)(*arguments)
 
         if not op.type.is_float:
             return Term(applied("", z3.BitVecSort(op.type.bits)))
@@ -385,12 +346,9 @@ class Query:
         earlier = self._applications.setdefault(name, [])
         if name in ("exp", "log", "tanh", "erf") and len(earlier) < _MOST_PAIRS:
             for u, v in earlier:
-                self.facts.append(
-                    z3.Implies(
-                        z3.And(x > 0, u > 0) if name == "log" else TRUE,
-                        z3.And((x < u) == (y < v), (u < x) == (v < y)),
-                    )
-                )
+                are_defined = z3.And(x > 0, u > 0) if name == "log" else TRUE
+                keeps_order = z3.And((x < u) == (y < v), (u < x) == (v < y))
+                self.facts.append(z3.Implies(are_defined, keeps_order))
             earlier.append((x, y))
         return y
 
@@ -416,8 +374,7 @@ class Query:
 def solve(assertions: list[Expression], seconds: float) -> Model | bool | None:
     # A `z3.Solver` would simplify them here, where no time limit holds.
     goal = z3.And(assertions)
-    text = z3.Z3_benchmark_to_smtlib_string(
-        goal.ctx_ref(), "", "", "unknown", "", 0, None, goal.ast
-    )
+    context = goal.ctx_ref()
+    text = z3.Z3_benchmark_to_smtlib_string(context, "", "", "unknown", "", 0, None, goal.ast)
     answer = SOLVER.ask(text, seconds)
     return answer.model if answer.outcome == "sat" else False if answer.outcome == "unsat" else None

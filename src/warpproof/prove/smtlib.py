@@ -5,7 +5,6 @@ condition under which it is defined, where that is not always.
 """
 
 import math
-from fractions import Fraction
 from typing import NamedTuple
 
 from warpproof.graph.refs import INDEX_MASK, NODE, source_of
@@ -21,6 +20,7 @@ from warpproof.ir.operations import (
 )
 from warpproof.ir.types import Type
 
+_OPAQUE = ("sqrt", "log", "sin", "cos", "tanh", "erf")
 _REALS = {
     "add": "(+ {0} {1})",
     "sub": "(- {0} {1})",
@@ -41,7 +41,7 @@ _REALS = {
     "ex2": "(exp_ (* ln2 {0}))",
     "lg2": "(/ (log_ {0}) ln2)",
     "rsqrt": "(/ 1.0 (sqrt_ {0}))",
-    **{name: f"({name}_ {{0}})" for name in ("sqrt", "log", "sin", "cos", "tanh", "erf")},
+    **{name: f"({name}_ {{0}})" for name in _OPAQUE},
 }
 _DOMAINS = {
     "div": "(distinct {1} 0.0)",
@@ -53,10 +53,7 @@ _DECLARATIONS = {
     "ln2": "(declare-const ln2 Real)\n(assert (< 0.693147 ln2 0.693148))",
     "exp_": "(declare-const e_ Real)\n(assert (< 2.718281 e_ 2.718282))\n"
     "(define-fun exp_ ((x Real)) Real (^ e_ x))",
-    **{
-        f"{it}_": f"(declare-fun {it}_ (Real) Real)"
-        for it in ("sqrt", "log", "sin", "cos", "tanh", "erf")
-    },
+    **{f"{name}_": f"(declare-fun {name}_ (Real) Real)" for name in _OPAQUE},
 }
 _EXP_AXIOM = (
     "(declare-fun exp_ (Real) Real)\n"
@@ -92,28 +89,22 @@ def _literal(bits: int, type: Type) -> _Term:
         raise Untranslatable("a NaN")
     if math.isinf(value):
         return _Term("", infinity=1 if value > 0 else -1)
-    size = Fraction(abs(value))
-    text = (
-        f"{size.numerator}.0"
-        if size.denominator == 1
-        else f"(/ {size.numerator}.0 {size.denominator}.0)"
-    )
+    top, bottom = abs(value).as_integer_ratio()
+    text = f"{top}.0" if bottom == 1 else f"(/ {top}.0 {bottom}.0)"
     return _Term(f"(- {text})" if value < 0 else text, number=value)
 
 
 def _with_infinities(op: Operation, operands: list[_Term]) -> _Term:
     name, (a, *others) = op.name, operands
     if name == "fma":
-        product = (
-            _with_infinities_in_product(a, others[0]) if a.infinity or others[0].infinity else 0
-        )
+        product = _sign_of_product(a, others[0]) if a.infinity or others[0].infinity else 0
         signs = {product, others[1].infinity} - {0}
     elif name in ("add", "sub"):
         signs = {a.infinity, others[0].infinity * (-1 if name == "sub" else 1)} - {0}
     elif name in ("min", "max"):
         return (min if name == "min" else max)(operands, key=lambda term: term.infinity)
     elif name == "mul":
-        signs = {_with_infinities_in_product(a, others[0])}
+        signs = {_sign_of_product(a, others[0])}
     elif name in ("exp", "ex2") and a.infinity < 0:
         return _Term("0.0")
     elif name in ("lt", "le", "eq") and a.infinity != others[0].infinity:
@@ -125,7 +116,7 @@ def _with_infinities(op: Operation, operands: list[_Term]) -> _Term:
     return _Term("", infinity=signs.pop())
 
 
-def _with_infinities_in_product(a: _Term, b: _Term) -> int:
+def _sign_of_product(a: _Term, b: _Term) -> int:
     if not (sign := (a.infinity or a.number or 0) * (b.infinity or b.number or 0)):
         raise Untranslatable("a multiple of an infinity")
     return 1 if sign > 0 else -1
@@ -143,12 +134,9 @@ class Translation:
         for ref, op, refs in walk(terms.parts, roots)[0]:
             self._terms[ref] = self._node(op, refs, list(map(self._term, refs, op.operands)))
         left, right = (self._term(root, type) for root in roots)
-        is_infinite = left.infinity or right.infinity
-        equal = (
-            str(left.infinity == right.infinity).lower()
-            if is_infinite
-            else f"(= {left.text} {right.text})"
-        )
+        equal = f"(= {left.text} {right.text})"
+        if left.infinity or right.infinity:
+            equal = str(left.infinity == right.infinity).lower()
         goal = _conjunction([left.defined, f"(not {_conjunction([right.defined, equal])})"])
         closing = ")" * (len(self._bindings) + 1)
         lines = [*self._declarations.values(), "(assert", *self._bindings, goal + closing]
@@ -201,9 +189,8 @@ class Translation:
             raise Untranslatable(f"`{op.name}` from {op.operands[0]} to {op.type}")
         for name, declaration in _DECLARATIONS.items():
             if name in _REALS[op.name]:
-                self._declarations[name] = (
-                    _EXP_AXIOM if name == "exp_" and self._exp_axiom else declaration
-                )
+                has_axiom = name == "exp_" and self._exp_axiom
+                self._declarations[name] = _EXP_AXIOM if has_axiom else declaration
         return _REALS[op.name]
 
     def _function(self, op: Operation) -> str:

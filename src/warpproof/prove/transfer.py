@@ -82,10 +82,8 @@ class Template:
         self.graph, edges = graph, _Edges(graph, roots)
         self.size = len(edges.targets)
         per_stage = _CELLS_IN_CACHE // min(candidates, _WIDEST)
-        stage = np.append(
-            np.zeros(len(roots), REFS), np.arange(self.size - len(roots)) // per_stage
-        )
-        stage[len(roots) :] += 1
+        later = 1 + np.arange(self.size - len(roots)) // per_stage
+        stage = np.append(np.zeros(len(roots), REFS), later)
         self._plan(edges, stage, len(roots))
         self._cost_of_a_pass = _STEPS_PER_READ * sum(len(it.guesses) + 8 for it in self.stages)
         self.cost = self.size + self._cost_of_a_pass
@@ -111,11 +109,8 @@ class Template:
             order = chosen[np.lexsort((edges.way[chosen], group[chosen], stage[chosen]))]
             labels = np.array([stage[order], group[order], edges.way[order]])
             starts = np.flatnonzero(np.diff(labels, prepend=-1).any(axis=0))
-            parents, steps, targets = (
-                rows[edges.parent[order]],
-                edges.step[order, None],
-                rows[edges.target[order]],
-            )
+            parents, targets = rows[edges.parent[order]], rows[edges.target[order]]
+            steps = edges.step[order, None]
             by_stage: list[list[tuple[_Read, Lanes]]] = [[] for _ in range(count)]
             spans = pairwise([*starts.tolist(), len(order)])
             for (a, b), (own, _, way) in zip(spans, labels[:, starts].T.tolist()):
@@ -124,11 +119,8 @@ class Template:
 
         guesses = reads(np.flatnonzero(is_guessed), -edges.height)[1]
         order, checks = reads(np.arange(self.size), ~is_fresh)
-        self._root_order, keys, targets = (
-            order[:roots],
-            keys[order, None],
-            rows[edges.target[order]],
-        )
+        self._root_order = order[:roots]
+        keys, targets = keys[order, None], rows[edges.target[order]]
         node_rows, codes = rows[edges.parent[opens]], edges.codes[opens, None]
         edge_spans, node_spans = (
             pairwise(np.searchsorted(own, np.arange(count + 1)).tolist())
@@ -179,10 +171,7 @@ class Template:
     def matches(self, candidates: Lanes, budget: Budget) -> Lanes:
         """`candidates` has a row for each root. Says which columns are instances."""
         height = max(self.height, *(len(it.rows) for it in self.stages))
-        width, ordered = (
-            min(max(_MOST_CELLS // height, 1), _WIDEST),
-            candidates[self._root_order],
-        )
+        width, ordered = min(max(_MOST_CELLS // height, 1), _WIDEST), candidates[self._root_order]
         starts = range(0, candidates.shape[1], width)
         return np.concatenate([self._match(ordered[:, at : at + width], budget) for at in starts])
 

@@ -19,7 +19,7 @@ from warpproof.ir import floats
 from warpproof.ir.types import F32, Type
 from warpproof.prove import literals
 from warpproof.prove.evaluate import PRECISION, Evaluation, Literals, Number, SecondOpinion, exactly
-from warpproof.prove.literals import Literal, Readings
+from warpproof.prove.literals import Idealised, Literal
 from warpproof.runtime.budget import Budget
 
 Inputs = Callable[[int, Type], int | float]
@@ -28,6 +28,10 @@ _NODES_IN_SEARCH = 1_000_000
 _NODES_IN_SHRINKING, _MOST_SHRINKS = 1_000_000, 400
 _MOST_TRIALS = 12
 """Of literals, moved one by one. Past that they move in groups."""
+_MAY_BE_UNDEFINED = (
+    "the candidate may have no real value on some inputs where the reference has one"
+)
+_RELIES_ON_ROUNDING = "they differ over the reals, but hardly once each step is rounded"
 
 
 @cache
@@ -57,11 +61,9 @@ def _ramp(slope: float, ref: int, type: Type) -> int | float:
 def shown(value: Number, type: Type) -> Shown:
     if not type.is_float:
         return type.signed_value(int(value))
-    return (
-        float(value)
-        if math.isfinite(float(value))
-        else str(value if gmpy2.is_infinite(value) else f"{value:.17g}")
-    )
+    if math.isfinite(float(value)):
+        return float(value)
+    return str(value) if gmpy2.is_infinite(value) else f"{value:.17g}"
 
 
 class Search:
@@ -72,7 +74,7 @@ class Search:
         reference: int,
         candidate: int,
         type: Type,
-        readings: Readings,
+        readings: Idealised,
         shrinks: bool = True,
     ) -> None:
         self.shrinks = shrinks
@@ -87,13 +89,10 @@ class Search:
 
     def first_samples(self) -> Iterator[Inputs]:
         pick = self._random.randint
-        for draw in (
-            lambda: pick(-16, 16) / 8,
-            lambda: pick(1, 16) / 4,
-            lambda: -pick(8, 40) / 8,
-            lambda: pick(-60, 60) / 2,
-        ):
-            yield drawn(draw)
+        yield drawn(lambda: pick(-16, 16) / 8)
+        yield drawn(lambda: pick(1, 16) / 4)
+        yield drawn(lambda: -pick(8, 40) / 8)
+        yield drawn(lambda: pick(-60, 60) / 2)
         # With no ties, and the greatest last or first: a running maximum must move, or stay.
         yield drawn(lambda: pick(-4096, 4096) / 1024)
         for slope in (1, -1):
@@ -114,20 +113,10 @@ class Search:
             for near in (number, -number, number + 1, number - 1, number * 1.5, number / 2)
         ]
         nearby = [near for near in nearby if math.isfinite(near)]
-        edges = [
-            sign * (2**bits - less)
-            for bits in (7, 8, 15, 16, 31, 32, 63)
-            for less in (0, 1)
-            for sign in (1, -1)
-        ]
-        draws: list[Draw] = [
-            lambda: 0,
-            lambda: 1,
-            lambda: -1,
-            lambda: pick(0, 1),
-            lambda: pick(-1, 1),
-            lambda: choice(edges),
-        ]
+        limits = [2**bits - less for bits in (7, 8, 15, 16, 31, 32, 63) for less in (0, 1)]
+        edges = [sign * limit for limit in limits for sign in (1, -1)]
+        draws: list[Draw] = [lambda: 0, lambda: 1, lambda: -1]
+        draws += [partial(pick, 0, 1), partial(pick, -1, 1), partial(choice, edges)]
         for scale in (1, 2**-13, 2**14, 2**22, 2**-30, 2**54):
             draws.append(partial(lambda unit: pick(-999, 999) * unit, scale))
         draws += [partial(choice, [near]) for near in nearby]
@@ -156,6 +145,9 @@ class Search:
         with gmpy2.context(precision=PRECISION):
             return values[0] - values[1]
 
+    def _gap_at(self, inputs: Inputs, read: Literals = exactly, rounds: bool = False) -> Number:
+        return self._gap(self._outcome(inputs, read, rounds)[1])
+
     def _as_read(self, bits: int, type: Type, multiplies: bool) -> Number:
         reading = self.readings.get((bits, type)) if multiplies else None
         return exactly(bits, type) if reading is None else reading.value()
@@ -163,26 +155,18 @@ class Search:
     def _nudged(self, moved: list[Literal], direction: int) -> Literals:
         def read(bits: int, type: Type, _: bool) -> Number:
             value = exactly(bits, type)
-            return (
-                value * (1 + direction * mpfr(2) ** -type.precision)
-                if (bits, type) in moved
-                else value
-            )
+            factor = 1 + direction * mpfr(2) ** -type.precision
+            return value * factor if (bits, type) in moved else value
 
         return read
 
-    def _movement(
-        self, inputs: Inputs, before: list[Number], measure: Callable[[list[Number]], Number]
-    ) -> tuple[Number, list[Literal]]:
-        """How far the rounding of the literals could move a measure, and those that move it."""
+    def _movement(self, inputs: Inputs, start: Number) -> tuple[Number, list[Literal]]:
+        """How far the rounding of the literals could move the gap, and those that move it."""
         rounded = [literal for literal in self.literals if literals.looks_rounded(literal)]
-        total, movers, start = mpfr(0), list[Literal](), measure(before)
+        total, movers = mpfr(0), list[Literal]()
         for group in filter(None, (rounded[n::_MOST_TRIALS] for n in range(_MOST_TRIALS))):
             directions = (1, -1) if len(self.order) < 10_000 else (1,)
-            ends = [
-                measure(self._outcome(inputs, self._nudged(group, direction))[1])
-                for direction in directions
-            ]
+            ends = [self._gap_at(inputs, self._nudged(group, it)) for it in directions]
             if moved := max(gmpy2.inf() if end is None else abs(end - start) for end in ends):
                 total, movers = total + moved * len(group), movers + group
         return total, movers
@@ -223,42 +207,32 @@ class Search:
         evaluation, values = self._outcome(inputs)
         self.is_ever_defined |= values[0] is not None
         if values[0] is not None and values[1] is None:
-            self.doubt = (
-                self.doubt
-                or "the candidate may have no real value on some inputs where the reference has one"
-            )
-        gap = self._gap(values)
-        if not gap:
+            self.doubt = self.doubt or _MAY_BE_UNDEFINED
+        if not (gap := self._gap(values)):
             return None
-        largest = max(
-            (abs(v) for v in evaluation.values.values() if type(v) is mpfr and gmpy2.is_finite(v)),
-            default=0,
-        )
+        reals = (value for value in evaluation.values.values() if type(value) is mpfr)
+        largest = max(map(abs, filter(gmpy2.is_finite, reals)), default=0)
         if self.type.is_float and abs(gap) < largest * 2.0 ** (64 - PRECISION) and gap != 1:
             return None
         second = SecondOpinion(self.sources, inputs).run(self.order)
         again = self._gap([second.value(root, self.type) for root in self.roots])
         if again is None or abs(again - gap) > abs(gap) / 1e6:
             return None
-        movement, movers = self._movement(inputs, values, self._gap)
+        movement, movers = self._movement(inputs, gap)
         if movers and self.type.is_float and all(map(gmpy2.is_finite, values)):
             # The literals may be an approximation's, which errs in the last place.
             unit = 2.0 ** -max(self.type.precision, F32.precision)
             movement += 4 * unit * max(map(abs, values))
-        as_read = self._gap(self._outcome(inputs, self._as_read)[1]) if self.readings else gap
+        as_read = self._gap_at(inputs, self._as_read) if self.readings else gap
         if abs(gap) <= 3 * movement or not as_read or abs(as_read) < abs(gap) / 2:
-            names = ", ".join(
-                show.number(*literal) for literal in (movers or list(self.readings))[:6]
-            )
+            names = ", ".join(show.number(*it) for it in (movers or list(self.readings))[:6])
             self.doubt = (
                 f"they differ by no more than the rounding of the literals {names} would explain"
             )
             return None
         # Code that relies on rounding, as library routines do, means nothing over the reals.
-        if abs(self._gap(self._outcome(inputs, rounds=True)[1]) or 0) < abs(gap) / 4:
-            self.doubt = (
-                self.doubt or "they differ over the reals, but hardly once each step is rounded"
-            )
+        if abs(self._gap_at(inputs, rounds=True) or 0) < abs(gap) / 4:
+            self.doubt = self.doubt or _RELIES_ON_ROUNDING
             return None
         return self._witness(evaluation, values)
 
@@ -267,25 +241,19 @@ class Search:
         for ref, value in sorted(evaluation.used.items()):
             source = self.sources[source_of(ref)]
             by_source.setdefault(source.name, {})[ref & INDEX_MASK] = shown(value, source.type)
-        reference, candidate = (
-            "nan" if value is None else shown(value, self.type) for value in values
-        )
+        reference, candidate = ("nan" if it is None else shown(it, self.type) for it in values)
         return Witness(by_source, reference=reference, candidate=candidate)
 
     def completed(self, partial: Witness) -> Witness:
         """The two values on inputs that agree with a witness of something else."""
-        firsts = {
-            source.name: INPUT + (number << INDEX_BITS)
-            for number, source in enumerate(self.sources)
-        }
+        firsts = {it.name: INPUT + (number << INDEX_BITS) for number, it in enumerate(self.sources)}
         given = {
             firsts[name] + index: value
             for name, values in partial.inputs.items()
             for index, value in values.items()
         }
-        evaluation, values = self._outcome(
-            drawn(lambda: 1, {ref: v for ref, v in given.items() if not isinstance(v, str)})
-        )
+        numbers = {ref: value for ref, value in given.items() if not isinstance(value, str)}
+        evaluation, values = self._outcome(drawn(lambda: 1, numbers))
         for ref in given:
             evaluation.value(ref, self.type)
         return self._witness(evaluation, values)
@@ -303,8 +271,5 @@ class Search:
             return False
         # The output may be small by cancellation. Rounding the steps then moves it as much.
         rounded = self._outcome(inputs, rounds=True)[1]
-        noise = max(
-            abs(value - other) if None not in (value, other) else 0
-            for value, other in zip(exact, rounded)
-        )
+        noise = max(abs(a - b) if None not in (a, b) else 0 for a, b in zip(exact, rounded))
         return bool(max(moves) > max(64 * noise, 1e-6))

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from warpproof.check.checking import Check
 from warpproof.check.outputs import Output
-from warpproof.graph.delta import Parcel
+from warpproof.graph.delta import Delta
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 from warpproof.runtime.fork import beside
@@ -26,7 +26,7 @@ _MOST_NODES, _MOST_NODES_A_SECOND = 4e6, 8e6
 
 
 class _Result(Struct):
-    parcel: Parcel
+    parcel: Delta
     written: Written
     remarks: list[dict[str, None]]
     visits: list[list[int]]
@@ -36,7 +36,7 @@ class _Result(Struct):
 def reference_beside(
     check: Check, programs: list[Program], run: Callable[[], Written]
 ) -> Iterator[Callable[[], Written | None]]:
-    graph, record, mark = check.graph, check.record, Parcel.mark(check.graph)
+    graph, record, mark = check.graph, check.record, Delta.mark(check.graph)
 
     def remarks() -> list[dict[str, None]]:
         return [record.assumptions, record.warnings, record.notes]
@@ -54,7 +54,7 @@ def reference_beside(
         written = run()
         if written and not (record.doubt or check.prover.readings):
             visits = [counts for _, _, counts in record.visits]
-            result = _Result(Parcel.since(graph, mark), written, remarks(), visits)
+            result = _Result(Delta.since(graph, mark), written, remarks(), visits)
             pickle.dump(result, pipe, protocol=5)
 
     def take_over() -> Written | None:

@@ -194,7 +194,7 @@ def _require_alike(reading: Reading, first: _Row, second: _Row) -> None:
         for index, refs in enumerate(zip(values.tolist(), second.outputs[name][1].tolist())):
             if first.forms.of(refs[0], written.type) != second.forms.of(refs[1], written.type):
                 sides = Sides((first.forms, second.forms), (first.label, second.label))
-                parting = sides.parting(((refs[0], written.type), (refs[1], written.type)))
+                parting = sides.first_difference(((refs[0], written.type), (refs[1], written.type)))
                 element = replace(written.array, name=name).element(index).replace("[0", "[row", 1)
                 what = f"`{element}`, in {second.label} against {first.label},"
                 raise stop(bitwise.difference(reading.record, sides, parting, what))
