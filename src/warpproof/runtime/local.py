@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.2
 _STANDARD_ERROR = 2
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from warpproof.parallel.supervisor import serve; serve(int(sys.argv[1]))"
+    "from warpproof.runtime.supervisor import serve; serve(int(sys.argv[1]))"
 )
 
 
