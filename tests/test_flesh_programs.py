@@ -28,6 +28,7 @@ from warpproof.flesh.suites import Suite, traits
 from warpproof.flesh.targets import named
 from warpproof.flesh.triage import Triage
 from warpproof.flesh.trials import WRONG_PATH, Failure, Limits
+from warpproof.ir.dominance import reverse_postorder
 
 MEETING = Barrier(Level.WORKGROUP)
 
@@ -170,7 +171,7 @@ def test_the_skeletons_are_all_that_brute_force_finds():
     found = set()
     for choice in product(rows, repeat=3):
         graph = dict(enumerate(choice, 1))
-        if len(graphs.reverse_postorder(graph)) == len(graphs.distances_to_exit(graph)) == 3:
+        if len(reverse_postorder(graph)) == len(graphs.distances_to_exit(graph)) == 3:
             swapped = [
                 tuple(sorted({1: 1, 2: 3, 3: 2}[it] for it in graph[own])) for own in (1, 3, 2)
             ]

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from warpproof.flesh import graphs
 from warpproof.flesh.generating import drained
-from warpproof.flesh.graphs import Graph
 from warpproof.flesh.languages import spirv
 from warpproof.flesh.lowering import lower
 from warpproof.flesh.oracle import expect
@@ -30,6 +29,7 @@ from warpproof.flesh.program import (
     Site,
     Undefined,
 )
+from warpproof.ir.dominance import Graph, reverse_postorder
 from warpproof.vulkan.spirv.tools import InvalidModule, assemble, validate
 
 MOST_BLOCKS = 5
@@ -123,7 +123,7 @@ def _case(language: str, lanes: int, variant: _Variant, longest: int) -> Case:
     """Each path is a call or a workgroup; or at the level of threads, a thread of one workgroup."""
     graph, declarations, has_phis, level = variant
     has_threads, blocks = language in ("spirv", "ptx"), {}
-    for number in graphs.reverse_postorder(graph):
+    for number in reverse_postorder(graph):
         merge, continuing = declarations.get(number, (None, None))
         blocks[number] = block = Block(tuple(graph[number]), merge=merge, continuing=continuing)
         if len(block.successors) == 2:

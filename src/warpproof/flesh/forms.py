@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from warpproof.flesh import graphs
 from warpproof.flesh.lowering import Code, Instruction, Node, uses
 from warpproof.flesh.program import Comparison, Operand
+from warpproof.ir.dominance import predecessors
 
 _Renaming = Callable[[Operand], Operand]
 
@@ -68,7 +69,7 @@ def _live(nodes: dict[int, Node]) -> dict[int, set[Operand]]:
 
 def _with_phis(code: Code, names: Iterator[str]) -> dict[int, Node]:
     """Starts with a phi for every live variable, then drops those that have only one value."""
-    live, before = _live(code.nodes), graphs.predecessors(graphs.of(code.nodes))
+    live, before = _live(code.nodes), predecessors(graphs.of(code.nodes))
     nodes, leaving = {}, {}
     for number, node in code.nodes.items():
         nodes[number], leaving[number] = _numbered(

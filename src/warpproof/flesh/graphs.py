@@ -1,10 +1,9 @@
-"""Orders, dominators and distances in a graph whose first key is its entry."""
+"""Loops and distances in a graph whose first key is its entry."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Protocol
 
-Graph = Mapping[int, Sequence[int]]
+from warpproof.ir.dominance import Graph, immediate_dominators, predecessors, reverse_postorder
 
 
 class _Branching(Protocol):
@@ -16,44 +15,12 @@ def of(blocks: Mapping[int, _Branching]) -> Graph:
     return {number: it.successors for number, it in blocks.items()}
 
 
-def predecessors(graph: Graph) -> dict[int, list[int]]:
-    found: dict[int, list[int]] = {it: [] for it in graph}
-    for source, targets in graph.items():
-        for target in dict.fromkeys(targets):
-            found[target].append(source)
-    return found
-
-
-def reverse_postorder(graph: Graph) -> list[int]:
-    """Of the blocks that can be reached."""
-    entry = next(iter(graph))
-    order, seen, stack = [], {entry}, [(entry, iter(graph[entry]))]
-    while stack:
-        following = next((it for it in stack[-1][1] if it not in seen), None)
-        if following is None:
-            order.append(stack.pop()[0])
-        else:
-            seen.add(following)
-            stack.append((following, iter(graph[following])))
-    return order[::-1]
-
-
 def dominators(graph: Graph) -> dict[int, set[int]]:
-    """Each reachable block's, itself among them, in reverse postorder."""
-    (entry, *others), before = reverse_postorder(graph), predecessors(graph)
-    found, has_changed = {entry: {entry}}, True
-    while has_changed:
-        has_changed = False
-        for block in others:
-            own = set.intersection(*(found[it] for it in before[block] if it in found)) | {block}
-            has_changed |= own != found.get(block)
-            found[block] = own
+    """All of each reachable block's, itself among them."""
+    found: dict[int, set[int]] = {}
+    for block, nearest in immediate_dominators(graph).items():
+        found[block] = {block, *found.get(nearest, ())}
     return found
-
-
-def nearest_dominator(above: dict[int, set[int]], block: int) -> int:
-    """The entry gets itself."""
-    return max(above[block] - {block}, key=lambda it: len(above[it]), default=block)
 
 
 def retreating_edges(graph: Graph) -> list[tuple[int, int]]:
@@ -70,11 +37,9 @@ def distances_to_exit(graph: Graph) -> dict[int, int]:
     """Blocks that reach no exit are left out."""
     before = predecessors(graph)
     found = {block: 0 for block, targets in graph.items() if not targets}
-    queue = deque(found)
-    while queue:
-        block = queue.popleft()
-        for it in before[block]:
-            if it not in found:
-                found[it] = found[block] + 1
-                queue.append(it)
+    queue = list(found)
+    for block in queue:
+        fresh = [it for it in before[block] if it not in found]
+        found |= dict.fromkeys(fresh, found[block] + 1)
+        queue += fresh
     return found

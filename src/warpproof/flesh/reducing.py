@@ -18,6 +18,7 @@ from warpproof.flesh.program import (
     Program,
     Undefined,
 )
+from warpproof.ir.dominance import reverse_postorder
 
 _Step = Callable[[Case], Case | None]
 
@@ -83,7 +84,7 @@ def _tidied(case: Case, blocks: dict[int, Block]) -> Case | None:
     """Without what nothing leads to, and without declarations of loops that no longer loop."""
     while True:
         graph = {number: (*it.successors, *it.declared) for number, it in blocks.items()}
-        kept = {*graphs.reverse_postorder(graph)}
+        kept = {*reverse_postorder(graph)}
         blocks = {number: it for number, it in blocks.items() if number in kept}
         looping = {target for _, target in graphs.retreating_edges(graph)}
         ended = [number for number, it in blocks.items() if it.continuing and number not in looping]
@@ -261,7 +262,7 @@ def _decision_steps(case: Case) -> Iterator[_Step]:
 def features(program: Program) -> list[str]:
     """What a reduced program still needs. Findings with the same features count as one."""
     blocks, graph = program.blocks.values(), graphs.of(program.blocks)
-    reached, back = graphs.reverse_postorder(graph), graphs.retreating_edges(graph)
+    reached, back = reverse_postorder(graph), graphs.retreating_edges(graph)
     switches = [it for it in blocks if isinstance(it.choice, str)]
     steps = [it for block in blocks for it in block.steps]
     found = {

@@ -4,6 +4,7 @@ from random import Random
 
 from warpproof.flesh import graphs
 from warpproof.flesh.fleshing import Flesher
+from warpproof.ir.dominance import immediate_dominators
 
 
 def _forward_graph(random: Random, numbers: list[int]) -> dict[int, list[int]]:
@@ -24,9 +25,7 @@ def _skeleton(random: Random, numbers: list[int], is_reducible: bool) -> dict[in
         above = graphs.dominators(graph)
         for _ in range(random.randint(1, 1 + len(numbers) // 4)):
             source = random.choice(numbers[1:-1])
-            earlier = (
-                sorted(above[source]) if is_reducible else numbers[: numbers.index(source) + 1]
-            )
+            earlier = sorted(above[source]) if is_reducible else [n for n in numbers if n <= source]
             graph[source].append(random.choice(earlier[1:][-random.choice((3, 6, len(numbers))) :]))
         if graphs.is_reducible(graph) == is_reducible:
             return graph
@@ -35,7 +34,7 @@ def _skeleton(random: Random, numbers: list[int], is_reducible: bool) -> dict[in
 def grow(flesher: Flesher, blocks: int, is_reducible: bool) -> None:
     random, level = flesher.random, flesher.levels[0]
     graph = _skeleton(random, [flesher.reserve() for _ in range(blocks)], is_reducible)
-    above = graphs.dominators(graph)
+    above = immediate_dominators(graph)
     for number in graph:
         flesher.place(number, level)
     for number, targets in graph.items():
@@ -43,8 +42,7 @@ def grow(flesher: Flesher, blocks: int, is_reducible: bool) -> None:
         if len(targets) < 2:
             block.successors = tuple(targets)
         elif len(targets) == 2 and targets[1] <= number and flesher.wants_count():
-            before = flesher.blocks[graphs.nearest_dominator(above, targets[1])]
-            flesher.count(before, block, targets[1], targets[0], level)
+            flesher.count(flesher.blocks[above[targets[1]]], block, targets[1], targets[0], level)
         else:
             random.shuffle(targets)
             flesher.branch(block, tuple(targets), level, is_switch=len(targets) > 2)

@@ -5,6 +5,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from warpproof.ir import flow
+from warpproof.ir.dominance import immediate_dominators
 from warpproof.ir.operations import binary
 from warpproof.ir.program import Block, Instruction, Program
 from warpproof.ir.types import PRED
@@ -50,19 +51,9 @@ class Dataflow:
                     self._definitions.setdefault(register, []).append(Place(number, index))
 
     @cached_property
-    def dominators(self) -> list[int]:
+    def dominators(self) -> dict[int, int]:
         """For each block, the nearest that every path to it passes."""
-        nearest, is_changing = {0: 0}, True
-        while is_changing:
-            is_changing = False
-            for number in range(1, len(self.blocks)):
-                best, *others = [it for it in self.before[number] if it in nearest]
-                for other in others:
-                    while best != other:
-                        best, other = nearest[max(best, other)], min(best, other)
-                is_changing |= nearest.get(number) != best
-                nearest[number] = best
-        return list(nearest.values())
+        return immediate_dominators({at: it.successors for at, it in enumerate(self.blocks)})
 
     def joins(self) -> list[Expression]:
         """The registers that several definitions may reach where paths meet."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from warpproof.ir.dominance import immediate_dominators
 from warpproof.ir.program import TERMINATORS, Block, Instruction
 
 Code = Sequence[Instruction | int]
@@ -205,26 +206,7 @@ def post_dominators(blocks: list[Block]) -> list[int]:
 
     Paths that end in a trap do not count, since nothing runs after one.
     """
-    end, before = len(blocks), predecessors(blocks)
-    before.append([number for number, block in enumerate(blocks) if block.last.kind == "exit"])
-    rank: dict[int, int] = {}
-    seen, path = {end}, [(end, iter(before[end]))]
-    while path:
-        source = next((it for it in path[-1][1] if it not in seen), None)
-        if source is None:
-            rank[path.pop()[0]] = len(rank)
-        else:
-            seen.add(source)
-            path.append((source, iter(before[source])))
-    meets, changed = {end: end}, True
-    while changed:
-        changed = False
-        for number in list(reversed(rank))[1:]:
-            best, *others = [it for it in blocks[number].successors or (end,) if it in meets]
-            for other in others:
-                while best != other:
-                    best, other = sorted((best, other), key=rank.__getitem__)
-                    best = meets[best]
-            changed |= meets.get(number) != best
-            meets[number] = best
+    end = len(blocks)
+    exits = [number for number, block in enumerate(blocks) if block.last.kind == "exit"]
+    meets = immediate_dominators({end: exits, **dict(enumerate(predecessors(blocks)))})
     return [meets.get(number, end) for number in range(end)]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from warpproof.flesh import graphs
 from warpproof.flesh.lowering import Code, Instruction
 from warpproof.flesh.program import Comparison, Operand
+from warpproof.ir.dominance import immediate_dominators
 
 SUFFIX = ".wat"
 _TABLE_BYTES = 128
@@ -33,7 +34,7 @@ def emit(codes: Sequence[Code]) -> str:
 class _Function:
     def __init__(self, code: Code, table: int) -> None:
         self.code, self.table, self.graph = code, table, graphs.of(code.nodes)
-        self.above = graphs.dominators(self.graph)
+        self.above = immediate_dominators(self.graph)
         self.retreating = graphs.retreating_edges(self.graph)
         self.is_reducible = graphs.is_reducible(self.graph)
 
@@ -54,9 +55,7 @@ class _Function:
         yield ")"
 
     def _nested(self, number: int) -> Iterator[str]:
-        children = [
-            it for it in self.above if it and graphs.nearest_dominator(self.above, it) == number
-        ]
+        children = [it for it in self.above if it and self.above[it] == number]
         is_loop = any(target == number for _, target in self.retreating)
         yield from [f"loop $again{number}"] * is_loop
         yield from (f"block $b{it}" for it in reversed(children))
