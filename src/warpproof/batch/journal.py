@@ -9,6 +9,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -16,11 +17,13 @@ from msgspec import Struct
 from warpproof.batch.dependencies import digest
 from warpproof.batch.work import Result
 from warpproof.findings import InputError, Report
-from warpproof.runtime.atomic_write import claim, written
+from warpproof.runtime.atomic_write import written
+from warpproof.runtime.journal import Journal, state_folder
 
 FORMAT = 1
 MOST_JOURNALS, MOST_BYTES, MOST_DAYS = 50, 256 << 20, 30
 _OPENING = b'{"resume":'
+T = TypeVar("T")
 
 
 class Stamp(Struct, omit_defaults=True):
@@ -32,65 +35,46 @@ class Stamp(Struct, omit_defaults=True):
     read: dict[str, str] = {}
 
 
-class _Line(Struct):
-    resume: Stamp
-
-
-class _Format(Struct):
+class _AnyStamp(Struct):
     format: int
 
 
-class _AnyLine(Struct):
-    resume: _Format
+class _Line(Struct, Generic[T]):
+    resume: T
 
 
 def fingerprint(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
-class Journal:
-    """Not for several threads at once. Raises `OSError`, or `InputError` for a file not its own."""
-
+class BatchJournal(Journal):
     def __init__(self, path: Path, resumes: bool, is_users: bool) -> None:
-        self.path, self.is_users = path, is_users
+        self.is_users, self._has_waste = is_users, False
         self._offsets: dict[str, int] = {}
-        self._has_waste = False
         if os.path.exists(path) and not os.path.isfile(path):
             raise InputError(f"{path}: results can be kept only in a plain file")
-        self._file = open(path, "a+b")  # noqa: SIM115
-        try:
-            claim(self._file)
-            if resumes:
-                self._index()
-            elif is_users and self._file.tell():
-                raise InputError(f"{path}: the file exists; add --resume to continue, or delete it")
-            else:
-                self._file.truncate(0)
-        except BaseException:
-            self._file.close()
-            raise
+        super().__init__(path, resumes)
 
-    def _index(self) -> None:
-        end = self._file.seek(0)
-        for line in self._file:
-            is_ours = _OPENING.startswith(line[: len(_OPENING)].rstrip(b"\0"))
-            if is_ours and not line.endswith(b"\n"):
-                self._file.truncate(end)  # cut off by a kill
-                return
+    def _start(self) -> None:
+        if self.is_users and self._file.tell():
+            raise InputError(
+                f"{self.path}: the file exists; add --resume to continue, or delete it"
+            )
+        super()._start()
+
+    def _resume(self) -> None:
+        for offset, line in self._lines():
             try:
-                if msgspec.json.decode(line, type=_AnyLine).resume.format > FORMAT:
+                if msgspec.json.decode(line, type=_Line[_AnyStamp]).resume.format > FORMAT:
                     raise InputError(f"{self.path}: a newer warpproof wrote it")
-                self._note(msgspec.json.decode(line, type=_Line).resume.case, end)
+                if line.endswith(b"\n"):
+                    self._note(msgspec.json.decode(line, type=_Line[Stamp]).resume.case, offset)
             except (msgspec.DecodeError, UnicodeDecodeError):
-                if not is_ours and not end:
+                if not offset and not _OPENING.startswith(line[: len(_OPENING)].rstrip(b"\0")):
                     raise InputError(
                         f"{self.path}: this is not a file that --output wrote"
                     ) from None
                 self._has_waste = True
-            end += len(line)
-            if not line.endswith(b"\n"):
-                self._file.write(b"\n")
-                return
 
     def _note(self, case: str, offset: int) -> None:
         self._has_waste |= case in self._offsets
@@ -104,7 +88,7 @@ class Journal:
         """The stored result, unless it is stale."""
         if case in self._offsets:
             line = self._line_at(self._offsets[case])
-            stamp = msgspec.json.decode(line, type=_Line).resume
+            stamp = msgspec.json.decode(line, type=_Line[Stamp]).resume
             if stamp.inputs == inputs and all(digest(k) == it for k, it in stamp.read.items()):
                 with suppress(msgspec.DecodeError, UnicodeDecodeError):
                     return Result(msgspec.json.decode(line, type=Report), stamp.read)
@@ -112,12 +96,10 @@ class Journal:
 
     def add(self, case: str, inputs: str, result: Result) -> None:
         stamp = msgspec.json.encode(Stamp(FORMAT, case, inputs, result.read))
-        offset = self._file.seek(0, os.SEEK_END)
-        self._file.write(b"%s%s,%s\n" % (_OPENING, stamp, msgspec.json.encode(result.report)[1:]))
-        self._file.flush()
+        report = msgspec.json.encode(result.report)
+        self._note(case, self._append(b"%s%s,%s" % (_OPENING, stamp, report[1:])))
         if self.is_users:
             os.fsync(self._file.fileno())
-        self._note(case, offset)
 
     def close(self) -> None:
         """Leaves one line for each case."""
@@ -129,15 +111,13 @@ class Journal:
                     os.fsync(file.fileno())
 
 
-def own_journal(name: str, resumes: bool) -> Journal | None:
+def own_journal(name: str, resumes: bool) -> BatchJournal | None:
     """The one in the user's state folder, if it can be written."""
     with suppress(OSError, RuntimeError, InputError):
-        chosen = os.environ.get("XDG_STATE_HOME", "")
-        state = chosen if os.path.isabs(chosen) else Path.home() / ".local" / "state"
-        folder = Path(state, "warpproof", "batches")
+        folder = state_folder("batches")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _prune(folder, path := folder / f"{name}.jsonl")
-        return Journal(path, resumes, is_users=False)
+        return BatchJournal(path, resumes, is_users=False)
     return None
 
 

@@ -16,7 +16,7 @@ import msgspec
 
 from warpproof.batch.bundle import pack
 from warpproof.batch.dependencies import digest, inputs_of
-from warpproof.batch.journal import Journal, fingerprint, own_journal
+from warpproof.batch.journal import BatchJournal, fingerprint, own_journal
 from warpproof.batch.work import Result, Work, check, encodable, local_task, report_of
 from warpproof.findings import Report
 from warpproof.launch.casefile import Malformed
@@ -47,10 +47,10 @@ class Batch:
         self._works, self._version = works, version("warpproof")
         self._lock, self._stack = threading.Lock(), stack
         self._events: queue.SimpleQueue[Future[Done] | str] = queue.SimpleQueue()
-        self._journals: list[Journal] = []
+        self._journals: list[BatchJournal] = []
         if output is not None:
             try:
-                self._journals.append(Journal(output, resume, is_users=True))
+                self._journals.append(BatchJournal(output, resume, is_users=True))
             except OSError as error:
                 raise cannot_write(output, error) from None
             stack.callback(self._journals[0].close)

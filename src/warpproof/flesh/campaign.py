@@ -7,14 +7,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import count, islice, takewhile
 from pathlib import Path
 
 from warpproof.findings import InputError
 from warpproof.flesh import designs
 from warpproof.flesh.exhaustive import MOST_BLOCKS, count_cases
-from warpproof.flesh.journal import Batch, Header, Journal, journal_in
+from warpproof.flesh.journal import Batch, CampaignJournal, Header
 from warpproof.flesh.results import FleshSummary, FleshTarget
 from warpproof.flesh.suites import Suite
 from warpproof.flesh.targets import Target, named, usual
@@ -59,7 +59,7 @@ def run_flesh(
         numbers = _numbers(suite, len(chosen), tests, minutes, only)
         try:
             own = folder if only is None else folder / f"only-{only}"
-            journal = stack.enter_context(journal_in(own, header, resume))
+            journal = stack.enter_context(closing(CampaignJournal(own, header, resume)))
             triage = Triage(trials, own, journal.batches)
             waiting = takewhile(
                 lambda _: time.monotonic() < deadline, _batches(chosen, numbers, journal)
@@ -135,7 +135,7 @@ def _numbers(
 
 
 def _batches(
-    targets: list[Target], numbers: list[Iterator[int]], journal: Journal
+    targets: list[Target], numbers: list[Iterator[int]], journal: CampaignJournal
 ) -> Iterator[tuple[Target, list[int]]]:
     done = {(it.target, number) for it in journal.batches for number in it.tests}
     queues = dict(zip(targets, numbers))

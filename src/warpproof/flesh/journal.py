@@ -1,8 +1,5 @@
 """The record of a campaign, a line for each batch, from which it can be resumed."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -11,7 +8,7 @@ from msgspec import Struct
 from warpproof.findings import InputError
 from warpproof.flesh.results import FleshFinding
 from warpproof.flesh.suites import Suite
-from warpproof.runtime.atomic_write import claim
+from warpproof.runtime.journal import Journal
 
 NAME = "campaign.jsonl"
 _FORMAT, _VERSION = "warpproof-flesh", 1
@@ -47,22 +44,21 @@ class Batch(Struct, frozen=True):
     findings: list[FleshFinding]
 
 
-class Journal:
-    def __init__(self, path: Path, header: Header, resume: bool) -> None:
-        self.path = path
-        self.batches: list[Batch] = []
-        if resume and path.stat().st_size:
-            self._read(header)
-        else:
-            self.path.write_bytes(msgspec.json.encode(header) + b"\n")
+class CampaignJournal(Journal):
+    def __init__(self, folder: Path, header: Header, resumes: bool) -> None:
+        self.header, self.batches = header, list[Batch]()
+        folder.mkdir(parents=True, exist_ok=True)
+        super().__init__(folder / NAME, resumes)
 
-    def _read(self, header: Header) -> None:
-        data = self.path.read_bytes()
-        whole = data[: data.rfind(b"\n") + 1]  # a last line may have been cut short
-        first, *lines = whole.splitlines() or [b""]
+    def _start(self) -> None:
+        super()._start()
+        self._append(msgspec.json.encode(self.header))
+
+    def _resume(self) -> None:
+        header = self.header
+        first, *lines = [it for _, it in self._lines() if it.endswith(b"\n")] or [b""]
         try:
-            stamp = msgspec.json.decode(first, type=_Stamp)
-            if (stamp.format, stamp.version) != (_FORMAT, _VERSION):
+            if msgspec.json.decode(first, type=_Stamp) != _Stamp(_FORMAT, _VERSION):
                 raise InputError(
                     f"{self.path}: another version of warpproof wrote it; start afresh"
                 )
@@ -77,17 +73,7 @@ class Journal:
             raise InputError(f"{self.path}: it is for other targets or versions: {targets}")
         if any(it.target not in header.targets for it in self.batches):
             raise InputError(f"{self.path}: a line names a target that the first does not")
-        os.truncate(self.path, len(whole))
 
     def add(self, batch: Batch) -> None:
-        with open(self.path, "ab", buffering=0) as file:
-            file.write(msgspec.json.encode(batch) + b"\n")
+        self._append(msgspec.json.encode(batch))
         self.batches.append(batch)
-
-
-@contextmanager
-def journal_in(folder: Path, header: Header, resume: bool) -> Iterator[Journal]:
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / NAME, "ab") as file:
-        claim(file)
-        yield Journal(folder / NAME, header, resume)

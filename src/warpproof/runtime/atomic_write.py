@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,27 +14,14 @@ def cannot_write(path: Path, error: OSError) -> InputError:
     return InputError(f"{path}: cannot write it: {(error.strerror or str(error)).lower()}")
 
 
-def claim(file: BinaryIO) -> None:
-    """Keeps other runs from a file that grows, until it is closed. Raises `InputError`."""
-    if sys.platform != "win32":
-        import fcntl
-
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{file.name}: another run is writing it") from None
-        except OSError:  # a file system without locks
-            pass
-
-
 @contextmanager
 def written(path: Path) -> Iterator[BinaryIO]:
     """The file takes its place when the block ends well. Raises `InputError`."""
     try:
         target = Path(os.path.realpath(path))
         is_stream = str(path).startswith("/dev/") or (target.exists() and not target.is_file())
-        is_protected = not all(
-            os.access(it, os.W_OK) for it in (target.parent, target) if it.exists()
+        is_protected = any(
+            it.exists() and not os.access(it, os.W_OK) for it in (target.parent, target)
         )
         if is_stream or is_protected:  # so it cannot, or must not, be replaced
             with open(path, "wb") as file:
