@@ -1,5 +1,6 @@
 """The log of a run. One that cannot be written never fails the run."""
 
+import logging
 import os
 import re
 import shlex
@@ -7,27 +8,25 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
 
 from warpproof.report.text import printable
+from warpproof.runtime.journal import state_folder
 
 LEVELS = ("off", "error", "warn", "info", "debug", "trace")
 MOST_LOGS = 200
 _NAME = re.compile(r"\d{10,}-\d+-[a-z]+\.log")
 
 
-def _default_folder() -> Path:
-    state = os.environ.get("XDG_STATE_HOME", "")
-    return (
-        Path(state) if os.path.isabs(state) else Path.home() / ".local/state"
-    ) / "warpproof/logs"
+class _File(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Says nothing of a full disk."""
 
 
 class Log:
     def __init__(self) -> None:
         self.folder: str | None = None
         self.has_no_file, self.level = False, "warn"
-        self._file: TextIO | None = None
+        self._logger = logging.Logger("warpproof")  # with no parent for a model file to configure
 
     def open(self, command: str) -> None:
         """Only the default folder is pruned: one that the user names is theirs."""
@@ -35,10 +34,12 @@ class Log:
         with suppress(OSError, RuntimeError, ValueError):
             if self.has_no_file:
                 return
-            folder = Path(self.folder) if self.folder else _default_folder()
+            folder = Path(self.folder) if self.folder else state_folder("logs")
             folder.mkdir(parents=True, exist_ok=True)
             path = folder / f"{int(time.time())}-{os.getpid()}-{command}.log"
-            self._file = path.open("a", buffering=1, encoding="utf-8", errors="replace")
+            file = _File(path, encoding="utf-8", errors="replace")
+            file.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S"))
+            self._logger.addHandler(file)
             self.record(shlex.join(["warpproof", *sys.argv[1:]]))
             names = [] if self.folder else sorted(filter(_NAME.fullmatch, os.listdir(folder)))
             for name in names[:-MOST_LOGS]:
@@ -46,9 +47,7 @@ class Log:
 
     def record(self, text: str) -> None:
         """To the file alone, at any level."""
-        with suppress(OSError):
-            if self._file is not None:
-                self._file.write(f"{time.strftime('%Y-%m-%dT%H:%M:%S')} {printable(text)}\n")
+        self._logger.info(printable(text))
 
     def is_on(self, level: str) -> bool:
         return LEVELS.index(level) <= LEVELS.index(self.level)
@@ -59,10 +58,9 @@ class Log:
             print(f"{level}: {printable(text)}", file=sys.stderr)
 
     def close(self) -> None:
-        with suppress(OSError):
-            file, self._file = self._file, None
-            if file is not None:
-                file.close()
+        while self._logger.handlers:
+            with suppress(OSError):
+                self._logger.handlers.pop().close()
 
 
 LOG = Log()
