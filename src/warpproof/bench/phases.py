@@ -153,12 +153,12 @@ def ask_z3(conditions: Conditions, settings: Settings, record: Record) -> None:
 
 def _z3_runs(conditions: Conditions, settings: Settings, exp_axiom: bool, record: Record) -> Record:
     options = replace(settings.options, backend="z3", exp_axiom=exp_axiom, verify_numeric=False)
-    report = solve(conditions, options, settings.budget("asking Z3"))
+    report = solve(conditions, options, budget := settings.budget("asking Z3"))
     record.setdefault("elements_checked", len(report.queries))
     record.setdefault("elements_total", report.elements_total)
     if report.verdict == "different":
         record |= failure(report.summary, "Z3 DIFF")
-    elif report.summary.startswith(("stopped", "ran out")):
+    elif budget.has_run_out or (report.verdict == "unknown" and not report.finding):  # MemoryError
         record |= failure(report.summary)
     charged = sum(it.seconds for it in report.queries if it.outcome in _SOLVED_ONCE)
     repeated = [it for it in report.queries if it.outcome not in _SOLVED_ONCE]

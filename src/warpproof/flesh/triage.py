@@ -14,10 +14,9 @@ from warpproof.flesh import reducing
 from warpproof.flesh.journal import Batch, Fault
 from warpproof.flesh.program import Case
 from warpproof.flesh.results import FleshFinding
-from warpproof.flesh.runners.common import HANG
 from warpproof.flesh.saving import save
 from warpproof.flesh.targets import Target
-from warpproof.flesh.trials import WRONG_PATH, Failure, Limits, Trials
+from warpproof.flesh.trials import Failure, Limits, Trials
 
 _MOST_TRIALS = 1500
 _MOST_HANGS = 40
@@ -50,7 +49,7 @@ class Triage:
         blame = self._blame(target, case, failure)
         name, failure, target = blame.name, blame.failure, blame.failing[0]
         fault = Fault(number, failure.kind, name, failure.symptom)
-        if not self._is_worth_reducing(fault):
+        if not self._is_worth_reducing(fault, failure.is_vague):
             return fault, None
         reduced = self._reduce(case, blame)
         last = self._outcome(target, reduced, is_alone=True)
@@ -103,19 +102,18 @@ class Triage:
             case = replace(case, program=replace(case.program, lanes=lanes))
         return self._trials.failure(target, case, limits, is_alone=is_alone)
 
-    def _is_worth_reducing(self, fault: Fault) -> bool:
+    def _is_worth_reducing(self, fault: Fault, is_vague: bool) -> bool:
         """A message names its bug. A wrong path or a bare signal may hide several, so of those the
         1st, 2nd, 4th, 8th and so on are reduced."""
         with self._lock:
             self._seen[fault.target, fault.symptom] += 1
             seen = self._seen[fault.target, fault.symptom]
-        is_vague = fault.symptom == WRONG_PATH or "SIG" in fault.symptom.rpartition(":")[2]
         return seen == 1 or (is_vague and seen.bit_count() == 1)
 
     def _reduce(self, case: Case, blame: _Blame) -> Case:
         spent: Counter[str] = Counter()
         limits, failure = self._trials.limits, blame.failure
-        if HANG in failure.symptom:  # each step forward costs the whole limit, so it is shortened
+        if failure.is_hang:  # each step forward costs the whole limit, so it is shortened
             limits = replace(limits, seconds=min(limits.seconds, max(1, limits.seconds / 10)))
 
         def still_fails(candidate: Case) -> bool:
@@ -123,7 +121,7 @@ class Triage:
                 if spent["trials"] > _MOST_TRIALS or spent["hangs"] > _MOST_HANGS:
                     return False
                 outcome = self._outcome(target, candidate, limits)
-                spent.update(trials=1, hangs=bool(outcome and HANG in outcome.symptom))
+                spent.update(trials=1, hangs=bool(outcome and outcome.is_hang))
                 if not _is_like(outcome, failure):
                     return False
             return not any(self._outcome(it, candidate) for it in blame.passing)

@@ -28,6 +28,8 @@ from warpproof.flesh.targets import Target
 from warpproof.runtime.local import Workers
 from warpproof.runtime.tasks import Ended, Link, Task
 
+Kind = Literal["miscompilation", "crash", "no answer"]
+"""`no answer` is a fault of this program's, or of its set-up, and never the compiler's."""
 WRONG_PATH = "wrong output"
 _NATIVE_SECONDS = 0.25
 """A test's code takes microseconds."""
@@ -39,11 +41,13 @@ _TELLING = re.compile(r"error|assert|panick|unreachable|fatal|thrown|exception",
 
 
 class Failure(Struct, frozen=True):
-    kind: Literal["miscompilation", "crash", "no answer"]
-    """`no answer` is a fault of this program's, or of its set-up, and never the compiler's."""
+    kind: Kind
     symptom: str
     """One line with nothing in it that is peculiar to the test."""
     detail: str = ""
+    is_hang: bool = False
+    is_vague: bool = False
+    """A wrong path, or a signal with no message."""
 
 
 class Verdict(Struct, frozen=True):
@@ -80,15 +84,14 @@ def _runner_of(target: Target) -> Any:
     return import_module(f"warpproof.flesh.runners.{target.runner}")
 
 
-def _failure(is_running: bool, words: str) -> Failure:
+def _failure(is_running: bool, error: Failed) -> Failure:
     """Code that crashes or hangs was miscompiled."""
-    first, *others = [it.strip() for it in words.splitlines() if it.strip()] or [""]
-    telling = [at for at, it in enumerate(others) if _TELLING.search(it)] or [0]
-    symptom = ": ".join([first, *others[telling[0] :][:1]])
-    symptom = _PECULIAR.sub("", symptom)
-    return Failure(
-        "miscompilation" if is_running else "crash", " ".join(symptom.split())[:200], words[-4000:]
-    )
+    first, *others = [it.strip() for it in str(error).splitlines() if it.strip()] or [""]
+    telling = list(filter(_TELLING.search, others)) or others
+    symptom = " ".join(_PECULIAR.sub("", ": ".join([first, *telling[:1]])).split())
+    kind: Kind = "miscompilation" if is_running else "crash"
+    is_vague = error.is_signal and not others
+    return Failure(kind, symptom[:200], str(error)[-4000:], error.is_hang, is_vague)
 
 
 class _Preparation(Struct, frozen=True):
@@ -150,7 +153,7 @@ def _judge(
     try:
         run = _runner_of(target).build(source, list(target.options))
     except Failed as error:
-        return _failure(False, str(error))
+        return _failure(False, error)
     # A Vulkan driver may put off compiling until the dispatch, so its death is always a crash.
     is_late = target.is_driver
     link.tell("compiling" if is_late else "running")
@@ -162,7 +165,7 @@ def _judge(
         try:
             failure = _difference(run(launch), expectation) if run else None
         except Failed as error:
-            failure = _failure(not is_late, str(error))
+            failure = _failure(not is_late, error)
         verdicts.append(Verdict(failure, traits(case, expectation)))
     return verdicts
 
@@ -172,11 +175,8 @@ def _difference(actual: list[int], expectation: Expectation) -> Failure | None:
     for at in range(0, len(expectation.outputs), length):
         seen, wanted = actual[at : at + length], expectation.outputs[at : at + length]
         if seen != wanted:
-            return Failure(
-                "miscompilation",
-                WRONG_PATH,
-                f"thread {at // length}: expected {wanted}, got {seen}",
-            )
+            detail = f"thread {at // length}: expected {wanted}, got {seen}"
+            return Failure("miscompilation", WRONG_PATH, detail, is_vague=True)
     return None
 
 
@@ -209,15 +209,15 @@ class Trials:
         )
         if not isinstance(end := self._workers.run(task, stages.append), Ended):
             return pickle.loads(end)
-        words = "used too much memory" if end.cause == "memory" else end.detail
-        if end.cause == "time" or "SIGPROF" in end.detail:
-            words = HANG
+        is_hang = end.cause == "time" or end.signal == signal.SIGPROF
+        words = HANG if is_hang else "used too much memory" if end.cause == "memory" else end.detail
         if not stages:
-            return Failure("no answer", f"the worker {words}")
+            return Failure("no answer", f"the worker {words}", is_hang=is_hang)
         with suppress(OSError):
             words += "\n" + (folder / "stderr").read_text(errors="replace")
-        is_running = stages[-1] == "running"
-        return _failure(is_running, f"{'the code' if is_running else 'it'} {words}")
+        is_running, is_signal = stages[-1] == "running", bool(end.signal) and not is_hang
+        words = f"{'the code' if is_running else 'it'} {words}"
+        return _failure(is_running, Failed(words, is_hang=is_hang, is_signal=is_signal))
 
     def describe(self, target: Target) -> Description:
         """Raises `InputError` if the target cannot be used here."""
@@ -240,7 +240,7 @@ class Trials:
             return [Verdict(found, Counter())]
         half = len(tests) // 2
         verdicts = self.judge(target, tests[:half]) + self.judge(target, tests[half:])
-        if HANG not in found.symptom and not any(it.failure for it in verdicts):
+        if not found.is_hang and not any(it.failure for it in verdicts):
             words = f"it failed only when compiled with the next {len(tests) - 1}: {found.symptom}"
             verdicts[0] = Verdict(Failure("no answer", words), Counter())
         return verdicts

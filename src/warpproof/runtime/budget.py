@@ -30,6 +30,8 @@ class Budget:
         """Whether a second process may help. The limit on memory would not see it."""
         self.is_isolated = False
         """Whether the check has a process to itself, which another one watches."""
+        self.has_run_out = False
+        """Whether `check` has stopped the run."""
         self.started = self._polled = time.monotonic()
         self.stage: Callable[[], str] = lambda: "reading the kernels"
 
@@ -51,11 +53,13 @@ class Budget:
     def check(self) -> None:
         now = time.monotonic()
         if now - self.started > self.timeout:
+            self.has_run_out = True
             raise self.out_of_time()
         if now - self._polled < _POLL_SECONDS:
             return
         self._polled = now
         if (limit := self.max_memory or _most_of_the_machine()) and resident_mebibytes() > limit:
+            self.has_run_out = True
             message = f"stopped at the memory limit of {limit} MiB, while {self.stage()}"
             raise Stop("unknown", message, advice="Raise --max-memory, or check fewer --blocks.")
         if self.progress:

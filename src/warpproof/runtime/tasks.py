@@ -34,6 +34,7 @@ class Ended(Struct, frozen=True):
 
     cause: Literal["time", "memory", "killed", "crash"]
     detail: str = ""
+    signal: int | None = None
 
     @staticmethod
     def of_exit(code: int) -> "Ended":
@@ -42,7 +43,9 @@ class Ended(Struct, frozen=True):
         name = f"signal {-code}"
         with suppress(ValueError):
             name = signal.Signals(-code).name
-        return Ended("killed" if name == "SIGKILL" else "crash", f"was ended by {name}")
+        return Ended(
+            "killed" if -code == signal.SIGKILL else "crash", f"was ended by {name}", -code
+        )
 
 
 Outcome = bytes | Ended

@@ -34,6 +34,10 @@ Run = Callable[[Launch], list[int]]
 class Failed(Exception):
     """The compiler gave no code, or the code no result. With their own words."""
 
+    def __init__(self, words: str, *, is_hang: bool = False, is_signal: bool = False) -> None:
+        super().__init__(words)
+        self.is_hang, self.is_signal = is_hang, is_signal
+
 
 class Missing(Exception):
     """Something is not installed. The message says how to get it."""
@@ -64,10 +68,12 @@ def call(*command: str, given: bytes = b"") -> bytes:
         return done.stdout
     words = (done.stderr or done.stdout).decode(errors="replace").strip()
     name = os.path.basename(command[0])
+    # A driver such as gcc has only words for how its own child ended.
     if done.returncode == -signal.SIGXCPU or "CPU time limit exceeded" in words:
-        raise Failed(f"{name} {HANG}")
+        raise Failed(f"{name} {HANG}", is_hang=True)
     if done.returncode < 0:
-        raise Failed(f"{name} was ended by {signal.Signals(-done.returncode).name}\n{words}")
+        cause = signal.Signals(-done.returncode).name
+        raise Failed(f"{name} was ended by {cause}\n{words}", is_signal=True)
     raise Failed(f"{name} failed\n{words}")
 
 

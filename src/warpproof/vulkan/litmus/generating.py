@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -17,10 +18,11 @@ from warpproof.vulkan.litmus.weakening import weakenings
 MAX_SIZE = 6
 SCOPE_NAMES = {it.name.lower().replace("_", "-"): it for it in Scope}
 
+_RACES = Claim("SATISFIABLE consistent[X] && #dr>0", True)
 _CLAIMS = {
-    "forbidden": ["NOSOLUTION consistent[X]"],
-    "allowed": ["SATISFIABLE consistent[X] && #dr=0"],
-    "racy": ["SATISFIABLE consistent[X] && #dr>0", "NOSOLUTION consistent[X] && #dr=0"],
+    "forbidden": (Claim("NOSOLUTION consistent[X]", False),),
+    "allowed": (Claim("SATISFIABLE consistent[X] && #dr=0", True),),
+    "racy": (_RACES, Claim("NOSOLUTION consistent[X] && #dr=0", False)),
 }
 
 
@@ -53,7 +55,7 @@ def generate_litmus(
 
 
 @lru_cache(maxsize=1 << 16)
-def _result(test: Test) -> str:
+def _result(test: Test) -> Literal["forbidden", "allowed", "racy"]:
     executions = Executions(test)
     if not executions.exists(True, "consistent"):
         return "forbidden"
@@ -61,18 +63,15 @@ def _result(test: Test) -> str:
 
 
 def _if_minimal(test: Test, size: int, scopes: tuple[Scope, ...]) -> LitmusTest | None:
-    def claiming(test: Test, result: str) -> str:
-        claims = tuple(Claim(text, text.startswith("SAT")) for text in _CLAIMS[result])
-        return khronos.write(replace(test, claims=claims))
+    def written(test: Test) -> str:
+        return khronos.write(replace(test, claims=_CLAIMS[_result(test)]))
 
     steps = []
     for change, weak in weakenings(test, scopes):
         if (result := _result(weak)) == "forbidden":
             return None
-        steps.append(
-            Weakening(change, "racy" if result == "racy" else "allowed", claiming(weak, result))
-        )
-    text = claiming(test, _result(test))
+        steps.append(Weakening(change, result, written(weak)))
+    text = written(test)
     columns = test.threads[:-1] if test.dependencies else test.threads
     shape = "+".join("-".join(it.kind for it in own.instructions) for own in columns)
     return LitmusTest(f"{shape}_{hashlib.sha256(text.encode()).hexdigest()[:8]}", size, text, steps)
