@@ -17,7 +17,7 @@ from warpproof.runtime.tasks import Link, Task
 from warpproof.runtime.text import MAX_FILE_BYTES
 
 
-class Parcel(Struct, frozen=True):
+class Bundle(Struct, frozen=True):
     work: Work
     files: dict[Path, bytes]
     folders: list[Path]
@@ -34,7 +34,7 @@ class Parcel(Struct, frozen=True):
         return task_of(self.work, partial(_run_there, replace(self, files={}), root))
 
 
-def pack(work: Work, inputs: list[Path]) -> Parcel:
+def pack(work: Work, inputs: list[Path]) -> Bundle:
     files, subject = {}, work.item.subject
     for path in filter(os.path.isfile, inputs):
         with suppress(OSError), open(path, "rb") as file:  # the check will say what is missing
@@ -45,41 +45,38 @@ def pack(work: Work, inputs: list[Path]) -> Parcel:
     absolute |= {str(it.file): anchored(it.file) for it in launches}
     if isinstance(subject, Path):
         absolute[str(subject)] = Path(os.path.realpath(subject))
-    return Parcel(work, files, folders, absolute)
+    return Bundle(work, files, folders, absolute)
 
 
 def _under(root: Path, path: Path) -> Path:
     return root.joinpath(*path.parts[1:])
 
 
-def _run_there(parcel: Parcel, root: Path, link: Link) -> bytes:
+def _run_there(bundle: Bundle, root: Path, link: Link) -> bytes:
     spellings: dict[str, str] = {}
 
     def moved(path: Path | str) -> Path:
-        return _under(root, parcel.absolute[str(path)])
+        return _under(root, bundle.absolute[str(path)])
 
     def launch(launch: Launch) -> Launch:
         ending = ".ptx" * is_cuda(launch.file)  # CUDA source itself is always named in full
         spellings[f"{moved(launch.file)}{ending}"] = f"{launch.file}{ending}"
         includes = tuple(str(moved(name)) for name in launch.build.includes)
-        return replace(
-            launch, file=moved(launch.file), build=replace(launch.build, includes=includes)
-        )
+        build = replace(launch.build, includes=includes)
+        return replace(launch, file=moved(launch.file), build=build)
 
     def restored(text: str) -> str:
         for there in sorted(spellings, key=len, reverse=True):
             text = text.replace(there, spellings[there])
         return text.replace(str(root), "")
 
-    work, subject = parcel.work, parcel.work.item.subject
+    work, subject = bundle.work, bundle.work.item.subject
     if isinstance(subject, Case):
-        reference, candidate = (
-            tuple(map(launch, it)) for it in (subject.reference, subject.candidate)
-        )
-        subject = replace(subject, reference=reference, candidate=candidate)
+        subject = replace(subject, reference=tuple(map(launch, subject.reference)))
+        subject = replace(subject, candidate=tuple(map(launch, subject.candidate)))
     elif isinstance(subject, Path):
         subject = moved(subject)
-    os.chdir(_under(root, parcel.folders[0]))
+    os.chdir(_under(root, bundle.folders[0]))
     result = run(replace(work, item=replace(work.item, subject=subject)), link)
     os.chdir(root.anchor)  # the folder is about to go, and this process may stay
     result.read = {path: it for path, it in result.read.items() if Path(path).is_relative_to(root)}

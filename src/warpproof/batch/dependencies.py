@@ -20,19 +20,8 @@ from warpproof.launch.model import Build, Case
 from warpproof.runtime.text import read_text
 
 _HEADERS = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl")
-_NAMED = (
-    *_HEADERS,
-    ".py",
-    ".ptx",
-    ".amdgcn",
-    ".s",
-    ".json",
-    ".toml",
-    ".yaml",
-    ".npy",
-    ".npz",
-    ".pt",
-)
+_DATA = (".json", ".toml", ".yaml", ".npy", ".npz", ".pt")
+_NAMED = (*_HEADERS, ".py", ".ptx", ".amdgcn", ".s", *_DATA)
 _MOST_FILES = 2000
 
 
@@ -80,9 +69,8 @@ def _headers(file: Path, build: Build) -> Iterator[Path]:
         for top in sources.folders:
             folders = itertools.islice(os.walk(top, followlinks=True), _MOST_FILES)
             files = (Path(folder, name) for folder, _, names in folders for name in sorted(names))
-            yield from itertools.islice(
-                (it for it in files if it.suffix.lower() in _HEADERS), _MOST_FILES
-            )
+            headers = (it for it in files if it.suffix.lower() in _HEADERS)
+            yield from itertools.islice(headers, _MOST_FILES)
 
 
 def _model_inputs(model: Path) -> set[Path]:

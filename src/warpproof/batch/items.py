@@ -81,13 +81,7 @@ def _search(top: Path) -> Iterator[Path]:
     """What cannot be opened is given too, since it may hold cases and must not pass unseen."""
     closed: list[OSError] = []
     for folder, folders, names in os.walk(top, onerror=closed.append):
-        folders[:] = sorted(
-            it
-            for it in folders
-            if not it.startswith(".")
-            and it not in _NOT_THE_USERS
-            and not os.path.exists(Path(folder, it, "pyvenv.cfg"))
-        )
+        folders[:] = sorted(it for it in folders if _is_the_users(Path(folder, it)))
         for name in sorted(names):
             path = Path(folder, name)
             if name.startswith(".") or path.suffix.lower() not in (".toml", ".py"):
@@ -95,6 +89,11 @@ def _search(top: Path) -> Iterator[Path]:
             if not os.access(path, os.R_OK) or (path.is_file() and _is_for_checking(path)):
                 yield path
     yield from (Path(it.filename) for it in closed)
+
+
+def _is_the_users(folder: Path) -> bool:
+    is_hidden = folder.name.startswith(".") or folder.name in _NOT_THE_USERS
+    return not is_hidden and not os.path.exists(folder / "pyvenv.cfg")
 
 
 def _is_for_checking(path: Path) -> bool:
@@ -132,9 +131,7 @@ def _is_model_file(text: str) -> bool:
     waiting: list[ast.AST] = [tree]
     while waiting:
         match node := waiting.pop():
-            case ast.ClassDef(name=name) | ast.FunctionDef(name=name):
-                defined.add(name)
-            case ast.Name(id=name, ctx=ast.Store()):
+            case ast.ClassDef(name) | ast.FunctionDef(name) | ast.Name(name, ast.Store()):
                 defined.add(name)
             case ast.alias():
                 imported.add(node.asname or node.name)

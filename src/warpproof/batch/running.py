@@ -59,15 +59,13 @@ class Batch:
         self._cluster = None if cluster is None else Cluster(cluster)
         stack.callback(self._close_executors)
         self._jobs = jobs or (self._cluster.capacity if self._cluster else 1)
-        if (len(works) > 1 or resume) and (
-            own := own_journal(fingerprint(name), resume and output is None)
-        ):
+        needs_own = len(works) > 1 or resume
+        if needs_own and (own := own_journal(fingerprint(name), resume and output is None)):
             stack.callback(own.close)
             self._journals.append(own)
             self._source = self._source or own
-        self._is_in_process = cluster is None and (
-            not hasattr(os, "fork") or (len(works) == 1 and isinstance(works[0].item.subject, Case))
-        )
+        is_one_case = len(works) == 1 and isinstance(works[0].item.subject, Case)
+        self._is_in_process = cluster is None and (is_one_case or not hasattr(os, "fork"))
 
     def _close_executors(self) -> None:
         self._workers.close()
@@ -81,7 +79,7 @@ class Batch:
             seen[name := fingerprint(os.path.abspath(work.item.file), work.item.name)] += 1
             cases.append((at, fingerprint(name, seen[name])))
         if self._jobs > 1:  # a long case that started last would leave the other cores idle
-            cases.sort(key=lambda it: -self._works[it[0]].item.size)
+            cases.sort(key=lambda case: -self._works[case[0]].item.size)
         return cases
 
     def results(self, progress: Callable[[str], None] | None) -> Iterator[Done]:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -98,12 +97,12 @@ def report_of(work: Work, end: Ended) -> Report:
 
 
 def reworded(result: Result, change: Callable[[str], str]) -> Result:
-    def visit(it: Any) -> Any:
-        if isinstance(it, dict):
-            return {visit(key): visit(value) for key, value in it.items()}
-        if isinstance(it, list | tuple):
-            return list(map(visit, it))
-        return change(it) if isinstance(it, str) else it
+    def visit(part: object) -> object:
+        if isinstance(part, dict):
+            return {visit(key): visit(value) for key, value in part.items()}
+        if isinstance(part, list | tuple):
+            return list(map(visit, part))
+        return change(part) if isinstance(part, str) else part
 
     return msgspec.convert(visit(msgspec.to_builtins(result)), Result)
 

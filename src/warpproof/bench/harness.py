@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -49,16 +50,12 @@ def selected(cases: list[Case], words: Sequence[str]) -> list[Case]:
         return cases
     if len(words) != 2 or words[0] not in ("category", "single"):
         raise InputError("choose benchmarks with `all`, `category NAME` or `single NAME`")
-    names = [case.category if words[0] == "category" else case.name for case in cases]
-    if not (
-        chosen := [case for case, name in zip(cases, names) if name.lower() == words[1].lower()]
-    ):
+    is_single = words[0] == "single"
+    names = [case.name if is_single else case.category for case in cases]
+    chosen = [case for case, name in zip(cases, names) if name.lower() == words[1].lower()]
+    if not chosen:
         known = list(dict.fromkeys(names))
-        known = (
-            known
-            if words[0] == "category"
-            else difflib.get_close_matches(words[1], known, cutoff=0)
-        )
+        known = difflib.get_close_matches(words[1], known, cutoff=0) if is_single else known
         raise InputError(f"nothing is named `{words[1]}`; try {', '.join(known)}")
     return chosen
 
@@ -77,7 +74,7 @@ def run(
         advice = "give crates/volta_bench/kernels, in a checkout of Volta, as --root"
         raise InputError(f"{file}: there is no such kernel; {advice}")
     names = (f"{started + n}-{os.getpid()}-{plan.command}.json" for n in itertools.count())
-    path = next(it for name in names if not (it := plan.folder / "results" / name).exists())
+    path = next(it for it in map((plan.folder / "results").joinpath, names) if not it.exists())
     options = plan.options
     header = {
         "command": plan.command,
@@ -116,13 +113,10 @@ def _record(case: Case, plan: Plan, store: Store, progress: Callable[[str], None
         return record | {"status": "SKIP", "detail": "settled by `generate`", "passed": True}
     try:
         with without_cycle_collection():
-            if plan.command == "solve":
-                conditions = phases.load(case, store, record)
-            elif (generated := phases.generate(case, settings, store, record)) is None:
+            obtain = phases.load if plan.command == "solve" else partial(phases.generate, settings)
+            if (conditions := obtain(case, store, record)) is None:
                 store.discard(case.name)
                 return record
-            else:
-                conditions = generated
             if plan.command != "generate" and plan.backend != "z3":
                 phases.decide(case, conditions, settings, record)
             if plan.command != "generate" and plan.backend != "decision":

@@ -52,11 +52,8 @@ def _statistics(prefix: str, seconds: list[float]) -> Record:
 
 def _judged(case: Case, report: Report) -> Record:
     status = _STATUSES.get(report.verdict, report.verdict.upper())
-    return {
-        "status": status,
-        "detail": report.summary,
-        "passed": report.verdict in (case.expect or ()),
-    }
+    passed = report.verdict in (case.expect or ())
+    return {"status": status, "detail": report.summary, "passed": passed}
 
 
 def failure(detail: str, status: str = "ERROR") -> Record:
@@ -69,18 +66,19 @@ def _fingerprint(conditions: Conditions) -> tuple[object, ...]:
     columns.append(graph.vectors[: graph.vectors_size])
     for pair in conditions.pairs or ():
         columns += [pair.indices, pair.reference.values, pair.candidate.values]
-    return (
-        conditions.report.verdict,
-        conditions.report.summary,
-        *(zlib.crc32(column.data) for column in columns),
-    )
+    checksums = [zlib.crc32(column.data) for column in columns]
+    return conditions.report.verdict, conditions.report.summary, *checksums
+
+
+def _elements(conditions: Conditions) -> dict[str, int]:
+    return {pair.array.name: len(pair.indices) for pair in conditions.pairs or ()}
 
 
 def _lines(path: Path) -> int:
     return sum(bool(line.partition("//")[0].strip()) for line in read_text(path).split("\n"))
 
 
-def generate(case: Case, settings: Settings, store: Store, record: Record) -> Conditions | None:
+def generate(settings: Settings, case: Case, store: Store, record: Record) -> Conditions | None:
     """Gives the conditions, if there are any left to solve."""
     kernels, seconds, fingerprints = Kernels(), [], set()
     for launch in case.reference + case.candidate:
@@ -110,8 +108,7 @@ def generate(case: Case, settings: Settings, store: Store, record: Record) -> Co
         record |= _judged(case, conditions.report)
         return None
     started = time.monotonic()
-    elements = {pair.array.name: len(pair.indices) for pair in conditions.pairs}
-    path = store.save(case.name, dumps.encode(conditions), elements)
+    path = store.save(case.name, dumps.encode(conditions), _elements(conditions))
     record |= {"dump_path": str(path), "dump_write_secs": time.monotonic() - started}
     record |= {"status": "GEN", "detail": "generated, not solved", "passed": True}
     return conditions
@@ -121,11 +118,7 @@ def load(case: Case, store: Store, record: Record) -> Conditions:
     started = time.monotonic()
     path, data = store.load(case.name)
     conditions = dumps.decode(data, path)
-    store.check_contents(
-        case.name,
-        conditions.report.name,
-        {p.array.name: len(p.indices) for p in conditions.pairs or ()},
-    )
+    store.check_contents(case.name, conditions.report.name, _elements(conditions))
     record |= {"dump_path": str(path), "dump_load_secs": time.monotonic() - started}
     return conditions
 
@@ -144,11 +137,9 @@ def ask_z3(conditions: Conditions, settings: Settings, record: Record) -> None:
     record.setdefault("detail", "Z3 alone; no verdict of the decision procedure")
     roots = [side.values for it in conditions.pairs or () for side in (it.reference, it.candidate)]
     operations = operations_under(conditions.graph, np.concatenate([np.zeros(0, int), *roots]))
-    record["z3"] = _z3_runs(conditions, settings, False, record)
-    has_exponential = any(it.name in ("exp", "ex2") for it in operations)
-    record["z3"]["axiom"] = (
-        _z3_runs(conditions, settings, True, record) if has_exponential else None
-    )
+    record["z3"] = _z3_runs(conditions, settings, False, record) | {"axiom": None}
+    if any(it.name in ("exp", "ex2") for it in operations):
+        record["z3"]["axiom"] = _z3_runs(conditions, settings, True, record)
 
 
 def _z3_runs(conditions: Conditions, settings: Settings, exp_axiom: bool, record: Record) -> Record:
@@ -181,8 +172,6 @@ def _z3_runs(conditions: Conditions, settings: Settings, exp_axiom: bool, record
 def _only(conditions: Conditions, queries: list[Query]) -> Conditions:
     names, pairs = {it.element for it in queries}, []
     for pair in conditions.pairs or ():
-        chosen = np.array(
-            [pair.array.element(index) in names for index in pair.indices.tolist()], bool
-        )
+        chosen = np.array([pair.array.element(it) in names for it in pair.indices.tolist()], bool)
         pairs.append(replace(pair, reference=replace(pair.reference, is_known=chosen)))
     return replace(conditions, pairs=pairs)

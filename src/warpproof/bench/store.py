@@ -22,10 +22,8 @@ def read_document(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot read it: {getattr(error, 'strerror', error)}") from None
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
         raise InputError(f"{path}: this file is not from `warpproof bench`")
-    if document["format"] > FORMAT:
-        raise InputError(
-            f"{path}: its format, {document['format']}, is newer than this warpproof's"
-        )
+    if (found := document["format"]) > FORMAT:
+        raise InputError(f"{path}: its format, {found}, is newer than this warpproof's")
     return document
 
 
@@ -43,11 +41,9 @@ class Store:
 
     def entries(self) -> dict[str, dict[str, Any]]:
         entries = read_document(self._manifest).get("dumps") if self._manifest.exists() else {}
-        if not isinstance(entries, dict) or not all(
-            isinstance(it, dict) for it in entries.values()
-        ):
-            raise InputError(f"{self._manifest}: the manifest is malformed")
-        return entries
+        if isinstance(entries, dict) and all(isinstance(it, dict) for it in entries.values()):
+            return entries
+        raise InputError(f"{self._manifest}: the manifest is malformed")
 
     def save(self, name: str, data: bytes, elements: dict[str, int]) -> Path:
         write_file(path := self._path(name), data, makes_folder=True)
@@ -74,15 +70,11 @@ class Store:
         if entry is None:
             self.warn(f"{path} is not in the manifest, so it may be stale")
         elif entry.get("sha256") != hashlib.sha256(data).hexdigest():
-            raise InputError(
-                f"{path}: it is not the dump that the manifest lists; generate it again"
-            )
+            problem = "it is not the dump that the manifest lists"
+            raise InputError(f"{path}: {problem}; generate it again")
         return path, data
 
     def check_contents(self, name: str, own_name: str, elements: dict[str, int]) -> None:
-        path = self._path(name)
-        if (entry := self.entries().get(path.name)) and (own_name, elements) != (
-            name,
-            entry.get("elements"),
-        ):
+        entry = self.entries().get((path := self._path(name)).name)
+        if entry and (own_name != name or elements != entry.get("elements")):
             raise InputError(f"{path}: it holds other conditions than the manifest says")

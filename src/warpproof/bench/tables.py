@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from importlib.util import find_spec
+from operator import itemgetter
 from pathlib import Path
 
 from warpproof.bench.phases import NOISY, Record
@@ -20,7 +21,7 @@ def collect(folder: Path) -> Results:
     folder = folder / "results" if (folder / "results").is_dir() else folder
     documents, results = [read_document(path) for path in sorted(folder.glob("*.json"))], Results()
     try:
-        for document in sorted(documents, key=lambda it: it["timestamp_unix"]):
+        for document in sorted(documents, key=itemgetter("timestamp_unix")):
             solving = "sample" if document["sample"] else "full"
             for record in document["benchmarks"]:
                 kinds = {"vc_gen_median_secs": "generate", "solve_median_secs": solving, "z3": "z3"}
@@ -48,27 +49,20 @@ def _outcomes(z3: Record | None) -> str:
     return ", ".join(f"{n} {outcome}" for outcome, n in z3["counts"].items() if n) if z3 else "-"
 
 
+def _row(name: str, runs: dict[str, Record]) -> list[str]:
+    status = next(runs[it]["status"] for it in ("full", "sample", "generate", "z3") if it in runs)
+    fields = ("ptx_lines", "instructions", "block_syncs", "elements_total")
+    times = _time(runs.get("generate"), "vc_gen"), _time(runs.get("full"), "solve")
+    return [name, status, *(_number(runs, it) for it in fields), *times]
+
+
 def _tables(results: Results) -> Iterator[Table]:
     by_category: dict[str, Results] = {}
     for name, runs in results.items():
         by_category.setdefault(next(iter(runs.values()))["category"], {})[name] = runs
     heads = ["benchmark", "result", "PTX lines", "instructions", "barriers", "elements"]
     for category, group in by_category.items():
-        rows = [
-            [
-                name,
-                next(
-                    runs[it]["status"] for it in ("full", "sample", "generate", "z3") if it in runs
-                ),
-                *(
-                    _number(runs, it)
-                    for it in ("ptx_lines", "instructions", "block_syncs", "elements_total")
-                ),
-                _time(runs.get("generate"), "vc_gen"),
-                _time(runs.get("full"), "solve"),
-            ]
-            for name, runs in group.items()
-        ]
+        rows = [_row(name, runs) for name, runs in group.items()]
         yield category or "benchmarks", [*heads, "generate (s)", "solve all (s)"], rows
     rows = [
         [name, _time(runs.get("sample"), "solve")]
@@ -91,26 +85,22 @@ def _markdown(title: str, heads: list[str], rows: list[list[str]]) -> list[str]:
 
 def _latex(title: str, heads: list[str], rows: list[list[str]]) -> list[str]:
     def text(cell: str) -> str:
-        return re.sub(r"[\\~^&%$#_{}]", lambda it: _LATEX.get(it[0], "\\" + it[0]), cell)
+        return re.sub(r"[\\~^&%$#_{}]", lambda sign: _LATEX.get(sign[0], "\\" + sign[0]), cell)
 
     def line(cells: list[str]) -> str:
         return " & ".join(map(text, cells)) + r" \\"
 
-    start = [
-        r"\begin{table}",
-        rf"\caption{{{text(title)}}}",
-        rf"\begin{{tabular}}{{l{'r' * (len(heads) - 1)}}}",
-    ]
+    columns = "l" + "r" * (len(heads) - 1)
+    start = [r"\begin{table}", rf"\caption{{{text(title)}}}", rf"\begin{{tabular}}{{{columns}}}"]
     body = [r"\toprule", line(heads), r"\midrule", *map(line, rows), r"\bottomrule"]
     return [*start, *body, r"\end{tabular}", r"\end{table}", ""]
 
 
 def render(results: Results, is_latex: bool) -> str:
     note = f"Times are medians. A star marks a standard deviation above {NOISY} of the mean."
+    spell = _latex if is_latex else _markdown
     try:
-        lines = [
-            line for it in _tables(results) for line in (_latex if is_latex else _markdown)(*it)
-        ]
+        lines = [line for table in _tables(results) for line in spell(*table)]
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"a results file is malformed: {error}") from None
     return "\n".join([*lines, "% Needs booktabs. " * is_latex + note, ""])
@@ -133,20 +123,11 @@ def plot(results: Results, path: Path) -> None:
         ("Z3 on the sample", "z3", "solve", "x"),
     ]
     for label, kind, prefix, marker in series:
-        records = {
-            row: results[name][kind] for row, name in enumerate(names) if kind in results[name]
-        }
-        seconds = [
-            (it["z3"] if kind == "z3" else it)[f"{prefix}_median_secs"] for it in records.values()
-        ]
-        if records:
-            axes.plot(
-                [max(it, 1e-4) for it in seconds],
-                list(records),
-                marker,
-                label=label,
-                fillstyle="none",
-            )
+        if rows := [row for row, name in enumerate(names) if kind in results[name]]:
+            records = [results[names[row]][kind] for row in rows]
+            timed = [it["z3"] for it in records] if kind == "z3" else records
+            seconds = [max(it[f"{prefix}_median_secs"], 1e-4) for it in timed]
+            axes.plot(seconds, rows, marker, label=label, fillstyle="none")
     axes.set(xscale="log", xlabel="seconds", ylim=(len(names) - 0.5, -0.5))
     axes.set_yticks(range(len(names)), names, parse_math=False)
     axes.grid(alpha=0.25)

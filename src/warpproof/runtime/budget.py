@@ -74,14 +74,12 @@ def _most_of_the_machine() -> int:
     return 0
 
 
-def resident_mebibytes() -> int:
-    """Memory in use now on Linux, the peak so far on macOS, and 0 where neither is known."""
-    if sys.platform == "linux":
-        with open("/proc/self/statm") as status:
-            return int(status.read().split()[1]) * mmap.PAGESIZE >> 20
-    elif sys.platform == "darwin":
+def resident_mebibytes(process: int | None = None) -> int:
+    """Memory in use now on Linux. On macOS, only this process's own peak is known. Otherwise 0."""
+    with suppress(OSError), open(f"/proc/{process or 'self'}/statm") as status:
+        return int(status.read().split()[1]) * mmap.PAGESIZE >> 20
+    if sys.platform == "darwin" and process is None:
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 20
-    else:
-        return 0
+    return 0

@@ -61,10 +61,9 @@ def _run_on_worker(wanted: str, packed: bytes) -> Outcome | None:
     def is_wanted() -> bool:
         return state.state != "cancelled" and worker.status.name not in ("closing", "closed")
 
+    scratch = tempfile.TemporaryDirectory(dir=worker.local_directory, ignore_cleanup_errors=True)
     try:
-        with tempfile.TemporaryDirectory(
-            dir=worker.local_directory, ignore_cleanup_errors=True
-        ) as folder:
+        with scratch as folder:
             task = pickle.loads(packed)(folder)
             return _host.workers.run(task, is_wanted=is_wanted)
     except Abandoned:
@@ -79,7 +78,7 @@ class _Call:
     def __init__(self, *arguments: object) -> None:
         self.arguments = arguments
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _run_on_worker, self.arguments
 
 
@@ -96,9 +95,8 @@ class Cluster:
         try:
             import distributed
         except ImportError:
-            raise InputError(
-                "--cluster needs Dask: run pip install '.[cluster]' in warpproof's folder"
-            ) from None
+            advice = "run pip install '.[cluster]' in warpproof's folder"
+            raise InputError(f"--cluster needs Dask: {advice}") from None
         self._address, self._version, self._is_closed = address, _own_version(), False
         self._next_census, self._last_staffed = 0.0, time.monotonic()
         with ExitStack() as stack:

@@ -58,7 +58,7 @@ def flush_streams() -> None:
             stream.flush()  # type: ignore[union-attr]
 
 
-def _serve(work: Callable[[Tell], Any], owner: Connection) -> NoReturn:
+def _serve(work: Callable[[Tell], object], owner: Connection) -> NoReturn:
     send, leave, itself, known = owner.send, os._exit, os.getpid(), set(sys.modules)
     try:
         start_group()

@@ -8,9 +8,10 @@ import mmap
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 _POPULATE_WRITE = 23
@@ -18,7 +19,7 @@ _POPULATE_WRITE = 23
 
 
 class _Pager(threading.Thread):
-    def __init__(self, arrays: list[NDArray[Any]]) -> None:
+    def __init__(self, arrays: Sequence[NDArray[np.generic]]) -> None:
         super().__init__(daemon=True)
         self.arrays = arrays
 
@@ -38,7 +39,7 @@ def is_offered_a_core() -> bool:
     return os.environ.get("WARPPROOF_CORES") == "2" and sys.platform == "linux"
 
 
-def prepare(arrays: list[NDArray[Any]]) -> None:
+def prepare(arrays: Sequence[NDArray[np.generic]]) -> None:
     """Does nothing while earlier ones are under way, so the two cores share the faults."""
     if is_offered_a_core() and not _pagers():
         with suppress(RuntimeError):  # no room for a thread

@@ -1,11 +1,10 @@
 """The program of a worker: a warm process that forks runners, and watches them.
 
-The supervisor runs no task itself. So it can always enforce a limit or notice that its owner has gone,
-and a runner forked from it holds nothing that an earlier one left.
+The supervisor runs no task itself. So it can always enforce a limit or notice that its owner has
+gone, and a runner forked from it holds nothing that an earlier one left.
 """
 
 import gc
-import mmap
 import os
 import pickle
 import signal
@@ -16,6 +15,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import NoReturn
 
+from warpproof.runtime.budget import resident_mebibytes
 from warpproof.runtime.isolation import end_group, flush_streams, has_exited, start_group
 from warpproof.runtime.tasks import Ended, Link, Outcome, Task
 
@@ -23,26 +23,17 @@ _POLL_SECONDS = 0.05
 _MOST_GROWTH_MEBIBYTES = 128
 
 
-def _resident_mebibytes(process: int) -> int:
-    """0 where that is not known."""
-    with suppress(OSError), open(f"/proc/{process}/statm") as status:
-        return int(status.read().split()[1]) * mmap.PAGESIZE >> 20
-    return 0
-
-
 def _run_tasks(supervisor: Connection, parent: int) -> None:
     start_group()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    link = Link(
-        lambda stage: supervisor.send(("stage", stage)), lambda: supervisor.send(("restart", None))
-    )
-    itself = os.getpid()
+    send, itself = supervisor.send, os.getpid()
+    link = Link(lambda stage: send(("stage", stage)), lambda: send(("restart", None)))
     while os.getppid() == parent:
         result = supervisor.recv().function(link)
         if os.getpid() != itself:  # the task forked, and both came back
             return
         flush_streams()
-        supervisor.send(("done", result))
+        send(("done", result))
 
 
 class _Supervisor:
@@ -83,11 +74,10 @@ class _Supervisor:
             theirs.close()
             return process, ours
         try:
-            ours.close()
-            self.owner.close()
-            _run_tasks(theirs, parent)
-        except (EOFError, ConnectionError):
-            pass
+            with suppress(EOFError, ConnectionError):
+                ours.close()
+                self.owner.close()
+                _run_tasks(theirs, parent)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -103,7 +93,7 @@ class _Supervisor:
         with suppress(OSError):
             connection.send_bytes(message)
         outcome = self._watch(task, process, connection)
-        growth = _resident_mebibytes(process) - _resident_mebibytes(os.getpid())
+        growth = resident_mebibytes(process) - resident_mebibytes(os.getpid())
         if task.is_alone or isinstance(outcome, Ended) or growth > _MOST_GROWTH_MEBIBYTES:
             self._end_runner()
         return outcome
@@ -130,7 +120,7 @@ class _Supervisor:
                 return Ended.of_exit(self._end_runner())
             if time.monotonic() > deadline:
                 return Ended("time")
-            if task.mebibytes and _resident_mebibytes(process) > task.mebibytes:
+            if task.mebibytes and resident_mebibytes(process) > task.mebibytes:
                 return Ended("memory")
 
 
@@ -142,10 +132,9 @@ def serve(descriptor: int) -> None:
     supervisor = _Supervisor(Connection(descriptor))
     signal.signal(signal.SIGTERM, supervisor.leave)
     try:
-        while True:
-            supervisor.owner.send(supervisor.run(supervisor.owner.recv_bytes()))
-    except (EOFError, ConnectionError):
-        pass
+        with suppress(EOFError, ConnectionError):
+            while True:
+                supervisor.owner.send(supervisor.run(supervisor.owner.recv_bytes()))
     except Exception:
         traceback.print_exc()
     finally:

@@ -1,6 +1,7 @@
 """Reads the name that a kernel had in C++ from its mangled name."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -65,10 +66,10 @@ def demangled(name: str) -> SourceName:
 def listed(names: Iterable[str]) -> list[str]:
     """Source names, each with the mangled name beside it if only that can pick the kernel."""
     spelled = {name: str(demangled(name)) for name in names}
-    every = list(spelled.values())
+    uses = Counter(spelled.values())
+    unclear = {it for it in uses if uses[it] > 1 or it.endswith(_UNREAD)}
     return [
-        f"{it} ({name})" if it != name and (every.count(it) > 1 or it.endswith(_UNREAD)) else it
-        for name, it in spelled.items()
+        f"{it} ({name})" if it != name and it in unclear else it for name, it in spelled.items()
     ]
 
 
