@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import count, islice, takewhile
 from pathlib import Path
 
@@ -61,15 +62,12 @@ def run_flesh(
             own = folder if only is None else folder / f"only-{only}"
             journal = stack.enter_context(closing(CampaignJournal(own, header, resume)))
             triage = Triage(trials, own, journal.batches)
-            waiting = takewhile(
-                lambda _: time.monotonic() < deadline, _batches(chosen, numbers, journal)
-            )
+            batches = _batches(chosen, numbers, journal)
+            waiting = takewhile(lambda _: time.monotonic() < deadline, batches)
+            start = partial(pool.submit, _try, trials, triage)
             running: set[Future[Batch]] = set()
             done = faults = 0
-            while running := running | {
-                pool.submit(_try, trials, triage, *it)
-                for it in islice(waiting, jobs - len(running))
-            }:
+            while running := running | {start(*it) for it in islice(waiting, jobs - len(running))}:
                 finished, running = wait(running, return_when=FIRST_COMPLETED)
                 for future in finished:
                     journal.add(batch := future.result())
@@ -77,9 +75,8 @@ def run_flesh(
                 if progress:
                     progress(f"testing, {done:,} tests, {faults:,} failed")
         except OSError as error:
-            raise InputError(
-                f"{folder}: cannot write there: {str(error.strerror).lower()}"
-            ) from None
+            reason = str(error.strerror).lower()
+            raise InputError(f"{folder}: cannot write there: {reason}") from None
     return summarise(header, journal.batches, warnings)
 
 
@@ -97,9 +94,8 @@ def _check(
         if not 1 <= suite.exhaustive <= MOST_BLOCKS:
             raise InputError(f"--exhaustive takes from 1 to {MOST_BLOCKS} blocks")
         if tests or suite.design or suite.seed:
-            raise InputError(
-                "--exhaustive has its own tests, so it takes no --tests, --design or --seed"
-            )
+            flags = "--tests, --design or --seed"
+            raise InputError(f"--exhaustive has its own tests, so it takes no {flags}")
 
 
 def _usable(trials: Trials, names: Sequence[str]) -> tuple[list[Target], list[str]]:
@@ -142,9 +138,8 @@ def _batches(
     reached = dict.fromkeys(targets, 0)
     while queues:
         target = min(queues, key=reached.__getitem__)  # so that all keep pace
-        if batch := list(
-            islice((it for it in queues[target] if (target.name, it) not in done), target.batch)
-        ):
+        undone = (it for it in queues[target] if (target.name, it) not in done)
+        if batch := list(islice(undone, target.batch)):
             reached[target] = batch[-1] + 1
             yield target, batch
         else:
@@ -155,9 +150,8 @@ def _try(trials: Trials, triage: Triage, target: Target, numbers: list[int]) -> 
     started = time.monotonic()
     verdicts = trials.judge(target, numbers)
     seconds = round(time.monotonic() - started, 3)
-    examined = [
-        triage.examine(target, at, it.failure) for at, it in zip(numbers, verdicts) if it.failure
-    ]
+    failures = {number: it.failure for number, it in zip(numbers, verdicts) if it.failure}
+    examined = [triage.examine(target, *it) for it in failures.items()]
     traits = sum((it.traits for it in verdicts), Counter[str]())
     findings = [it for _, it in examined if it]
     return Batch(target.name, numbers, seconds, traits, [it for it, _ in examined], findings)

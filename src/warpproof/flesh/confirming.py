@@ -53,15 +53,8 @@ def litmus_test(writer: Thread, reader: Thread) -> str:
         if len(stores + more_stores + loads + more_loads) > MAX_INSTRUCTIONS:
             break
         stores, loads = stores + more_stores, loads + more_loads
-    lines = [
-        "NEWWG",
-        "NEWSG",
-        "NEWTHREAD",
-        *stores,
-        *["NEWSG"] * (not is_near),
-        "NEWTHREAD",
-        *loads,
-    ]
+    lines = ["NEWWG", "NEWSG", "NEWTHREAD", *stores]
+    lines += [*["NEWSG"] * (not is_near), "NEWTHREAD", *loads]
     return "\n".join([*lines, "SATISFIABLE consistent[X]", "NOSOLUTION consistent[X] && #dr>0", ""])
 
 

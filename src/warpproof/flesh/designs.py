@@ -6,13 +6,19 @@ from random import Random
 from msgspec import Struct
 
 from warpproof.findings import InputError
+from warpproof.flesh.program import Record
 
 BLOCKS = {"small": (4, 10), "medium": (11, 30), "large": (31, 90)}
+RECORDS: dict[str, tuple[Record, ...]] = {
+    "trace": ("trace",),
+    "hash": ("hash",),
+    "sparse": ("trace", "hash", "silent", "silent"),
+}
 _AXES = {
-    "size": ("small", "medium", "large"),
+    "size": tuple(BLOCKS),
     "shape": ("structured", "reducible", "irreducible"),
     "directions": ("opaque", "constant", "partial", "correlated", "counted", "mixed"),
-    "record": ("trace", "hash", "sparse"),
+    "record": tuple(RECORDS),
     "form": ("phi", "load-store"),
 }
 # A large program costs as much to compile as a dozen small ones.
@@ -47,12 +53,6 @@ def choose(random: Random, language: str, words: Sequence[str]) -> Design:
     """Each axis is one of the words given for it, if there are any."""
     barred = _NOT_FOR.get(language, ())
     usual = _USUAL_WITH_THREADS if barred else _USUAL
-    return Design(
-        *(
-            random.choice(
-                [it for it in _AXES[name] if it in words]
-                or [it for it in usual[name] if it not in barred]
-            )
-            for name in _AXES
-        )
-    )
+    asked = ([it for it in axis if it in words] for axis in _AXES.values())
+    allowed = ([it for it in usual[name] if it not in barred] for name in _AXES)
+    return Design(*(random.choice(given or others) for given, others in zip(asked, allowed)))

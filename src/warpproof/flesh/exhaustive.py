@@ -17,18 +17,7 @@ from warpproof.flesh.generating import drained
 from warpproof.flesh.languages import spirv
 from warpproof.flesh.lowering import lower
 from warpproof.flesh.oracle import expect
-from warpproof.flesh.program import (
-    WAY,
-    Barrier,
-    Block,
-    Case,
-    Comparison,
-    Draw,
-    Level,
-    Program,
-    Site,
-    Undefined,
-)
+from warpproof.flesh.program import WAY, Barrier, Block, Case, Level, Program, Site, Undefined
 from warpproof.ir.dominance import Graph, reverse_postorder
 from warpproof.vulkan.spirv.tools import InvalidModule, assemble, validate
 
@@ -50,44 +39,45 @@ def _numbered_as_found(size: int, rows: list[tuple[int, ...]], found: int) -> It
                 yield from _numbered_as_found(size, [*rows, row], found + new)
 
 
+def _renumbered(graph: Graph, naming: dict[int, int]) -> tuple[tuple[int, ...], ...]:
+    return tuple(sorted((naming[at], *sorted(naming[it] for it in graph[at])) for at in graph))
+
+
 def skeletons(most: int) -> list[Graph]:
     found: dict[object, Graph] = {}
     for size in range(1, most + 1):
         for graph in _numbered_as_found(size, [], 1):
             if len(graphs.distances_to_exit(graph)) == size:
                 namings = (dict(zip(graph, (1, *it))) for it in permutations(range(2, size + 1)))
-                forms = (
-                    sorted((naming[at], *sorted(naming[own] for own in graph[at])) for at in graph)
-                    for naming in namings
-                )
-                found.setdefault(tuple(min(forms)), graph)
+                found.setdefault(min(_renumbered(graph, it) for it in namings), graph)
     return list(found.values())
 
 
 def _declarations(graph: Graph) -> Iterator[_Declarations]:
     """Each choice of merge blocks and continue targets that spirv-val accepts."""
-    latches = [target for _, target in graphs.retreating_edges(graph)]
-    if not graphs.is_reducible(graph) or len({*latches}) < len(latches):
+    back_edges = graphs.retreating_edges(graph)
+    latches = {header: latch for latch, header in back_edges}
+    if not graphs.is_reducible(graph) or len(latches) < len(back_edges):
         return
     above = graphs.dominators(graph)
     options: dict[int, list[tuple[int | None, int | None]]] = {}
     for block, targets in graph.items():
         below = [it for it in graph if block in above[it] and it != block]
         if block in latches:
-            latch = next(source for source, it in graphs.retreating_edges(graph) if it == block)
-            over_latch = [it for it in (block, *below) if it in above[latch]]
-            options[block] = [
-                (it, own) for it in below for own in over_latch if it not in above[latch]
-            ]
+            over_latch = above[latches[block]]
+            merges = [it for it in below if it not in over_latch]
+            options[block] = list(
+                product(merges, [it for it in (block, *below) if it in over_latch])
+            )
         elif len(targets) == 2:
             options[block] = [(it, None) for it in (None, *below)]
     for choice in product(*options.values()):
         merges = [it for it, _ in choice if it]
         if len({*merges}) == len(merges):
             declarations = dict(zip(options, choice))
-            it = _case("spirv", 1, (graph, declarations, False, Level.WORKGROUP), len(graph))
+            made = _case("spirv", 1, (graph, declarations, False, Level.WORKGROUP), len(graph))
             with suppress(InvalidModule):
-                validate(assemble(spirv.emit([lower("main", it.program, expect(it))])))
+                validate(assemble(spirv.emit([lower("main", made.program, expect(made))])))
                 yield declarations
 
 
@@ -115,8 +105,8 @@ def paths(graph: Graph, longest: int, start: tuple[int, ...] = (1,)) -> Iterator
     if not graph[start[-1]]:
         yield start
     elif len(start) < longest:
-        for it in graph[start[-1]]:
-            yield from paths(graph, longest, (*start, it))
+        for target in graph[start[-1]]:
+            yield from paths(graph, longest, (*start, target))
 
 
 def _case(language: str, lanes: int, variant: _Variant, longest: int) -> Case:
@@ -125,12 +115,8 @@ def _case(language: str, lanes: int, variant: _Variant, longest: int) -> Case:
     has_threads, blocks = language in ("spirv", "ptx"), {}
     for number in reverse_postorder(graph):
         merge, continuing = declarations.get(number, (None, None))
-        blocks[number] = block = Block(tuple(graph[number]), merge=merge, continuing=continuing)
-        if len(block.successors) == 2:
-            block.choice, block.steps = (
-                Comparison("eq", WAY, 0),
-                (Draw(WAY, 2, level, has_threads),),
-            )
+        block = Block(tuple(graph[number]), merge=merge, continuing=continuing)
+        blocks[number] = block.drawing(level, has_threads) if len(graph[number]) == 2 else block
     every = list(paths(graph, longest))
     decisions: dict[Site, list[int]] = {}
     for at, path in enumerate(every):

@@ -3,27 +3,11 @@
 from itertools import count
 from random import Random
 
-from warpproof.flesh.designs import Design
-from warpproof.flesh.program import (
-    RELATIONS,
-    WAY,
-    WORD,
-    Assign,
-    Barrier,
-    Block,
-    Comparison,
-    Draw,
-    Level,
-    Operand,
-    Record,
-)
+from warpproof.flesh.arithmetic import RELATIONS, WORD
+from warpproof.flesh.designs import RECORDS, Design
+from warpproof.flesh.program import WAY, Assign, Barrier, Block, Comparison, Draw, Level, Operand
 
 TABLE_LENGTH = 32
-_RECORDS: dict[str, tuple[Record, ...]] = {
-    "trace": ("trace",),
-    "hash": ("hash",),
-    "sparse": ("trace", "hash", "silent", "silent"),
-}
 _KINDS = {
     "opaque": ("drawn",),
     "constant": ("known",),
@@ -50,7 +34,7 @@ class Flesher:
     def place(self, number: int, level: Level) -> Block:
         """Adds a block that all threads of the level run together."""
         random = self.random
-        block = Block(record=random.choice(_RECORDS[self.design.record]))
+        block = Block(record=random.choice(RECORDS[self.design.record]))
         if "flag" in self._kinds and not self.blocks:
             # The last is never changed, so a loop that tests it can be unswitched.
             block.steps = tuple(self._draw(_flag(level, it), 3, level) for it in range(3))
@@ -60,9 +44,8 @@ class Flesher:
         return block
 
     def _draw(self, variable: str, bound: int, level: Level) -> Draw:
-        return Draw(
-            variable, bound, level, Level.THREAD in self.levels and self.random.random() < 0.6
-        )
+        is_heard = Level.THREAD in self.levels and self.random.random() < 0.6
+        return Draw(variable, bound, level, is_heard)
 
     def _some_flag(self, level: Level) -> str:
         own = self.random.choice([level, *(it for it in self.levels if it <= level)])
@@ -127,9 +110,8 @@ class Flesher:
             end = (start + step * trips) & WORD
             left, right = (name, end) if step > 0 else (end, name)
             steps = (Assign(name, "copy", start),)
-            comparison = Comparison(
-                random.choice(("ne", "slt", "ult" if step > 0 else "slt")), left, right
-            )
+            relation = random.choice(("ne", "slt", "ult" if step > 0 else "slt"))
+            comparison = Comparison(relation, left, right)
         before.steps = steps + before.steps
         block.steps += (Assign(name, "add", name, step & WORD),)
         block.successors, block.choice = (again, leave), comparison

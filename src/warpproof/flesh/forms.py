@@ -18,7 +18,7 @@ def single_assignment(code: Code) -> dict[int, Node]:
     names = (f"v{it}" for it in count())
     if code.program.has_phis:
         return _with_phis(code, names)
-    return {number: _with_memory(it, names) for number, it in code.nodes.items()}
+    return {number: _numbered(it, names, None) for number, it in code.nodes.items()}
 
 
 def _renamed(choice: Comparison | Operand | None, rename: _Renaming) -> Comparison | Operand | None:
@@ -27,25 +27,29 @@ def _renamed(choice: Comparison | Operand | None, rename: _Renaming) -> Comparis
     return None if choice is None else rename(choice)
 
 
-def _with_memory(node: Node, names: Iterator[str]) -> Node:
+def _numbered(node: Node, names: Iterator[str], values: dict[Operand, Operand] | None) -> Node:
+    """With a fresh name for each result. Variables live in `values`, or else in memory."""
     instructions = []
 
-    def loaded(operand: Operand) -> Operand:
-        if isinstance(operand, int):
-            return operand
-        instructions.append(Instruction(name := next(names), "load", (operand,)))
-        return name
+    def read(operand: Operand) -> Operand:
+        if values is not None:
+            return values.get(operand, operand)
+        if isinstance(operand, str):
+            instructions.append(Instruction(name := next(names), "load", (operand,)))
+            return name
+        return operand
 
     for instr in node.instructions:
-        operands = tuple(map(loaded, instr.operands))
+        operands = tuple(map(read, instr.operands))
         if instr.operation != "copy":
-            instructions.append(
-                Instruction(result := instr.result and next(names), instr.operation, operands)
-            )
+            result = instr.result and next(names)
+            instructions.append(Instruction(result, instr.operation, operands))
             operands = (result or 0,)
-        if instr.result:
+        if instr.result and values is not None:
+            values[instr.result] = operands[0]
+        elif instr.result:
             instructions.append(Instruction(None, "store", (instr.result, *operands)))
-    return replace(node, choice=_renamed(node.choice, loaded), instructions=instructions)
+    return replace(node, choice=_renamed(node.choice, read), instructions=instructions, phis={})
 
 
 def _live(nodes: dict[int, Node]) -> dict[int, set[Operand]]:
@@ -70,32 +74,29 @@ def _live(nodes: dict[int, Node]) -> dict[int, set[Operand]]:
 def _with_phis(code: Code, names: Iterator[str]) -> dict[int, Node]:
     """Starts with a phi for every live variable, then drops those that have only one value."""
     live, before = _live(code.nodes), predecessors(graphs.of(code.nodes))
-    nodes, leaving = {}, {}
-    for number, node in code.nodes.items():
-        nodes[number], leaving[number] = _numbered(
-            node, {it: f"{it}_{number}" for it in live[number]}, names
-        )
+    # Each variable's value at the start of a node, which `_numbered` carries to its end.
+    leaving: dict[int, dict[Operand, Operand]]
+    leaving = {number: {it: f"{it}_{number}" for it in live[number]} for number in code.nodes}
+    nodes = {number: _numbered(it, names, leaving[number]) for number, it in code.nodes.items()}
     phis = {
-        (number, f"{it}_{number}"): {source: leaving[source][it] for source in before[number]}
+        (number, f"{name}_{number}"): {source: leaving[source][name] for source in before[number]}
         for number in nodes
-        for it in sorted(live[number])
+        for name in sorted(live[number])
     }
     same: dict[Operand, Operand] = {}
 
-    def resolved(it: Operand) -> Operand:
-        while it in same:
-            it = same[it]
-        return it
+    def resolved(operand: Operand) -> Operand:
+        while operand in same:
+            operand = same[operand]
+        return operand
 
     has_shrunk = True
     while has_shrunk:
         has_shrunk = False
         for (number, name), arriving in list(phis.items()):
             if len(values := {resolved(it) for it in arriving.values()} - {name}) < 2:
-                same[name], has_shrunk = (
-                    values.pop() if values else 0,
-                    True,
-                )  # 0 if nothing leads here
+                same[name] = values.pop() if values else 0  # 0 if nothing leads here
+                has_shrunk = True
                 del phis[number, name]
     for (number, name), arriving in phis.items():
         nodes[number].phis[name] = {source: resolved(it) for source, it in arriving.items()}
@@ -105,21 +106,3 @@ def _with_phis(code: Code, names: Iterator[str]) -> dict[int, Node]:
             replace(it, operands=tuple(map(resolved, it.operands))) for it in node.instructions
         ]
     return nodes
-
-
-def _numbered(
-    node: Node, values: dict[Operand, Operand], names: Iterator[str]
-) -> tuple[Node, dict[Operand, Operand]]:
-    """The node with a fresh name for each result, and each variable's value at its end."""
-    instructions = []
-    for instr in node.instructions:
-        operands = tuple(values.get(own, own) for own in instr.operands)
-        if instr.operation != "copy":
-            instructions.append(
-                Instruction(result := instr.result and next(names), instr.operation, operands)
-            )
-            operands = (result or 0,)
-        if instr.result:
-            values[instr.result] = operands[0]
-    choice = _renamed(node.choice, lambda it: values.get(it, it))
-    return replace(node, instructions=instructions, choice=choice, phis={}), values

@@ -11,17 +11,7 @@ from warpproof.flesh.designs import Design
 from warpproof.flesh.fleshing import TABLE_LENGTH, Flesher
 from warpproof.flesh.oracle import Expectation, expect
 from warpproof.flesh.paths import Walker
-from warpproof.flesh.program import (
-    WAY,
-    Barrier,
-    Block,
-    Case,
-    Comparison,
-    Draw,
-    Level,
-    Program,
-    Undefined,
-)
+from warpproof.flesh.program import Barrier, Block, Case, Level, Program, Undefined
 
 _CALLS = 8
 _WORKGROUPS = {"spirv": 3, "ptx": 2}
@@ -73,7 +63,7 @@ def drained(program: Program) -> Program:
         number: replace(block, successors=block.successors or (drain,), merge=None, continuing=None)
         for number, block in program.blocks.items()
     }
-    blocks[drain] = Block((last, again), Comparison("eq", WAY, 0), (Draw(WAY, 2, Level.THREAD),))
+    blocks[drain] = Block((last, again)).drawing(Level.THREAD)
     blocks[again] = Block((drain,), barrier=Barrier(Level.WORKGROUP))
     blocks[last] = Block()
     return replace(program, blocks=blocks, drain=drain)

@@ -3,16 +3,9 @@
 from msgspec import Struct, field
 
 from warpproof.flesh.oracle import MULTIPLIER, Expectation
-from warpproof.flesh.program import (
-    LARGEST_DRAW,
-    Barrier,
-    Block,
-    Comparison,
-    Draw,
-    Level,
-    Operand,
-    Program,
-)
+from warpproof.flesh.program import Barrier, Block, Comparison, Draw, Level, Operand, Program
+
+_LARGEST_DRAW = 7
 
 
 class Instruction(Struct, frozen=True):
@@ -107,7 +100,7 @@ class _Writer:
         self.set(cursor, "add", cursor, 1)
         if draw.is_heard:
             self.set(result, "xor", result, _named("heard", draw.level))
-            self.set(result, "and", result, LARGEST_DRAW)  # a wrong value must not look like a hang
+            self.set(result, "and", result, _LARGEST_DRAW)  # or a wrong value may look like a hang
 
     def _exchange(self, number: int, barrier: Barrier) -> None:
         program, level = self.program, barrier.level
@@ -119,19 +112,13 @@ class _Writer:
         self.do("share", self.set("scratch", "add", first, own), "digest")
         self.do(_named("barrier", level))
         self.set("scratch", "rem", self.set("scratch", "add", own, barrier.neighbour), size)
-        near = self.set(
-            _named("heard", Level.THREAD), "hear", self.set("scratch", "add", first, "scratch")
-        )
+        neighbour = self.set("scratch", "add", first, "scratch")
+        near = self.set(_named("heard", Level.THREAD), "hear", neighbour)
         leader = self.set("scratch", "add", first, barrier.leader % size)
         agreed = self.set(_named("heard", level), "hear", leader)
         self.set(row, "sub", program.threads, row)
-        for operation, operand in (
-            ("mul", MULTIPLIER),
-            ("add", near),
-            ("xor", agreed),
-            ("add", number),
-        ):
-            self.set("digest", operation, "digest", operand)
+        self.set("digest", "add", self.set("digest", "mul", "digest", MULTIPLIER), near)
+        self.set("digest", "add", self.set("digest", "xor", "digest", agreed), number)
 
 
 def _named(noun: str, level: Level) -> str:
@@ -149,19 +136,12 @@ def lower(name: str, program: Program, expectation: Expectation) -> Code:
     nodes = {0: Node(writer.instructions, (program.entry,))}
     for number, block in program.blocks.items():
         (writer := _Writer(program)).block(number, block)
-        nodes[number] = Node(
-            writer.instructions, block.successors, block.choice, block.merge, block.continuing
-        )
-    mentioned = [own for it in nodes.values() for own in uses(it.choice)]
-    mentioned += [
-        own
-        for node in nodes.values()
-        for instr in node.instructions
-        for own in (instr.result or 0, *instr.operands)
-    ]
+        ending = block.successors, block.choice, block.merge, block.continuing
+        nodes[number] = Node(writer.instructions, *ending)
+    mentioned = [operand for node in nodes.values() for operand in uses(node.choice)]
+    for node in nodes.values():
+        mentioned += [own for it in node.instructions for own in (it.result or 0, *it.operands)]
     variables = sorted({it for it in mentioned if isinstance(it, str)})
-    started = {it.result for it in nodes[0].instructions}
-    nodes[0].instructions += [
-        Instruction(it, "copy", (0,)) for it in variables if it not in started
-    ]
+    begun = {it.result for it in nodes[0].instructions}
+    nodes[0].instructions += [Instruction(it, "copy", (0,)) for it in variables if it not in begun]
     return Code(name, program, nodes, variables, len(expectation.inputs))

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from warpproof.flesh import uniformity
+from warpproof.flesh.arithmetic import WORD
 from warpproof.flesh.paths import Path, Walker
-from warpproof.flesh.program import WORD, Barrier, Case, Draw, Level, Program, Undefined
+from warpproof.flesh.program import Barrier, Case, Draw, Level, Program, Undefined
 
 MULTIPLIER = 31
 
@@ -51,11 +52,9 @@ def expect(case: Case, walker: Walker | None = None) -> Expectation:
     threads = [it for own in workgroups for it in own]
     stream_length = max(len(it) for thread in threads for it in thread.streams.values())
     trace_length = max(len(it.output) for it in threads) + 1
-    levels = {
-        it.level for own in program.blocks.values() for it in own.steps if isinstance(it, Draw)
-    }
+    steps = [step for block in program.blocks.values() for step in block.steps]
     inputs, starts = [0], {}  # never empty
-    for level in sorted(levels):
+    for level in sorted({it.level for it in steps if isinstance(it, Draw)}):
         starts[level], size = len(inputs), _size(program, level)
         for first in range(0, len(threads), size):
             stream, *others = (it.streams[level] for it in threads[first : first + size])
@@ -119,24 +118,19 @@ def _execute(
         elif block.record == "hash":
             digest = (digest * MULTIPLIER + number) & WORD
         if barrier := block.barrier:
-            thread.exchanges.append(
-                exchange := _exchange(program, barrier, index, passed[barrier.level])
-            )
+            exchange = _exchange(program, barrier, index, passed[barrier.level])
+            thread.exchanges.append(exchange)
             passed[barrier.level] += 1
             shared[exchange.written] = digest
             yield barrier.level
-            heard[Level.THREAD], heard[barrier.level] = (
-                shared[exchange.neighbours],
-                shared[exchange.leaders],
-            )
-            digest = (
-                (digest * MULTIPLIER + shared[exchange.neighbours]) ^ shared[exchange.leaders]
-            ) + number & WORD
+            near, agreed = shared[exchange.neighbours], shared[exchange.leaders]
+            heard |= {Level.THREAD: near, barrier.level: agreed}
+            digest = ((digest * MULTIPLIER + near) ^ agreed) + number & WORD
         for step in block.steps:
             if isinstance(step, Draw):
-                is_masked = step.is_heard and step.level in heard
-                thread.streams[step.level].append(
-                    next(draws) ^ (heard[step.level] if is_masked else 0)
-                )
-                thread.heard_by |= {step.level} if is_masked else set()
+                mask = 0
+                if step.is_heard and step.level in heard:
+                    mask = heard[step.level]
+                    thread.heard_by.add(step.level)
+                thread.streams[step.level].append(next(draws) ^ mask)
     thread.output.append(digest)

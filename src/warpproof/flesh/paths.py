@@ -7,19 +7,8 @@ from random import Random
 from msgspec import Struct
 
 from warpproof.flesh import graphs
-from warpproof.flesh.program import (
-    OPERATIONS,
-    RELATIONS,
-    WAY,
-    WORD,
-    Block,
-    Case,
-    Comparison,
-    Draw,
-    Operand,
-    Site,
-    Undefined,
-)
+from warpproof.flesh.arithmetic import OPERATIONS, RELATIONS, WORD
+from warpproof.flesh.program import WAY, Block, Case, Comparison, Draw, Operand, Site, Undefined
 
 LONGEST = 400
 _FAR = 1 << 30

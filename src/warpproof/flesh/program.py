@@ -1,45 +1,17 @@
 """A fleshed control-flow graph, and the decisions that steer its threads."""
 
-import operator
-from collections.abc import Callable
 from enum import IntEnum
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-WORD = 0xFFFF_FFFF
 WAY = "way"
 """A draw into this variable is the index of the successor that its block takes."""
-LARGEST_DRAW = 7
 
 Operand = int | str
 """An unsigned 32-bit literal, or a variable. Every variable starts as 0."""
 Record = Literal["trace", "hash", "silent"]
-
-
-def _signed(word: int) -> int:
-    return word - (word >> 31 << 32)
-
-
-OPERATIONS: dict[str, Callable[[int, int], int]] = {
-    "copy": lambda left, _: left,
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "rem": operator.mod,  # only by a literal other than 0
-    "shr": operator.rshift,  # only by a literal below 32
-}
-RELATIONS: dict[str, Callable[[int, int], bool]] = {
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "ult": operator.lt,
-    "ule": operator.le,
-    "slt": lambda left, right: _signed(left) < _signed(right),
-    "sle": lambda left, right: _signed(left) <= _signed(right),
-}
 
 
 class Level(IntEnum):
@@ -100,6 +72,12 @@ class Block(Struct):
     @property
     def declared(self) -> tuple[int, ...]:
         return tuple(it for it in (self.merge, self.continuing) if it is not None)
+
+    def drawing(self, level: Level, is_heard: bool = False) -> "Block":
+        """The same block, with its direction read from the input."""
+        choice = WAY if isinstance(self.choice, str) else Comparison("eq", WAY, 0)
+        draw = Draw(WAY, len(self.successors), level, is_heard)
+        return replace(self, choice=choice, steps=(*self.steps, draw))
 
 
 class Program(Struct, frozen=True):

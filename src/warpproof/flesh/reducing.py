@@ -2,22 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import count, pairwise, repeat
 
 from msgspec.structs import replace
 
 from warpproof.flesh import graphs
 from warpproof.flesh.oracle import expect
-from warpproof.flesh.program import (
-    WAY,
-    Block,
-    Case,
-    Comparison,
-    Draw,
-    Level,
-    Program,
-    Undefined,
-)
+from warpproof.flesh.program import WAY, Block, Case, Comparison, Draw, Level, Program, Undefined
 from warpproof.ir.dominance import reverse_postorder
 
 _Step = Callable[[Case], Case | None]
@@ -45,19 +37,16 @@ def _with(case: Case, **changes: object) -> Case:
 
 
 def _launch_steps(case: Case) -> Iterator[_Step]:
-    def only(group: int) -> _Step:
-        return lambda case: replace(case, groups=(group,)) if group in case.groups else None
+    def only(group: int, case: Case) -> Case | None:
+        return replace(case, groups=(group,)) if group in case.groups else None
 
-    def with_lanes(lanes: int) -> _Step:
-        return lambda case: (
-            _with(case, lanes=lanes)
-            if case.program.subgroups == 1 and lanes < case.program.lanes
-            else None
-        )
+    def with_lanes(lanes: int, case: Case) -> Case | None:
+        is_fewer = case.program.subgroups == 1 and lanes < case.program.lanes
+        return _with(case, lanes=lanes) if is_fewer else None
 
-    yield from map(only, case.groups)
+    yield from (partial(only, group) for group in case.groups)
     yield lambda case: None if Level.SUBGROUP in _levels(case.program) else _with(case, subgroups=1)
-    yield from map(with_lanes, (2, 3, 4))
+    yield from (partial(with_lanes, lanes) for lanes in (2, 3, 4))
     yield lambda case: _with(case, has_phis=True)
     yield lambda case: _with(case, has_vulkan_model=False)
 
@@ -69,13 +58,8 @@ def _levels(program: Program) -> set[Level]:
 def _editing(number: int, edit: Callable[[Block], Block | None]) -> _Step:
     def step(case: Case) -> Case | None:
         blocks = case.program.blocks
-        if (
-            number not in blocks
-            or number == case.program.drain
-            or not (block := edit(blocks[number]))
-        ):
-            return None
-        return _tidied(case, {**blocks, number: block})
+        block = number in blocks and number != case.program.drain and edit(blocks[number])
+        return _tidied(case, {**blocks, number: block}) if block else None
 
     return step
 
@@ -91,172 +75,115 @@ def _tidied(case: Case, blocks: dict[int, Block]) -> Case | None:
         if not ended:
             break
         for number in ended:
-            block = blocks[number]
-            blocks[number] = replace(
-                block, merge=block.merge if block.choice else None, continuing=None
-            )
+            merge = blocks[number].merge if blocks[number].choice else None
+            blocks[number] = replace(blocks[number], merge=merge, continuing=None)
     return _with(case, blocks=blocks) if case.program.drain in (None, *blocks) else None
 
 
 def _going_to(block: Block, targets: tuple[int, ...]) -> Block:
-    steps = tuple(it for it in block.steps if it.variable != WAY)
     merge = block.merge if block.continuing and targets else None
-    return replace(
-        block,
-        successors=targets,
-        choice=None,
-        steps=steps,
-        merge=merge,
-        continuing=merge and block.continuing,
-    )
+    block = replace(_without(WAY, block), successors=targets, choice=None)
+    return replace(block, merge=merge, continuing=merge and block.continuing)
+
+
+def _without(variable: str, block: Block) -> Block:
+    return replace(block, steps=tuple(it for it in block.steps if it.variable != variable))
+
+
+def _is_direction(step: object) -> bool:
+    return isinstance(step, Draw) and step.variable == WAY
 
 
 def _graph_steps(case: Case) -> Iterator[_Step]:
-    def start_at(number: int) -> _Step:
-        def step(case: Case) -> Case | None:
-            blocks = case.program.blocks
-            return _tidied(case, {number: blocks[number], **blocks}) if number in blocks else None
-
-        return step
+    def start_at(number: int, case: Case) -> Case | None:
+        blocks = case.program.blocks
+        return _tidied(case, {number: blocks[number], **blocks}) if number in blocks else None
 
     def skip_construct(block: Block) -> Block | None:
         return _going_to(replace(block, continuing=None), (block.merge,)) if block.merge else None
 
-    def take(way: int) -> Callable[[Block], Block | None]:
-        return lambda block: (
-            _going_to(block, block.successors[way : way + 1])
-            if block.choice and way < len(block.successors)
-            else None
-        )
+    def take(way: int, block: Block) -> Block | None:
+        targets = block.successors[way : way + 1]
+        return _going_to(block, targets) if block.choice and targets else None
 
-    def drop_case(way: int) -> Callable[[Block], Block | None]:
-        def edit(block: Block) -> Block | None:
-            if not isinstance(block.choice, str) or not way < len(block.successors) > 1:
-                return None
-            left = block.successors[:way] + block.successors[way + 1 :]
-            steps = (
-                replace(own, bound=len(left))
-                if isinstance(own, Draw) and own.variable == WAY
-                else own
-                for own in block.steps
-            )
-            return replace(block, successors=left, steps=tuple(steps))
-
-        return edit
+    def drop_case(way: int, block: Block) -> Block | None:
+        if not isinstance(block.choice, str) or not way < len(block.successors) > 1:
+            return None
+        left = block.successors[:way] + block.successors[way + 1 :]
+        steps = (replace(it, bound=len(left)) if _is_direction(it) else it for it in block.steps)
+        return replace(block, successors=left, steps=tuple(steps))
 
     blocks, drain = case.program.blocks, case.program.drain
     if merge := blocks[case.program.entry].merge:
-        yield start_at(merge)
+        yield partial(start_at, merge)
     for number in blocks:
         if drain is None or number < drain:
             yield _editing(number, lambda block: _going_to(block, (drain,) if drain else ()))
         yield _editing(number, skip_construct)
     for number, block in blocks.items():
         for way in range(len(block.successors) if block.choice else 0):
-            yield _editing(number, take(way))
+            yield _editing(number, partial(take, way))
     for number, block in blocks.items():
         for way in reversed(range(len(block.successors) if isinstance(block.choice, str) else 0)):
-            yield _editing(number, drop_case(way))
-    yield from map(_bypassing, blocks)
+            yield _editing(number, partial(drop_case, way))
+    yield from (partial(_bypass, number) for number in blocks)
 
 
-def _bypassing(number: int) -> _Step:
+def _bypass(number: int, case: Case) -> Case | None:
     """Removes a block that has one way out."""
-
-    def step(case: Case) -> Case | None:
-        blocks = dict(case.program.blocks)
-        gone = blocks.pop(number, None)
-        if (
-            not gone
-            or gone.choice
-            or gone.declared
-            or len(gone.successors) != 1
-            or number in gone.successors
-        ):
-            return None
-        (after,) = gone.successors
-        for own, block in blocks.items():
-            blocks[own] = block = replace(
-                block,
-                successors=tuple(
-                    after if target == number else target for target in block.successors
-                ),
-                merge=after if block.merge == number else block.merge,
-                continuing=after if block.continuing == number else block.continuing,
-            )
-        first = after if number == case.program.entry else case.program.entry
-        return _tidied(case, {first: blocks[first], **blocks})
-
-    return step
+    blocks = dict(case.program.blocks)
+    gone = blocks.pop(number, None)
+    if not gone or gone.choice or gone.declared or gone.successors in ((), (number,)):
+        return None
+    (after,) = gone.successors
+    for own, block in blocks.items():
+        blocks[own] = replace(
+            block,
+            successors=tuple(after if it == number else it for it in block.successors),
+            merge=after if block.merge == number else block.merge,
+            continuing=after if block.continuing == number else block.continuing,
+        )
+    first = after if number == case.program.entry else case.program.entry
+    return _tidied(case, {first: blocks[first], **blocks})
 
 
 def _content_steps(case: Case) -> Iterator[_Step]:
-    def without(variable: str) -> Callable[[Block], Block]:
-        return lambda block: replace(
-            block, steps=tuple(own for own in block.steps if own.variable != variable)
-        )
-
     def unheard(block: Block) -> Block:
-        steps = (
-            replace(own, is_heard=False) if isinstance(own, Draw) else own for own in block.steps
-        )
+        steps = (replace(it, is_heard=False) if isinstance(it, Draw) else it for it in block.steps)
         return replace(block, steps=tuple(steps))
 
     for number, block in case.program.blocks.items():
         yield _editing(number, lambda block: replace(block, barrier=None))
-        yield _drawing(number)
+        yield partial(_draw, number)
         for variable in dict.fromkeys(it.variable for it in block.steps if it.variable != WAY):
-            yield _editing(number, without(variable))
+            yield _editing(number, partial(_without, variable))
         yield _editing(number, unheard)
         yield _editing(number, lambda block: replace(block, record="trace"))
 
 
-def _drawing(number: int) -> _Step:
+def _draw(number: int, case: Case) -> Case | None:
     """Has a branch read its directions from the input, in place of flags and counters."""
-
-    def step(case: Case) -> Case | None:
-        block = case.program.blocks.get(number)
-        if (
-            not block
-            or not block.choice
-            or any(isinstance(it, Draw) and it.variable == WAY for it in block.steps)
-        ):
-            return None
-        paths = [it.path for own in expect(case).workgroups for it in own]
-        ways = {
-            path.owner: [
-                block.successors.index(after)
-                for own, after in pairwise(path.blocks)
-                if own == number
-            ]
-            for path in paths
-        }
-        level = Level.THREAD if case.program.threads > 1 else Level.WORKGROUP
-        decisions = {(owner[: level + 1], number, WAY): it for owner, it in ways.items()}
-        choice = WAY if isinstance(block.choice, str) else Comparison("eq", WAY, 0)
-        drawn = replace(
-            block, choice=choice, steps=(*block.steps, Draw(WAY, len(block.successors), level))
-        )
-        changed = _with(case, blocks={**case.program.blocks, number: drawn})
-        return replace(changed, decisions=case.decisions | decisions)
-
-    return step
+    block = case.program.blocks.get(number)
+    if not block or not block.choice or any(map(_is_direction, block.steps)):
+        return None
+    level = Level.THREAD if case.program.threads > 1 else Level.WORKGROUP
+    decisions = dict(case.decisions)
+    for path in (it.path for workgroup in expect(case).workgroups for it in workgroup):
+        taken = [target for source, target in pairwise(path.blocks) if source == number]
+        decisions[path.owner[: level + 1], number, WAY] = list(map(block.successors.index, taken))
+    blocks = {**case.program.blocks, number: block.drawing(level)}
+    return replace(_with(case, blocks=blocks), decisions=decisions)
 
 
 def _decision_steps(case: Case) -> Iterator[_Step]:
-    def forgetting(number: int, kept: int) -> _Step:
-        return lambda case: replace(
-            case,
-            decisions={
-                site: own[:kept] if site[1] == number else own
-                for site, own in case.decisions.items()
-            },
-        )
+    def forget(number: int, kept: int, case: Case) -> Case:
+        cut = {site: made[:kept] for site, made in case.decisions.items() if site[1] == number}
+        return replace(case, decisions=case.decisions | cut)
 
     yield lambda case: replace(case, decisions={})
     for number, block in case.program.blocks.items():
         if block.choice:
-            yield from (forgetting(number, kept) for kept in (0, 1))
+            yield from (partial(forget, number, kept) for kept in (0, 1))
 
 
 def features(program: Program) -> list[str]:

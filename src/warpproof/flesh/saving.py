@@ -3,9 +3,9 @@
 import json
 import re
 import shutil
-import tempfile
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import asdict
 
@@ -36,9 +36,9 @@ def _standalone(module: str, files: dict[str, str]) -> None:
     """Adds the module, and those of ours that it imports, as files of one folder."""
     spec = find_spec(module)
     assert spec and spec.origin
-    text = Path(spec.origin).read_text()
-    text = text.replace(
-        "from warpproof.findings import InputError", "from common import Missing as InputError"
+    stand_in = "from common import Missing as InputError"
+    text = (
+        Path(spec.origin).read_text().replace("from warpproof.findings import InputError", stand_in)
     )
 
     def flattened(match: re.Match[str]) -> str:
@@ -79,12 +79,10 @@ def save(
         f"original{suffix}": source_of(target, [(original, expect(original))])[0],
         "test.json": json.dumps(test) + "\n",
     }
-    for it in ("reproduce", target.runner):
-        _standalone(f"{_RUNNERS}.{it}", files)
+    for module in ("reproduce", target.runner):
+        _standalone(f"{_RUNNERS}.{module}", files)
     folder = Path(finding.folder)
-    with tempfile.TemporaryDirectory(
-        dir=folder.parent
-    ) as scratch:  # it appears whole or not at all
+    with TemporaryDirectory(dir=folder.parent) as scratch:  # it appears whole or not at all
         (draft := Path(scratch, "draft")).mkdir()
         for name, text in files.items():
             (draft / name).write_text(text, "utf-8", "replace")

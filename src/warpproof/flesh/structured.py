@@ -19,6 +19,10 @@ class _Place(Struct, frozen=True):
     may_return: bool = False
     depth: int = 0
 
+    @property
+    def exits(self) -> tuple[int, ...]:
+        return self.loop_exits + self.switch_exits
+
     def inside(self, level: Level) -> "_Place":
         """Threads that part in a construct must all leave by its merge block, to meet again."""
         place = self if level == self.level else _Place(level)
@@ -67,9 +71,7 @@ class _Grower:
     def sequence(self, block: Block, place: _Place, budget: int) -> Block:
         while budget > 0:
             before, level = len(self.flesher.blocks), self._level(place)
-            constructs: list[_Construct] = [self._jump] * bool(
-                place.loop_exits + place.switch_exits
-            )
+            constructs: list[_Construct] = [self._jump] if place.exits else []
             if budget > 1 and place.depth < _DEEPEST:
                 constructs += [self._selection] * 2 + [self._loop] * (2 if place.depth else 4)
                 constructs += [self._switch] * (budget > 3)
@@ -84,9 +86,7 @@ class _Grower:
 
     def _arm(self, number: int, place: _Place, budget: int, following: int) -> None:
         last = self.sequence(self._open(number, place), place, budget - 1)
-        exits = [(it,) for it in place.loop_exits + place.switch_exits] * 2 + [
-            ()
-        ] * place.may_return
+        exits = [(it,) for it in place.exits] * 2 + [()] * place.may_return
         leaves = exits and self.random.random() < (0.3 if len(exits) > 1 else 0.12)
         last.successors = self.random.choice(exits) if leaves else (following,)
 
@@ -95,7 +95,7 @@ class _Grower:
 
     def _jump(self, block: Block, place: _Place, _level: Level, _budget: int) -> Block:
         """A conditional break or continue, which needs no merge block."""
-        target = self.random.choice(place.loop_exits + place.switch_exits)
+        target = self.random.choice(place.exits)
         following = self.flesher.reserve()
         self.flesher.branch(block, self._either_way(target, following), place.level)
         return self._open(following, place)
@@ -118,10 +118,8 @@ class _Grower:
         self.flesher.branch(block, tuple(targets), level, is_switch=True)
         inside = replace(place.inside(level), switch_exits=(merge,))
         for case, following in zip(cases, [*cases[1:], merge]):
-            falls_through = random.random() < 0.3
-            self._arm(
-                case, inside, (budget - 1) // len(cases), following if falls_through else merge
-            )
+            after = following if random.random() < 0.3 else merge  # it may fall through
+            self._arm(case, inside, (budget - 1) // len(cases), after)
         return self._open(merge, place)
 
     def _loop(self, before: Block, place: _Place, level: Level, budget: int) -> Block:

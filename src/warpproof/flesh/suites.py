@@ -49,12 +49,11 @@ def traits(case: Case, expectation: Expectation) -> Counter[str]:
         "trips_differ_between_threads": any(vary(it, Level.WORKGROUP) for it in workgroups),
     }
     heard = {level for own in workgroups for it in own for level in it.heard_by}
+    parted = any(len({*map(before_last_barrier, it)}) > 1 for it in workgroups)
     found.update(
         differences,
         trips_differ=any(differences.values()),
-        threads_part_before_a_barrier=any(
-            len({*map(before_last_barrier, it)}) > 1 for it in workgroups
-        ),
+        threads_part_before_a_barrier=parted,
         direction_from_a_neighbour=Level.THREAD in heard,
         direction_agreed_at_run_time=bool(heard - {Level.THREAD}),
         beyond_equal_trips=any(differences.values()) or bool(heard),

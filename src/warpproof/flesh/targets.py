@@ -89,11 +89,8 @@ def _driver(name: str) -> Target:
         variables = ("VK_ICD_FILENAMES", "VK_DRIVER_FILES")
         device, environment = "", dict.fromkeys(variables, os.path.abspath(name))
     elif family := re.fullmatch(r"radv(?: (\w+))?", name):
-        environment = {
-            "RADV_FORCE_FAMILY": family[1] or "navi21",
-            "ACO_DEBUG": "validateir,validatera",
-        }
-        device = "null"
+        device, environment["RADV_FORCE_FAMILY"] = "null", family[1] or "navi21"
+        environment["ACO_DEBUG"] = "validateir,validatera"
     settings = (*_QUIET_VULKAN, *environment.items())
     return Target(name, "spirv", "shaders", (device,), environment=settings, is_driver=True)
 

@@ -81,17 +81,12 @@ class Triage:
         alone = self._outcome(target.driver, case, is_alone=True)
         if alone and alone.kind != "no answer":
             return _Blame(target.driver.name, alone, [target.driver], [])
+        second = target.second_opinion
         with suppress(InputError):  # the second driver may not be installed
-            second = target.second_opinion
-            if (
-                second
-                and second.driver
-                and not self._outcome(second.driver, case)
-                and _is_like(self._outcome(second, case), failure)
-            ):
-                return _Blame(
-                    target.name, failure, [target, second], [target.driver, second.driver]
-                )
+            if second and second.driver and not self._outcome(second.driver, case):
+                drivers = [target.driver, second.driver]
+                if _is_like(self._outcome(second, case), failure):
+                    return _Blame(target.name, failure, [target, second], drivers)
         return _Blame(f"{target.name} or its driver", failure, [target], [target.driver])
 
     def _outcome(

@@ -12,7 +12,8 @@ from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from types import ModuleType
+from typing import Literal, TypeVar, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,6 +29,8 @@ from warpproof.flesh.targets import Target
 from warpproof.runtime.local import Workers
 from warpproof.runtime.tasks import Ended, Link, Task
 
+T = TypeVar("T")
+_Job = Callable[[Link], T]
 Kind = Literal["miscompilation", "crash", "no answer"]
 """`no answer` is a fault of this program's, or of its set-up, and never the compiler's."""
 WRONG_PATH = "wrong output"
@@ -69,18 +72,16 @@ def source_of(
         if not target.takes_vulkan_model:
             program = replace(program, has_vulkan_model=False)
         codes.append(lower(f"test{at}", program, expectation))
-        sizes = len(case.groups), program.threads
-        launches.append(
-            Launch(codes[-1].name, *sizes, expectation.inputs, len(expectation.outputs))
-        )
+        shape = len(case.groups), program.threads, expectation.inputs, len(expectation.outputs)
+        launches.append(Launch(codes[-1].name, *shape))
     return emitter_of(target).emit(codes), launches
 
 
-def emitter_of(target: Target) -> Any:
+def emitter_of(target: Target) -> ModuleType:
     return import_module(f"warpproof.flesh.languages.{target.emitter}")
 
 
-def _runner_of(target: Target) -> Any:
+def _runner_of(target: Target) -> ModuleType:
     return import_module(f"warpproof.flesh.runners.{target.runner}")
 
 
@@ -108,7 +109,7 @@ class _Preparation(Struct, frozen=True):
         self.suite.test(0)
 
 
-def _work(function: Callable[[Link], object], folder: Path, limits: Limits, link: Link) -> bytes:
+def _work(job: _Job[object], folder: Path, limits: Limits, link: Link) -> bytes:
     os.chdir(folder)
     os.environ["TMPDIR"] = os.environ["XDG_RUNTIME_DIR"] = str(folder)
     with open("stderr", "wb") as file:
@@ -116,7 +117,7 @@ def _work(function: Callable[[Link], object], folder: Path, limits: Limits, link
             os.dup2(file.fileno(), stream.fileno() if stream else 2)
     common.LIMITS.update(seconds=limits.seconds, mebibytes=limits.mebibytes)
     try:
-        return pickle.dumps(function(link))
+        return pickle.dumps(job(link))
     except (Missing, InputError) as error:
         return pickle.dumps(Failure("no answer", str(error)))
     except Exception as error:
@@ -159,9 +160,8 @@ def _judge(
     link.tell("compiling" if is_late else "running")
     verdicts = []
     for launch, (case, expectation) in zip(launches, tests):
-        signal.setitimer(
-            signal.ITIMER_PROF, seconds if launch.threads > 1 or is_late else _NATIVE_SECONDS
-        )
+        is_native = launch.threads == 1 and not is_late
+        signal.setitimer(signal.ITIMER_PROF, _NATIVE_SECONDS if is_native else seconds)
         try:
             failure = _difference(run(launch), expectation) if run else None
         except Failed as error:
@@ -191,24 +191,18 @@ class Trials:
     def close(self) -> None:
         self._workers.close()
 
-    def _run(
-        self,
-        target: Target,
-        function: Callable[[Link], object],
-        limits: Limits,
-        is_alone: bool = False,
-    ) -> Any:
+    def _run(self, target: Target, job: _Job[T], limits: Limits, is_alone: bool) -> T | Failure:
         (folder := self._scratch / str(threading.get_ident())).mkdir(exist_ok=True)
         stages: list[str] = []
         task = Task(
-            partial(_work, function, folder, limits),
+            partial(_work, job, folder, limits),
             _Preparation(target, self.suite),
             is_alone,
             _WAITING_FACTOR * limits.seconds + 10,
             limits.mebibytes,
         )
         if not isinstance(end := self._workers.run(task, stages.append), Ended):
-            return pickle.loads(end)
+            return cast("T | Failure", pickle.loads(end))
         is_hang = end.cause == "time" or end.signal == signal.SIGPROF
         words = HANG if is_hang else "used too much memory" if end.cause == "memory" else end.detail
         if not stages:
@@ -222,20 +216,22 @@ class Trials:
     def describe(self, target: Target) -> Description:
         """Raises `InputError` if the target cannot be used here."""
         if target not in self._descriptions:
-            found = self._run(target, partial(_describe, target), Limits(30, 4096))
+            found = self._run(target, partial(_describe, target), Limits(30, 4096), False)
             if isinstance(found, Failure):
                 raise InputError(f"{target.name}: {found.symptom}")
             self._descriptions[target] = found
         return self._descriptions[target]
 
-    def _judging(self, target: Target, tests: Sequence[int | Case]) -> Callable[[Link], object]:
-        return partial(_judge, target, self.suite, self.describe(target).subgroup_size, tests)
+    def _try(
+        self, target: Target, tests: Sequence[int | Case], limits: Limits, is_alone: bool = False
+    ) -> list[Verdict] | Failure:
+        job = partial(_judge, target, self.suite, self.describe(target).subgroup_size, tests)
+        return self._run(target, job, limits, is_alone)
 
     def judge(self, target: Target, tests: Sequence[int]) -> list[Verdict]:
         """Compiles them together. If that fails as a whole, it tries each half."""
-        found = self._run(target, self._judging(target, tests), self.limits)
-        if not isinstance(found, Failure):
-            return list(found)
+        if not isinstance(found := self._try(target, tests, self.limits), Failure):
+            return found
         if len(tests) == 1:
             return [Verdict(found, Counter())]
         half = len(tests) // 2
@@ -249,5 +245,5 @@ class Trials:
         self, target: Target, case: Case, limits: Limits | None = None, *, is_alone: bool = False
     ) -> Failure | None:
         """`is_alone` takes a fresh process, which no earlier test's wild stores have damaged."""
-        found = self._run(target, self._judging(target, [case]), limits or self.limits, is_alone)
+        found = self._try(target, [case], limits or self.limits, is_alone)
         return found if isinstance(found, Failure) else found[0].failure

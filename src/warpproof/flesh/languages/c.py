@@ -34,9 +34,8 @@ def emit(codes: Sequence[Code]) -> str:
 
 
 def _spell(operation: str, *operands: Operand) -> str:
-    return _SPELLINGS[operation].format(
-        *(it if isinstance(it, str) else f"{it}u" for it in operands)
-    )
+    spelled = (it if isinstance(it, str) else f"{it}u" for it in operands)
+    return _SPELLINGS[operation].format(*spelled)
 
 
 def _function(code: Code) -> Iterator[str]:
@@ -48,16 +47,17 @@ def _function(code: Code) -> Iterator[str]:
         if number:
             yield f"b{number}:"
         for instr in node.instructions:
-            yield f"  {f'{instr.result} = ' if instr.result else ''}{_spell(instr.operation, *instr.operands)};"
+            target = f"{instr.result} = " if instr.result else ""
+            yield f"  {target}{_spell(instr.operation, *instr.operands)};"
         yield f"  {_leave(node)}"
     yield "}"
 
 
 def _leave(node: Node) -> str:
     jumps = [f"goto b{it};" for it in node.successors]
-    if isinstance(it := node.choice, Comparison):
-        return f"if ({_spell(it.relation, it.left, it.right)}) {jumps[0]} else {jumps[1]}"
-    if it is not None:
+    if isinstance(test := node.choice, Comparison):
+        return f"if ({_spell(test.relation, test.left, test.right)}) {jumps[0]} else {jumps[1]}"
+    if test is not None:
         cases = "".join(f"case {at}: {jump} " for at, jump in enumerate(jumps[:-1]))
-        return f"switch ({it}) {{ {cases}default: {jumps[-1]} }}"
+        return f"switch ({test}) {{ {cases}default: {jumps[-1]} }}"
     return jumps[0] if jumps else "return;"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from warpproof.flesh.arithmetic import signed
 from warpproof.flesh.forms import single_assignment
 from warpproof.flesh.lowering import Code, Instruction, Node
 from warpproof.flesh.program import Comparison, Operand
@@ -27,7 +28,7 @@ def _is_kernel(code: Code) -> bool:
 
 
 def _spell(operand: Operand) -> str:
-    return f"%{operand}" if isinstance(operand, str) else str(operand - (operand >> 31 << 32))
+    return f"%{operand}" if isinstance(operand, str) else str(signed(operand))
 
 
 def _function(code: Code) -> Iterator[str]:
@@ -47,8 +48,8 @@ def _function(code: Code) -> Iterator[str]:
             yield from (f"  %{it} = alloca i32" for it in code.variables)
         for result, arriving in node.phis.items():
             edges = [  # one for each edge, even if two come from one block
-                f"[{_spell(it)}, %b{source}]"
-                for source, it in arriving.items()
+                f"[{_spell(value)}, %b{source}]"
+                for source, value in arriving.items()
                 for _ in range(nodes[source].successors.count(number))
             ]
             yield f"  %{result} = phi i32 {', '.join(edges)}"
@@ -61,13 +62,8 @@ def _function(code: Code) -> Iterator[str]:
 def _instruction(code: Code, instr: Instruction, pointer: str) -> Iterator[str]:
     operands, result = [_spell(own) for own in instr.operands], f"%{instr.result} ="
     kind, shared = "ptr", f"@{code.name}_shared"
-    arrays = {
-        "input": "%in",
-        "output": "%out",
-        "known": f"@{code.name}_table",
-        "share": shared,
-        "hear": shared,
-    }
+    arrays = {"input": "%in", "output": "%out", "known": f"@{code.name}_table"}
+    arrays |= {"share": shared, "hear": shared}
     if array := arrays.get(instr.operation):
         kind += " addrspace(3)" * (array == shared)
         yield f"{pointer} = getelementptr inbounds i32, {kind} {array}, i32 {operands[0]}"
@@ -78,7 +74,8 @@ def _instruction(code: Code, instr: Instruction, pointer: str) -> Iterator[str]:
     elif instr.operation == "workgroup_barrier":
         yield "call void @llvm.nvvm.barrier.sync(i32 0)"
     elif instr.operation not in _REGISTERS:
-        yield f"{result} {_ARITHMETIC.get(instr.operation, instr.operation)} i32 {', '.join(operands)}"
+        opcode = _ARITHMETIC.get(instr.operation, instr.operation)
+        yield f"{result} {opcode} i32 {', '.join(operands)}"
     elif _is_kernel(code):
         yield f"{result} call i32 @llvm.nvvm.read.ptx.sreg.{_REGISTERS[instr.operation]}.x()"
     else:
@@ -87,11 +84,11 @@ def _instruction(code: Code, instr: Instruction, pointer: str) -> Iterator[str]:
 
 def _leave(node: Node, condition: str) -> Iterator[str]:
     labels = [f"label %b{it}" for it in node.successors]
-    if isinstance(it := node.choice, Comparison):
-        yield f"{condition} = icmp {it.relation} i32 {_spell(it.left)}, {_spell(it.right)}"
+    if isinstance(test := node.choice, Comparison):
+        yield f"{condition} = icmp {test.relation} i32 {_spell(test.left)}, {_spell(test.right)}"
         yield f"br i1 {condition}, {', '.join(labels)}"
-    elif it is not None:
+    elif test is not None:
         cases = " ".join(f"i32 {at}, {label}" for at, label in enumerate(labels[:-1]))
-        yield f"switch i32 {_spell(it)}, {labels[-1]} [{cases}]"
+        yield f"switch i32 {_spell(test)}, {labels[-1]} [{cases}]"
     else:
         yield f"br {labels[0]}" if labels else "ret void"

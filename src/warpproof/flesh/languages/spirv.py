@@ -82,8 +82,8 @@ class _Module:
         yield f"%slots = OpTypeArray %uint %c{self.code.shared_length}"
         yield "%to_slots = OpTypePointer Workgroup %slots"
         yield "%shared = OpVariable %to_slots Workgroup"
-        for it in built_in:
-            yield f"%own_{it} = OpVariable %to_{'triple' if it == 'group' else 'index'} Input"
+        for name in built_in:
+            yield f"%own_{name} = OpVariable %to_{'triple' if name == 'group' else 'index'} Input"
         yield from ("%main = OpFunction %void None %signature", *body, "OpFunctionEnd")
 
     def _node(self, number: int, node: Node) -> Iterator[str]:
@@ -128,16 +128,17 @@ class _Module:
 
     def _leave(self, node: Node, condition: str) -> Iterator[str]:
         labels = [f"%b{it}" for it in node.successors]
-        if isinstance(it := node.choice, Comparison):
-            yield f"{condition} = {_OPCODES[it.relation]} %bool {self._spell(it.left, it.right)}"
+        if isinstance(test := node.choice, Comparison):
+            operands = self._spell(test.left, test.right)
+            yield f"{condition} = {_OPCODES[test.relation]} %bool {operands}"
         if node.continuing is not None:
             yield f"OpLoopMerge %b{node.merge} %b{node.continuing} None"
         elif node.merge is not None:
             yield f"OpSelectionMerge %b{node.merge} None"
-        if isinstance(it, Comparison):
+        if isinstance(test, Comparison):
             yield f"OpBranchConditional {condition} {' '.join(labels)}"
-        elif it is not None:
+        elif test is not None:
             cases = "".join(f" {at} {label}" for at, label in enumerate(labels[:-1]))
-            yield f"OpSwitch {self._spell(it)} {labels[-1]}{cases}"
+            yield f"OpSwitch {self._spell(test)} {labels[-1]}{cases}"
         else:
             yield f"OpBranch {labels[0]}" if labels else "OpReturn"

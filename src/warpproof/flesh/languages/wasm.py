@@ -13,21 +13,14 @@ from warpproof.ir.dominance import immediate_dominators
 SUFFIX = ".wat"
 _TABLE_BYTES = 128
 _PAGES = 16
-_NAMES = {
-    "rem": "rem_u",
-    "shr": "shr_u",
-    "ult": "lt_u",
-    "ule": "le_u",
-    "slt": "lt_s",
-    "sle": "le_s",
-}
+_RELATIONS = {"ult": "lt_u", "ule": "le_u", "slt": "lt_s", "sle": "le_s"}
+_NAMES = {"rem": "rem_u", "shr": "shr_u", **_RELATIONS}
 
 
 def emit(codes: Sequence[Code]) -> str:
     """Tables lie at the start of memory, and the caller puts its arrays at the end."""
-    lines = [
-        line for at, it in enumerate(codes) for line in _Function(it, at * _TABLE_BYTES).lines()
-    ]
+    functions = (_Function(code, at * _TABLE_BYTES) for at, code in enumerate(codes))
+    lines = [line for function in functions for line in function.lines()]
     return "\n".join([f'(module (memory (export "memory") {_PAGES})', *lines, ")\n"])
 
 
@@ -43,14 +36,11 @@ class _Function:
         if len(code.program.table) > 1:
             words = "".join(f"\\{it:02x}\\00\\00\\00" for it in code.program.table)
             yield f'(data (i32.const {self.table}) "{words}")'
-        if not code.program.has_phis:
-            yield from (
-                f"(global ${code.name}_{it} (mut i32) (i32.const 0))" for it in code.variables
-            )
+        in_locals = code.variables if code.program.has_phis else []
+        in_globals = [] if code.program.has_phis else code.variables
+        yield from (f"(global ${code.name}_{it} (mut i32) (i32.const 0))" for it in in_globals)
         yield f'(func (export "{code.name}") (param $in i32) (param $out i32) (param $call i32)'
-        yield from (
-            f"(local ${it} i32)" for it in [*code.variables * code.program.has_phis, "label"]
-        )
+        yield from (f"(local ${it} i32)" for it in [*in_locals, "label"])
         yield from self._nested(0) if self.is_reducible else self._dispatched()
         yield ")"
 
@@ -72,21 +62,22 @@ class _Function:
         yield from (f"block $b{it}" for it in reversed(order))
         labels = " ".join(f"$b{it if it in entries else 0}" for it in range(entries[-1] + 1))
         yield f"(br_table {labels} (local.get $label))"
-        for it in order:
+        for number in order:
             yield "end"
-            yield from self._node(it)
+            yield from self._node(number)
         yield "end"
 
     def _node(self, number: int) -> Iterator[str]:
         node = self.code.nodes[number]
         yield from map(self._instruction, node.instructions)
         jumps = [self._jump(number, it) for it in node.successors]
-        if isinstance(it := node.choice, Comparison):
-            yield f"(if {self._apply(it.relation, it.left, it.right)} (then {jumps[0]}))"
+        if isinstance(choice := node.choice, Comparison):
+            holds = self._apply(choice.relation, choice.left, choice.right)
+            yield f"(if {holds} (then {jumps[0]}))"
             yield jumps[1]
-        elif it is not None:
+        elif choice is not None:
             yield "block " * len(jumps)
-            yield f"(br_table {' '.join(map(str, range(len(jumps))))} {self._value(it)})"
+            yield f"(br_table {' '.join(map(str, range(len(jumps))))} {self._value(choice)})"
             yield from (f"end {jump}" for jump in jumps)
         else:
             yield jumps[0] if jumps else "return"
@@ -104,22 +95,16 @@ class _Function:
         return f"global.{verb} ${self.code.name}_{name}"
 
     def _value(self, operand: Operand) -> str:
-        return (
-            f"(i32.const {operand})"
-            if isinstance(operand, int)
-            else f"({self._variable('get', operand)})"
-        )
+        if isinstance(operand, int):
+            return f"(i32.const {operand})"
+        return f"({self._variable('get', operand)})"
 
     def _apply(self, operation: str, *operands: Operand) -> str:
         return f"(i32.{_NAMES.get(operation, operation)} {' '.join(map(self._value, operands))})"
 
     def _instruction(self, instr: Instruction) -> str:
-        bases = {
-            "input": "(local.get $in)",
-            "output": "(local.get $out)",
-            "known": self._value(self.table),
-        }
-        if base := bases.get(instr.operation):
+        arrays = {"input": "(local.get $in)", "output": "(local.get $out)"}
+        if base := (arrays | {"known": self._value(self.table)}).get(instr.operation):
             address = f"(i32.add {base} (i32.shl {self._value(instr.operands[0])} (i32.const 2)))"
             if not instr.result:
                 return f"(i32.store {address} {self._value(instr.operands[1])})"

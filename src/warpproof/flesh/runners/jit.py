@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from warpproof.flesh.runners.common import Description, Failed, Launch, Run, package, run_native
+from warpproof.flesh.runners.common import Description, Failed, Run, package, run_native
 
 PACKAGES = ("llvmlite.binding",)
 
@@ -38,12 +38,7 @@ def optimised(source: str, level: int, triple: str, processor: str = "") -> tupl
 
 def build(source: str, options: list[str]) -> Run:
     llvm = _bindings()
-    engine = llvm.create_mcjit_compiler(
-        *optimised(source, int(options[0]), llvm.get_process_triple())
-    )
+    module, machine = optimised(source, int(options[0]), llvm.get_process_triple())
+    engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-
-    def run(launch: Launch) -> list[int]:
-        return run_native(engine.get_function_address(launch.name), launch)
-
-    return run
+    return lambda launch: run_native(engine.get_function_address(launch.name), launch)

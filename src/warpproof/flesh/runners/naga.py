@@ -4,16 +4,8 @@ from array import array
 from functools import cache
 from typing import Any
 
-from warpproof.flesh.runners.common import (
-    Description,
-    Failed,
-    Launch,
-    Missing,
-    Run,
-    package,
-    require,
-    words,
-)
+from warpproof.flesh.runners import common
+from warpproof.flesh.runners.common import Description, Failed, Launch, Missing, Run, package
 from warpproof.vulkan.spirv import drivers
 from warpproof.vulkan.spirv.device import Device
 from warpproof.vulkan.spirv.tools import assemble, validate
@@ -40,7 +32,7 @@ def _device(wanted: str) -> Any:
 
 
 def describe(options: list[str]) -> Description:
-    require("spirv-as", "apt-get install spirv-tools")
+    common.require("spirv-as", "apt-get install spirv-tools")
     _device(options[0])
     native = package("wgpu.backends.wgpu_native").__version__
     with Device(options[0]) as device:
@@ -69,6 +61,6 @@ def build(source: str, options: list[str]) -> Run:
         compute.dispatch_workgroups(launch.groups)
         compute.end()
         device.queue.submit([encoder.finish()])
-        return words(device.queue.read_buffer(buffer))[len(launch.inputs) :]
+        return common.words(device.queue.read_buffer(buffer))[len(launch.inputs) :]
 
     return run

@@ -5,24 +5,17 @@ import os
 from itertools import count
 from pathlib import Path
 
-from warpproof.flesh.runners.common import (
-    Description,
-    Launch,
-    Run,
-    call,
-    first_line,
-    require,
-    run_native,
-)
+from warpproof.flesh.runners import common
+from warpproof.flesh.runners.common import Description, Launch, Run, call, run_native
 
 PACKAGES = ()
 _NUMBERS = count()
 
 
 def describe(options: list[str]) -> Description:
-    require(options[0], "apt-get install gcc clang")
+    common.require(options[0], "apt-get install gcc clang")
     build("void nothing(void) {}\n", options)  # a misspelt flag is not a crash
-    return Description(first_line(options[0], "--version"))
+    return Description(common.first_line(options[0], "--version"))
 
 
 def build(source: str, options: list[str]) -> Run:

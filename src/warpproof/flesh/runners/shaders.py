@@ -8,16 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from warpproof.flesh.runners.common import (
-    Description,
-    Failed,
-    Launch,
-    Run,
-    call,
-    first_line,
-    require,
-    words,
-)
+from warpproof.flesh.runners import common
+from warpproof.flesh.runners.common import Description, Failed, Launch, Run, call, require
 from warpproof.vulkan.spirv.device import Device, DriverError
 from warpproof.vulkan.spirv.tools import ENVIRONMENT, InvalidModule, assemble, validate
 
@@ -30,12 +22,12 @@ def describe(options: list[str]) -> Description:
     device, *translator = options
     version = _device(device).driver
     if _is_cross(translator):
-        for it in (translator[0], "glslangValidator"):
-            require(it, "apt-get install spirv-cross glslang-tools")
-        version = f"SPIRV-Cross, {first_line('glslangValidator', '--version')}, on {version}"
+        for program in (translator[0], "glslangValidator"):
+            require(program, "apt-get install spirv-cross glslang-tools")
+        version = f"SPIRV-Cross, {common.first_line('glslangValidator', '--version')}, on {version}"
     elif translator:
         require(translator[0], "apt-get install spirv-tools")
-        version = f"{first_line(translator[0], '--version')}, on {version}"
+        version = f"{common.first_line(translator[0], '--version')}, on {version}"
     return Description(version, _device(device).subgroup_size)
 
 
@@ -47,17 +39,8 @@ def _translated(module: bytes, translator: list[str]) -> bytes:
     name = f"test{os.getpid()}.spv"
     if _is_cross(translator):
         text = call(*translator, "--vulkan-semantics", "-", given=module)
-        call(
-            "glslangValidator",
-            "--target-env",
-            ENVIRONMENT,
-            "--stdin",
-            "-S",
-            "comp",
-            "-o",
-            name,
-            given=text,
-        )
+        flags = "--target-env", ENVIRONMENT, "--stdin", "-S", "comp"
+        call("glslangValidator", *flags, "-o", name, given=text)
     else:
         call(*translator, f"--target-env={ENVIRONMENT}", "-", "-o", name, given=module)
     with open(name, "rb") as file:
@@ -82,7 +65,7 @@ def build(source: str, options: list[str]) -> Run | None:
             (buffer,) = device.run([(module, launch.groups)], [buffer])
         except DriverError as error:
             raise Failed(str(error)) from None
-        return words(buffer)[len(launch.inputs) :]
+        return common.words(buffer)[len(launch.inputs) :]
 
     if "RADV_FORCE_FAMILY" not in os.environ:  # or else no GPU stands behind the device
         return run
