@@ -4,12 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from warpproof.api import analyze, compare, parse
+    from warpproof.api.checks import analyze, compare, diff, parse, prove_bounds
     from warpproof.api.batches import verify
-    from warpproof.api.bounding import prove_bounds
-    from warpproof.api.explaining import diff, mutate
     from warpproof.api.host_code import assert_equivalent, kernel, pretend_gpu
-    from warpproof.api.running import debug, read_trace, run
+    from warpproof.api.running import debug, mutate, read_trace, run
     from warpproof.findings import (
         BarrierUse,
         Divergence,
@@ -46,13 +44,11 @@ if TYPE_CHECKING:
     from warpproof.vulkan.litmus.running import run_litmus
 
 _HOMES = {
-    "api": "analyze compare parse",
+    "api.checks": "analyze compare diff parse prove_bounds",
     "api.batches": "verify",
-    "api.bounding": "prove_bounds",
     "runs.device": "Buffer Device",
-    "api.explaining": "diff mutate",
     "api.host_code": "assert_equivalent kernel pretend_gpu",
-    "api.running": "debug read_trace run",
+    "api.running": "debug mutate read_trace run",
     "findings": "BarrierUse Divergence ElementMap Entry Event Finding InputError Location "
     "ModuleSummary Passage Phase Query Report Tree Witness",
     "flesh.campaign": "run_flesh",

@@ -96,6 +96,10 @@ class Finding(Struct, frozen=True):
     """For two sums that round differently, each side's."""
 
 
+class StrayAccess(Finding, frozen=True):
+    """An access at an address that belongs to nothing."""
+
+
 class Witness(Struct, frozen=True):
     """Inputs that show a fault. Elements that `inputs` leaves out may hold anything."""
 
@@ -170,6 +174,25 @@ class Divergence(Struct, frozen=True):
     phases: tuple[Phase, ...]
 
 
+class Coverage(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a verdict is about, besides the report's elements, config and sizes."""
+
+    blocks: str = "all"
+    """Those that ran, if they are not the whole grid."""
+    arch: str | None = None
+    """For host code."""
+    calls: int = 1
+    kept: tuple[str, ...] = ()
+    """The inputs that are held at their examples' values."""
+    ranges: str = ""
+    """Those that index inputs must be in."""
+    is_sample: bool = False
+    audited: int = 0
+    """How many of the proved elements the audit evaluated."""
+    is_reference_run: bool = False
+    """Whether the audit also ran the reference's own code."""
+
+
 class Report(Struct, kw_only=True):
     """The answer for one case, with its scope."""
 
@@ -185,6 +208,8 @@ class Report(Struct, kw_only=True):
     blocks: str = "all"
     elements_checked: int | None = None
     elements_total: int | None = None
+    coverage: Coverage | None = None
+    """For a proof."""
     assumptions: list[str] = []
     warnings: list[str] = []
     notes: list[str] = []
@@ -259,6 +284,16 @@ class Stop(Exception):
         super().__init__(message)
         self.finding = Finding(verdict, message, events, advice)
         self.witness = witness
+
+    @staticmethod
+    def of(finding: Finding, witness: Witness | None = None) -> "Stop":
+        stop = Stop(finding.verdict, finding.message, witness=witness)
+        stop.finding = finding
+        return stop
+
+    def report(self, name: str) -> Report:
+        verdict, finding = self.finding.verdict, self.finding
+        return Report(name=name, verdict=verdict, summary=str(self), finding=finding)
 
 
 def count(number: int, noun: str) -> str:

@@ -1,5 +1,6 @@
 """Checks many cases."""
 
+from typing import Any
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
@@ -7,112 +8,81 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from warpproof.api import File, Progress, Sizes, build_of, files_of
 from warpproof.batch.items import Item, find_items
 from warpproof.batch.work import Result, Work, check, encodable
 from warpproof.findings import InputError, Report
 from warpproof.launch import arg_syntax
 from warpproof.launch.model import Case
-from warpproof.options import Options
+from warpproof.options import File, Options, Progress, path_of, with_options
+from warpproof.report.files import Files, check_writable
 from warpproof.runtime.budget import Budget
+from warpproof.subjects.selection import paths_in
+
+_FOR_CASES = ["mode", "exact_constants", "audit", "html", "arch"]
+_FOR_MODELS = ["backward", "require_kernel", "shrink", "sizes"]
 
 
-def verify(
-    *files: File,
-    root: File | None = None,
-    only: str | None = None,
-    blocks: str | Sequence[int] | None = None,
-    mode: str = "reals",
-    exact_constants: bool = False,
-    arch: str = "sm_80",
-    includes: Sequence[File] = (),
-    defines: Sequence[str] = (),
-    nvcc: bool = False,
-    backward: bool = False,
-    require_kernel: bool = False,
-    shrink: bool = False,
-    sizes: Sizes | None = None,
-    jobs: int | None = None,
-    cluster: str | None = None,
-    output: File | None = None,
-    resume: bool = False,
-    junit: File | None = None,
-    html: File | None = None,
-    sarif: File | None = None,
-    timeout: float | None = None,
-    max_memory: int | None = None,
-    progress: Progress | None = None,
-    on_start: Callable[[int], None] | None = None,
-    on_report: Callable[[Report], None] | None = None,
-    keep_reports: bool = True,
-) -> list[Report]:
+@with_options
+def verify(*files: File, **options: Any) -> list[Report]:
     """Checks case files, model files, and folders of them. Raises `InputError`.
 
     A case that is malformed or crashes gets the verdict `error`. The limits are for each case.
     `on_start` gets the number of cases, and `on_report` each report as soon as it is ready.
     The list is in the order of the cases; without `keep_reports` it is empty, to save memory.
     """
+    chosen, paths = Options.of("verify", options), list(map(Path, files))
     if not files:
         raise InputError("no case file was given")
-    if jobs is not None and (type(jobs) is not int or jobs < 1):
+    if chosen.jobs is not None and (type(chosen.jobs) is not int or chosen.jobs < 1):
         raise InputError("`jobs` must be a whole number, from 1")
-    if cluster is not None and not cluster.strip():
+    if chosen.cluster is not None and not chosen.cluster.strip():
         raise InputError("`cluster` must be a scheduler's address, as in tcp://HOST:8786")
-    paths, folder = list(map(Path, files)), None if root is None else Path(root)
-    items = find_items(paths, folder, build_of(arch, includes, defines, nvcc))
-    sources = list(dict.fromkeys(it.file for it in items))
-    pages = files_of(sources, html, sarif, None)
-    files_of([*sources, *filter(None, (html, sarif))], junit, output, None)  # only to refuse them
-    for_cases = Options(
-        mode=mode, exact_constants=exact_constants, maps=html is not None, arch=arch
-    )
-    for_models = replace(
-        for_cases,
-        backward=backward,
-        require_kernel=require_kernel,
-        shrink=shrink,
-        sizes=dict(sizes or {}),
-    )
-    if for_models != for_cases and not any(it.suffix.lower() == ".py" for it in sources):
-        name = next(name for name, value in for_models.for_python().items() if value)
-        raise InputError(f"`{name}` applies only to model files, and the batch has none")
-    works = [
-        Work(item, for_models if isinstance(item.subject, Path) else for_cases, timeout, max_memory)
-        for item in _chosen(items, only, blocks)
-    ]
+    items = find_items(paths, path_of(chosen.root), chosen.build)
+    sources = list(dict.fromkeys(item.file for item in items))
+    pages = Files.of(sources, chosen)
+    check_writable(sources, paths_in(chosen.html, chosen.sarif, chosen.junit, chosen.output))
+    for name in filter(chosen.is_given, _FOR_MODELS):
+        if not any(source.suffix.lower() == ".py" for source in sources):
+            raise InputError(f"`{name}` applies only to model files, and the batch has none")
+    works = [_work(item, chosen) for item in _chosen(items, chosen.only, chosen.blocks)]
     kept: dict[int, Report] = {}
     with ExitStack() as stack:
-        results: Iterable[tuple[int, Report]]
-        is_plain = cluster is None and output is None and not resume
-        if is_plain and len(works) == 1 and not isinstance(works[0].item.subject, Path):
-            results = ((0, _check_alone(it, progress)) for it in works)
-        else:
-            from warpproof.batch.running import Batch  # one case need not wait for it
-
-            name_parts = sorted(map(os.path.abspath, paths)), folder, only
-            journal = None if output is None else Path(output)
-            results = Batch(stack, works, name_parts, jobs, cluster, journal, resume).results(
-                progress
-            )
-        suite = None
-        if junit is not None:
+        results, suite = _results(stack, works, paths, chosen), None
+        if chosen.junit is not None:
             from warpproof.report.junit import JUnit
 
-            suite = stack.enter_context(closing(JUnit(Path(junit))))
-        if on_start:
-            on_start(len(works))
+            suite = stack.enter_context(closing(JUnit(Path(chosen.junit))))
+        if chosen.on_start:
+            chosen.on_start(len(works))
         for at, report in results:
-            if keep_reports or html is not None or sarif is not None:
+            if chosen.keep_reports or pages.html or pages.sarif:
                 kept[at] = report
             if suite:
                 suite.add(report)
-            if on_report:
-                on_report(report)
+            if chosen.on_report:
+                chosen.on_report(report)
         if suite:
             suite.write()
-    reports = [kept[at] for at in sorted(kept)]
-    pages.write(reports)
-    return reports if keep_reports else []
+    pages.write(reports := [kept[at] for at in sorted(kept)])
+    return reports if chosen.keep_reports else []
+
+
+def _work(item: Item, options: Options) -> Work:
+    names = _FOR_CASES + [*_FOR_MODELS, "blocks"] * isinstance(item.subject, Path)
+    return Work(item, options.keeping(names), options.timeout, options.max_memory)
+
+
+def _results(
+    stack: ExitStack, works: list[Work], paths: list[Path], options: Options
+) -> Iterable[tuple[int, Report]]:
+    is_plain = options.cluster is None and options.output is None and not options.resume
+    if is_plain and len(works) == 1 and not isinstance(works[0].item.subject, Path):
+        return ((0, _check_alone(work, options.progress)) for work in works)
+    from warpproof.batch.running import Batch  # one case need not wait for it
+
+    name_parts = sorted(map(os.path.abspath, paths)), path_of(options.root), options.only
+    where = options.jobs, options.cluster, path_of(options.output), options.resume
+    return Batch(stack, works, name_parts, *where).results(options.progress)
 
 
 def _chosen(items: list[Item], only: str | None, blocks: str | Sequence[int] | None) -> list[Item]:

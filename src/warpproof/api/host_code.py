@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from warpproof.api import File, build_of, compare, require_torch
+from warpproof.api.checks import compare
+from warpproof.frontend import require_torch
+from warpproof.options import File, Options
 from warpproof.findings import Report
 from warpproof.frontend.torch.kernel import Kernel
 from warpproof.report import text
@@ -37,7 +39,7 @@ def kernel(
     """
     beside = Path(sys._getframe(1).f_code.co_filename).parent / file
     path = beside if beside.is_file() else Path(file)
-    return Kernel(path.absolute(), name, build_of("", includes, defines, nvcc))
+    return Kernel(path.absolute(), name, Options(includes=includes, defines=defines, nvcc=nvcc).build)
 
 
 def pretend_gpu(arch: str = "sm_80") -> AbstractContextManager[None]:

@@ -72,8 +72,9 @@ class Auditor:
         """`reads_literals` says whether the proofs took some literal for a real close to it."""
         self.graph, self.check, self.is_bitwise = graph, check, is_bitwise
         self.moves_literals = reads_literals or is_bitwise
-        self.evaluated = 0
-        """The elements for which some sample gave the reference a value."""
+        self.evaluated: list[int] = []
+        """For each claim, how many elements some sample gave a value."""
+        self.has_run_eager = False
 
     def run(self, claims: Sequence[Claim], is_thorough: bool = False) -> Disagreement | None:
         roots = np.concatenate([side for it in claims for side in (it.reference, it.candidate)])
@@ -88,7 +89,7 @@ class Auditor:
                 for number, claim in enumerate(claims):
                     for found in self._disagreements(number, claim, sweep, chosen, is_open[number]):
                         return found
-                self.evaluated = sum(int((~it).sum()) for it in is_open)
+                self.evaluated = [int((~it).sum()) for it in is_open]
                 if not (is_thorough or any(map(np.any, is_open))):
                     break
         return None
@@ -134,6 +135,7 @@ class Auditor:
         """What the code does in its own types shows how much of a gap is due to those types."""
         if (wide := eager(sample, True)) is None:
             return
+        self.has_run_eager = True
         gaps = np.where(np.isfinite(wide), _gaps(traced, wide, claim.type), 0)
         if not (gaps > _TOLERANCE_OF_LITERALS).any() or (own := eager(sample, False)) is None:
             return

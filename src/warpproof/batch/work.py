@@ -14,7 +14,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from warpproof import api
+from warpproof.check import driver
+from warpproof.frontend import require_torch
+from warpproof.subjects import selection
 from warpproof.batch.items import Item
 from warpproof.findings import Finding, InputError, Report, Verdict
 from warpproof.launch.casefile import Malformed
@@ -27,7 +29,7 @@ from warpproof.runtime.tasks import Ended, Link, Task
 _GRACE_SECONDS, _GRACE_MEBIBYTES, _GRACE_FACTOR = 4, 64, 1.05
 _STAGE_SECONDS = 0.25
 _LESS_MEMORY = "Run fewer --jobs, or check fewer --blocks or smaller sizes."
-_FOR_CASES = ("warpproof.subjects.barrier_survey", "warpproof.subjects.cases")
+_FOR_CASES = ("warpproof.subjects.barrier_survey", "warpproof.subjects.selection")
 _FOR_MODELS = (
     "warpproof.subjects.models",
     "warpproof.frontend.triton.driver",
@@ -59,8 +61,10 @@ def check(work: Work, budget: Budget) -> Report:
         if isinstance(subject, Malformed):
             raise InputError(subject.message)
         if isinstance(subject, Case):
-            return api.check_case(subject, work.options, budget)
-        return api.check_python([subject], (), work.options, budget, compares=True)
+            return selection.check_case(subject, work.options, budget)
+        require_torch()
+        models = selection.host_code([subject], (), work.options, budget, compares=True)
+        return driver.check(models, work.options, budget)
     except InputError as error:
         return Report(name=work.item.name, verdict="error", summary=str(error))
     except MemoryError:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from warpproof.api import without_cycle_collection
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.bench import phases
 from warpproof.bench.phases import NOISY, Record, Settings
 from warpproof.bench.store import Store, write_document

@@ -26,7 +26,8 @@ from warpproof.bounds.terms import (
 )
 from warpproof.bounds.values import Number, Value
 from warpproof.bounds.walker import Walker
-from warpproof.exec.record import Record, stop
+from warpproof.exec.record import Record
+from warpproof.findings import Stop
 from warpproof.exec.setup import limits
 from warpproof.findings import Event, Finding, InputError, Location, Stop, Witness
 from warpproof.frontend.ptx.mangling import demangled
@@ -54,12 +55,8 @@ class Proof:
         record: Record,
         is_asserted: Callable[[Location], bool],
     ) -> None:
-        self.program, self.subject, self.record, self.is_asserted = (
-            program,
-            subject,
-            record,
-            is_asserted,
-        )
+        self.program, self.subject, self.record = program, subject, record
+        self.is_asserted, self.has_assertions = is_asserted, False
         self.setting, self.budget = Setting(program), record.budget
         if subject:
             self.setting.launched(*subject)
@@ -93,14 +90,10 @@ class Proof:
             )
             if solver.proves(obligation.path, obligation.goal):
                 continue
-            if obligation.verdict in ("out-of-bounds", "misaligned") and self.is_asserted(
-                obligation.location
-            ):
-                place = f"{obligation.location.source_file}:{obligation.location.source_line}"
-                self.record.warnings[f"Not proved, but asserted at {place}: {obligation.need}."] = (
-                    None
-                )
-                self.record.assume(f"the access at {place} is in bounds and aligned, as asserted")
+            place, is_access = obligation.location, obligation.verdict in ("out-of-bounds", "misaligned")
+            if is_access and self.is_asserted(place):
+                text = f"asserted at {place.source_file}:{place.source_line}: {obligation.need}"
+                self.record.warnings[f"Not proved, but {text}."], self.has_assertions = None, True
                 continue
             self._look_for_fault(obligation)
             unproved.append(obligation)
@@ -139,7 +132,7 @@ class Proof:
                 finding.message + _with(sizes),
                 "Bound the sizes, or split the launch.",
             )
-            raise stop(replace(finding, message=message, advice=advice), Witness({}, sizes=sizes))
+            raise Stop.of(replace(finding, message=message, advice=advice), Witness({}, sizes=sizes))
 
     def require_blocks(self) -> None:
         """CUDA refuses a grid with none. Sizes of zero are the caller's to pass over."""
@@ -272,7 +265,7 @@ class Proof:
         inputs: dict[str, dict[int, Any]] = {
             name: dict(own) for name, own in example.elements.items()
         }
-        return stop(
+        return Stop.of(
             finding, Witness(inputs, arrays=arrays, sizes=example.sizes, block=example.block)
         )
 

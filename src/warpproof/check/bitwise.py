@@ -1,5 +1,7 @@
 """Compares what two sides left in their arrays, bit for bit."""
 
+from collections.abc import Sequence
+from warpproof.bits.forms import Form, digest, named
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -7,23 +9,17 @@ from msgspec.structs import replace
 from warpproof.bits import examples
 from warpproof.bits.first_difference import Difference, Sides
 from warpproof.bits.forms import Forms
-from warpproof.check.comparison import Pair
+from warpproof.check.context import Context
+from warpproof.check.outputs import Pair
 from warpproof.check.outputs import element_type
-from warpproof.exec.record import Record, find_maker, stop
+from warpproof.exec.record import Record, find_maker
+from warpproof.findings import Stop
 from warpproof.findings import Event, Finding, Location, Stop, count
 from warpproof.graph.terms import Terms
 from warpproof.ir.types import PRED, Lanes, Type
 from warpproof.prove.transfer import Template
 
 _NODES_BEFORE_TRANSFERS = 100_000
-
-
-class Ran(Struct):
-    """What a comparison of bits needs to know of the run."""
-
-    record: Record
-    targets: list[str]
-    """Each side's architecture."""
 
 
 def require_repeatable(record: Record) -> None:
@@ -46,36 +42,26 @@ def place(record: Record, ref: int) -> Location | None:
     return found[0].instruction.location if found else None
 
 
-def difference(ran: Record, sides: Sides, parting: Difference, what: str) -> Finding:
-    places = zip(sides.names, (place(ran, ref) for ref in parting.refs))
+def difference(record: Record, sides: Sides, found: Difference, what: str) -> Finding:
+    places = zip(sides.names, (place(record, ref) for ref in found.refs))
     events = tuple(Event(f"in {name}", where) for name, where in places if where)[::-1]
-    if not parting.is_certain:
-        return Finding("unknown", f"{what} has no answer: {parting.reason}", events, parting.advice)
-    trees = {name.removeprefix("the "): it for name, it in zip(sides.names, parting.trees or ())}
-    return Finding("bits-differ", f"{what} has {parting.reason}", events, trees=trees)
+    if not found.is_certain:
+        return Finding("unknown", f"{what} has no answer: {found.reason}", events, found.advice)
+    trees = {name.removeprefix("the "): it for name, it in zip(sides.names, found.trees or ())}
+    return Finding("bits-differ", f"{what} has {found.reason}", events, trees=trees)
 
 
 class BitComparison:
-    def __init__(self, record: Record, ran: Ran, terms: Terms) -> None:
-        self.record, self.ran, self.terms, self.checked = record, ran.record, terms, 0
-        made = {it: Forms(terms, record.budget, it, ran.record.library) for it in ran.targets}
-        self.forms = made[ran.targets[0]], made[ran.targets[-1]]
+    def __init__(self, record: Record, terms: Terms, targets: Sequence[str]) -> None:
+        self.record, self.terms, self.checked = record, terms, 0
+        made = {it: Forms(terms, record.budget, it, record.library) for it in targets}
+        self.forms = made[targets[0]], made[targets[-1]]
 
-    def run(self, pairs: list[Pair], sample: int) -> None:
-        require_repeatable(self.ran)
+    def run(self, pairs: list[Pair]) -> None:
+        require_repeatable(self.record)
         try:
             for pair in pairs:
-                known = np.flatnonzero(pair.reference.is_known & pair.candidate.is_known)[
-                    : sample or None
-                ]
-                self._array(
-                    replace(
-                        pair,
-                        indices=pair.indices[known],
-                        reference=pair.reference.only(known),
-                        candidate=pair.candidate.only(known),
-                    )
-                )
+                self._array(pair)
         finally:
             state_scope(self.record, list(self.forms))
 
@@ -95,14 +81,10 @@ class BitComparison:
             return
         index, roots = int(pair.indices[at]), (left.values.item(at), right.values.item(at))
         element, sides = pair.array.element(index), Sides(self.forms)
-        finding = difference(
-            self.ran,
-            sides,
-            sides.first_difference(((roots[0], type), (roots[1], type))),
-            f"`{element}`",
-        )
+        found = sides.first_difference(((roots[0], type), (roots[1], type)))
+        finding = difference(self.record, sides, found, f"`{element}`")
         if finding.verdict == "unknown":
-            raise stop(finding)
+            raise Stop.of(finding)
         witness = examples.witness(self.forms, roots, type)
         if witness is not None:
             witness = replace(witness, array=pair.array.name, index=index, element=element)
@@ -112,7 +94,7 @@ class BitComparison:
             finding = replace(finding, advice=advice)
         else:
             finding = replace(finding, advice="No input was found on which the bits differ.")
-        raise stop(finding, witness)
+        raise Stop.of(finding, witness)
 
     def _first_unlike(self, goals: Lanes, type: Type) -> int | None:
         graph, (first, second) = self.terms.graph, self.forms
@@ -132,3 +114,14 @@ class BitComparison:
                 )
                 transfers = bool(np.count_nonzero(matches) > 8)
         return None
+
+
+def whole_form(forms: Forms, pairs: list[Pair], others: object = "") -> Form:
+    """Of all that the candidate computed."""
+    parts = [named(repr(others))]
+    for pair in pairs:
+        array, output = pair.array, pair.candidate
+        parts += [named(f"{array.name} {array.spelling}"), digest(pair.indices.astype("<i8").tobytes())]
+        parts.append(forms.of_all(output.values, element_type(forms.terms, array, output.values)))
+        parts.append(forms.of_all(output.unwritten, PRED))
+    return digest(*parts)

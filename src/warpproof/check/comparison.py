@@ -1,10 +1,14 @@
 """Compares what two sides left in their arrays."""
 
+from collections import Counter
+from msgspec.structs import astuple
+from warpproof.check.context import Context
+from warpproof.check.outputs import Pair
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.check import backends, formats, parallel_prove
+from warpproof.check import z3_backend, formats, parallel_prove
 from warpproof.check.outputs import Output, element_type
 from warpproof.exec.record import Record
 from warpproof.findings import ElementMap, Event, Query, Stop, Witness, count
@@ -17,32 +21,20 @@ from warpproof.prove.prover import Outcome, Prover
 _MOST_MAPPED = 1 << 24
 
 
-class Pair(Struct):
-    """The elements of an array that either side writes."""
-
-    array: Array
-    indices: Lanes
-    reference: Output
-    candidate: Output
-
-
 class Comparison:
-    def __init__(self, record: Record, prover: Prover, options: Options) -> None:
-        self.record, self.prover, self.options = record, prover, options
-        self.queries: list[Query] = []
-        self.checked = 0
-        self.maps: dict[str, ElementMap] = {}
+    def __init__(self, context: Context) -> None:
+        self.record, self.prover, self.options = context.record, context.prover, context.options
+        self.report = context.report
+        self.report.queries, self.report.maps = [], {}
 
     def run(self, pairs: list[Pair]) -> None:
         """Raises a difference, or else the first element that has no answer."""
         self.record.assume("inputs are finite")
         self.record.assume("the reference is defined (no division by zero, no domain error)")
-        undecided = []
-        for pair in pairs:
-            known = np.flatnonzero(pair.reference.is_known & pair.candidate.is_known)
-            if len(known := known[: self.options.sample or None]):
-                sides = pair.reference.only(known), pair.candidate.only(known)
-                undecided += self._array(pair.array, pair.indices[known], *sides)
+        try:
+            undecided = [reason for pair in pairs for reason in self._array(*astuple(pair))]
+        finally:
+            self.report.outcomes = dict(Counter(query.outcome for query in self.report.queries))
         if undecided:
             raise Stop("unknown", undecided[0])
 
@@ -57,26 +49,14 @@ class Comparison:
             states[indices] = np.where(left.unwritten + right.unwritten == 1, ord("x"), ord("."))
             states[indices[both]] = self.prover.survey(left.values[both], right.values[both], type)
             states[indices[outcome.position]] = ord("x" if outcome.witness else "?")
-        self.maps[array.name] = ElementMap(array.shape, states.tobytes().decode())
+        self.report.maps[array.name] = ElementMap(array.shape, states.tobytes().decode())
 
     def _decide(self, array: Array, indices: Lanes, goals: list[Lanes], type: Type) -> Outcome:
         prover, options = self.prover, self.options
         if options.backend == "z3":
             names = list(map(array.element, indices.tolist()))
-            outcome = backends.by_z3(prover, goals, type, names, options, self.queries)
-        else:
-            outcome = parallel_prove.decide_all(prover, goals[0], goals[1], type)
-        if outcome.position is None and options.verify_numeric:
-            self.record.budget.stage = lambda: f"evaluating `{array.name}` on random inputs"
-            if (found := backends.numerically(prover, goals, type)) is not None:
-                self.record.warnings[
-                    "Evaluation refutes a proof, which is a fault in warpproof."
-                ] = None
-                return Outcome(0, np.ones(len(indices), bool), *found)
-            self.record.notes[
-                f"Evaluation on random inputs agrees with the proof of `{array.name}`."
-            ] = None
-        return outcome
+            return z3_backend.decide_all(prover, goals, type, names, options, self.report.queries)
+        return parallel_prove.decide_all(prover, goals[0], goals[1], type)
 
     def _array(self, array: Array, indices: Lanes, left: Output, right: Output) -> list[str]:
         prover, elements = self.prover, count(len(indices), "element")
@@ -88,8 +68,8 @@ class Comparison:
         both_write = outcome.position is None
         if both_write:
             outcome = self._decide(array, indices, [left.values, right.values], type)
-            self.checked += outcome.proved
-        if self.options.maps and self.options.backend != "z3" and array.length <= _MOST_MAPPED:
+            self.report.elements_checked = (self.report.elements_checked or 0) + outcome.proved
+        if self.options.html and self.options.backend != "z3" and array.length <= _MOST_MAPPED:
             self._map(array, indices, left, right, outcome)
         if outcome.position is None:
             formats.compare(self.record, prover.terms, array.name, left.values, right.values, type)

@@ -1,5 +1,6 @@
 """Saves a comparison's conditions, to be decided later. docs/backends.md describes the format."""
 
+from msgspec.structs import astuple
 import hashlib
 import struct
 import zlib
@@ -10,9 +11,11 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.check.comparison import Pair
-from warpproof.check.conditions import Conditions
-from warpproof.check.outputs import Output
+from warpproof.check.context import Context
+from warpproof.check.outputs import Output, Pair
+from warpproof.check.subject import Check, Execution, Variant
+from warpproof.result import Result
+from warpproof.findings import Coverage, Finding, Stop
 from warpproof.findings import PASSING, InputError, Report
 from warpproof.graph import packing
 from warpproof.graph.build import Graph
@@ -21,7 +24,7 @@ from warpproof.graph.store import Source
 from warpproof.ir.types import TYPES, Lanes
 from warpproof.launch.model import Array
 
-MAGIC, VERSION = b"WARPPROOF-VCS\r\n\x1a", 1
+MAGIC, VERSION = b"WARPPROOF-VCS\r\n\x1a", 2
 _VOLTA = b"VOLTAVCD"
 _START, _LENGTH = struct.Struct("<IQ"), struct.Struct("<I")
 """The version and the size of the header; the size of a block."""
@@ -40,12 +43,16 @@ class _Source(Struct):
 
 class _Header(Struct):
     report: Report
-    scope: str
     inputs: list[Array]
     outputs: list[Array] | None
     sources: list[_Source]
     operations: list[packing.Kind]
     lengths: list[int]
+    coverage: Coverage = Coverage()
+    if_proved: Finding | None = None
+    if_different: Finding | None = None
+    scope: str | None = None
+    """Format 1 has this sentence in the place of `coverage`."""
 
 
 def _compressed(column: Lanes) -> list[bytes]:
@@ -58,26 +65,26 @@ def _compressed(column: Lanes) -> list[bytes]:
     return parts
 
 
-def encode(conditions: Conditions) -> bytes:
-    pairs = conditions.pairs or []
+def encode(variant: Variant, context: Context, outcome: Execution | Result) -> bytes:
+    execution = outcome if isinstance(outcome, Execution) else Execution([], Coverage())
+    graph, pairs = context.graph, execution.pairs
     sides = [side for pair in pairs for side in (pair.reference, pair.candidate)]
     roots = [refs for side in sides for refs in (side.values, side.unwritten)]
-    packed, numbers = packing.pack(conditions.graph, np.concatenate([np.zeros(0, REFS), *roots]))
+    packed, numbers = packing.pack(graph, np.concatenate([np.zeros(0, REFS), *roots]))
     roots, columns = np.split(numbers, np.cumsum([len(refs) for refs in roots])), packed.columns
     for number, pair in enumerate(pairs):
         is_known = pair.reference.is_known & pair.candidate.is_known
         columns += [pair.indices, is_known, *roots[4 * number : 4 * number + 4]]
     header = _Header(
-        replace(conditions.report, seconds=0.0),
-        conditions.scope,
-        conditions.inputs,
-        None if conditions.pairs is None else [pair.array for pair in pairs],
-        [
-            _Source(own.name, own.type.name, own.length, own.is_open)
-            for own in conditions.graph.sources
-        ],
+        replace(context.report, seconds=0.0),
+        variant.inputs(context),
+        [pair.array for pair in pairs] if execution is outcome else None,
+        [_Source(it.name, it.type.name, it.length, it.is_open) for it in graph.sources],
         packed.kinds,
         [len(column) for column in columns],
+        execution.coverage,
+        execution.if_proved,
+        execution.if_different,
     )
     text = msgspec.msgpack.encode(header)
     blocks = [part for column in columns for part in _compressed(column)]
@@ -95,7 +102,7 @@ def read(path: Path) -> bytes:
         raise InputError(f"{path}: cannot read it: {reason.lower()}") from None
 
 
-def decode(data: bytes, path: Path) -> Conditions:
+def decode(data: bytes, path: Path) -> "Dump":
     if data.startswith(_VOLTA):
         raise InputError(
             f"{path}: this is Volta's dump; make one with `warpproof compare --dump-vcs`"
@@ -112,7 +119,7 @@ def decode(data: bytes, path: Path) -> Conditions:
         raise InputError(f"{path}: the dump is cut off or corrupt")
     try:
         header = msgspec.msgpack.decode(body[at : at + size], type=_Header)
-        return _conditions(header, _columns(body[at + size :], header.lengths))
+        return Dump(header, _columns(body[at + size :], header.lengths))
     except (ValueError, LookupError, struct.error, zlib.error, msgspec.DecodeError) as error:
         raise InputError(f"{path}: the dump is malformed: {error}") from None
 
@@ -131,37 +138,45 @@ def _columns(data: memoryview, lengths: list[int]) -> list[Lanes]:
     return columns
 
 
-def _conditions(header: _Header, columns: list[Lanes]) -> Conditions:
-    graph, arrays = Graph(), {array.name: array for array in header.inputs}
-    for source in header.sources:
-        array = arrays.get(source.name, Array(source.name, None, 1, (), "in"))
-        graph.add_source(
-            Source(source.name, TYPES[source.type], source.length, array.element, source.is_open)
-        )
-    packing.unpack(graph, packing.Packed(header.operations, columns[:6]))
-    if header.outputs is None:
-        if header.report.verdict in PASSING:
+class Dump(Variant):
+    """A subject whose sides have already run."""
+
+    def __init__(self, header: _Header, columns: list[Lanes]) -> None:
+        self.name, self._header, self._graph = header.report.name, header, Graph()
+        arrays = {array.name: array for array in header.inputs}
+        for name, type, length, is_open in map(astuple, header.sources):
+            array = arrays.get(name, Array(name, None, 1, (), "in"))
+            self._graph.add_source(Source(name, TYPES[type], length, array.element, is_open))
+        packing.unpack(self._graph, packing.Packed(header.operations, columns[:6]))
+        if header.outputs is None and header.report.verdict in PASSING:
             raise ValueError("it claims a proof")
-        return Conditions(header.report, graph, header.inputs)
-    pairs = []
-    for number, array in enumerate(header.outputs, 1):
-        indices, is_known, *roots = own = columns[6 * number : 6 * number + _COLUMNS_OF_A_PAIR]
+        self.pairs = [
+            self._pair(array, columns[6 * number : 6 * number + _COLUMNS_OF_A_PAIR])
+            for number, array in enumerate(header.outputs or (), 1)
+        ]
+
+    def _pair(self, array: Array, columns: list[Lanes]) -> Pair:
+        indices, is_known, *roots = columns
         is_inside = not len(indices) or 0 <= indices.min() <= indices.max() < array.length
         is_typed = array.type in TYPES or (array.type is None and array.width in (1, 2, 4, 8))
-        if len({len(column) for column in own}) != 1 or not is_inside or not is_typed:
+        if len({len(column) for column in columns}) != 1 or not is_inside or not is_typed:
             raise ValueError(f"the elements of `{array.name}` do not fit it")
-        packing.check_refs(graph, np.concatenate(roots), graph.size)
+        packing.check_refs(self._graph, np.concatenate(roots), self._graph.size)
         sides = (Output(roots[at], roots[at + 1], is_known != 0, lambda _: None) for at in (0, 2))
-        pairs.append(Pair(array, indices, *sides))
-    return Conditions(header.report, graph, header.inputs, pairs, header.scope)
+        return Pair(array, indices, *sides)
 
+    def explore(self, check: Check) -> Report:
+        return check(self) if self._header.outputs is not None else self._header.report
 
-def only(conditions: Conditions, names: list[str], path: Path) -> Conditions:
-    if conditions.pairs is None or not names:
-        return conditions
-    known = [pair.array.name for pair in conditions.pairs]
-    if missing := set(names) - set(known):
-        raise InputError(f"{path}: cannot check `{min(missing)}`: the dump has {', '.join(known)}")
-    return replace(
-        conditions, pairs=[pair for pair in conditions.pairs if pair.array.name in names]
-    )
+    def execute(self, context: Context) -> Execution:
+        header, stored, coverage = self._header, self._header.report, self._header.coverage
+        context.use(self._graph)
+        context.report = replace(stored, profile=stored.profile if context.options.profile else {})
+        record, remarks = context.record, (stored.assumptions, stored.warnings, stored.notes)
+        record.assumptions, record.warnings, record.notes = map(dict.fromkeys, remarks)
+        if header.scope not in (None, "over the whole grid"):
+            coverage = Coverage(blocks=stored.blocks)
+        return Execution(self.pairs, coverage, True, (), header.if_proved, header.if_different)
+
+    def inputs(self, context: Context) -> list[Array]:
+        return self._header.inputs

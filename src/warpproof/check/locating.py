@@ -6,7 +6,8 @@ from contextlib import suppress
 import numpy as np
 from msgspec import Struct
 
-from warpproof.check.comparison import Pair
+from warpproof.check.context import Context
+from warpproof.check.outputs import Pair
 from warpproof.check.outputs import element_type
 from warpproof.exec.record import Made, Record, find_maker
 from warpproof.findings import Divergence, Location, Stop, Witness
@@ -22,12 +23,6 @@ from warpproof.simulator.samples import are_near
 _MOST_EVALUATED, _DOT_WEIGHT = 500_000, 8
 Found = tuple[Made, int]
 """A step and a lane."""
-
-
-class Trail(Struct):
-    record: Record
-    """Of the run, with the candidate's steps."""
-    jobs: Callable[[Witness], tuple[Job, Job]] | None = None
 
 
 def _plainly_differ(prover: Prover, goals: Lanes, type: Type, witness: Witness) -> Lanes:
@@ -63,14 +58,14 @@ def _share_right(prover: Prover, pairs: list[Pair], witness: Witness) -> float:
     return right / max(total, 1)
 
 
-def locate(trail: Trail, prover: Prover, pairs: list[Pair], witness: Witness) -> Divergence:
+def locate(context: Context, jobs: tuple[Job, Job] | None, pairs: list[Pair], witness: Witness) -> Divergence:
     assert witness.array is not None and witness.index is not None
-    culprit, budget = None, prover.budget
+    culprit, prover, budget = None, context.prover, context.budget
     budget.stage = lambda: "looking for where the candidate leaves the reference"
-    if trail.jobs and lockstep_diff.are_twins(*(jobs := trail.jobs(witness))):
+    if jobs and lockstep_diff.are_twins(*jobs):
         culprit = lockstep_diff.locate(*jobs, witness.array, witness.index, budget)
     pair = next(it for it in pairs if it.array.name == witness.array)
-    culprit = culprit or _by_values(trail.record, prover, pair, witness)
+    culprit = culprit or _by_values(context.record, prover, pair, witness)
     share = 0.0
     with suppress(Stop):
         share = _share_right(prover, pairs, witness)

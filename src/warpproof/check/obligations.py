@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from warpproof.exec.record import Obligation, Record, stop
+from warpproof.exec.record import Obligation, Record
+from warpproof.findings import Stop
 from warpproof.findings import Finding, Witness
 from warpproof.graph.traversal import walk
 from warpproof.ir.operations import select
@@ -33,7 +34,7 @@ def discharge(record: Record, prover: Prover) -> None:
                 continue
         finding = obligation.finding(outcome.position or 0)
         if outcome.witness is not None:
-            raise stop(finding, Witness(outcome.witness.inputs))
+            raise Stop.of(finding, Witness(outcome.witness.inputs))
         reason = outcome.reason or "the values are equal over the reals, but their bits may differ"
         message = f"cannot rule out {finding.verdict}: {finding.message}; {reason}"
         record.doubts(message, *finding.events)

@@ -5,14 +5,15 @@ from collections.abc import Callable
 import numpy as np
 from msgspec import Struct
 
-from warpproof.exec.record import Obligation, Record, stop
+from warpproof.exec.record import Obligation, Record
+from warpproof.findings import Stop
 from warpproof.exec.run import Side
 from warpproof.exec.storage.cells import Paged
 from warpproof.findings import Event, Finding, Location
 from warpproof.graph.refs import REFS, origin_of
 from warpproof.graph.terms import Terms
 from warpproof.ir.types import TYPES, Lanes, Type
-from warpproof.launch.model import Array
+from warpproof.launch.model import CALL_MARK, Array
 
 Writer = Callable[[int], Location | None]
 """Where the element at a flat index was last written."""
@@ -32,18 +33,36 @@ class Output(Struct):
         )
 
 
+class Pair(Struct):
+    """The elements of an array that either side writes."""
+
+    array: Array
+    indices: Lanes
+    reference: Output
+    candidate: Output
+
+    @property
+    def name(self) -> str:
+        """The array's, whichever call it belongs to."""
+        return self.array.name.rstrip(CALL_MARK)
+
+    @property
+    def type(self) -> Type:
+        """For an array that declares one."""
+        return TYPES[self.array.type or ""]
+
+    def known(self, most: int = 0) -> "Pair":
+        """The elements that no block outside the check has a say in, or the first so many."""
+        at = np.flatnonzero(self.reference.is_known & self.candidate.is_known)[: most or None]
+        return Pair(self.array, self.indices[at], self.reference.only(at), self.candidate.only(at))
+
+
 def element_type(terms: Terms, array: Array, *values: Lanes) -> Type:
     """The declared type, or else the one that the values stored in the array have."""
     if array.type:
         return TYPES[array.type]
     samples = [ref for refs in values for ref in refs[refs < 0][:2].tolist()]
     return terms.natural_type(samples, 8 * array.width)
-
-
-def storage_of(side: Side, name: str) -> Paged:
-    storage = side.arrays[name]
-    assert isinstance(storage, Paged)
-    return storage
 
 
 def written_elements(side: Side, array: Array) -> Lanes:
@@ -54,11 +73,10 @@ def written_elements(side: Side, array: Array) -> Lanes:
 def read_output(side: Side, array: Array, indices: Lanes) -> Output:
     storage, first = side.arrays[array.name], side.inputs.firsts.get(array.name, 0)
     own = indices + first if array.kind == "out" else np.zeros_like(indices)
-    skipped = -1 if side.skipped is None else origin_of(side.skipped)
     if not isinstance(storage, Paged):  # an input, which only the other side writes
         return settled(side.record, array, indices, storage.initial(indices), own, lambda _: None)
     writer = storage.writers(array.width)
-    return settled(side.record, array, indices, storage.elements(indices), own, writer, skipped)
+    return settled(side.record, array, indices, storage.elements(indices), own, writer)
 
 
 def settled(
@@ -67,14 +85,13 @@ def settled(
     indices: Lanes,
     values: Lanes,
     own: Lanes,
-    writer: Writer,
-    skipped: int = -1,
+    writer: Writer
 ) -> Output:
     """Raises, or leaves to the prover, the fault of an undefined value that reaches an element.
 
     `own` has the ref with which each element counts as not written, or 0.
     """
-    values = values.copy()
+    values, skipped = values.copy(), origin_of(record.skipped)
     is_unwritten = (values == own) & (own < 0)
     output = Output(values, is_unwritten.astype(REFS), origin_of(values) != skipped, writer)
     values[is_unwritten | ~output.is_known] = 0
@@ -99,7 +116,7 @@ def settled(
         conditions[position], culprits[position] = exposure.condition, exposure.culprit
         if exposure.condition == 1:
             if record.graph.explain(exposure.culprit)[0] != "unknown":
-                raise stop(finding(position))
+                raise Stop.of(finding(position))
             record.doubt = record.doubt or finding(position)
             conditions[position], output.is_known[position] = 0, False
     if conditions.any():

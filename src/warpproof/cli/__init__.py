@@ -12,43 +12,21 @@ import msgspec
 from click import argument, option
 
 import warpproof
-from warpproof import api
-from warpproof.cli import batch, bench, bounds, classes, flesh, litmus, locales, probing, simulation
+from warpproof.cli import batch, bench, classes, flesh, litmus, locales, probing, simulation
 from warpproof.cli.exit_status import guarding_status
-from warpproof.cli.flags import (
-    build_flags,
-    case_flags,
-    json_flag,
-    kernel_flag,
-    launch_flags,
-    log_flags,
-    logged,
-    mode_flag,
-    model_flags,
-    pair_flags,
-    print_outputs,
-    profile_flag,
-    scope_flags,
-    solver_flags,
-    witness_flag,
-)
+from warpproof.cli.flags import flags_of, log_flags, logged
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown, show
 from warpproof.findings import BAD_INPUT, InputError, Report
 from warpproof.report import text as render
 
 
-def _check_one(command: Callable[..., Report], as_json: bool, **options: Any) -> None:
+def _check_one(name: str, as_json: bool, **options: Any) -> None:
     with progress_shown() as progress:
-        report = command(progress=progress, **options)
+        report: Report = getattr(warpproof, name)(progress=progress, **options)
     show(report, as_json)
-    if (
-        command is api.compare
-        and report.verdict == "different"
-        and report.witness
-        and report.witness.element
-        and not as_json
-    ):
+    has_element = report.verdict == "different" and report.witness and report.witness.element
+    if name == "compare" and has_element and not as_json:
         print("  `warpproof diff`, with the same files and launch, shows where the two part.")
     sys.exit(report.status)
 
@@ -65,69 +43,64 @@ def commands() -> None:
 
 @commands.command()
 @argument("file")
-@build_flags
-@json_flag
+@flags_of("parse")
 def parse(as_json: bool, **options: Any) -> None:
     """Check a PTX or CUDA file's syntax, and list its kernels."""
-    summary = api.parse(**options)
+    summary = warpproof.parse(**options)
     LOG.record(f"parsed {len(summary.entries)} kernels")
     print(msgspec.json.encode(summary).decode() if as_json else render.summary(summary))
 
 
 @commands.command()
 @argument("file")
-@kernel_flag
-@launch_flags
-@option("--barriers", is_flag=True, help="Say which barriers the launch needs.")
-@print_outputs(8)
-@profile_flag
-@model_flags
-@witness_flag
-@scope_flags
+@flags_of("analyze", print_outputs=8, profile=True)
 def analyze(**options: Any) -> None:
     """Find races, deadlocks and bad accesses in a .ptx, .cu or model .py file."""
-    _check_one(api.analyze, **options)
+    _check_one("analyze", **options)
 
 
 @commands.command()
 @argument("reference", required=False)
 @argument("candidate", required=False)
-@pair_flags
-@mode_flag
-@solver_flags
-@option("--backend", type=click.Choice(["decision", "z3"]), default="decision", help="Who decides.")
-@option("--exp-axiom", is_flag=True, help="For Z3: exp is a function with its addition law.")
-@option("--save-queries", metavar="DIR", help="For Z3: keep each query as SMT-LIB2.")
-@option("--iterations", type=click.IntRange(1), default=1, metavar="N", help="Time N solves.")
-@option("--dump-vcs", metavar="FILE", help="Save what is left to decide after both kernels ran.")
-@option("--from-dump", metavar="FILE", help="Decide what such a file holds.")
-@print_outputs(0)
-@profile_flag
-@model_flags
-@witness_flag
-@scope_flags
-def compare(params2: tuple[str, ...], **options: Any) -> None:
+@flags_of("compare", profile=True)
+def compare(**options: Any) -> None:
     """Prove a kernel equal to its reference, or show where they differ.
 
     The files are .ptx or .cu, or one or two .py files in KernelBench's convention, which are run.
     """
-    _check_one(api.compare, params2=params2 or None, **options)
+    _check_one("compare", **options)
 
 
 @commands.command()
 @argument("reference")
 @argument("candidate", required=False)
-@pair_flags
-@case_flags
-@model_flags
-@witness_flag
-@scope_flags
-def diff(params2: tuple[str, ...], **options: Any) -> None:
+@flags_of("diff")
+def diff(**options: Any) -> None:
     """Compare, and name the instruction and thread at which the candidate first goes wrong.
 
     It takes the files of `compare`, or a case file.
     """
-    _check_one(warpproof.diff, params2=params2 or None, **options)
+    _check_one("diff", **options)
+
+
+@commands.command()
+@argument("subject", metavar="FILE")
+@flags_of("prove_bounds")
+def bounds(**options: Any) -> None:
+    """Prove every access inside its array and aligned, at every allowed size.
+
+    Shapes, the grid and parameters may be expressions, as in x=f32[rows,cols]:in and
+    (n + 127) // 128. With no launch, it proves only the contracts of the file's device functions.
+    """
+    _check_one("prove_bounds", **options)
+
+
+@commands.command()
+def header() -> None:
+    """Print warpproof.h, for builds of code that has contracts."""
+    from warpproof.frontend.cuda.loading import INCLUDE
+
+    print((INCLUDE / "warpproof.h").read_text(), end="")
 
 
 for _command in (
@@ -136,7 +109,6 @@ for _command in (
     classes.classes,
     flesh.flesh,
     probing.probe,
-    *bounds.COMMANDS,
     *simulation.COMMANDS,
 ):
     commands.add_command(_command)

@@ -13,7 +13,7 @@ import click
 from click import argument, option
 
 import warpproof
-from warpproof.cli.flags import exact_flag, mode_flag, model_flags, scope_flags
+from warpproof.cli.flags import flags_of
 from warpproof.cli.terminal import progress_shown, show
 from warpproof.findings import BAD_INPUT, FAULT, INTERRUPTED, NO_ANSWER, PROVED, Report, count
 from warpproof.report.text import printable
@@ -109,17 +109,7 @@ class _Display:
 
 @click.command()
 @argument("files", nargs=-1, required=True)
-@option("--root", metavar="DIR", help="Where the kernels are. Default: beside each case file.")
-@option("--only", metavar="TEXT", help="Cases with this in their name, or as their category.")
-@option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Cases at a time. Default: 1.")
-@option("--cluster", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
-@option("--output", metavar="FILE.jsonl", help="Append each result as it comes.")
-@option("--resume", is_flag=True, help="Reuse the results whose inputs have not changed.")
-@option("--junit", metavar="FILE", help="Write JUnit XML, for CI.")
-@mode_flag
-@exact_flag
-@model_flags
-@scope_flags
+@flags_of("verify")
 def verify(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Check case files, model .py files, and folders of them. The limits are for each case.
 

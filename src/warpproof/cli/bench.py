@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click import argument, option
 
-from warpproof.cli.flags import solver_flags
+from warpproof.cli.flags import flags as shared_flags
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown
 from warpproof.findings import BAD_INPUT, FAULT, PROVED, InputError, count
@@ -18,6 +18,8 @@ from warpproof.runtime.atomic_write import write_file
 
 _PATH = click.Path(path_type=Path)
 _TIMES = {"generate": "vc_gen_median_secs", "solve": "solve_median_secs"}
+
+_SOLVING = ("sample", "audit", "verify_numeric", "recycle_terms", "z3_timeout")
 
 
 def _show(is_verbose: bool, record: dict[str, Any]) -> None:
@@ -68,7 +70,7 @@ def _tables(folder: Path, is_latex: bool, output: Path | None, plot: Path | None
 @option("-v", "--verbose", is_flag=True, help="Show each benchmark's summary.")
 @option("--z3", is_flag=True, help="With all, category or single: ask Z3 too.")
 @option("--backend", type=click.Choice(["decision", "z3", "both"]), help="With solve: who decides.")
-@solver_flags
+@shared_flags(*_SOLVING)
 @option("--timeout", type=click.FloatRange(0), default=0, metavar="SECONDS", help="For each phase.")
 @option("--format", "style", type=click.Choice(["md", "markdown", "latex"]), help="With tables.")
 @option("-o", "--output", type=_PATH, metavar="FILE", help="With tables. Default: standard output.")
@@ -98,11 +100,10 @@ def bench(words: tuple[str, ...], **flags: Any) -> None:
     is_half = command in ("generate", "solve")
     if (flags["z3"] and is_half) or (flags["backend"] and command != "solve"):
         raise InputError("--z3 goes with all, category and single, and --backend with solve")
-    names = ("sample", "verify_numeric", "recycle_terms", "z3_timeout")
     plan = harness.Plan(
         command,
         flags["backend"] or ("both" if flags["z3"] else "decision"),
-        Options(**{name: flags[name] for name in names}),
+        Options(**{name: flags[name] for name in _SOLVING}),
         flags["iterations"],
         flags["out_dir"],
         flags["copy"],

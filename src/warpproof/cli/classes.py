@@ -9,7 +9,7 @@ import click
 import msgspec
 from click import argument, option
 
-from warpproof.cli.flags import json_flag, limit_flags, size_flags
+from warpproof.cli.flags import flags, json_flag
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown
 from warpproof.findings import InputError
@@ -67,9 +67,9 @@ def _text(it: "Classes") -> str:
     "--knob", "knobs", multiple=True, metavar="NAME=V[,V...]", help="Every combination is tried."
 )
 @option("--arch", default="sm_80", metavar="ARCH", help="To compile for. Default: sm_80.")
-@size_flags
+@flags("shrink", "sizes")
 @option("--root", metavar="DIR", help="Where a case file's kernels are, if not beside it.")
-@limit_flags
+@flags("timeout", "max_memory")
 @json_flag
 def classes(
     file: str,

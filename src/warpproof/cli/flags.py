@@ -1,5 +1,8 @@
 """Flags that several commands share."""
 
+from collections.abc import Sequence
+from warpproof.findings import InputError
+from warpproof.options import COMMANDS, OPTIONS, File
 import sys
 from collections.abc import Callable
 from functools import reduce
@@ -13,162 +16,58 @@ from warpproof.findings import INTERRUPTED
 from warpproof.launch.arg_syntax import Globals, global_flag, size_flag
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-_OWN = "The candidate's, if it differs."
+_PARSERS: dict[str, Callable[[str], tuple[str, Any]]] = {
+    "globals": global_flag,
+    "globals2": global_flag,
+    "sizes": size_flag,
+    **dict.fromkeys(["load", "save"], lambda text: text.partition("=")[::2]),
+}
+"""For the options that are tables, from one flag to its key and value."""
 
 
 def together(*decorators: Decorator) -> Decorator:
-    return lambda command: reduce(
-        lambda inner, decorate: decorate(inner), reversed(decorators), command
-    )
+    return lambda command: reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
 
 
-def parse_globals(_: click.Context, __: click.Parameter, flags: tuple[str, ...]) -> Globals | None:
-    return dict(map(global_flag, flags)) if flags else None
+def _table(_: click.Context, flag: click.Parameter, texts: tuple[str, ...]) -> object:
+    pairs = dict(map(_PARSERS[str(flag.name)], texts))
+    if flag.name in ("load", "save") and (not all(pairs.values()) or len(pairs) < len(texts)):
+        raise InputError(f"--{flag.name}: write NAME=FILE.npy, once for each name")
+    return pairs or None
 
 
-def _sizes(_: click.Context, __: click.Parameter, flags: tuple[str, ...]) -> dict[str, list[int]]:
-    return dict(map(size_flag, flags))
+def flag(name: str, **own: Any) -> Decorator:
+    """That of an option, as it is declared. `own` overrides what Click is told."""
+    declared, types = OPTIONS[name], OPTIONS[name].type
+    *names, metavar = declared.metadata["usage"].split()
+    told: dict[str, Any] = {"default": declared.default, "help": declared.metadata["help"]}
+    if types is bool:
+        return option(*names, metavar, name, is_flag=True, **told | own)
+    if name in _PARSERS:
+        told |= {"multiple": True, "callback": _table}
+    elif types in (Sequence[str], Sequence[File], Sequence[str] | None):
+        told |= {"multiple": True, "callback": lambda _, __, texts: texts or declared.default}
+    elif types in (int, int | None):
+        told["type"] = click.IntRange(declared.metadata["least"])
+    elif types in (float, float | None):
+        told["type"] = click.FloatRange(0)
+    elif "|" in metavar:
+        told["type"] = click.Choice(metavar.split("|"))
+    return option(*names, name, metavar=metavar, **told | own)
 
 
-def print_outputs(default: int) -> Decorator:
-    text = "Show N elements of each output as formulas."
-    return option(
-        "--print-outputs", type=click.IntRange(0), default=default, metavar="N", help=text
-    )
+def flags(*names: str) -> Decorator:
+    return together(*map(flag, names))
+
+
+def flags_of(command: str, **defaults: object) -> Decorator:
+    """All that the API's function of this name takes, and `--json`."""
+    names = [name for name in COMMANDS[command] if OPTIONS[name].metadata["usage"]]
+    own = {name: {"default": value} for name, value in defaults.items()}
+    return together(*(flag(name, **own.get(name, {})) for name in names), json_flag)
 
 
 json_flag = option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
-exact_flag = option("--exact-constants", is_flag=True, help="Read no literal as another real.")
-mode_flag = option(
-    "--mode", type=click.Choice(["reals", "bits"]), default="reals", help="What must be equal."
-)
-launch_flags = together(
-    option("-b", "--block", default="1", metavar="X[,Y,Z]", help="Threads in a block."),
-    option("-g", "--grid", default="1", metavar="X[,Y,Z]", help="Blocks in the grid."),
-    option(
-        "-a",
-        "--array",
-        "arrays",
-        multiple=True,
-        metavar="ARRAY",
-        help="x=f32[4,128]:in, or name:base:width:length:kind.",
-    ),
-    option(
-        "-p",
-        "--param",
-        "params",
-        multiple=True,
-        metavar="VALUE",
-        help="In order: ptr:NAME, int:N, float:X, sym:NAME, ...",
-    ),
-    option("--dyn-shared", default=0, metavar="BYTES", help="Dynamic shared memory."),
-    option(
-        "--global",
-        "globals",
-        multiple=True,
-        callback=parse_globals,
-        metavar="NAME=VALUE",
-        help="Set a module's variable.",
-    ),
-)
-kernel_flag = option("-k", "--kernel", metavar="NAME", help="Default: the first.")
-pair_flags = together(
-    option("--kernel1", metavar="NAME", help="The reference. Default: its file's first."),
-    option("--kernel2", metavar="NAME", help="The candidate. Default: its file's first."),
-    launch_flags,
-    option("--block2", metavar="X[,Y,Z]", help=_OWN),
-    option("--grid2", metavar="X[,Y,Z]", help=_OWN),
-    option("--param2", "params2", multiple=True, metavar="VALUE", help=_OWN),
-    option("--dyn-shared2", type=int, metavar="BYTES", help=_OWN),
-    option(
-        "--global2",
-        "globals2",
-        multiple=True,
-        callback=parse_globals,
-        metavar="NAME=VALUE",
-        help=_OWN,
-    ),
-    option(
-        "--check-array",
-        "check",
-        multiple=True,
-        metavar="NAME",
-        help="Default: every written array.",
-    ),
-    exact_flag,
-)
-case_flags = together(
-    option("--case", metavar="NAME", help="Which one, of a case file."),
-    option("--root", metavar="DIR", help="Where its kernels are, if not beside it."),
-)
-build_flags = together(
-    option("--arch", default="sm_80", metavar="ARCH", help="To compile for. Default: sm_80."),
-    option("-I", "--include", "includes", multiple=True, metavar="DIR", help="For CUDA source."),
-    option("-D", "--define", "defines", multiple=True, metavar="NAME[=VALUE]", help="Likewise."),
-    option("--nvcc", is_flag=True, help="Compile CUDA with nvcc, not NVRTC."),
-)
-size_flags = together(
-    option("--shrink", is_flag=True, help="Pick small, awkward sizes for a model file."),
-    option(
-        "--set",
-        "sizes",
-        multiple=True,
-        callback=_sizes,
-        metavar="NAME=N[,N...]",
-        help="Override one of its sizes; several make a sweep.",
-    ),
-)
-model_flags = together(
-    size_flags,
-    option("--backward", is_flag=True, help="Take its gradients too."),
-    option("--require-kernel", is_flag=True, help="Fail an output that no kernel produced."),
-)
-witness_flag = option("--witness", metavar="FILE.npz", help="Save the inputs that show a fault.")
-blocks_flag = option("--blocks", metavar="WHICH", help="all, first, last or X,Y,Z.")
-limit_flags = together(
-    option(
-        "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Default 600; 0 for none."
-    ),
-    option("--max-memory", type=click.IntRange(1), metavar="MIB", help="Stop past this much."),
-)
-scope_flags = together(
-    blocks_flag,
-    limit_flags,
-    build_flags,
-    option("--html", metavar="FILE", help="Write a page."),
-    option("--sarif", metavar="FILE", help="Write SARIF, for code review."),
-    json_flag,
-)
-
-profile_flag = option(
-    "--profile/--no-profile", default=True, help="Count the instructions executed, by kind."
-)
-solver_flags = together(
-    option(
-        "--sample",
-        type=click.IntRange(0),
-        default=0,
-        metavar="N",
-        help="Prove only the first N elements of each array.",
-    ),
-    option(
-        "--verify-numeric", is_flag=True, help="Also evaluate what was proved, on random inputs."
-    ),
-    option(
-        "--recycle-terms",
-        type=click.IntRange(0),
-        default=0,
-        metavar="N",
-        help="Keep at most about N terms.",
-    ),
-    option(
-        "--z3-timeout",
-        type=click.FloatRange(0),
-        default=30.0,
-        metavar="SECONDS",
-        help="For each query. Default 30; 0 for none.",
-    ),
-)
 
 
 def _to_log(field: str) -> dict[str, Any]:

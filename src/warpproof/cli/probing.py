@@ -15,7 +15,7 @@ import click
 import msgspec
 from click import argument, option
 
-from warpproof.api import require_torch
+from warpproof.frontend import require_torch
 from warpproof.cli.flags import json_flag
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown

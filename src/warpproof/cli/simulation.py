@@ -11,19 +11,7 @@ import msgspec
 from click import argument, option
 
 import warpproof
-from warpproof.cli.flags import (
-    blocks_flag,
-    build_flags,
-    case_flags,
-    json_flag,
-    kernel_flag,
-    launch_flags,
-    limit_flags,
-    print_outputs,
-    profile_flag,
-    size_flags,
-    together,
-)
+from warpproof.cli.flags import flags_of
 from warpproof.cli.terminal import progress_shown, show
 from warpproof.findings import BAD_INPUT, FAULT, NO_ANSWER, PROVED, InputError
 from warpproof.report import text as render
@@ -34,55 +22,9 @@ if TYPE_CHECKING:
     from warpproof.simulator.debugger import Debugger
 
 
-def _named_files(_: click.Context, flag: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-    pairs = dict(text.partition("=")[::2] for text in texts)
-    if not all(pairs.values()) or len(pairs) < len(texts):
-        raise InputError(f"--{flag.name}: write NAME=FILE.npy, once for each name")
-    return pairs
-
-
-_FILES: dict[str, Any] = {"multiple": True, "callback": _named_files, "metavar": "NAME=FILE.npy"}
-_subject_flags = together(
-    argument("file"),
-    kernel_flag,
-    launch_flags,
-    blocks_flag,
-    case_flags,
-    option("--side", default="candidate", metavar="SIDE", help="Or `reference`."),
-    build_flags,
-    option("--seed", type=click.IntRange(0), default=0, help="For all that is random."),
-)
-_input_flags = together(
-    option("--load", help="Values for an input. The rest are random.", **_FILES),
-    option("--replay", metavar="FILE.npz", help="The inputs of a saved witness."),
-    option(
-        "--schedule",
-        default="lockstep",
-        metavar="NAME",
-        help="lockstep, run-until-blocked, sequential or random.",
-    ),
-    size_flags,
-)
-
-
 @click.command()
-@_subject_flags
-@_input_flags
-@option("--save", help="Write an array afterwards.", **_FILES)
-@option("--watch", multiple=True, metavar="WHAT", help="Stop at nan, inf, or a store to y[2,5].")
-@option("--trace", metavar="FILE.jsonl", help="Write each event.")
-@option("--perfetto", metavar="FILE.json", help="Write them for Perfetto.")
-@option(
-    "--filter",
-    "filters",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Keep events by thread, warp, block, line, address or kind.",
-)
-@print_outputs(8)
-@profile_flag
-@limit_flags
-@json_flag
+@argument("file")
+@flags_of("run", print_outputs=8, profile=True)
 def run(as_json: bool, **options: Any) -> None:
     """Run a .ptx, .cu, case or model .py file on the CPU, bit for bit."""
     with progress_shown() as progress:
@@ -110,14 +52,11 @@ def trace(file: str, perfetto: str | None) -> None:
 
 
 @click.command()
-@_subject_flags
-@_input_flags
-@option("--launch", "launch_number", default=0, metavar="N", help="Which one, of a model file.")
+@argument("file")
 @option("--script", metavar="FILE", help="Take commands from it, and not from standard input.")
-@option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="For a command. Default 60.")
-@json_flag
+@flags_of("debug")
 def debug(script: str | None, as_json: bool, **options: Any) -> None:
-    """Step through a kernel. Type `help` for the commands."""
+    """Step through a kernel. Type `help` for the commands. The time limit is for each."""
     is_person = script is None and sys.stdin.isatty()
     commands = (
         read_text(Path(script)).splitlines() if script else _typed() if is_person else sys.stdin
@@ -166,19 +105,8 @@ def _typed() -> Iterator[str]:
 
 
 @click.command()
-@_subject_flags
-@option("-n", "--count", type=click.IntRange(1), default=20, help="How many to try. Default 20.")
-@option(
-    "--kind",
-    "kinds",
-    multiple=True,
-    metavar="KIND",
-    help="barrier, mask, index, constant, operator or wait. Default: all.",
-)
-@option("--trials", type=click.IntRange(0), default=8, help="Runs that measure a difficulty.")
-@option("--out", metavar="DIR", help="Write each wrong kernel, its label and its witness.")
-@option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="For each. Default 30.")
-@json_flag
+@argument("file")
+@flags_of("mutate")
 def mutate(as_json: bool, **options: Any) -> None:
     """Turn a correct kernel into subtly wrong ones, each confirmed and labelled."""
     with progress_shown() as progress:

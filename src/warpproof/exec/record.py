@@ -1,5 +1,6 @@
 """What a run learns besides its outputs: its assumptions, and the questions it leaves open."""
 
+from copy import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -76,14 +77,8 @@ class Fault(Exception):
     def on_paths(self, lanes: Lanes, paths: Lanes) -> Obligation:
         """Raises the fault if it is certain. Otherwise the prover must show that it is not."""
         if (paths == 1).any():
-            raise stop(self.finding(int(lanes[np.argmax(paths == 1)])))
+            raise Stop.of(self.finding(int(lanes[np.argmax(paths == 1)])))
         return Obligation(paths, lambda at: self.finding(int(lanes[at])))
-
-
-def stop(finding: Finding, witness: Witness | None = None) -> Stop:
-    end = Stop(finding.verdict, finding.message, witness=witness)
-    end.finding = finding
-    return end
 
 
 class Record:
@@ -106,9 +101,17 @@ class Record:
         """For the same: the nodes that PyTorch's operators gave, each with which one and how."""
         self.polls = False
         """Whether a load has been atomic, which may order threads in ways that are not modelled."""
+        self.skipped = graph.add_origin("unknown", lambda _: "what a block outside --blocks may write")
         self.assumptions: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         self.notes: dict[str, None] = {}
+
+    def continued(self, budget: Budget) -> "Record":
+        """A copy that takes further remarks of its own."""
+        other = copy(self)
+        other.budget, other.assumptions = budget, dict(self.assumptions)
+        other.warnings, other.notes = dict(self.warnings), dict(self.notes)
+        return other
 
     def assume(self, text: str) -> None:
         self.assumptions[text] = None
@@ -119,7 +122,7 @@ class Record:
     def fault(self, finding: Finding) -> None:
         """Raises it. But a concrete run goes on after a race, to show what comes of it."""
         if self.simulation is None or finding.verdict != "race":
-            raise stop(finding)
+            raise Stop.of(finding)
         self.simulation.race = self.simulation.race or finding
 
     def fault_if(self, conditions: Lanes, finding: Callable[[int], Finding]) -> None:
@@ -152,7 +155,7 @@ class Record:
             refs[position], culprits[position] = exposure.value, exposure.culprit
             conditions[position] = exposure.condition
             if exposure.condition == 1 and type(path) is int and path == 1:
-                raise stop(finding(position))
+                raise Stop.of(finding(position))
         reached = graph.as_refs(graph.both(graph.as_value(conditions), path), len(lanes))
         self.obligations.append(Obligation(reached, finding))
         return graph.as_value(refs)
@@ -173,7 +176,7 @@ class Record:
 
     def needs_values(self, ref: int, use: str, event: Event) -> Stop:
         if (exposure := self.poison.exposure(ref)).condition:
-            return stop(self.undefined_finding(exposure.culprit, use, event))
+            return Stop.of(self.undefined_finding(exposure.culprit, use, event))
         order, uses = walk(self.graph.parts, [ref])
         numbers = {source_of(it) for it in uses if is_input(it)}
         numbers |= {it.detail for _, it, _ in order if it.name == "gather"}

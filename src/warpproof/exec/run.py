@@ -136,8 +136,8 @@ class Side:
         self.idle = idle
         self.record, self.inputs, self.graph, self.role = record, inputs, record.graph, role
         self.arrays = {name: self._array(name, name in written_inputs) for name in inputs.arrays}
-        self.skipped: int | None = None
-        """The undefined ref for what a block that did not run may have written."""
+        self.is_partial = False
+        """Whether some block did not run."""
         self.variables = Variables(inputs, written_inputs)
         self.unfinished = inputs.unfinished
         """What the next launch may overtake, if it is a dependent one."""
@@ -235,12 +235,9 @@ class Side:
             else:
                 record.warnings[NO_FENCES.format(source_name(program.name))] = None
         is_partial = total < math.prod(launch.grid)
-        if is_partial and self.skipped is None:
-            self.skipped = self.graph.add_origin(
-                "unknown", lambda _: "what a block outside --blocks may write"
-            )
+        self.is_partial |= is_partial
         for storage, positions, size in memory.updated if is_partial else ():
-            cells = [self.skipped + positions + at for at in range(0, size, storage.granule)]
+            cells = [record.skipped + positions + at for at in range(0, size, storage.granule)]
             storage.write(positions, storage.granule, cells)
         self.may_overtake = features.is_dependent and not units.dependency.holds_back
         earlier = earlier if self.may_overtake else {}
@@ -249,7 +246,7 @@ class Side:
             if isinstance(storage, Paged):
                 own = footprints(storage, features.triggers)
                 self.unfinished[storage.name] = [*earlier.get(storage.name, ()), *own]
-                storage.end_launch(self.skipped if is_partial else None)
+                storage.end_launch(record.skipped if is_partial else None)
             storage.log = None
 
     def _batches(

@@ -11,7 +11,8 @@ from warpproof.exec.dispatch import Units
 from warpproof.exec.groups import Group, merged
 from warpproof.exec.memory.accesses import Step
 from warpproof.exec.observation import Observation
-from warpproof.exec.record import Fault, stop
+from warpproof.exec.record import Fault
+from warpproof.findings import Stop
 from warpproof.exec.scheduler import Ready, Scheduler
 from warpproof.exec.simulation import Part, Simulation
 from warpproof.exec.waiting import Released
@@ -188,7 +189,7 @@ class Runner(Scheduler):
         try:
             released = self.waiting.release(is_last_resort)
         except Fault as fault:
-            raise stop(fault.finding(int(fault.lanes[0]))) from None
+            raise Stop.of(fault.finding(int(fault.lanes[0]))) from None
         for number, group in released:
             if observation:
                 observation.released(self.program.blocks[number].last, group, *before[number])
@@ -220,7 +221,7 @@ class Runner(Scheduler):
             else:
                 turn.place = following, 0
         except Fault as fault:
-            raise stop(fault.finding(int(fault.lanes[0]))) from None
+            raise Stop.of(fault.finding(int(fault.lanes[0]))) from None
         turn.fuel -= 1
         is_behind = self.simulation.schedule == "lockstep" and self.ready
         if turn.fuel <= 0 or (is_behind and turn.place >= min(self.ready)):

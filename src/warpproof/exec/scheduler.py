@@ -11,7 +11,8 @@ from warpproof.exec.amd import waves
 from warpproof.exec.dispatch import Units
 from warpproof.exec.groups import PATH, Group, merged
 from warpproof.exec.memory.accesses import Step
-from warpproof.exec.record import Fault, stop
+from warpproof.exec.record import Fault
+from warpproof.findings import Stop
 from warpproof.exec.waiting import Released, Waiting
 from warpproof.findings import Event, Finding, Stop
 from warpproof.graph.refs import REFS, Value
@@ -87,7 +88,7 @@ class Scheduler:
                 for number, group in self.waiting.release():
                     self._enqueue(ready, blocks[number].successors[0], group)
             except Fault as fault:
-                raise stop(fault.finding(int(fault.lanes[0]))) from None
+                raise Stop.of(fault.finding(int(fault.lanes[0]))) from None
             spinners, self._spinners = self._spinners, []
             for version, number, group in spinners:
                 if version == memory.version:
@@ -100,7 +101,7 @@ class Scheduler:
     def _stuck(self, spinners: Released) -> Stop:
         memory = self.units.memory
         if self.record.doubt and self.units.barriers.has_surplus:
-            return stop(self.record.doubt)
+            return Stop.of(self.record.doubt)
         deadlock = self.waiting.deadlock(spinners)
         reads_global = any(
             instr.kind == "load" and instr.detail.space in ("global", "generic")

@@ -209,3 +209,7 @@ def launch(
         ),
         build or Build(),
     )
+
+
+def blocks_text(chosen: str | Triple) -> str:
+    return chosen if isinstance(chosen, str) else ",".join(map(str, chosen))

@@ -1,5 +1,6 @@
 """Writes reports to the files that the user named: a page, a SARIF log, and a witness."""
 
+from warpproof.options import Options, path_of
 import io
 import os
 from collections.abc import Sequence
@@ -35,6 +36,11 @@ class Files(Struct):
     def __post_init__(self) -> None:
         paths = (self.html, self.sarif, self.witness, self.dump)
         check_writable(self.sources, [it for it in paths if it is not None])
+
+    @staticmethod
+    def of(sources: Sequence[Path], options: Options) -> "Files":
+        named = options.html, options.sarif, options.witness, options.dump_vcs
+        return Files(sources, *map(path_of, named))
 
     def write(self, reports: list[Report]) -> None:
         if self.witness is not None:

@@ -4,11 +4,13 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from warpproof.api import without_cycle_collection
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.findings import InputError, count
 from warpproof.launch.model import Array, Case
 from warpproof.observations import Run
-from warpproof.runs.launching import Launching
+from warpproof.options import Options
+from warpproof.subjects.selection import side_of
+from warpproof.simulator.execution import Job
 from warpproof.simulator.events import Filter
 from warpproof.simulator.execution import MAX_READ, Execution
 from warpproof.simulator.observing import Runs
@@ -17,21 +19,20 @@ from warpproof.subjects.jobs import Setup, job_of
 from warpproof.subjects.kernels import Kernels
 
 
-def run_case(
-    case: Case,
-    subject: Launching,
-    setup: Setup,
-    runs: Runs,
-    observed: AbstractContextManager[None],
-    wanted: tuple[list[str], list[str]],
-    shown: int,
-) -> Run:
-    """`wanted` has the spellings of memory and the filters, to check before any file is opened."""
-    job = job_of(case, subject.launches(case), Kernels(), setup)
-    programs, only = [program for program, _ in job.launches], Filter.parse(wanted[1])
-    for region in [
-        Region.parse(it) for it in wanted[0] if it not in ("nan", "inf")
-    ] + only.addresses:
+def setup_of(options: Options) -> Setup:
+    return Setup(options.seed, options.schedule, options.load or {}, options.replay)
+
+
+def job_for(case: Case, options: Options) -> Job:
+    return job_of(case, side_of(case, options), Kernels(), setup_of(options))
+
+
+def run_case(case: Case, options: Options, runs: Runs, observed: AbstractContextManager[None]) -> Run:
+    """The options are checked against the job before `observed` opens any file."""
+    job, shown = job_for(case, options), options.print_outputs
+    programs, only = [program for program, _ in job.launches], Filter.parse(options.filters)
+    watched = [it for it in (*(options.save or ()), *options.watch) if it not in ("nan", "inf")]
+    for region in [*map(Region.parse, watched), *only.addresses]:
         region.check(job.arrays, programs)
     if not all(any(map(matches, locations(programs))) for matches in only.lines):
         raise InputError("no instruction is at the line that a filter names")

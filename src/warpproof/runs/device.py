@@ -9,7 +9,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.api import File, build_of, without_cycle_collection
+from warpproof.options import File, Options
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.findings import InputError, Report, Stop
 from warpproof.ir.accumulation import capability
 from warpproof.ir.program import source_name

@@ -10,7 +10,10 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from warpproof.api import Sizes, Subject, refuse
+from warpproof.options import refuse
+from warpproof.runs.cases import setup_of
+from warpproof.subjects.selection import Given, name_of
+from warpproof.frontend.torch.concrete import witness_values
 from warpproof.exec.record import Record
 from warpproof.exec.run import Launches
 from warpproof.findings import Finding, InputError, Report, Stop
@@ -24,43 +27,35 @@ from warpproof.graph.build import Graph
 from warpproof.launch.model import Array
 from warpproof.observations import Run
 from warpproof.options import Options
-from warpproof.runs.launching import Launching
 from warpproof.simulator.data import Data
 from warpproof.simulator.execution import Execution, Job, report_of
 from warpproof.simulator.observing import Runs
-from warpproof.subjects.functions import Task
+from warpproof.subjects.traced import Task
 from warpproof.subjects.jobs import Setup
-from warpproof.subjects.models import check_models
+from warpproof.subjects.models import ModelFiles
 
 
 class HostRun:
-    def __init__(
-        self, subject: Launching, setup: Setup, runs: Runs, wanted: int | None = None
-    ) -> None:
+    def __init__(self, options: Options, runs: Runs, wanted: int | None = None) -> None:
         """With `wanted`, it ends before that launch, and keeps it as `captured`."""
-        subject.refuse_launch("Python")
-        refuse("Python", blocks=subject.blocks, case=subject.case, root=subject.root)
-        self.subject, self.setup, self.runs, self.wanted = subject, setup, runs, wanted
-        self.capability = properties(subject.arch).capability
+        refuse("a run of host code", blocks=options.blocks)
+        self.options, self.setup, self.runs, self.wanted = options, setup_of(options), runs, wanted
+        self.capability = properties(options.arch).capability
         self.captured: Job | None = None
         self._reports: list[Report] = []
         self._result: Run | None = None
 
-    def start(self, file: Subject, arguments: Sequence[Any], shrink: bool, sizes: Sizes) -> Run:
+    def start(self, file: Given, arguments: Sequence[Any]) -> Run:
+        options = self.options
         if callable(file):
-            refuse("functions", shrink=shrink, sizes=sizes, side=self.subject.side != "candidate")
-            name = getattr(file, "__name__", type(file).__name__)
-            report = self._run(Task(name, [file], list(arguments)))
+            report = self._run(Task(name_of(file), [file], list(arguments)))
         else:
             refuse("a model file", arguments=len(arguments))
-            if any(not isinstance(it, int) and len(it) != 1 for it in sizes.values()):
+            if any(not isinstance(it, int) and len(it) != 1 for it in (options.sizes or {}).values()):
                 raise InputError("a run takes one value for each size")
-            options = Options(
-                arch=self.subject.arch, shrink=shrink, sizes=sizes, seed=self.setup.seed
-            )
             # A witness names things as the reference does.
-            has_both = self.subject.side == "reference" or self.setup.replay is not None
-            report = check_models([Path(file)], has_both, options, self.runs.budget, self._run)
+            has_both = options.side == "reference" or options.replay is not None
+            report = ModelFiles([Path(file)], has_both, options, self.runs.budget).sweep(self._run)
         return replace(self._result or Run(report), report=report)
 
     def _execute(self, arrays: tuple[Array, ...], launches: Launches, data: Data) -> Execution:
@@ -76,8 +71,8 @@ class HostRun:
         return execution
 
     def _run(self, task: Task) -> Report:
-        side = 0 if self.subject.side == "reference" else len(task.functions) - 1
-        function, examples = task.functions[side], Examples(task.functions, task.arguments)
+        side = 0 if self.options.side == "reference" else len(task.functions) - 1
+        function, examples = task.functions[side], task.examples
         state = {name: state_of(function)[key] for name, key in examples.state_names[side].items()}
         given = self._given(examples.tensors)
         arguments = examples.mapped(lambda name, it: given.get(name, it))
@@ -102,7 +97,7 @@ class HostRun:
         self, function: Any, arguments: list[Any], inputs: list[Tensor]
     ) -> tuple[RealHost, Any, Finding | None]:
         """With the first autotune config that can launch."""
-        tuning, before, arch = Tuning(), [it.detach().clone() for it in inputs], self.subject.arch
+        tuning, before, arch = Tuning(), [it.detach().clone() for it in inputs], self.options.arch
         while True:
             tuning.start()
             self._reports.clear()
@@ -126,12 +121,7 @@ class HostRun:
             name: it for name, it in self.setup.replayed().items() if not name.startswith("grad_")
         }
         if (witness := self.setup.witness) is not None:
-            for name, it in inputs.items():
-                own = witness.inputs.get(name, {})
-                values[name] = np.zeros(it.numel(), float if it.is_floating_point() else np.int64)
-                values[name][list(own)] = [
-                    float(v) if isinstance(v, str) else v for v in own.values()
-                ]
+            values |= {name: witness_values(witness, name, it) for name, it in inputs.items()}
         given = {}
         for name, it in (values | self.setup.loaded()).items():
             if name not in inputs:

@@ -12,7 +12,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.api import File, Progress, without_cycle_collection
+from warpproof.runtime.collector import without_cycle_collection
+from warpproof.check import driver
 from warpproof.findings import FAULT, PROVED, InputError, Location, Report
 from warpproof.frontend.ptx.mutations import KINDS, mutations
 from warpproof.ir.program import Program
@@ -21,31 +22,16 @@ from warpproof.launch.model import Case, Launch
 from warpproof.observations import Mutant, Mutants
 from warpproof.options import Options
 from warpproof.report.files import Files
-from warpproof.runs.launching import Launching
+from warpproof.subjects.selection import side_of
 from warpproof.runtime.atomic_write import write_file
 from warpproof.runtime.budget import Budget
 from warpproof.simulator.arrays import are_close
 from warpproof.simulator.execution import Execution, Job
-from warpproof.subjects.cases import CaseCheck
+from warpproof.subjects.launches import CaseLaunches
 from warpproof.subjects.jobs import Setup, job_of
 from warpproof.subjects.kernels import Kernels
 
 DEFAULT_TIMEOUT = 30.0
-
-
-class Plan(Struct, frozen=True):
-    count: int = 20
-    seed: int = 0
-    kinds: Sequence[str] = ()
-    trials: int = 8
-    timeout: float | None = None
-    progress: Progress | None = None
-
-    def __post_init__(self) -> None:
-        if unknown := set(self.kinds) - KINDS.keys():
-            raise InputError(f"no mutation is named `{min(unknown)}`; use {', '.join(KINDS)}")
-        if min(self.count - 1, self.trials, self.seed) < 0:
-            raise InputError("`count` must be positive, and `trials` and `seed` not negative")
 
 
 class Edit(Struct, frozen=True):
@@ -105,12 +91,13 @@ def differ(first: Execution, second: Execution) -> bool:
 
 
 class Mutator:
-    def __init__(self, case: Case, plan: Plan) -> None:
+    def __init__(self, case: Case, options: Options) -> None:
         self.case, self.kernels = replace(case, reference=()), Kernels()
-        self.plan, self.timeout = plan, DEFAULT_TIMEOUT if plan.timeout is None else plan.timeout
-        check = CaseCheck(self.case, Options(), Budget(self.timeout, progress=plan.progress))
-        self.original = check.run(self.kernels)
-        self._visits = [counts for *_, counts in check.record.visits]
+        self.options = options
+        self.timeout = DEFAULT_TIMEOUT if options.timeout is None else options.timeout
+        original = CaseLaunches(self.case, self.kernels)
+        self.original = driver.check(original, Options(), Budget(self.timeout, progress=options.progress))
+        self._visits = [counts for *_, counts in original.record.visits]
         self._baselines: list[Execution] = []
 
     def edits(self) -> list[Edit]:
@@ -130,7 +117,7 @@ class Mutator:
 
     def label(self, name: str, edit: Edit) -> tuple[Mutant, Report]:
         case, kernels = self.mutated(edit)
-        report = CaseCheck(case, Options(), Budget(self.timeout)).run(kernels)
+        report = driver.check(CaseLaunches(case, kernels), Options(), Budget(self.timeout))
         mutant = Mutant(
             name=name,
             kind=edit.kind,
@@ -147,46 +134,41 @@ class Mutator:
         return mutant, report
 
     def _run(self, job: Job, trial: int) -> Execution:
-        job = replace(job, data=replace(job.data, seed=self.plan.seed + trial))
+        job = replace(job, data=replace(job.data, seed=self.options.seed + trial))
         return Execution(job, Budget(self.timeout)).run()
 
     def _difficulty(self, job: Job) -> float | None:
         if not self._baselines:
             original = job_of(self.case, self.case.candidate, self.kernels, Setup())
-            self._baselines = [self._run(original, trial) for trial in range(self.plan.trials)]
+            self._baselines = [self._run(original, trial) for trial in range(self.options.trials)]
         shows = [
             differ(it, self._run(job, n)) for n, it in enumerate(self._baselines) if it.has_finished
         ]
         return round(shows.count(False) / len(shows), 3) if shows else None
 
 
-def mutate(subject: Launching, file: File, plan: Plan, out: Path | None) -> Mutants:
-    case = subject.read(file)
+def mutate(case: Case, options: Options) -> Mutants:
+    if unknown := set(options.kinds) - KINDS.keys():
+        raise InputError(f"no mutation is named `{min(unknown)}`; use {', '.join(KINDS)}")
     if not any(it.is_output for it in case.arrays):
         raise InputError("declare the arrays that the kernel writes, with :out or :inout")
-    case = replace(case, candidate=subject.launches(case))
-    folder, mutator = None if out is None else _empty_folder(out), Mutator(case, plan)
+    case = replace(case, candidate=side_of(case, options))
+    folder, mutator = None if options.out is None else _empty_folder(Path(options.out)), Mutator(case, options)
     result = Mutants(mutator.original, [], [], [])
     if mutator.original.status != PROVED:
         return result
-    edits = list(
-        itertools.islice(drawn(mutator.edits(), plan.kinds or list(KINDS), plan.seed), plan.count)
-    )
+    chosen = drawn(mutator.edits(), options.kinds or list(KINDS), options.seed)
+    edits = list(itertools.islice(chosen, options.count))
     for number, edit in enumerate(edits):
-        if plan.progress:
-            plan.progress(f"checking mutants, {number:,} of {len(edits):,} done")
+        if options.progress:
+            options.progress(f"checking mutants, {number:,} of {len(edits):,} done")
         with without_cycle_collection():
             mutant, report = mutator.label(f"{number:0{len(str(len(edits)))}}-{edit.kind}", edit)
-        {PROVED: result.equivalent, FAULT: result.wrong}.get(
-            report.status, result.unanswered
-        ).append(mutant)
+        lists = {PROVED: result.equivalent, FAULT: result.wrong}
+        lists.get(report.status, result.unanswered).append(mutant)
         if folder and report.status == FAULT:
-            _keep(
-                folder,
-                mutant,
-                report,
-                mutator.kernels.edited_text(edit.launch, edit.location.line, edit.text),
-            )
+            text = mutator.kernels.edited_text(edit.launch, edit.location.line, edit.text)
+            _keep(folder, mutant, report, text)
     return result
 
 

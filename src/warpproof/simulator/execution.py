@@ -8,7 +8,8 @@ import numpy as np
 from msgspec import Struct
 
 from warpproof.exec.profile import by_kind
-from warpproof.exec.record import Record, stop
+from warpproof.exec.record import Record
+from warpproof.findings import Stop
 from warpproof.exec.run import Launches, Side, run_side
 from warpproof.exec.simulation import Observer, Simulation
 from warpproof.exec.storage.cells import Paged
@@ -96,7 +97,7 @@ class Execution:
             if obligation.values is not None:
                 is_fault &= obligation.values[0] != obligation.values[1]
             if is_fault.any():
-                raise stop(obligation.finding(int(np.argmax(is_fault))))
+                raise Stop.of(obligation.finding(int(np.argmax(is_fault))))
         for array in () if self.job.is_from_host else self.job.arrays:
             storage = self.side.arrays[array.name]
             if isinstance(storage, Paged) and len(indices := storage.written_elements()):
@@ -116,7 +117,7 @@ class Execution:
             if exposure.condition:
                 finding = self.record.undefined_finding(exposure.culprit, use, *events)
                 if finding.verdict != "unknown":
-                    raise stop(finding)
+                    raise Stop.of(finding)
                 self.record.warnings[f"The {finding.message}."] = None
                 return
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from warpproof.exec.record import stop
+from warpproof.findings import Stop
 from warpproof.exec.simulation import Executed, Part, Touch
 from warpproof.findings import Event, Finding
 from warpproof.graph.refs import CLOSED, Value
@@ -31,7 +31,7 @@ class Watch:
 
     def __call__(self, step: Executed) -> None:
         if finding := self.finding(step):
-            raise stop(finding)
+            raise Stop.of(finding)
 
     def finding(self, step: Executed) -> Finding | None:
         for part in step.parts if self.region is None else ():

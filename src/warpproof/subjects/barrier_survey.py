@@ -7,7 +7,8 @@ from warpproof.ir.program import Block, Instruction, Program
 from warpproof.launch.model import Case
 from warpproof.options import Options
 from warpproof.runtime.budget import Budget
-from warpproof.subjects.cases import CaseCheck
+from warpproof.subjects.launches import CaseLaunches
+from warpproof.check import driver
 from warpproof.subjects.kernels import Kernels
 
 
@@ -39,7 +40,7 @@ def survey(case: Case, kernels: Kernels, options: Options, budget: Budget) -> li
     uses = []
     for location in sorted(found, key=lambda location: (location.file, location.line)):
         edited = [(_without(program, location), launch) for program, launch in launches]
-        report = CaseCheck(replace(case, expect=None), options, budget).run(kernels, edited)
+        report = driver.check(CaseLaunches(case, kernels, edited), options, budget)
         needed = False if report.verdict == "clean" else True if report.status == FAULT else None
         uses.append(BarrierUse(location, needed, report.finding))
     return uses

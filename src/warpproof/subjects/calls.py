@@ -98,6 +98,15 @@ class Given(Struct):
     strides: dict[str, tuple[tuple[int, ...], tuple[int, ...]] | None] = {}
     """The shape and strides of each seed that is not contiguous."""
 
+    def variables(self, arguments: dict[str, Tensor], state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What gradients are taken for: what asks for them, or else every float argument."""
+        examples = self.examples.tensors
+        chosen = [name for name in arguments if examples[name].requires_grad]
+        if self.layout:
+            chosen = chosen or [name for name, it in arguments.items() if it.is_floating_point()]
+        trained = {k: it for k, it in state.items() if self.layout and examples[k].requires_grad}
+        return {name: arguments[name].requires_grad_() for name in chosen} | trained
+
 
 class Caller:
     """One side, to be called once or more. What it leaves behind lasts as long as `open`."""
@@ -273,11 +282,11 @@ class Caller:
         self, arguments: list[Any], tensors: dict[str, Tensor], number: int
     ) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """What it returns, with the gradients; and the gradients that flowed in."""
-        variables, between = self._variables(tensors), None
+        variables, between = self.given.variables(tensors, self._state), None
         if self.given.layout and number == 1:  # what the backward pass needs must survive a call
             between = self.examples.place_arguments(self.heap, self.given.values, "", {})
             placement.put_on_gpu(self.examples.named(between).values())
-            self._variables(self.examples.named(between))
+            self.given.variables(self.examples.named(between), {})
         if self.takes_numpy:
             arguments = tree_map_only(Tensor, NumpyArray, arguments)
 
@@ -298,16 +307,6 @@ class Caller:
         with pretend_gpu(self.host.arch), numpy:
             result: tuple[Any, Any] = self._context.run(self.host.call, call)
         return result
-
-    def _variables(self, arguments: dict[str, Tensor]) -> dict[str, Tensor]:
-        """What gradients are taken for: what asks for them, or else every float argument."""
-        examples = self.examples.tensors
-        chosen = [name for name in arguments if examples[name].requires_grad]
-        state = {}
-        if self.given.layout:
-            chosen = chosen or [name for name, it in arguments.items() if it.is_floating_point()]
-            state = {name: it for name, it in self._state.items() if examples[name].requires_grad}
-        return {name: arguments[name].requires_grad_() for name in chosen} | state
 
     def _gradients(
         self, returned: dict[str, Any], variables: dict[str, Tensor], layout: Layout, mark: str

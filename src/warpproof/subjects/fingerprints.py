@@ -1,114 +1,71 @@
-"""Runs host code once for each autotune config, and reads the forms of what it computed."""
+"""Reads the canonical form of all that a subject computes, in the place of comparing it."""
 
-import gc
-from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from warpproof.bits.forms import Form, Forms, Namer, digest, named
-from warpproof.check import bitwise
+from warpproof.bits.forms import Form, Forms, Namer
+from warpproof.check import bitwise, driver
+from warpproof.check.context import Context
+from warpproof.check.outputs import Pair
+from warpproof.check.subject import Check, Execution, Variant
 from warpproof.exec.record import Record
-from warpproof.findings import Report, Stop, Verdict
-from warpproof.frontend.torch.examples import Examples
-from warpproof.frontend.torch.tuning import Tuning
-from warpproof.ir.types import PRED, TYPES, Lanes, Type
-from warpproof.launch.model import Array
+from warpproof.findings import Report, Stop
+from warpproof.launch.model import Array, Case
 from warpproof.options import Options
+from warpproof.result import Proved, Result
 from warpproof.runtime.budget import Budget
-from warpproof.subjects.calls import Results
-from warpproof.subjects.functions import FunctionCheck, Task
-
-T = TypeVar("T")
+from warpproof.subjects.kernels import Kernels
+from warpproof.subjects.launches import CaseLaunches
 
 
-class Written(Struct):
-    """An output, or an input that was changed."""
-
-    array: Array
-    indices: Lanes
-    values: Lanes
-    unwritten: Lanes
-
-    @property
-    def type(self) -> Type:
-        return TYPES[self.array.type or ""]
-
-
-class Reading(Struct):
-    """Of one run that had no fault. It lives only as long as the run's graph."""
+class Computed(Struct):
+    """By one run that had no fault. It lives only as long as the run's graph."""
 
     record: Record
     forms: Forms
     inputs: list[Array]
-    sides: list[list[Written]]
-    """For each function."""
-    others: list[dict[str, object]]
-    """For each function, what it returned besides tensors."""
-    kept: set[str]
-    """The inputs whose own values were used."""
+    outputs: list[Pair]
+    """With the inputs that were changed."""
+    execution: Execution
 
     def renamed(self, namer: Namer) -> Forms:
         forms = self.forms
         return Forms(forms.terms, forms.budget, forms.target, forms.library, namer)
 
 
-def whole_form(forms: Forms, outputs: list[Written], others: object = "") -> Form:
-    parts = [named(repr(others))]
-    for output in outputs:
-        parts += [
-            named(f"{output.array.name} {output.array.spelling}"),
-            digest(output.indices.astype("<i8").tobytes()),
-        ]
-        parts += [forms.of_all(output.values, output.type), forms.of_all(output.unwritten, PRED)]
-    return digest(*parts)
+def reading(arch: str, budget: Budget, use: Callable[[Computed], None]) -> Check:
+    """A check whose verdict is `clean` if `use` does not raise `Stop`."""
 
+    def decide(variant: Variant, execution: Execution, context: Context) -> Result:
+        record = context.record
+        bitwise.require_repeatable(record)
+        for pair in execution.pairs:
+            if not pair.candidate.is_known.all():
+                raise Stop("unknown", f"not all of `{pair.name}` is known, so it has no class")
+        forms = Forms(context.prover.terms, budget, execution.targets[0], record.library)
+        budget.stage = lambda: "reading the order of operations"
+        use(Computed(record, forms, variant.inputs(context), execution.pairs, execution))
+        bitwise.state_scope(record, [forms])
+        return Proved("clean", execution.coverage)
 
-class _Reader(FunctionCheck, Generic[T]):
-    use: Callable[[Reading], T]
-    result: T | None = None
-    most_calls = 1
-
-    def conclusion(self, sides: list[Results], scope: str) -> tuple[Verdict, str]:
-        bitwise.require_repeatable(self.record)
-        forms = Forms(self.prover.terms, self.budget, self.targets[0], self.record.library)
-        written = [
-            [
-                Written(p.array, p.indices, p.candidate.values, p.candidate.unwritten)
-                for p in self.pairs(side, side)
-            ]
-            for side in sides
-        ]
-        others = [it.plain_values() for it in sides]
-        self.budget.stage = lambda: "reading the order of operations"
-        self.result = self.use(
-            Reading(self.record, forms, self.examples.arrays(), written, others, self.examples.kept)
-        )
-        bitwise.state_scope(self.record, [forms])
-        return "clean", scope
-
-
-def read(
-    task: Task, arch: str, budget: Budget, use: Callable[[Reading], T], tuning: Tuning | None = None
-) -> Iterator[tuple[Report, T | None]]:
-    """The report of each run is `clean` if `use` gave a result. `use` may raise `Stop`."""
-    try:
-        examples = Examples(task.functions, task.arguments)
-    except Stop as end:
-        yield Report(name=task.name, verdict=end.finding.verdict, summary=str(end)), None
-        return
-    tuning = tuning or Tuning()
-    while True:
-        tuning.start()
+    def check(variant: Variant) -> Report:
         budget.restart()
-        check: _Reader[T] = _Reader(task, examples, tuning, Options(mode="bits", arch=arch), budget)
-        check.use = use
-        report = check.run()
-        if report.verdict == "unsupported" and examples.keep(check.record.needed):
-            continue
-        result = check.result
-        del check
-        gc.collect(0)  # its graph
-        yield report, result
-        if not tuning.finish(report.verdict != "unable-to-launch"):
-            return
+        return driver.check_variant(variant, Options(mode="bits", arch=arch), budget, decide)
+
+    return check
+
+
+def case_form(case: Case, kernels: Kernels, budget: Budget) -> tuple[Form | None, Report]:
+    given = sorted((it.name, it.spelling) for it in case.arrays if it.kind in ("in", "inout"))
+    forms = []
+
+    def use(computed: Computed) -> None:
+        outputs = sorted(computed.outputs, key=lambda pair: pair.array.name)
+        forms.append(bitwise.whole_form(computed.forms, outputs, given))
+
+    alone = replace(case, reference=(), expect=None, blocks="all")
+    report = reading(Options.arch, budget, use)(CaseLaunches(alone, kernels))
+    return forms[0] if forms else None, report

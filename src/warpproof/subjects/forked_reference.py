@@ -12,7 +12,7 @@ from typing import BinaryIO
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.check.checking import Check
+from warpproof.check.context import Context
 from warpproof.check.outputs import Output
 from warpproof.graph.delta import Delta
 from warpproof.ir.program import Program
@@ -26,17 +26,17 @@ _MOST_NODES, _MOST_NODES_A_SECOND = 4e6, 8e6
 
 
 class _Result(Struct):
-    parcel: Delta
+    delta: Delta
     written: Written
     remarks: list[dict[str, None]]
     visits: list[list[int]]
 
 
 @contextmanager
-def reference_beside(
-    check: Check, programs: list[Program], run: Callable[[], Written]
+def forked_reference(
+    context: Context, programs: list[Program], run: Callable[[], Written]
 ) -> Iterator[Callable[[], Written | None]]:
-    graph, record, mark = check.graph, check.record, Delta.mark(check.graph)
+    graph, record, mark = context.graph, context.record, Delta.mark(context.graph)
 
     def remarks() -> list[dict[str, None]]:
         return [record.assumptions, record.warnings, record.notes]
@@ -50,9 +50,9 @@ def reference_beside(
             if nodes > min(_MOST_NODES, _MOST_NODES_A_SECOND * (time.process_time() - started)):
                 raise MemoryError
 
-        check.budget.progress, check.prover.has_other_means = watch, False
+        context.budget.progress, context.prover.has_other_means = watch, False
         written = run()
-        if written and not (record.doubt or check.prover.readings):
+        if written and not (record.doubt or context.prover.readings):
             visits = [counts for _, _, counts in record.visits]
             result = _Result(Delta.since(graph, mark), written, remarks(), visits)
             pickle.dump(result, pipe, protocol=5)
@@ -62,7 +62,7 @@ def reference_beside(
             result: _Result = pickle.load(answer())  # from a copy of this very process
         except (EOFError, pickle.UnpicklingError):
             return None
-        if (moved := result.parcel.add_to(graph)) is None:
+        if (moved := result.delta.add_to(graph)) is None:
             return None
         record.visits[:0] = [("the reference", *own) for own in zip(programs, result.visits)]
         record.assumptions, record.warnings, record.notes = (
@@ -73,5 +73,5 @@ def reference_beside(
             for indices, own in result.written
         ]
 
-    with beside(work, check.budget.check) as answer:
+    with beside(work, context.budget.check) as answer:
         yield take_over

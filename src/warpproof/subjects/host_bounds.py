@@ -8,7 +8,11 @@ then picks sizes that no region covers yet.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from warpproof.api.bounding import BoundsCheck
+from warpproof.subjects.bounds import Bounds, conditions_of
+from warpproof.check.context import Context
+from warpproof.options import Options
+from warpproof.result import EverySize, Proved
+from warpproof.subjects.selection import name_of
 from warpproof.bounds.integers import Integers
 from warpproof.bounds.sizes import Sizes
 from warpproof.bounds.solver import Solver, value_in
@@ -21,25 +25,19 @@ from warpproof.runtime.budget import Budget
 _MOST_REGIONS = 200
 
 
-class HostBounds(BoundsCheck):
-    skips_empty_grids = True
+def of_function(function: Callable[..., Any], inputs: Sequence[Any], options: Options) -> Report:
+    context = Context(name_of(function), options, options.budget())
+    return context.conclude(context.attempt(_Regions(function, inputs, context).cover))
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        inputs: Sequence[Any],
-        requires: tuple[str, ...],
-        arch: str,
-        budget: Budget,
-    ) -> None:
-        super().__init__(getattr(function, "__name__", type(function).__name__), budget)
-        self.function, self.requires, self.arch = function, requires, arch
-        self.inputs = symbolic_sizes.described(function, inputs)
 
-    def run(self) -> Report:
-        return self.conclude(self._cover)
+class _Regions:
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[Any], context: Context) -> None:
+        self.function, self.inputs = function, symbolic_sizes.described(function, inputs)
+        self.requires, self.arch = conditions_of(context.options), context.options.arch
+        self.budget, self.record, self.report = context.budget, context.record, context.report
+        self.bounds = Bounds(context, skips_empty_grids=True)
 
-    def _cover(self) -> tuple[Verdict, str]:
+    def cover(self) -> Proved:
         sizes = Sizes(Integers())
         allowed = sizes.require(self.requires)
         extents, numbers = symbolic_sizes.expressions_in(self.inputs)
@@ -73,12 +71,8 @@ class HostBounds(BoundsCheck):
             )
         self.record.assume("PyTorch's own operators stay in bounds")
         self.record.assume("the inputs are contiguous")
-
-        scope = " and the host code accepts the sizes" * bool(self.record.notes)
-        return (
-            "in-bounds",
-            f"{self.claim(self.requires)}{scope}, in {count(launches, 'specialisation')}",
-        )
+        exceptions = self.bounds.has_assertions, launches, bool(self.record.notes)
+        return Proved("in-bounds", EverySize(self.requires, True, (), *exceptions))
 
     def _prove_region(self, region: symbolic_sizes.Region) -> int:
         if region.refusal:
@@ -88,7 +82,7 @@ class HostBounds(BoundsCheck):
             self.report.config = launch.config
             self.report.kernels = list(dict.fromkeys([*self.report.kernels, launch.entry.name]))
             family = Family((*self.requires, *region.conditions), launch.arrays, (launch.shaped,))
-            launched += self.prove(
+            launched += self.bounds.prove(
                 launch.module, launch.entry, family, launch.shaped, launch.launch
             )
         self.report.config = None

@@ -20,7 +20,12 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.utils._pytree import tree_leaves
 
-from warpproof.check import joining
+from warpproof.check.subject import Check
+from warpproof.findings import Finding
+from warpproof.report import summary
+from msgspec.structs import replace
+from warpproof.options import refuse as refuse_option
+from warpproof.subjects.traced import Task
 from warpproof.findings import PROVED, Event, InputError, Location, Report, Stop
 from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.kernelbench import shrinking
@@ -38,7 +43,7 @@ from warpproof.runtime.isolation import Tell, isolated, warm_up
 from warpproof.runtime.streams import output_to_standard_error
 from warpproof.runtime.tasks import Ended
 from warpproof.runtime.text import decoded
-from warpproof.subjects.functions import Task, check_functions
+from warpproof.subjects.functions import Functions
 
 MAX_POINTS = 1000
 _GRACE_SECONDS = 1
@@ -58,49 +63,91 @@ Refuse = Callable[[Stop], None]
 Running = Callable[[], AbstractContextManager[None]]
 
 
-def check_models(
-    paths: Sequence[Path],
-    compares: bool,
-    options: Options,
-    budget: Budget,
-    check: Callable[[Task], Report] | None = None,
-) -> Report:
+class ModelFiles:
     """One file has everything, or else the first has all but `ModelNew`."""
-    is_plain, check = check is None, check or (lambda task: check_functions(task, options, budget))
-    classes = ["Model", "ModelNew"] if compares else ["ModelNew"]
-    files = [ModelFile(path) for path in paths]
-    known = set().union(*(file.settable() for file in files))
-    if unknown := options.sizes.keys() - known:
-        names = ", ".join(sorted(known)) or "none"
-        raise InputError(f"{paths[0]}: no constant is named `{min(unknown)}`; there are: {names}")
-    choices = [[value] if isinstance(value, int) else value for value in options.sizes.values()]
-    for name, values in zip(options.sizes, choices):
-        if not isinstance(values, Sequence) or any(type(it) is not int for it in values):
-            raise InputError(f"`{name}` must be set to an integer, or to several")
-    points = list(itertools.islice(itertools.product(*choices), MAX_POINTS + 1))
-    if not 0 < len(points) <= MAX_POINTS:
-        raise InputError(f"a sweep must have from 1 to {MAX_POINTS:,} points")
-    reports = []
-    for point in points:
-        sizes = dict(zip(options.sizes, point))
-        at_point = partial(_report_at, files, classes, sizes, options, budget, check)
+
+    def __init__(self, paths: Sequence[Path], compares: bool, options: Options, budget: Budget) -> None:
+        self.files, self.options, self.budget = list(map(ModelFile, paths)), options, budget
+        self.name, self.classes = paths[-1].name, ["Model"] * compares + ["ModelNew"]
+
+    def explore(self, check: Check) -> Report:
+        def of_task(task: Task) -> Report:
+            return Functions(task, self.options).explore(check)
+
+        return self.sweep(of_task, is_isolated=True)
+
+    def sweep(self, check: Callable[[Task], Report], is_isolated: bool = False) -> Report:
+        reports, points = [], self._points()
+        for sizes in points:
+            at_point = partial(self._report_at, sizes, check)
+            try:
+                reports.append(_apart(at_point, self.budget) if is_isolated else at_point())
+            except Stop as end:
+                reports.append(replace(end.report(self.name), sizes=dict(sizes)))
+            except InputError as error:
+                if len(points) == 1:
+                    raise
+                failure = Report(name=self.name, verdict="error", summary=str(error))
+                reports.append(replace(failure, sizes=dict(sizes)))
+        return summary.of_sweep(reports)
+
+    def _points(self) -> list[Sizes]:
+        sizes, known = self.options.sizes or {}, set().union(*(it.settable() for it in self.files))
+        if unknown := sizes.keys() - known:
+            names, path = ", ".join(sorted(known)) or "none", self.files[0].path
+            raise InputError(f"{path}: no constant is named `{min(unknown)}`; there are: {names}")
+        choices = [[value] if isinstance(value, int) else value for value in sizes.values()]
+        for name, values in zip(sizes, choices):
+            if not isinstance(values, Sequence) or any(type(it) is not int for it in values):
+                raise InputError(f"`{name}` must be set to an integer, or to several")
+        points = list(itertools.islice(itertools.product(*choices), MAX_POINTS + 1))
+        if not 0 < len(points) <= MAX_POINTS:
+            raise InputError(f"a sweep must have from 1 to {MAX_POINTS:,} points")
+        refuse_option("a sweep", dump_vcs=self.options.dump_vcs and points[1:])
+        return [dict(zip(sizes, point)) for point in points]
+
+    def _report_at(self, sizes: Sizes, check: Callable[[Task], Report]) -> Report:
+        self.budget.restart()
         try:
-            reports.append(_apart(at_point, budget) if is_plain else at_point())
+            with output_to_standard_error(), _settings_restored(), self._loaded(sizes) as task:
+                report = check(task)
         except Stop as end:
-            reports.append(_stopped(paths[-1].name, end, sizes))
-        except InputError as error:
-            if len(points) == 1:
-                raise
-            name = paths[-1].name
-            reports.append(
-                Report(name=name, verdict="error", summary=str(error), sizes=dict(sizes))
-            )
-    return joining.of_sweep(reports)
+            report = end.report(self.name)
+            if self.options.dump_vcs:  # it may be of a file that has changed its reference
+                Path(self.options.dump_vcs).unlink(missing_ok=True)
+        return replace(report, sizes=dict(sizes))
 
-
-def _stopped(name: str, end: Stop, sizes: Sizes) -> Report:
-    verdict, finding = end.finding.verdict, end.finding
-    return Report(name=name, verdict=verdict, summary=str(end), finding=finding, sizes=dict(sizes))
+    @contextmanager
+    def _loaded(self, sizes: Sizes) -> Iterator[Task]:
+        """Adds to `sizes` what `--shrink` picks. The reference is built before the candidate loads."""
+        files, classes, options, budget = self.files, self.classes, self.options, self.budget
+        with ExitStack() as stack:
+            refuse, running = stack.enter_context(_watched(budget, options.arch))
+            stack.enter_context(_without_extensions(refuse))
+            guard = stack.enter_context(guarded())
+            with running():
+                if options.shrink:
+                    sizes |= _shrunk(files[0], sizes, budget)
+                budget.stage = lambda: "running the file"
+                edits = [files[0].edits(sizes, {})]
+                space = stack.enter_context(files[0].loaded(edits[0]))
+                get_inputs, get_init_inputs = (_defined(files[0], space, name) for name in MAKERS)
+                build = partial(_built, get_inputs, get_init_inputs)
+                models = [build(_defined(files[0], space, name)) for name in classes[:-1]]
+                guard.watch([*models, get_inputs, get_init_inputs] if len(files) > 1 else models)
+                for file in files[1:]:
+                    files[0].make_way_for(file)
+                    edits.append(file.edits(sizes, as_written(space)))
+                    space = stack.enter_context(file.loaded(edits[-1]))
+                models.append(build(_defined(files[-1], space, classes[-1])))
+            with guard.around(), running():
+                arguments = _seeded(get_inputs, seed=options.seed)
+            if not isinstance(arguments, list | tuple):
+                raise InputError(f"{files[0].path}: `get_inputs` must return a list")
+            preamble = _preamble(files, edits, classes)
+            task = Task(self.name, models, list(arguments), preamble, guard.around, False)
+            task.if_proved, task.if_different = _built_apart(models), _stale_copy(models)
+            yield task
 
 
 def _apart(check: Callable[[], Report], budget: Budget) -> Report:
@@ -131,73 +178,12 @@ def _apart(check: Callable[[], Report], budget: Budget) -> Report:
     raise InputError(f"the file ended its check: the process {result.detail}")
 
 
-def _report_at(
-    files: list[ModelFile],
-    classes: list[str],
-    sizes: Sizes,
-    options: Options,
-    budget: Budget,
-    check: Callable[[Task], Report],
-) -> Report:
-    budget.restart()
-    try:
-        with output_to_standard_error(), _settings_restored():
-            report = _check_point(files, classes, sizes, options, budget, check)
-    except Stop as end:
-        return _stopped(files[-1].path.name, end, sizes)
-    report.sizes = dict(sizes)
-    return report
-
-
-def _check_point(
-    files: list[ModelFile],
-    classes: list[str],
-    sizes: Sizes,
-    options: Options,
-    budget: Budget,
-    check: Callable[[Task], Report],
-) -> Report:
-    """Adds to `sizes` what `--shrink` picks. The reference is built before the candidate loads."""
-    with ExitStack() as stack:
-        refuse, running = stack.enter_context(_watched(budget, options.arch))
-        stack.enter_context(_without_extensions(refuse))
-        guard = stack.enter_context(guarded())
-        with running():
-            if options.shrink:
-                sizes |= _shrunk(files[0], sizes, budget)
-            budget.stage = lambda: "running the file"
-            edits = [files[0].edits(sizes, {})]
-            space = stack.enter_context(files[0].loaded(edits[0]))
-            get_inputs, get_init_inputs = (_defined(files[0], space, name) for name in MAKERS)
-            build = partial(_built, get_inputs, get_init_inputs)
-            models = [build(_defined(files[0], space, name)) for name in classes[:-1]]
-            guard.watch([*models, get_inputs, get_init_inputs] if len(files) > 1 else models)
-            for file in files[1:]:
-                files[0].make_way_for(file)
-                edits.append(file.edits(sizes, as_written(space)))
-                space = stack.enter_context(file.loaded(edits[-1]))
-            models.append(build(_defined(files[-1], space, classes[-1])))
-        with guard.around(), running():
-            arguments = _seeded(get_inputs, seed=options.seed)
-
-        if not isinstance(arguments, list | tuple):
-            raise InputError(f"{files[0].path}: `get_inputs` must return a list")
-        preamble = _preamble(files, edits, classes)
-        task = Task(files[-1].path.name, models, list(arguments), preamble, guard.around, False)
-        copies = [pair for model in models for pair in _copies_of_parameters(model)]
-        report = check(task)
-    # Such a copy keeps its first values while the parameter is symbolic, so it alone may differ.
-    if copies and report.verdict == "different" and report.witness and report.witness.inputs:
-        message = "they differ, but `{}` is a copy of `{}` that does not follow it".format(
-            *copies[0]
-        )
-        raise Stop("unknown", message, advice="Make the copy in `forward`.")
-    if report.status == PROVED and (name := _built_apart(models)):
-        message = (
-            f"they agree on equal parameters, but under one seed they build `{name}` differently"
-        )
-        raise Stop("unknown", message, advice="Initialise the parameters alike, in the same order.")
-    return report
+def _stale_copy(models: list[Any]) -> Finding | None:
+    """Such a copy keeps its first values while the parameter is symbolic, so it alone may differ."""
+    for copy, parameter in (pair for model in models for pair in _copies_of_parameters(model)):
+        message = f"they differ, but `{copy}` is a copy of `{parameter}` that does not follow it"
+        return Finding("unknown", message, advice="Make the copy in `forward`.")
+    return None
 
 
 def _defined(file: ModelFile, space: dict[str, Any], name: str) -> Any:
@@ -213,17 +199,14 @@ def _built(get_inputs: Any, get_init_inputs: Any, make: Any) -> Any:
     return _seeded(make, *arguments)
 
 
-def _built_apart(models: list[Any]) -> str | None:
+def _built_apart(models: list[Any]) -> Finding | None:
     """A test builds each module for itself, and never copies the parameters across."""
     first, second = state_of(models[0]), state_of(models[-1])
-    for name, parameter in first.items():
-        is_paired = name in second and second[name].shape == parameter.shape
-        if (
-            is_paired
-            and any(isinstance(it, Parameter) for it in (parameter, second[name]))
-            and are_built_apart(parameter, second[name])
-        ):
-            return name
+    for name in (it for it in first if it in second and first[it].shape == second[it].shape):
+        pair = first[name], second[name]
+        if any(isinstance(it, Parameter) for it in pair) and are_built_apart(*pair):
+            message = f"they agree on equal parameters, but under one seed they build `{name}` differently"
+            return Finding("unknown", message, advice="Initialise the parameters alike, in the same order.")
     return None
 
 

@@ -1,5 +1,6 @@
 """Splits configs into classes by their bits. Each is run once, and gives one canonical form."""
 
+from msgspec.structs import replace
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,7 +9,9 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from warpproof import api
+from warpproof.frontend import require_torch
+from warpproof.options import refuse
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.findings import InputError, Report
 from warpproof.launch.casefile import Malformed, read_cases
 from warpproof.launch.model import Build
@@ -17,8 +20,8 @@ from warpproof.runtime.budget import Budget
 from warpproof.tune.partition import Classes, Setting, partition
 
 if TYPE_CHECKING:
-    from warpproof.subjects.fingerprints import Reading
-    from warpproof.subjects.functions import Task
+    from warpproof.subjects.fingerprints import Computed
+    from warpproof.subjects.traced import Task
 
 Run = tuple[dict[str, Setting], bytes | None, Report]
 
@@ -43,9 +46,9 @@ def classes(
     The time limit is for each config.
     """
     reader = Reader(arch, Budget(timeout, max_memory), progress)
-    with api.without_cycle_collection():
+    with without_cycle_collection():
         if isinstance(kernel, str | PathLike):
-            api.refuse("a file", configs=configs is not None, examples=len(examples), grid=grid)
+            refuse("a file", configs=configs is not None, examples=len(examples), grid=grid)
             path = Path(kernel)
             is_model = path.suffix.lower() == ".py"
             runs = (
@@ -54,8 +57,8 @@ def classes(
                 else reader.of_cases(path, root)
             )
             return partition(path.name, runs, reader.scope)
-        api.refuse("a function", shrink=shrink, sizes=sizes, root=root)
-        api.require_torch()
+        refuse("a function", shrink=shrink, sizes=sizes, root=root)
+        require_torch()
         from warpproof.tune.launching import name_of, settings_of
 
         given = [{}] if configs is None else list(configs)
@@ -79,7 +82,7 @@ def _task(
     kernel: Any, config: Any, examples: Sequence[Any], grid: Any, constants: Mapping[str, Any]
 ) -> "Task":
     from warpproof.frontend.torch.examples import module_of
-    from warpproof.subjects.functions import Task
+    from warpproof.subjects.traced import Task
     from warpproof.tune import launching
 
     if launching.is_kernel(kernel):
@@ -89,7 +92,7 @@ def _task(
         return launching.task_of(kernel, grid, arguments, config)
     if not callable(kernel):
         raise InputError(f"expected a function, a kernel or a file, not a {type(kernel).__name__}")
-    api.refuse("a host function", grid=grid is not None)
+    refuse("a host function", grid=grid is not None)
     function = partial(kernel, **{**constants, **launching.settings_of(config)})
     vars(function)["__self__"] = module_of(kernel)
     return Task(launching.name_of(kernel), [function], list(examples))
@@ -111,23 +114,27 @@ class Reader:
         if progress := self.progress:
             self.budget.progress = lambda stage: progress(f"{label}: {stage}")
 
-    def _form(self, reading: "Reading") -> bytes:
-        from warpproof.subjects.fingerprints import whole_form
+    def _form(self, computed: "Computed") -> bytes:
+        from warpproof.check.bitwise import whole_form
 
-        inputs = [f"{array.name}={array.spelling}" for array in reading.inputs]
-        self.scope |= {"inputs": " ".join(inputs), "architecture": reading.forms.target}
-        if reading.kept:
-            self.scope["values"] = f"those given for {', '.join(sorted(reading.kept))}"
+        inputs = [f"{array.name}={array.spelling}" for array in computed.inputs]
+        self.scope |= {"inputs": " ".join(inputs), "architecture": computed.forms.target}
+        if computed.execution.coverage.kept:
+            self.scope["values"] = f"those given for {', '.join(sorted(computed.execution.coverage.kept))}"
             self.has_used_values = True
-        return whole_form(reading.forms, reading.sides[0], (inputs, reading.others))
+        return whole_form(computed.forms, computed.outputs, (inputs, computed.execution.plain))
 
     def of_task(self, task: "Task", settings: Mapping[str, Any], label: str) -> Iterator[Run]:
         from warpproof.frontend.torch.tuning import Tuning
-        from warpproof.subjects.fingerprints import read
+        from warpproof.subjects.fingerprints import reading
+        from warpproof.subjects.functions import Functions
 
         self._announce(label)
-        for report, form in read(task, self.arch, self.budget, self._form, tuning := Tuning()):
-            yield _plain({**settings, **tuning.settings}), form, report
+        forms: list[bytes] = []
+        check = reading(self.arch, self.budget, lambda it: forms.append(self._form(it)))
+        functions = Functions(replace(task, most_calls=1), Options(arch=self.arch))
+        for report in functions.each_config(check, tuning := Tuning()):
+            yield _plain({**settings, **tuning.settings}), forms.pop() if forms else None, report
         if scalars := [repr(it) for it in task.arguments if isinstance(it, int | float)]:
             self.scope["numbers"] = " ".join(scalars)
         if triton := sys.modules.get("triton"):
@@ -139,8 +146,8 @@ class Reader:
             self.scope["options"] = " ".join([f"enable_fp_fusion={fusion} by default", *switches])
 
     def of_model(self, path: Path, shrink: bool, sizes: Mapping[str, int]) -> list[Run]:
-        api.require_torch()
-        from warpproof.subjects.models import check_models
+        require_torch()
+        from warpproof.subjects.models import ModelFiles
 
         if not all(isinstance(it, int) for it in sizes.values()):
             raise InputError("classes hold for one shape, so give each size one value")
@@ -151,12 +158,12 @@ class Reader:
             return Report(name=task.name, verdict="clean", summary="")
 
         options = Options(mode="bits", arch=self.arch, shrink=shrink, sizes=sizes)
-        report = check_models([path], False, options, self.budget, check)
+        report = ModelFiles([path], False, options, self.budget).sweep(check)
         return runs if report.verdict == "clean" else [({}, None, report)]
 
     def of_cases(self, path: Path, root: str | PathLike[str] | None) -> list[Run]:
         """Each case's candidate is a config."""
-        from warpproof.subjects.case_readings import case_form
+        from warpproof.subjects.fingerprints import case_form
         from warpproof.subjects.kernels import Kernels
 
         runs: list[Run] = []

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from warpproof.api import Progress, require_torch
+from warpproof.options import Progress
+from warpproof.frontend import require_torch
 from warpproof.findings import InputError
 from warpproof.runtime.budget import Budget
 from warpproof.tune.descriptor import GemmDescriptor

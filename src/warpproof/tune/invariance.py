@@ -1,5 +1,8 @@
 """Proves that a row's bits depend neither on the size of its batch nor on its place in it."""
 
+from functools import partial
+from warpproof.findings import Coverage
+from warpproof.report import summary
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -10,20 +13,24 @@ from msgspec import Struct
 from msgspec.structs import replace
 from torch import Tensor
 
-from warpproof.api import without_cycle_collection
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.bits.choices import Unfused
 from warpproof.bits.first_difference import Sides
 from warpproof.bits.forms import Form, Forms, digest
-from warpproof.check import bitwise, joining
-from warpproof.exec.record import stop
+from warpproof.check import bitwise
+from warpproof.check.outputs import Pair
+from warpproof.check.subject import Variant
+from warpproof.options import Options
+from warpproof.subjects.functions import Functions
+from warpproof.findings import Stop
 from warpproof.findings import InputError, Report, Stop
 from warpproof.frontend.torch import objects
 from warpproof.frontend.torch.examples import argument_names, module_of
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
-from warpproof.subjects.fingerprints import Reading, Written, read
-from warpproof.subjects.functions import Task
+from warpproof.subjects.fingerprints import Computed, reading
+from warpproof.subjects.traced import Task
 from warpproof.tune.launching import name_of
 
 
@@ -51,34 +58,26 @@ def batch_invariant(
         if len(it) < largest:
             arguments[at] = it.detach()[torch.arange(largest) % len(it)]
     batches = _Batches(function, sorted(set(sizes)), batched, arguments)
-    task = Task(name_of(function), [batches.host_function()], arguments)
-    reports, passed_over, tuning = [], [], Tuning()
+    task, tuning = Task(name_of(function), [batches.host_function()], arguments, most_calls=1), Tuning()
+    read = reading(arch, Budget(timeout, max_memory, progress), partial(batches.check, tuning))
+
+    def check(variant: Variant) -> Report:
+        if (report := read(variant)).verdict != "clean":
+            report.summary += f", in a batch of {batches.running}" * bool(batches.running)
+            return report
+        report.verdict, scope = "bit-identical", summary.scope(report.coverage or Coverage())
+        report.elements_checked = report.elements_total = batches.elements
+        where = f"{batches.where} in a batch of {', '.join(map(str, batches.sizes))}"
+        return replace(report, summary=f"a row is proved to have the same bits {where}, {scope}")
+
     with without_cycle_collection():
-        for report, elements in read(
-            task,
-            arch,
-            Budget(timeout, max_memory, progress),
-            functools.partial(batches.check, tuning),
-            tuning,
-        ):
-            if elements is not None:
-                report.verdict, report.elements_checked = "bit-identical", elements
-                report.elements_total = elements
-                report.summary = (
-                    f"a row is proved to have the same bits {batches.where} in a batch of "
-                    f"{', '.join(map(str, batches.sizes))}, {report.summary}"
-                )
-            elif batches.running:
-                report.summary += f", in a batch of {batches.running}"
-            reports.append(report)
-            passed_over.append(report.verdict == "unable-to-launch" and tuning.running is not None)
-    return joining.of_configs(reports, passed_over, tuning.unchecked)
+        return Functions(task, Options(arch=arch), tuning).explore(check)
 
 
 class _Row(Struct):
     label: str
     forms: Forms
-    outputs: dict[str, tuple[Written, Lanes]]
+    outputs: dict[str, tuple[Pair, Lanes]]
     """By name, each whole output and this row's values."""
 
     def form(self) -> Form:
@@ -132,7 +131,7 @@ class _Batches:
         found = objects.tensors("output", self.function(*arguments))
         return found | {self.names[at]: arguments[at] for at in self.batched}
 
-    def _row(self, reading: Reading, size: int, row: int) -> _Row:
+    def _row(self, computed: Computed, size: int, row: int) -> _Row:
         def namer(array: str, index: int) -> str:
             if array not in self.widths:
                 return f"{array} {index}"
@@ -140,11 +139,11 @@ class _Batches:
             return f"{array} of {'this row' if owner == row else (owner, row, size)} {within}"
 
         outputs = {
-            name: (written, written.values.reshape(size, -1)[row])
-            for (own, name), written in zip(self.outputs, reading.sides[0])
+            name: (written, written.candidate.values.reshape(size, -1)[row])
+            for (own, name), written in zip(self.outputs, computed.outputs)
             if own == size
         }
-        return _Row(f"row {row} of a batch of {size}", reading.renamed(namer), outputs)
+        return _Row(f"row {row} of a batch of {size}", computed.renamed(namer), outputs)
 
     def _require_one_class(self, rows: list[_Row], config: str | None) -> None:
         own = _Choice(
@@ -161,29 +160,28 @@ class _Batches:
             raise Stop("unknown", f"{message}, for which ptxas may round otherwise")
         raise Stop("bits-differ", f"{message}, which gives other bits")
 
-    def check(self, tuning: Tuning, reading: Reading) -> int:
-        """Returns how many elements it proved."""
-        if len(reading.sides[0]) > len(self.outputs):
-            name = reading.sides[0][-1].array.name
+    def check(self, tuning: Tuning, computed: Computed) -> None:
+        if len(computed.outputs) > len(self.outputs):
+            name = computed.outputs[-1].array.name
             raise Stop("unsupported", f"the function changes `{name}`, which no row owns")
         # Rows whose own values were needed are alike only at one place.
-        goes_by_place = not reading.kept.isdisjoint(self.widths)
+        goes_by_place = not self.widths.keys().isdisjoint(computed.execution.coverage.kept)
         self.where = "at its own place" if goes_by_place else "anywhere"
         firsts: dict[int, _Row] = {}
         for size in self.sizes:
             for number in range(size):
-                row = self._row(reading, size, number)
-                _require_alike(reading, firsts.setdefault(number * goes_by_place, row), row)
+                row = self._row(computed, size, number)
+                _require_alike(computed, firsts.setdefault(number * goes_by_place, row), row)
         self._require_one_class(list(firsts.values()), tuning.config)
-        bitwise.state_scope(reading.record, [it.forms for it in firsts.values()])
-        return sum(
-            len(written.values)
-            for (_, name), written in zip(self.outputs, reading.sides[0])
+        bitwise.state_scope(computed.record, [it.forms for it in firsts.values()])
+        self.elements = sum(
+            len(written.candidate.values)
+            for (_, name), written in zip(self.outputs, computed.outputs)
             if name not in self.widths
         )
 
 
-def _require_alike(reading: Reading, first: _Row, second: _Row) -> None:
+def _require_alike(computed: Computed, first: _Row, second: _Row) -> None:
     layouts = [
         {name: (it.array.shape[1:], it.type) for name, (it, _) in row.outputs.items()}
         for row in (first, second)
@@ -197,4 +195,4 @@ def _require_alike(reading: Reading, first: _Row, second: _Row) -> None:
                 parting = sides.first_difference(((refs[0], written.type), (refs[1], written.type)))
                 element = replace(written.array, name=name).element(index).replace("[0", "[row", 1)
                 what = f"`{element}`, in {second.label} against {first.label},"
-                raise stop(bitwise.difference(reading.record, sides, parting, what))
+                raise Stop.of(bitwise.difference(computed.record, sides, parting, what))

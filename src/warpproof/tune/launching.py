@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from warpproof.findings import InputError
-from warpproof.subjects.functions import Task
+from warpproof.subjects.traced import Task
 
 
 def is_kernel(it: object) -> bool:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from warpproof.api import require_torch
+from warpproof.frontend import require_torch
 from warpproof.findings import InputError
 from warpproof.launch import arg_syntax
 

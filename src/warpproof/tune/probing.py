@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import Struct
 
-from warpproof.api import Progress
+from warpproof.options import Progress
 from warpproof.findings import NO_ANSWER, PROVED, InputError, Stop, count
 from warpproof.runtime.budget import Budget
 from warpproof.tune import cancelling

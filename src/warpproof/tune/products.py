@@ -1,13 +1,17 @@
 """Runs a matrix product on symbols, and holds each of its elements against a descriptor."""
 
+from msgspec.structs import replace
+from warpproof.options import Options
+from warpproof.subjects.fingerprints import reading
+from warpproof.subjects.functions import Functions
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from msgspec.structs import asdict
 
-from warpproof.check.bitwise import BitComparison, Ran
-from warpproof.check.comparison import Pair
+from warpproof.check.bitwise import BitComparison
+from warpproof.check.outputs import Pair
 from warpproof.check.outputs import Output
 from warpproof.findings import Stop
 from warpproof.frontend.torch.torch_cuda import properties
@@ -16,8 +20,8 @@ from warpproof.graph.refs import INDEX_BITS, INPUT
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
 from warpproof.subjects import fingerprints
-from warpproof.subjects.fingerprints import Reading, Written
-from warpproof.subjects.functions import Task
+from warpproof.subjects.fingerprints import Computed
+from warpproof.subjects.traced import Task
 from warpproof.tune.descriptor import GemmDescriptor
 from warpproof.tune.prediction import merged, part_sums
 from warpproof.tune.reading import Reader, refuse
@@ -29,16 +33,17 @@ def for_each_config(
     b: Any,
     arch: str,
     budget: Budget,
-    describe: Callable[[Reading], GemmDescriptor],
+    describe: Callable[[Computed], GemmDescriptor],
 ) -> GemmDescriptor | str:
     """The descriptor of every autotune config that can launch, or else why there is none."""
-    properties(arch)
     found: dict[GemmDescriptor, str | None] = {}
-    task, tuning, reason = Task("gemm", [function], [a, b]), Tuning(), ""
-    for report, descriptor in fingerprints.read(task, arch, budget, describe, tuning):
+    latest: list[GemmDescriptor] = []
+    functions = Functions(Task("gemm", [function], [a, b], most_calls=1), Options(arch=arch))
+    check, tuning, reason = reading(arch, budget, lambda it: latest.append(describe(it))), Tuning(), ""
+    for report in functions.each_config(check, tuning):
         reason = report.summary + f" (with {report.config})" * bool(report.config)
-        if descriptor is not None and report.verdict == "clean":
-            found.setdefault(descriptor, report.config)
+        if report.verdict == "clean":
+            found.setdefault(latest.pop(), report.config)
         elif report.verdict != "unable-to-launch":
             return reason
         if len(found) > 1:
@@ -50,57 +55,52 @@ def for_each_config(
     return next(iter(found), reason)
 
 
-def descriptor_of(reading: Reading) -> GemmDescriptor:
-    (a, b), output = _inputs(reading), _output(reading)
-    reader = Reader(reading.forms, output.array.element(0), a[0], b[0])
-    descriptor = reader.descriptor(int(output.values[0]), output.type)
-    reading.forms.of(int(output.values[0]), output.type)
-    if reading.forms.choices:
+def descriptor_of(computed: Computed) -> GemmDescriptor:
+    (a, b), output = _inputs(computed), _output(computed)
+    reader = Reader(computed.forms, output.array.element(0), a[0], b[0])
+    descriptor = reader.descriptor(int(output.candidate.values[0]), output.type)
+    computed.forms.of(int(output.candidate.values[0]), output.type)
+    if computed.forms.choices:
         refuse("a `mul` and an `add` have no `.rn`, so ptxas may or may not fuse them")
-    return proved(descriptor, reading)
+    return proved(descriptor, computed)
 
 
-def proved(descriptor: GemmDescriptor, reading: Reading) -> GemmDescriptor:
+def proved(descriptor: GemmDescriptor, computed: Computed) -> GemmDescriptor:
     """Raises `Stop` unless each element has the form that the descriptor alone gives it."""
-    (a, b), output, forms = _inputs(reading), _output(reading), reading.forms
+    (a, b), output, forms = _inputs(computed), _output(computed), computed.forms
     predicted = merged(
         forms.graph, descriptor, part_sums(forms.graph, descriptor, a[None], b[None])
     )
     everywhere = np.ones(len(predicted), bool)
-    pair = Pair(
-        output.array,
-        output.indices,
-        Output(predicted, np.zeros_like(predicted), everywhere, lambda _: None),
-        Output(output.values, output.unwritten, everywhere, lambda _: None),
-    )
-    ran = Ran(reading.record, [forms.target])
+    expected = Output(predicted, np.zeros_like(predicted), everywhere, lambda _: None)
+    comparison = BitComparison(computed.record, forms.terms, [forms.target])
     try:
-        BitComparison(reading.record, ran, forms.terms).run([pair], 0)
+        comparison.run([replace(output, reference=expected)])
     except Stop as end:
         reason = str(end).replace("the reference", "the descriptor")
         refuse(reason.replace("the candidate", "the kernel"))
     return descriptor
 
 
-def _inputs(reading: Reading) -> tuple[Lanes, Lanes]:
+def _inputs(computed: Computed) -> tuple[Lanes, Lanes]:
     """The symbols of `a` and of the transpose of `b`."""
-    if reading.kept:
-        refuse(f"the values of `{min(reading.kept)}` steer it")
-    names = [it.name for it in reading.forms.graph.sources]
+    if computed.execution.coverage.kept:
+        refuse(f"the values of `{min(computed.execution.coverage.kept)}` steer it")
+    names = [it.name for it in computed.forms.graph.sources]
     a, b = (
         (INPUT + (names.index(array.name) << INDEX_BITS) + np.arange(array.length)).reshape(
             array.shape
         )
-        for array in reading.inputs[:2]
+        for array in computed.inputs[:2]
     )
     return a, b.T
 
 
-def _output(reading: Reading) -> Written:
-    (written,), (a, b) = reading.sides, reading.inputs[:2]
-    if changed := {it.array.name for it in written} & {it.name for it in reading.inputs}:
+def _output(computed: Computed) -> Pair:
+    written, (a, b) = computed.outputs, computed.inputs[:2]
+    if changed := {it.array.name for it in written} & {it.name for it in computed.inputs}:
         refuse(f"it changes `{min(changed)}`")
     shapes = [it.array.shape for it in written]
-    if shapes != [(a.shape[0], b.shape[1])] or reading.others[0] or not written[0].type.is_float:
+    if shapes != [(a.shape[0], b.shape[1])] or computed.execution.plain or not written[0].type.is_float:
         refuse(f"it does not return one matrix of floats, {a.shape[0]} by {b.shape[1]}")
     return written[0]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from warpproof.api import without_cycle_collection
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.findings import InputError
 from warpproof.frontend.cuda import cache
 from warpproof.frontend.fake_gpu import pretend_gpu
@@ -22,7 +22,7 @@ from warpproof.tune.classifying import Reader
 from warpproof.tune.launching import name_of, settings_of, task_of, tensor_in
 
 Hook = Callable[..., list[Any]]
-_RULES = "form 2"
+_RULES = "form 3"
 """Changes with what counts as the same bits, so that forms by other rules are not reused."""
 
 

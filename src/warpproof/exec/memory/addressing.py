@@ -1,5 +1,6 @@
 """Turns addresses into places, checks bounds and alignment, and logs the accesses."""
 
+from msgspec.structs import replace
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -291,7 +292,7 @@ class Memory:
 
         def finding(lane: int) -> Finding:
             event = self.event(lane, f"{verb} {count(site.total, 'byte')}", site.location)
-            return Finding(*sites.explain(self.storages, site, first[lane]), (event,))
+            return replace(sites.explain(self.storages, site, first[lane]), events=(event,))
 
         return Fault(np.unique(lanes), finding)
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from warpproof.exec.record import Record, stop
+from warpproof.exec.record import Record
+from warpproof.findings import Stop
 from warpproof.exec.storage.cells import Paged
 from warpproof.findings import Finding, Location, Stop
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, REFS, Value, origin_of
@@ -66,7 +67,7 @@ class IdleReads:
             or {load for (_, load), _ in end.reads} & _dead_loads(program)
         ):
             is_another_race = end.finding.verdict == "race" and len(end.finding.events) == 2
-            raise stop(
+            raise Stop.of(
                 self._races[0].finding if self and not is_another_race else end.finding, end.witness
             )
         if not self:
@@ -101,7 +102,7 @@ class IdleReads:
             ):
                 leaves = walk(self.record.graph.parts, [storage.cells.item(used.argmax())])[1]
                 culprit = min(it for it in leaves if origin_of(it) == origin_of(self._first))
-                raise stop(self._finding(culprit & INDEX_MASK))
+                raise Stop.of(self._finding(culprit & INDEX_MASK))
 
     def warn(self) -> None:
         if self:

@@ -1,5 +1,6 @@
 """An instruction's way of accessing memory, and why an address does not suit it."""
 
+from warpproof.findings import Finding, StrayAccess
 from copy import copy
 
 import numpy as np
@@ -57,28 +58,28 @@ class Sites:
         self.column = np.array(self.cells)[:, None]
 
 
-def explain(storages: dict[int, Storage], site: Site, pointer: int) -> tuple[Verdict, str]:
+def explain(storages: dict[int, Storage], site: Site, pointer: int) -> Finding:
     """`pointer` is what the register held."""
     address = ((pointer & site.mask) + site.offset) % (1 << 64)
     storage = storages.get(layout.allocation_key(address))
     if storage is not None and site.space == "generic" and storage.space not in site.spaces:
         needed = " or ".join(sorted(site.spaces))
         where = f"{storage.space} memory `{storage.name}`"
-        return "out-of-bounds", f"the address is in {where}, but must be in {needed} memory"
+        return Finding("out-of-bounds", f"the address is in {where}, but must be in {needed} memory")
     if storage is None or storage.space not in site.spaces:
         own = (address - layout.WINDOWS[site.space]) % (1 << 64)
         space = "any" if site.space == "generic" else site.space
         message = f"address {own:#x} is not in {space} memory that the kernel was given"
-        return "out-of-bounds", message + _mistaken_space(storages, site, pointer)
+        return StrayAccess("out-of-bounds", message + _mistaken_space(storages, site, pointer))
     offset, memory = address - storage.base, f"{storage.space} memory"
     if not 0 <= offset <= storage.size - site.total:
         where = f"byte {offset:,} (element {offset // storage.width:,})"
         size = f"{memory} `{storage.name}` has {storage.size:,} bytes"
-        return "out-of-bounds", f"{size}; the access is at {where}"
+        return Finding("out-of-bounds", f"{size}; the access is at {where}")
     if address % site.alignment:
         element = storage.describe(offset)
-        return "misaligned", f"{memory} {element} is not aligned to {site.alignment} bytes"
-    return "out-of-bounds", f"{memory} `{storage.name}` is read-only"
+        return Finding("misaligned", f"{memory} {element} is not aligned to {site.alignment} bytes")
+    return Finding("out-of-bounds", f"{memory} `{storage.name}` is read-only")
 
 
 def pointer_name(storages: dict[int, Storage], bits: int | None) -> str | None:

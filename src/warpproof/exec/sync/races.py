@@ -17,7 +17,8 @@ from warpproof.exec.memory.atomics import ATOMIC
 from warpproof.exec.ordering.clocks import NEVER, Clocks
 from warpproof.exec.ordering.log import EXCHANGE, READ, WRITE, Entry, Log
 from warpproof.exec.ordering.release_acquire import moment_of
-from warpproof.exec.record import Obligation, Record, stop
+from warpproof.exec.record import Obligation, Record
+from warpproof.findings import Stop
 from warpproof.exec.storage.cells import Cells, Paged
 from warpproof.findings import Event, Finding, Location, Passage, Stop
 from warpproof.ir.program import Via
@@ -304,7 +305,7 @@ class _Accesses:
         may_be_idle = isinstance(self.storage, Paged) and finding.verdict == "race"
         may_be_idle &= is_plain.all() and self.thread.max() < benign_races.MOST_THREADS
         if not (may_be_idle and self._are_spare(reads, pairs.sum(0) - reads)):
-            raise stop(finding)
+            raise Stop.of(finding)
         raise benign_races.ReadsRace(
             finding, self._named(reads), lambda at: self._finding(*pairs[:, at].tolist())
         )

@@ -1,5 +1,6 @@
 """Runs host code on real tensors. PyTorch computes as usual, and the simulator runs the kernels."""
 
+from warpproof.findings import Witness
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -10,7 +11,8 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from warpproof.exec.record import Record, stop
+from warpproof.exec.record import Record
+from warpproof.findings import Stop
 from warpproof.exec.setup import parameters
 from warpproof.findings import Finding
 from warpproof.frontend.torch import unwritten
@@ -26,6 +28,14 @@ from warpproof.simulator.data import Data
 from warpproof.simulator.execution import Execution
 
 Execute = Callable[[tuple[Array, ...], list[tuple[Program, Launch]], Data], Execution]
+
+
+def witness_values(witness: Witness, name: str, like: Tensor) -> Lanes:
+    """An input's elements. Those that the witness leaves open are zero."""
+    own = witness.inputs.get(name, {})
+    values = np.zeros(like.numel(), float if like.is_floating_point() else np.int64)
+    values[list(own)] = [float(it) if isinstance(it, str) else it for it in own.values()]
+    return values
 
 
 class _Allocations(TorchDispatchMode):
@@ -70,7 +80,7 @@ class _RealBinding(Binding):
                 unwritten.bytes_of(storage)[: bits.nbytes] = torch.from_numpy(bits.view(np.uint8))
         host.fault = host.fault or execution.finding
         if execution.finding and not execution.has_finished:
-            raise stop(execution.finding)
+            raise Stop.of(execution.finding)
 
 
 class RealHost(Session):

@@ -1,5 +1,6 @@
 """Launches a kernel from host code: runs the machine on the shadows of its tensors."""
 
+from warpproof.findings import StrayAccess
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import singledispatch
@@ -161,9 +162,9 @@ class Binding:
             name: host.unfinished[it] for name, it in storages.items() if it in host.unfinished
         }
         try:
-            side = run_side(record, inputs, [(program, launch)], "all", host.role)
+            side = run_side(record, inputs, [(program, launch)], host.blocks, host.role)
         except Stop as end:
-            if host.has_raw_addresses and "that the kernel was given" in str(end):
+            if host.has_raw_addresses and isinstance(end.finding, StrayAccess):
                 message = "a kernel uses an address from `data_ptr`; pass the tensor itself"
                 raise Stop("unsupported", message, *end.finding.events) from None
             raise
@@ -184,4 +185,8 @@ class Binding:
                     heap.spend(tensor)
                 writes.append((array.name, hashlib.sha256(written.tobytes()).digest()))
                 rereads |= storage.is_read
+            if isinstance(storage, Paged) and side.is_partial:
+                host.heap.before_write(tensor)
+                shadow.refs[:] = storage.elements(np.arange(len(shadow.refs)))
+        host.is_partial |= side.is_partial
         host.effects.append(Effect(frozenset(writes), rereads))

@@ -1,5 +1,6 @@
 """A run of host code: the state that its operators and launches share, and how it stops."""
 
+from warpproof.launch.model import Triple
 import linecache
 import sys
 from abc import ABC, abstractmethod
@@ -64,7 +65,9 @@ class Session(ABC):
         self.kernels: dict[str, None] = {}
         self.operators: dict[str, None] = {}
         self.stop: Stop | None = None
-        self.has_raw_addresses = False
+        self.has_raw_addresses = self.is_partial = False
+        self.blocks: str | Triple = "all"
+        """Those of each launch that run."""
 
     def call(self, function: Callable[[], Any]) -> Any:
         """To be called under `pretend_gpu`. Raises `Stop` or `InputError`."""

@@ -60,6 +60,12 @@ class Tuning:
         self.running: Site = None
         """The site whose launch is under way, or whose config Triton would pass over."""
 
+    def repeated(self) -> "Tuning":
+        """One that makes this run's choices."""
+        other = Tuning()
+        other._wanted = dict(self._picks)
+        return other
+
     def note(self, kernel: str, settings: dict[str, object]) -> None:
         is_first = self.settings.keys().isdisjoint(settings) or len(self._picks) == 1
         self.settings |= {k if is_first else f"{kernel}.{k}": it for k, it in settings.items()}
@@ -155,6 +161,10 @@ class Tuning:
         reached = {pair for run in self._runs for pair in run.picks.items()}
         pairs = ((site, at) for site in self._labels for at in self._usable(site))
         return [self._labels[site][at] for site, at in pairs if (site, at) not in reached]
+
+    @property
+    def has_choices(self) -> bool:
+        return any(len(labels) > 1 for labels in self._labels.values())
 
     @property
     def has_combinations(self) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from warpproof import api
-from warpproof.check.checking import Check
+from warpproof.result import EverySize, Proved
+from warpproof.check.context import Context
 from warpproof.exec.setup import parameters
 from warpproof.exec.setup.inputs import Inputs
 from warpproof.findings import InputError, Location, Report, Stop, Verdict, count
@@ -29,61 +29,27 @@ from warpproof.runtime.text import read_text
 from warpproof.subjects.kernels import Kernels, check_limits
 
 _ASSERTED = re.compile(r"(//|#)\s*warpproof:\s*asserted\b")
-Extent = str | int
 
 
-def prove_bounds(
-    subject: api.Subject,
-    *inputs: Any,
-    requires: Sequence[str] = (),
-    kernel: str | None = None,
-    block: Dimensions = 1,
-    grid: Extent | Sequence[Extent] = 1,
-    arrays: Sequence[str] = (),
-    params: Sequence[str] = (),
-    dyn_shared: Extent = 0,
-    arch: str = "sm_80",
-    includes: Sequence[api.File] = (),
-    defines: Sequence[str] = (),
-    nvcc: bool = False,
-    html: api.File | None = None,
-    sarif: api.File | None = None,
-    timeout: float | None = None,
-    max_memory: int | None = None,
-    progress: Callable[[str], None] | None = None,
-) -> Report:
-    """Proves each access inside its array and aligned, at every size that `requires` allows.
+def conditions_of(options: Options) -> tuple[str, ...]:
+    requires = options.requires
+    return family.listed([requires] if isinstance(requires, str) else requires)
 
-    `subject` is a PTX or CUDA file, or a function that launches Triton kernels, whose `inputs` are
-    written as `"f32[rows,cols]"`. A file with no `params` has only its functions' contracts proved.
-    """
-    budget, files = (
-        Budget(timeout, max_memory, progress),
-        api.files_of([subject], html, sarif, None),
-    )
-    requires = family.listed([requires] if isinstance(requires, str) else requires)
-    if callable(subject):
-        api.refuse("a function", arrays=arrays, params=params, kernel=kernel)
-        api.require_torch()
-        from warpproof.subjects.host_bounds import HostBounds
 
-        files.write([report := HostBounds(subject, inputs, requires, arch, budget).run()])
-        return report
-    api.refuse("a file", inputs=len(inputs))
-    declared = [family.array(*map(str.strip, it.partition("=")[::2])) for it in arrays]
-    launch = arg_syntax.launch(
-        Path(subject), kernel, 1, block, (), 0, {}, api.build_of(arch, includes, defines, nvcc)
-    )
-    shaped = [family.launch(grid, params, dyn_shared)] if params or kernel or arrays else []
-    case = Case(
-        kernel or Path(subject).name,
-        (),
-        (launch,),
-        mode="bounds",
-        family=family.family(requires, declared, shaped),
-    )
-    files.write([report := BoundsCheck(case.name, budget).of_case(case)])
-    return report
+def of_file(file: Path, options: Options) -> Report:
+    declared = [family.array(*map(str.strip, it.partition("=")[::2])) for it in options.arrays]
+    launch = arg_syntax.launch(file, options.kernel, 1, options.block, (), 0, {}, options.build)
+    has_launch = options.params or options.kernel or options.arrays
+    shaped = [family.launch(options.grid, options.params, options.dyn_shared)] if has_launch else []
+    sizes = family.family(conditions_of(options), declared, shaped)
+    case = Case(options.kernel or file.name, (), (launch,), mode="bounds", family=sizes)
+    return of_case(case, options.budget())
+
+
+def of_case(case: Case, budget: Budget) -> Report:
+    context = Context(case.name, Options(), budget)
+    context.report.expect = None if case.expect is None else list(case.expect)
+    return context.conclude(context.attempt(lambda: Bounds(context).of_case(case)))
 
 
 def _is_asserted(place: Location) -> bool:
@@ -97,19 +63,14 @@ def _has_contract(function: Function) -> bool:
     )
 
 
-class BoundsCheck(Check):
-    skips_empty_grids = False
-    """As Triton does."""
-
-    def __init__(self, name: str, budget: Budget) -> None:
-        super().__init__(name, Options(), budget)
+class Bounds:
+    def __init__(self, context: Context, skips_empty_grids: bool = False) -> None:
+        """Triton skips them."""
+        self.record, self.skips_empty_grids = context.record, skips_empty_grids
+        self.has_assertions = False
         self._contracts: dict[str, None] = {}
 
-    def of_case(self, case: Case) -> Report:
-        self.report.expect = None if case.expect is None else list(case.expect)
-        return self.conclude(lambda: self._decide(case))
-
-    def _decide(self, case: Case) -> tuple[Verdict, str]:
+    def of_case(self, case: Case) -> Proved:
         assert case.family is not None
         if not case.family.launches:
             self._prove_contracts(first := case.candidate[0])
@@ -117,7 +78,7 @@ class BoundsCheck(Check):
                 raise InputError(
                     f"{first.file}: no function has a contract; give a launch with --param"
                 )
-            return "in-bounds", f"{self._kept()}; no kernel was checked"
+            return Proved("in-bounds", EverySize(has_kernels=False, contracts=(*self._contracts,)))
         kernels = Kernels()
         for shaped, launch in zip(case.family.launches, case.candidate):
             module, entry = kernels.module(
@@ -134,25 +95,15 @@ class BoundsCheck(Check):
                 raise InputError(
                     "the conditions contradict each other, or leave no block to launch"
                 )
-        contracts = f"; {self._kept()}" * bool(self._contracts)
-        return "in-bounds", self.claim(case.family.requires) + contracts
-
-    def _kept(self) -> str:
-        return f"{count(len(self._contracts), 'contract')} proved: {', '.join(self._contracts)}"
-
-    def claim(self, requires: Sequence[str]) -> str:
-        exceptions = ", apart from those asserted," * any(
-            "asserted" in it for it in self.record.warnings
-        )
-        scope = f"whenever {' and '.join(requires)}" if requires else "at every size"
-        return f"every access of every thread{exceptions} is inside its array and aligned, {scope}"
+        covered = EverySize(case.family.requires, True, (*self._contracts,), self.has_assertions)
+        return Proved("in-bounds", covered)
 
     def _prove_contracts(self, launch: Launch) -> None:
         module = load_file(launch.file, replace(launch.build, contracts="alone"))
         for function in module.functions.values():
             if not function.is_entry and _has_contract(function):
                 self._run(program_of(module, function))
-                self._contracts[f"`{demangled(function.name).parts[-1]}`"] = None
+                self._contracts[demangled(function.name).parts[-1]] = None
 
     def prove(
         self, module: Module, entry: Function, sizes: Family, shaped: ShapedLaunch, launch: Launch
@@ -188,6 +139,7 @@ class BoundsCheck(Check):
             self.record.assume(text)
         try:
             has_blocks = (proof := Proof(program, subject, self.record, _is_asserted)).run()
+            self.has_assertions |= proof.has_assertions
             if gpu:
                 proof.require_launchable(gpu)
             if gpu and not self.skips_empty_grids:

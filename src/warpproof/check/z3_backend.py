@@ -1,4 +1,4 @@
-"""The other ways to judge an output's elements: Z3 on each, and evaluation on random inputs."""
+"""Puts each element to Z3, with no help from our own prover."""
 
 import re
 from collections import Counter
@@ -16,15 +16,9 @@ from warpproof.prove.prover import Outcome, Prover
 from warpproof.prove.witness import drawn
 from warpproof.runtime.atomic_write import write_file
 
-_NODES_AT_ONCE = 300_000
-_NUMERIC_SAMPLES = 2
 
 
-def tally(queries: list[Query]) -> dict[str, int]:
-    return dict(Counter(it.outcome for it in queries))
-
-
-def by_z3(
+def decide_all(
     prover: Prover,
     goals: list[Lanes],
     type: Type,
@@ -61,7 +55,7 @@ def _ask(
     except Untranslatable as what:
         return Query(name, "unsupported", 0.0), f"{what} has no translation for Z3"
     if options.save_queries is not None:
-        _save(options.save_queries, name, translation.text)
+        _save(Path(options.save_queries), name, translation.text)
     seconds = min(options.z3_timeout or float("inf"), max(prover.budget.remaining, 0))
     answer = SOLVER.ask(translation.text, seconds)
     if answer.outcome == "unsat":
@@ -80,29 +74,3 @@ def _ask(
 def _save(folder: Path, element: str, text: str) -> None:
     name = re.sub(r"[^A-Za-z0-9_.]+", "-", element).strip("-")
     write_file(folder / f"{name}.smt2", text.encode(), makes_folder=True)
-
-
-def numerically(prover: Prover, goals: list[Lanes], type: Type) -> tuple[int, Witness] | None:
-    """The first element that was proved, yet differs on a random input. There should be none."""
-    terms, order, done = Terms(prover.graph), list[Step](), set[int]()
-    pending: list[tuple[int, int, int]] = []
-    for position, refs in enumerate(zip(*(side.tolist() for side in goals))):
-        prover.budget.check()
-        reference, candidate = (terms.read(ref, type) for ref in refs)
-        fresh = walk(terms.parts, [reference, candidate], done)[0]
-        order += fresh
-        done.update(step[0] for step in fresh)
-        pending.append((position, reference, candidate))
-        if len(order) < _NODES_AT_ONCE and position < len(goals[0]) - 1:
-            continue
-        for _, inputs in zip(range(_NUMERIC_SAMPLES), prover.search(0, 0, type).first_samples()):
-            evaluation = Evaluation(prover.graph.sources, inputs).run(order)
-            for at, *roots in pending:
-                left, right = (evaluation.value(root, type) for root in roots)
-                is_close = None in (left, right) or left == right
-                if is_close or (type.is_float and abs(left - right) <= 1e-6 * abs(left)):
-                    continue
-                if witness := prover.search(roots[0], roots[1], type).confirm(inputs):
-                    return at, witness
-        order, done, pending = [], set(), []
-    return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from warpproof.check.comparison import Pair
+from warpproof.check.outputs import Pair
 from warpproof.exec.record import Record
 from warpproof.findings import Stop, Witness
 from warpproof.frontend.torch.examples import Examples

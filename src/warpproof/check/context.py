@@ -1,0 +1,81 @@
+"""What the stages of one check share: a graph, a prover, and the report that they fill in."""
+
+from collections import Counter
+from collections.abc import Callable
+from copy import copy
+from typing import TypeVar
+
+from warpproof.exec.profile import by_kind
+from warpproof.exec.record import Record
+from warpproof.findings import Report, Stop
+from warpproof.graph.build import Graph
+from warpproof.options import Options
+from warpproof.prove import literals
+from warpproof.prove.prover import Prover
+from warpproof.report import summary
+from warpproof.result import Result, result_of
+from warpproof.runtime.budget import Budget
+
+T = TypeVar("T")
+
+
+class Context:
+    def __init__(self, name: str, options: Options, budget: Budget) -> None:
+        self.options, self.budget = options, budget
+        self.report = Report(name=name, verdict="unknown", summary="")
+        self.call = 0
+        """The number of the one that is running."""
+        self.use(Graph(is_bitwise=options.mode == "bits"))
+
+    def use(self, graph: Graph) -> None:
+        self.graph, self.record = graph, Record(graph, self.budget)
+        self.record.makers = [] if graph.is_bitwise else None
+        self._start_proving()
+
+    def _start_proving(self) -> None:
+        reads_literals = not self.options.exact_constants
+        self.prover = Prover(self.graph, self.budget, reads_literals, self.options.recycle_terms)
+
+    def again(self, options: Options, budget: Budget) -> "Context":
+        """For another go at what has been executed, which leaves this one as it is."""
+        other = copy(self)
+        other.options, other.budget = options, budget
+        other.report, other.record = copy(self.report), self.record.continued(budget)
+        other._start_proving()
+        return other
+
+    def before_side(self) -> None:
+        self.record.polls = False
+        if self.options.locate:
+            self.record.makers = []
+
+    def attempt(self, stage: Callable[[], T]) -> T | Result:
+        """What the stage gives, or else why it stopped."""
+        started = self.budget.elapsed
+        try:
+            return stage()
+        except Stop as end:
+            return result_of(end)
+        except MemoryError:
+            self.budget.has_run_out = True
+            return result_of(Stop("unknown", f"ran out of memory while {self.budget.stage()}"))
+        finally:
+            self._take_stock()
+            self.report.seconds = round(self.report.seconds + self.budget.elapsed - started, 6)
+            self.budget.stage = lambda: "starting"  # the last one would keep the graph alive
+
+    def _take_stock(self) -> None:
+        report, record = self.report, self.record
+        if readings := literals.describe(self.prover.readings):
+            record.assume(f"these literals are read as reals: {readings}")
+        report.assumptions = list(record.assumptions)
+        report.warnings, report.notes = list(record.warnings), list(record.notes)
+        if self.options.profile and record.visits:
+            sides: dict[str, Counter[str]] = {}
+            for role, program, visits in record.visits:
+                sides.setdefault(role.removeprefix("the "), Counter()).update(by_kind(program, visits))
+            report.profile = {side: dict((+counts).most_common()) for side, counts in sides.items()}
+
+    def conclude(self, result: Result) -> Report:
+        summary.state(self.report, result, self.call)
+        return self.report

@@ -1,0 +1,75 @@
+"""From an execution to a result."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from warpproof.check import auditing
+from warpproof.check.comparison import Comparison
+from warpproof.check.context import Context
+from warpproof.check.outputs import Pair, element_type
+from warpproof.check.subject import Execution, Variant
+from warpproof.findings import Stop
+from warpproof.graph import show
+from warpproof.report.summary import scope
+from warpproof.result import Proved, Result
+
+
+def decide(variant: Variant, execution: Execution, context: Context) -> Result:
+    """Raises `Stop` for anything but a proof."""
+    result = Proved("clean", execution.coverage)
+    try:
+        if execution.compares:
+            result = _compared(variant, execution, context)
+    except Stop as end:
+        if execution.if_different and end.finding.verdict in ("different", "bits-differ"):
+            raise Stop.of(execution.if_different) from None
+        raise
+    if execution.if_proved:
+        raise Stop.of(execution.if_proved)
+    return result
+
+
+def _compared(variant: Variant, execution: Execution, context: Context) -> Proved:
+    options, report = context.options, context.report
+    report.elements_total = sum(len(pair.indices) for pair in execution.pairs)
+    report.elements_checked = 0
+    pairs = [known for pair in execution.pairs if len((known := pair.known(options.sample)).indices)]
+    if context.graph.is_bitwise:
+        from warpproof.check.bitwise import BitComparison
+
+        comparison = BitComparison(context.record, context.prover.terms, execution.targets)
+        try:
+            comparison.run(pairs)
+        finally:
+            report.elements_checked = comparison.checked
+    else:
+        _compare_reals(variant, pairs, context)
+    coverage = replace(execution.coverage, is_sample=bool(options.sample))
+    if not report.elements_checked:
+        raise Stop("unknown", f"no element is written by both sides, {scope(coverage)}")
+    if options.audit or options.verify_numeric:
+        coverage = auditing.audited(variant, pairs, coverage, context)
+    return Proved("bit-identical" if context.graph.is_bitwise else "equivalent", coverage)
+
+
+def _compare_reals(variant: Variant, pairs: list[Pair], context: Context) -> None:
+    try:
+        Comparison(context).run(pairs)
+    except Stop as end:
+        if context.options.locate and end.witness and end.witness.index is not None:
+            from warpproof.check.locating import locate
+
+            jobs = variant.jobs(end.witness)
+            context.report.divergence = locate(context, jobs, pairs, end.witness)
+        raise
+
+
+def show_outputs(execution: Execution, context: Context) -> None:
+    terms, most = context.prover.terms, context.options.print_outputs
+    for pair in execution.pairs if most else ():
+        output = pair.candidate
+        shown = np.flatnonzero(output.is_known & (output.unwritten != 1))[:most]
+        type = element_type(terms, pair.array, output.values[shown])
+        for index, ref in zip(pair.indices[shown].tolist(), output.values[shown].tolist()):
+            if pair.array.name == pair.name:
+                context.report.outputs[pair.array.element(index)] = show.formula(terms, ref, type)

@@ -1,0 +1,99 @@
+"""The one pipeline: execute a variant, decide what is left, audit the proof, and report."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warpproof.check import witnesses
+from warpproof.check.context import Context
+from warpproof.check.deciding import decide, show_outputs
+from warpproof.check.subject import Execution, Subject, Variant
+from warpproof.findings import InputError, Report, Stop
+from warpproof.options import Options
+from warpproof.result import Result
+from warpproof.runtime.atomic_write import write_file
+from warpproof.runtime.budget import Budget
+from warpproof.runtime.collector import without_cycle_collection
+
+Decide = Callable[[Variant, Execution, Context], Result]
+
+
+class Executed(Struct):
+    variant: Variant
+    context: Context
+    outcome: Execution | Result
+    """A result if there is nothing left to decide."""
+
+
+def check(subject: Subject, options: Options, budget: Budget) -> Report:
+    budget.may_fork &= options.dump_vcs is None  # a dump is the same on every machine
+    with without_cycle_collection():
+        return subject.explore(partial(check_variant, options=options, budget=budget))
+
+
+def check_variant(
+    variant: Variant, options: Options, budget: Budget, decide: Decide = decide
+) -> Report:
+    executed = execute(variant, options, budget)
+    if options.dump_vcs is not None:
+        from warpproof.check import dumps
+
+        data = dumps.encode(variant, executed.context, executed.outcome)
+        write_file(Path(options.dump_vcs), data)
+    return solve(executed, options, budget, decide)
+
+
+def execute(variant: Variant, options: Options, budget: Budget) -> Executed:
+    context = Context(variant.name, options, budget)
+
+    def stage() -> Execution:
+        execution = _picked(variant.execute(context), options)
+        context.report.side = None
+        show_outputs(execution, context)
+        if context.record.doubt:
+            raise Stop.of(context.record.doubt)
+        return execution
+
+    if not isinstance(outcome := context.attempt(stage), Execution):
+        context.conclude(outcome)
+        witnesses.complete(variant, context)
+    return Executed(variant, context, outcome)
+
+
+def _picked(execution: Execution, options: Options) -> Execution:
+    if not options.check:
+        return execution
+    known = dict.fromkeys(pair.name for pair in execution.pairs)
+    if missing := set(options.check) - known.keys():
+        raise InputError(f"cannot check `{min(missing)}`; there are: {', '.join(known) or 'none'}")
+    return replace(execution, pairs=[it for it in execution.pairs if it.name in options.check])
+
+
+def solve(executed: Executed, options: Options, budget: Budget, decide: Decide = decide) -> Report:
+    """Decides as often as `iterations` says. It changes nothing, so it can be called again."""
+    variant, execution, before = executed.variant, executed.outcome, executed.context.report
+    if not isinstance(execution, Execution):
+        return before
+
+    def once(options: Options) -> Context:
+        context = executed.context.again(options, budget)
+        context.conclude(context.attempt(partial(decide, variant, execution, context)))
+        times.append(round(context.report.seconds - before.seconds, 6))
+        return context
+
+    times: list[float] = []
+    report = (context := once(options)).report
+    witnesses.complete(variant, context)
+    witnesses.replay(variant, context)
+    for _ in range(options.iterations - 1 if options.backend == "decision" else 0):
+        budget.restart()
+        again = once(options.but(html=None, audit=False, verify_numeric=False)).report
+        if (again.verdict, again.elements_checked) != (report.verdict, report.elements_checked):
+            text = f"iteration {len(times)} gave `{again.verdict}: {again.summary}`, unlike the first"
+            report = replace(report, verdict="unknown", summary=text, finding=None, witness=None)
+            break
+    report.seconds = round(before.seconds + sum(times), 3)
+    return replace(report, solve_seconds=times if execution.compares else [])

@@ -1,0 +1,71 @@
+"""What the driver asks of the things that it checks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Struct
+
+from warpproof.audit.auditor import Eager
+from warpproof.check.context import Context
+from warpproof.check.outputs import Pair
+from warpproof.findings import Coverage, Finding, Report, Witness
+from warpproof.launch.model import Array
+from warpproof.runtime.budget import Budget
+
+if TYPE_CHECKING:
+    from warpproof.simulator.execution import Job
+
+
+class Execution(Struct, frozen=True):
+    """What is left to decide once the sides have run with no fault. A dump stores one."""
+
+    pairs: list[Pair]
+    """With only one side, that side is both halves of each."""
+    coverage: Coverage
+    compares: bool = True
+    targets: tuple[str, ...] = ()
+    """Each side's architecture, where bits are compared."""
+    if_proved: Finding | None = None
+    if_different: Finding | None = None
+    """Each takes the place of that verdict."""
+    plain: dict[str, object] = {}
+    """What a function returned besides tensors."""
+
+
+class Variant(ABC):
+    """A subject with all of its choices made: one config, one size, one layout."""
+
+    name: str
+
+    @abstractmethod
+    def execute(self, context: Context) -> Execution:
+        """Runs each side symbolically. Raises `Stop`."""
+
+    @abstractmethod
+    def inputs(self, context: Context) -> list[Array]:
+        """Those that a witness gives values to."""
+
+    def script(self, report: Report, context: Context) -> str:
+        """Python that shows the report's witness on a GPU."""
+        return ""
+
+    def jobs(self, witness: Witness) -> "tuple[Job, Job] | None":
+        """Both sides, for the simulator to run in step."""
+        return None
+
+    def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:
+        """The witness's element on each side, with a GPU's rounding. Raises `Stop`."""
+        return None
+
+    def eager(self, pair: Pair, context: Context) -> Eager | None:
+        """The reference's own code, if it can really be run."""
+        return None
+
+
+Check = Callable[[Variant], Report]
+
+
+class Subject(Protocol):
+    def explore(self, check: Check) -> Report:
+        """Has each variant checked, and joins the reports. One may decide which comes next."""

@@ -1,0 +1,252 @@
+"""One variant of host code: each side is called on symbolic tensors, as often as it needs."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+from torch import Tensor
+
+from warpproof.audit.auditor import Eager
+from warpproof.check import obligations
+from warpproof.check.context import Context
+from warpproof.check.outputs import Pair
+from warpproof.check.subject import Execution, Variant
+from warpproof.exec.setup.inputs import unset_variables
+from warpproof.findings import Coverage, Finding, Report, Witness
+from warpproof.frontend.torch.examples import Examples, Function
+from warpproof.frontend.torch.gradients import Layout
+from warpproof.frontend.torch.host import Host
+from warpproof.frontend.torch.python_state import Snapshot
+from warpproof.frontend.torch.tuning import Tuning
+from warpproof.ir.types import Lanes, Type
+from warpproof.launch import arg_syntax
+from warpproof.launch.model import CALL_MARK, ORDINALS, Array, call_of
+from warpproof.prove.prover import Prover
+from warpproof.report import snippets
+from warpproof.runtime.budget import Budget
+from warpproof.subjects import call_pairs, real_calls
+from warpproof.subjects.calls import Caller, Contents, Given, Results
+
+if TYPE_CHECKING:
+    from warpproof.bits.forms import Forms
+
+
+class Task(Struct, dict=True):
+    name: str
+    functions: list[Function]
+    """The reference, if there is one, and the candidate."""
+    arguments: list[Any]
+    preamble: str = ""
+    """Python that defines `reference` and `candidate`, for a witness's script."""
+    around_reference: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Raises `Stop` if the reference is no longer what it was."""
+    may_mix_devices: bool = True
+    """In one operator, as code that is written for the CPU does. A model file is not."""
+    most_calls: int = len(ORDINALS)
+    if_proved: Finding | None = None
+    if_different: Finding | None = None
+
+    @cached_property
+    def examples(self) -> Examples:
+        return Examples(self.functions, self.arguments)
+
+
+class Traced(Variant):
+    def __init__(self, task: Task, tuning: Tuning, layout: Layout | None) -> None:
+        self.name, self.task, self.examples, self.tuning = task.name, task, task.examples, tuning
+        self.given = Given(self.examples, {}, layout)
+        self.calls: list[list[Results]] = []
+        """Each side's. There are several if one leaves state behind."""
+        self._hosts: dict[int, Host] = {}
+
+    @property
+    def other_layouts(self) -> list[Layout]:
+        """Those of the gradients that could give another answer."""
+        has_several = sum(not call_of(name) for name in self.given.seeds) > 1
+        others = [it for it in list(Layout)[1:] if has_several or it is not Layout.MIXED]
+        return others if any(it.gradients.layout_matters for it in self._hosts.values()) else []
+
+    def execute(self, context: Context) -> Execution:
+        self.context, task, options = context, self.task, context.options
+        self._reference = Snapshot(task.functions[0], is_narrow=True)
+        self.given.values = self.examples.declare(context.graph)
+        self._blocks = arg_syntax.blocks(options.blocks or "all")
+        context.report.blocks = arg_syntax.blocks_text(self._blocks)
+        self._run_sides()
+        calls, record, pairs = self.calls, context.record, []
+        context.report.side, compares = None, len(calls) > 1
+        for context.call in range(len(calls[0]) if not record.doubt else 0):  # noqa: B020
+            sides = calls[0][context.call], calls[-1][context.call]
+            pairs += call_pairs.pairs(record, *sides, self.examples)
+        context.call = 0
+        pairs += call_pairs.overwritten(record, [calls[0], calls[-1]])
+        is_partial = any(host.is_partial for host in self._hosts.values())
+        coverage = Coverage(
+            blocks=context.report.blocks if is_partial else "all",
+            arch=options.arch,
+            calls=len(calls[0]),
+            kept=tuple(sorted(self.examples.kept)),
+        )
+        targets = (options.arch.removesuffix("a"),) * len(calls)
+        if_proved = self._other_class(pairs) or self._lacking_kernel() or task.if_proved
+        if_different = self._excuse(is_partial) or task.if_different
+        plain = calls[-1][0].plain_values()
+        return Execution(pairs, coverage, compares, targets, if_proved, if_different, plain)
+
+    def _run_sides(self) -> None:
+        """All are called as often as any needs."""
+        calls = self.calls
+        for side in range(len(self.task.functions)):
+            calls.append(self._run_side(side, 0, max(map(len, calls), default=1)))
+        if len(calls[0]) < len(calls[-1]):
+            kept = calls[0] if len(calls[0]) == 1 else []  # with no state, any call is as a first
+            calls[0] = kept + self._run_side(0, len(kept), len(calls[-1]), len(calls[-1]))
+
+    def _run_side(self, side: int, first: int, least: int, most: int = 0) -> list[Results]:
+        """Makes the calls from number `first` on, until there have been enough."""
+        task, context, report = self.task, self.context, self.context.report
+        is_candidate = side == len(task.functions) - 1
+        if len(task.functions) > 1:
+            report.side = "candidate" if is_candidate else "reference"
+        context.before_side()
+        role = f"the {report.side or 'function'}"
+        host = self._hosts[side] = Host(context.record, role, context.options.arch, self.tuning)
+        host.are_equal, host.blocks = self._are_equal, self._blocks
+        caller, calls = Caller(host, self.given, task.functions[side], side), []
+        try:
+            with nullcontext() if is_candidate else task.around_reference(), caller.open():
+                for number in range(first, most or task.most_calls):
+                    if number < least or caller.wants_another:
+                        calls.append(self._call(caller, number))
+                if is_candidate:
+                    caller.require_its_kernels()
+        finally:
+            if is_candidate:
+                report.kernels, report.operators = list(host.kernels), list(host.operators)
+        is_for_cpu = side and (self._hosts[0].cpu_only or self._hosts[0].mixed)
+        if is_candidate and host.kernels and not is_for_cpu:
+            self._require_fit_for_gpu(host)
+        return calls
+
+    def _call(self, caller: Caller, number: int) -> Results:
+        context = self.context
+        context.call = number
+        results = caller.call(number)
+        for contents in (*results.returned.values(), *results.inputs.values()):
+            if isinstance(contents, Contents):
+                contents.output(context.record, np.arange(contents.array.length))
+        obligations.discharge(context.record, context.prover)
+        context.call = 0
+        return results
+
+    def _require_fit_for_gpu(self, host: Host) -> None:
+        if refusal := host.cpu_only or (None if self.task.may_mix_devices else host.mixed):
+            raise refusal
+        if host.mixed:
+            place = host.mixed.finding.events[0].location
+            host.record.warnings[f"On a GPU, PyTorch would raise at {place}: {host.mixed}."] = None
+
+    def forms(self) -> "Forms":
+        from warpproof.bits.forms import Forms
+
+        context = self.context
+        target = context.options.arch.removesuffix("a")
+        return Forms(context.prover.terms, context.budget, target, context.record.library)
+
+    def _are_equal(self, left: Lanes, right: Lanes, type: Type) -> bool:
+        """By the quick means alone, since failing only costs more runs."""
+        if self.context.graph.is_bitwise:
+            forms = self.forms()
+            return forms.of_all(left, type) == forms.of_all(right, type)
+        prover = Prover(self.context.graph, self.context.budget, reads_literals=False)
+        prover.has_other_means = False
+        return prover.decide_all(left, right, type, most_undecided=1).position is None
+
+    def _other_class(self, pairs: list[Pair]) -> Finding | None:
+        """Autotuners choose apart from each other, so each config must agree with all others."""
+        known, is_needed = self.tuning.forms, self.context.graph.is_bitwise and len(self.calls) > 1
+        if not (is_needed and self.tuning.has_combinations):
+            return None
+        from warpproof.check.bitwise import whole_form
+
+        known.setdefault(whole_form(forms := self.forms(), pairs), self.tuning.config)
+        start = f"the autotuners may choose apart, and {next(iter(known.values()))}"
+        if forms.choices:
+            return Finding("unknown", f"{start} may give other bits") if len(known) > 1 else None
+        return Finding("bits-differ", f"{start} gives other bits") if len(known) > 1 else None
+
+    def _lacking_kernel(self) -> Finding | None:
+        if not self.context.options.require_kernel:
+            return None
+        for name, value in self.calls[-1][0].returned.items():
+            if isinstance(value, Contents) and value.array.length and not value.is_from_kernel:
+                return Finding("no-kernel", f"`{name}` owes nothing to any kernel that was launched")
+        return None if self.context.report.kernels else Finding("no-kernel", "no kernel was launched")
+
+    def _excuse(self, is_partial: bool) -> Finding | None:
+        if names := ", ".join(f"`{name}`" for name in self.examples.guessed):
+            message = f"they differ, but {names} may have been matched wrongly; name them alike"
+            return Finding("unknown", message)
+        first, second = self.calls[0][0].changed, self.calls[-1][0].changed
+        for name in first.keys() & second.keys() if is_partial else ():
+            if first[name].any() != second[name].any():
+                return Finding("unknown", f"they differ, but a block that did not run may write `{name}`")
+        return None
+
+    def _marks(self, context: Context) -> list[str]:
+        """Those of the calls that the witness needs, or else of all."""
+        witness = context.report.witness
+        last = max(context.call, call_of(witness.array)) if witness else len(ORDINALS) - 1
+        return [CALL_MARK * number for number in range(last + 1)]
+
+    def inputs(self, context: Context) -> list[Array]:
+        arrays, marks = self.examples.arrays(), self._marks(context)
+        marked = (replace(it, name=it.name + mark) for mark in marks for it in arrays)
+        given = [array for array in marked if array.name in self.given.values]
+        return [*given, *self.given.seeds.values(), *unset_variables(context.graph)]
+
+    def script(self, report: Report, context: Context) -> str:
+        examples, task, given = self.examples, self.task, self.given
+        calls = [
+            snippets.Call(
+                [_spelled(name + mark, it) for name, it in zip(examples.names, examples.arguments)],
+                [snippets.seed(it, given.strides[it]) for it in given.seeds if call_of(it) == number],
+                [name for name in examples.state_names[0] if mark and name + mark in given.values],
+            )
+            for number, mark in enumerate(self._marks(context))
+        ]
+        preamble, report = task.preamble or snippets.imports(task.functions), replace(report, config=self.tuning.config)
+        return snippets.for_functions(preamble, calls, examples.state_names, examples.is_numpy, report)
+
+    def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:
+        if len(self.calls[0]) > 1 or self.given.layout or self.tuning.is_timed:
+            return None
+        run = partial(real_calls.on_witness, self.given, witness, self.context.options.arch, budget)
+        sides = enumerate(self.task.functions)
+        values = [run(function, side, self.tuning.repeated()) for side, function in sides]
+        return None if None in values else list(map(str, values))
+
+    def eager(self, pair: Pair, context: Context) -> Eager | None:
+        """One call is made, so the reference must be as it was before its first."""
+        has_moved = self._reference.first_change() or self._reference.has_iterators
+        if has_moved or self._hosts[0].kernels or pair.array.name != pair.name:
+            return None
+        return partial(self._real_reference.elements, pair)
+
+    @cached_property
+    def _real_reference(self) -> real_calls.Reference:
+        task = self.task
+        return real_calls.Reference(task.functions[0], self.given, self.context, task.around_reference)
+
+
+def _spelled(name: str, argument: Any) -> str:
+    if not isinstance(argument, Tensor):
+        return repr(argument) if isinstance(argument, int | float | str | None) else "..."
+    strides = None if argument.is_contiguous() else argument.stride()
+    return snippets.tensor(name, str(argument.dtype), tuple(argument.shape), strides)
