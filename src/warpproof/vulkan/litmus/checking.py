@@ -1,14 +1,15 @@
 """Decides a test's claims, or lists its outcomes."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 
 from warpproof.findings import count
 from warpproof.vulkan.litmus import facts, reading
-from warpproof.vulkan.litmus.executions import Executions
-from warpproof.vulkan.litmus.program import TRUE, Claim, NoAnswer, Test
+from warpproof.vulkan.litmus.claims import TRUE, Claim
+from warpproof.vulkan.litmus.executions import Executions, Progress
+from warpproof.vulkan.litmus.program import NoAnswer, Test
 from warpproof.vulkan.litmus.results import Answer, Execution, LitmusCheck, Verdict
 
 _MOST_CYCLES = 8
@@ -16,10 +17,7 @@ _THIN_AIR = "a value can come out of thin air, and only the test's own numbers w
 
 
 def check_litmus(
-    file: str | os.PathLike[str],
-    *,
-    chains: bool = True,
-    progress: Callable[[str], None] | None = None,
+    file: str | os.PathLike[str], *, chains: bool = True, progress: Progress | None = None
 ) -> LitmusCheck:
     """Decides the claims of a Khronos `.test` or Dat3M `.litmus` file, and explains each answer.
 
@@ -32,9 +30,7 @@ def check_litmus(
         return LitmusCheck(name=os.fspath(file), verdict="unknown", summary=str(reason))
 
 
-def check(
-    test: Test, chains: bool = True, progress: Callable[[str], None] | None = None
-) -> LitmusCheck:
+def check(test: Test, chains: bool = True, progress: Progress | None = None) -> LitmusCheck:
     executions = Executions(test)
     race = executions.find(chains, "consistent", "racy")
     answers = [_answer(executions, at, it, chains) for at, it in enumerate(test.claims)]
@@ -43,9 +39,7 @@ def check(
     verdict: Verdict
     if answers:
         verdicts = [it.verdict for it in answers]
-        verdict = (
-            "fails" if "fails" in verdicts else "unknown" if "unknown" in verdicts else "holds"
-        )
+        verdict = min(verdicts, key=("fails", "unknown", "holds").index)
         summary = f"{verdicts.count('holds')} of {count(len(answers), 'claim')}"
         summary += " holds" if 1 in (verdicts.count("holds"), len(answers)) else " hold"
     elif executions.has_thin_air(chains, "consistent"):
@@ -57,12 +51,12 @@ def check(
     else:
         reason, shown = _why_none(executions, chains)
         verdict, summary = "listed", f"no allowed outcome: {reason}"
+    is_undecided = not race and executions.has_thin_air(chains, "consistent", "racy")
     return LitmusCheck(
         name=test.name,
         verdict=verdict,
         summary=summary,
-        racy=bool(race)
-        or (None if executions.has_thin_air(chains, "consistent", "racy") else False),
+        racy=None if is_undecided else bool(race),
         answers=answers,
         outcomes=outcomes,
         executions=shown,
@@ -73,14 +67,12 @@ def check(
 def _warnings(executions: Executions, chains: bool) -> Iterator[str]:
     """Of slips that make a claim hold for the wrong reason."""
     test = executions.test
-    instructions = [it for _, _, it in test.events()]
+    instructions = test.instructions
     zeroed = {it.reference for it in instructions if it.writes and it.operands == (0,)}
     for instr in instructions:
         if instr.expected is not None and not facts.sources(test, instr):
-            yield (
-                f"line {instr.line}: nothing stores {instr.expected} through `{instr.reference}`, "
-                "so this read may return anything"
-            )
+            slip = f"nothing stores {instr.expected} through `{instr.reference}`"
+            yield f"line {instr.line}: {slip}, so this read may return anything"
         if instr.expected == 0 and instr.reference in zeroed:
             yield f"line {instr.line}: 0 means the initial value, not the 0 that the test stores"
     known = {it.reference for it in instructions} | {name for name, _ in test.initial}
@@ -105,9 +97,8 @@ def _answer(executions: Executions, at: int, claim: Claim, chains: bool) -> Answ
         return Answer(claim.text, claim.line, "unknown", _THIN_AIR, [])
     is_about_sizes = facts.counts(claim.condition)
     if is_about_sizes and (found := executions.find(chains, "consistent")):
-        return answer(
-            False, f"no allowed execution meets it; here is one, {_races(found)}", [found]
-        )
+        reason = f"no allowed execution meets it; here is one, {_races(found)}"
+        return answer(False, reason, [found])
     return answer(False, *_why_none(executions, chains, *([] if is_about_sizes else [condition])))
 
 

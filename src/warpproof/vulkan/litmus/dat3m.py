@@ -7,22 +7,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from warpproof.findings import InputError
+from warpproof.vulkan.litmus.claims import TRUE, Claim, Comparison, Condition, Connective, Register
 from warpproof.vulkan.litmus.mnemonics import decode, number, quoted
-from warpproof.vulkan.litmus.program import (
-    TRUE,
-    Claim,
-    Comparison,
-    Condition,
-    Connective,
-    Instruction,
-    NoAnswer,
-    Operand,
-    Register,
-    Scope,
-    Test,
-    Thread,
-    observer,
-)
+from warpproof.vulkan.litmus.program import Instruction, NoAnswer, Operand, Scope, Test, Thread
 
 HEADER = re.compile(r"\s*(VULKAN|Vulkan|vulkan)\b")
 
@@ -30,13 +17,8 @@ _COMMENT = re.compile(r'"[^"]*"|\(\*.*?(?:\*\)|\Z)|//[^\n]*', re.DOTALL)
 _TOKEN = re.compile(r"[A-Za-z_][\w.]*|-?[0-9]+|/\\|\\/|[=!<>]=|\S")
 _NAME = re.compile(r"[A-Za-z_]\w*")
 _REGISTER = re.compile(r"r[0-9]+")
-_SPELLINGS = {
-    "sg": ["scopesg"],
-    "wg": ["scopewg"],
-    "qf": ["scopeqf"],
-    "dv": ["scopedev"],
-    "acq_rel": ["acq", "rel"],
-}
+_SCOPES = {"sg": ["scopesg"], "wg": ["scopewg"], "qf": ["scopeqf"], "dv": ["scopedev"]}
+_SPELLINGS = {**_SCOPES, "acq_rel": ["acq", "rel"]}
 _OPERATIONS = {"add", "sub", "mul", "and", "or", "xor"}
 _BRANCH = re.compile(r"LC[0-9]+|goto|b(eq|ne|lt|gt|le|ge)")
 _RELATIONS = {"==": "=", "=": "=", "!=": "!=", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
@@ -111,12 +93,9 @@ class _Parser:
         self.accept(";")
         if self.tokens:
             raise InputError(f"expected the end of the file, not {quoted(self.take())}")
-        if self.final:
-            last, waits = observer(tuple(self.threads), tuple(self.final.values()))
-            self.threads.append(last)
-            dependencies += waits
         aliases, initial = tuple(self.aliases), tuple(self.initial.items())
-        return Test(name, tuple(self.threads), claims, aliases, tuple(dependencies), initial, only)
+        test = Test(name, tuple(self.threads), claims, aliases, tuple(dependencies), initial, only)
+        return test.with_observer(self.final.values()) if self.final else test
 
     def block(self, item: Callable[[], object], opening: str = "{", closing: str = "}") -> None:
         self.expect(opening)
@@ -140,9 +119,8 @@ class _Parser:
         else:
             first = self.initial.setdefault(name, value)
         if first != value:
-            raise InputError(
-                f"{quoted(register.name if register else name)} has two initial values"
-            )
+            name = register.name if register else name
+            raise InputError(f"{quoted(name)} has two initial values")
 
     def dependency(self) -> tuple[int, int]:
         self.expect("ssw")
@@ -218,13 +196,11 @@ class _Parser:
         return Claim(text, not is_denied, self.disjunction(0), line=line)
 
     def disjunction(self, depth: int) -> Condition:
-        return self.joined("or", "\\/", lambda: self.joined("and", "/\\", lambda: self.atom(depth)))
+        return self.joined("or", lambda: self.joined("and", lambda: self.atom(depth)))
 
-    def joined(
-        self, name: Literal["and", "or"], sign: str, part: Callable[[], Condition]
-    ) -> Condition:
+    def joined(self, name: Literal["and", "or"], part: Callable[[], Condition]) -> Condition:
         parts = [part()]
-        while self.accept(sign):
+        while self.accept("/\\" if name == "and" else "\\/"):
             parts.append(part())
         return Connective(name, tuple(parts)) if len(parts) > 1 else parts[0]
 
@@ -257,7 +233,6 @@ class _Parser:
         accessed = {it.reference for thread in self.threads for it in thread.instructions}
         if name not in {*accessed, *self.initial, *(it for pair in self.aliases for it in pair)}:
             raise InputError(f"there is no location {quoted(name)}")
-        self.final[name] = Instruction(
-            "ld", storage_class=0, reference=name, register=name, line=self.line
-        )
+        read = Instruction("ld", storage_class=0, reference=name, register=name, line=self.line)
+        self.final[name] = read
         return Register(max(it.number for it in self.threads) + 1, name)

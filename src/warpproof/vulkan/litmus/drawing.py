@@ -31,21 +31,20 @@ def _shown(execution: Execution) -> list[Edge]:
     if execution.cycle:
         return execution.cycle + [it for it in edges if it.relation == "synchronizes-with"]
     known = {(it.source, it.target, it.relation) for it in edges}
-    return [
-        edge
-        for edge in edges
-        if edge.relation not in ("location-ordered", "modification order")
-        or not any(
-            {(edge.source, own.name, edge.relation), (own.name, edge.target, edge.relation)}
-            <= known
-            for own in execution.operations
-        )
-    ]
+    names = [it.name for it in execution.operations]
+
+    def is_implied(source: str, target: str, relation: str) -> bool:
+        is_order = relation in ("location-ordered", "modification order")
+        paths = ({(source, it, relation), (it, target, relation)} for it in names)
+        return is_order and any(path <= known for path in paths)
+
+    return [it for it in edges if not is_implied(it.source, it.target, it.relation)]
 
 
 def text(execution: Execution) -> list[str]:
     def arrow(edge: Edge) -> str:
-        line = f"{edge.source} {'<' if edge.relation == 'race' else ''}--{edge.relation}--> {edge.target}"
+        back = "<" if edge.relation == "race" else ""
+        line = f"{edge.source} {back}--{edge.relation}--> {edge.target}"
         return f"{line}  ({edge.reason})" if edge.reason else line
 
     edges = [it for it in _shown(execution) if it not in execution.cycle]
@@ -73,9 +72,7 @@ def dot(execution: Execution, title: str) -> str:
     return "digraph {\n" + "".join(f"  {it}\n" for it in lines) + "}\n"
 
 
-def _route(
-    source: complex, target: complex, box: float, rank: int
-) -> tuple[complex, complex, complex]:
+def _route(source: complex, target: complex, box: float, rank: int) -> tuple[complex, ...]:
     """A curve from the side of one box to the side of another. Each relation has its own height."""
     across, height = (target - source).real, 5j * (rank - 2.5)
     side = box / 2 if across > 0 else -box / 2

@@ -14,6 +14,7 @@ from warpproof.vulkan.litmus.solver import Solver
 if TYPE_CHECKING:
     from clingo import Model
 
+Progress = Callable[[str], None]
 MAX_OUTCOMES = 4096
 _RELATIONS = {
     "reads_from": "reads-from",
@@ -79,23 +80,13 @@ class Executions:
     def forbidden(self, chains: bool, *atoms: str) -> Generator[Execution, None, None]:
         """Candidates whose cycles, between them, are in every candidate. None may be allowed."""
         for answer in self.solver.answers(self._assume(chains, atoms)):
-            execution = self._execution(answer)
-            yield execution
-            edges = [
-                (
-                    self.names.index(edge.source),
-                    self.names.index(edge.target),
-                    _ATOMS[edge.relation],
-                )
-                for edge in execution.cycle
-            ]
-            answer.context.add_nogood(
-                [self.solver.literal("edge({},{},{})".format(*it)) for it in edges]
-            )
+            yield (execution := self._execution(answer))
+            cycle = execution.cycle
+            event, literal = self.names.index, self.solver.literal
+            edges = [(event(it.source), event(it.target), _ATOMS[it.relation]) for it in cycle]
+            answer.context.add_nogood([literal("edge({},{},{})".format(*it)) for it in edges])
 
-    def outcomes(
-        self, chains: bool, progress: Callable[[str], None] | None = None
-    ) -> list[Outcome]:
+    def outcomes(self, chains: bool, progress: Progress | None = None) -> list[Outcome]:
         labels = read_labels(self.test)
         found: dict[tuple[int, ...], tuple[Execution, set[tuple[str, str]]]] = {}
         answers = self.solver.answers(self._assume(chains, ["consistent"]), projected=True)
@@ -131,15 +122,10 @@ class Executions:
                     edges.append((first, second, "synchronizes-with"))
                 case ["race", first, second] if int(first) < int(second):
                     edges.append((first, second, "race"))
-        named = [
-            Edge(
-                self.names[int(first)],
-                self.names[int(second)],
-                relation,
-                cases[first, second] if relation == "location-ordered" else "",
-            )
-            for first, second, relation in edges
-        ]
+        named = []
+        for first, second, relation in edges:
+            reason = cases[first, second] if relation == "location-ordered" else ""
+            named.append(Edge(self.names[int(first)], self.names[int(second)], relation, reason))
         operations = [
             Operation(self.names[event], thread.number, instr.line, spell(instr), values.get(event))
             for event, thread, instr in self.test.events()

@@ -4,18 +4,9 @@ import operator
 from collections.abc import Callable, Iterator
 from itertools import count, product
 
+from warpproof.vulkan.litmus.claims import Comparison, Condition, Register, comparisons
 from warpproof.vulkan.litmus.mnemonics import LARGEST
-from warpproof.vulkan.litmus.program import (
-    Comparison,
-    Condition,
-    Instruction,
-    NoAnswer,
-    Operand,
-    Register,
-    Scope,
-    Test,
-    comparisons,
-)
+from warpproof.vulkan.litmus.program import Instruction, NoAnswer, Operand, Scope, Test
 
 MAX_VALUES = 128
 _OPERATIONS: dict[str, Callable[[int, int], int]] = {
@@ -31,7 +22,7 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
 
 def layout(test: Test, sets: list[tuple[int, ...]] | None = None) -> Iterator[str]:
     """Who executes what, and on which memory. Users' names become numbers."""
-    references = sorted({it.reference for _, _, it in test.events()})
+    references = sorted({it.reference for it in test.instructions})
     for event, thread, instr in test.events():
         yield f"instruction({event},{thread.number},{event})"
         if instr.reference:
@@ -52,7 +43,7 @@ def class_sets(test: Test) -> list[tuple[int, ...]]:
     A smaller set orders no more along that chain. Where there are no semantics, any set will do.
     """
     found: set[tuple[int, ...]] = set()
-    for own in {it.semantics for _, _, it in test.events()}:
+    for own in {it.semantics for it in test.instructions}:
         found |= {own, *(tuple(it for it in other if it in own) for other in found)}
     return sorted(found - {()}) or [(0,)]
 
@@ -84,13 +75,9 @@ def sources(test: Test, read: Instruction) -> list[str]:
     """The writes that a read's fixed value names. With none, it may read from any."""
     if read.expected == 0:
         return ["initial"]
-    return [
-        str(event)
-        for event, _, instr in test.events()
-        if instr.writes
-        and instr is not read
-        and (instr.reference, instr.operands) == (read.reference, (read.expected,))
-    ]
+    wanted = read.reference, (read.expected,)
+    writes = ((event, it) for event, _, it in test.events() if it.writes and it is not read)
+    return [str(event) for event, it in writes if (it.reference, it.operands) == wanted]
 
 
 def counts(condition: Condition) -> bool:
@@ -111,11 +98,8 @@ class Dataflow:
         self.test = test
         self.constants: dict[str, int] = {}
         self.computed: dict[str, tuple[str, str, str]] = {}
-        self.registers: dict[Register, str] = {
-            Register(thread.number, name): self.node(value)
-            for thread in test.threads
-            for name, value in thread.registers
-        }
+        starts = {Register(it.number, name): n for it in test.threads for name, n in it.registers}
+        self.registers = {register: self.node(value) for register, value in starts.items()}
         self.terms = count()
         self.stores_registers = False
         for event, thread, instr in test.events():
@@ -145,9 +129,7 @@ class Dataflow:
             if instr.reads:
                 location = _location(self.test, instr.reference)
                 yield f"initially({location},{self.test.initially(instr.reference)})"
-                yield from (
-                    f"may_load({event},{own})" for own in sorted(values[f"loaded({event})"])
-                )
+                yield from (f"may_load({event},{it})" for it in sorted(values[f"loaded({event})"]))
                 yield from (f"may_read({own},{event})" for own in sources(self.test, instr))
         yield from (f"constant({node},{value})" for node, value in self.constants.items())
         yield from (f"computes({node},{','.join(how)})" for node, how in self.computed.items())
@@ -184,11 +166,8 @@ class Dataflow:
         parts = [f"term({next(self.terms)})" for _ in condition.parts]
         for name, part in zip(parts, condition.parts):
             yield from self.rules(name, part)
-        bodies = {
-            "and": [", ".join(parts) or "#true"],
-            "or": parts,
-            "not": [f"not {it}" for it in parts],
-        }
+        conjunction, negations = ", ".join(parts) or "#true", [f"not {it}" for it in parts]
+        bodies = {"and": [conjunction], "or": parts, "not": negations}
         yield from (f"{head} :- {body}" for body in bodies[condition.name])
 
     def _comparison(self, comparison: Comparison) -> str:

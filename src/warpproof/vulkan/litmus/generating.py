@@ -3,15 +3,15 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Literal
 
 from msgspec.structs import replace
 
 from warpproof.findings import InputError
 from warpproof.vulkan.litmus import khronos, shapes
+from warpproof.vulkan.litmus.claims import Claim
 from warpproof.vulkan.litmus.executions import Executions
-from warpproof.vulkan.litmus.program import Claim, Scope, Test
-from warpproof.vulkan.litmus.results import LitmusTest, Weakening
+from warpproof.vulkan.litmus.program import Scope, Test
+from warpproof.vulkan.litmus.results import LitmusTest, Permission, Weakening
 from warpproof.vulkan.litmus.search import weakest_forbidden
 from warpproof.vulkan.litmus.weakening import weakenings
 
@@ -55,7 +55,7 @@ def generate_litmus(
 
 
 @lru_cache(maxsize=1 << 16)
-def _result(test: Test) -> Literal["forbidden", "allowed", "racy"]:
+def _result(test: Test) -> Permission:
     executions = Executions(test)
     if not executions.exists(True, "consistent"):
         return "forbidden"

@@ -5,8 +5,9 @@ import re
 from msgspec.structs import replace
 
 from warpproof.findings import InputError
+from warpproof.vulkan.litmus.claims import Claim, Comparison, Connective
 from warpproof.vulkan.litmus.mnemonics import decode, number, quoted, spell
-from warpproof.vulkan.litmus.program import Claim, Comparison, Connective, Instruction, Test, Thread
+from warpproof.vulkan.litmus.program import Instruction, Test, Thread
 
 _LEVELS = ("NEWQF", "NEWWG", "NEWSG")
 _CLAIM = re.compile(r"(SATISFIABLE|NOSOLUTION)\s+(NOCHAINS\b)?(.*)")
@@ -47,15 +48,12 @@ def parse(text: str, name: str) -> Test:
                     instr = _instruction(mnemonic, " ".join(operands), line)
                     if not is_open:
                         raise InputError("an instruction needs a NEWTHREAD before it")
-                    threads[-1] = replace(
-                        threads[-1], instructions=(*threads[-1].instructions, instr)
-                    )
+                    instructions = (*threads[-1].instructions, instr)
+                    threads[-1] = replace(threads[-1], instructions=instructions)
         except InputError as error:
             raise InputError(f"{name}:{line}: {error}") from None
-    if unnamed := {it for pair in dependencies for it in pair} - numbered:
-        raise InputError(
-            f"{name}: SSW names thread {min(unnamed)}, but no NEWTHREAD has that number"
-        )
+    if unnamed := sorted({it for pair in dependencies for it in pair} - numbered):
+        raise InputError(f"{name}: SSW names thread {unnamed[0]}, but no NEWTHREAD has that number")
     return Test(name, tuple(threads), tuple(claims), tuple(aliases), tuple(dependencies))
 
 
@@ -71,9 +69,8 @@ def _instruction(mnemonic: str, operands: str, line: int) -> Instruction:
         return instr
     found = _OPERANDS.fullmatch(operands)
     values = [number(value) for value in (found[2] or "").split()] if found else []
-    if not found or not (
-        len(values) == instr.reads + instr.writes or (instr.kind == "ld" and not values)
-    ):
+    is_whole = len(values) == instr.reads + instr.writes or (instr.kind == "ld" and not values)
+    if not found or not is_whole:
         shape = {"ld": "`x` or `x = 1`", "st": "`x = 1`", "rmw": "`x = 1 2`"}[instr.kind]
         raise InputError(f"write the operands of `{instr.kind}` as {shape}")
     expected = values.pop(0) if instr.reads and values else None

@@ -112,8 +112,5 @@ def spell(instr: Instruction) -> str:
         return f"{name} {', '.join([instr.register, instr.reference, *operands])}"
     if instr.reads and (instr.expected is not None or operands):
         operands.insert(0, "?" if instr.expected is None else str(instr.expected))
-    return (
-        f"{name} {instr.reference} = {' '.join(operands)}"
-        if operands
-        else f"{name} {instr.reference}"
-    )
+    access = f"{name} {instr.reference}"
+    return f"{access} = {' '.join(operands)}" if operands else access

@@ -6,6 +6,7 @@ shows, the model must allow.
 """
 
 from graphlib import TopologicalSorter
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,7 @@ class Placement:
         self.copies = min(subgroup_size // self.lanes, 16)
         """Of the test in one batch."""
         self.instances = BATCHES * self.copies
-        self.locations = sorted({test.location(it.reference) for _, _, it in test.events()} - {""})
+        self.locations = sorted({test.location(it.reference) for it in test.instructions} - {""})
         self.shared = self._shared(workgroups)
         # Each row of the buffer has a word for each instance. Row 0 holds the parameters.
         rows: list[tuple[str, object]] = [("parameters", 0)]
@@ -52,14 +53,9 @@ class Placement:
     def _shared(self, workgroups: list[Workgroup]) -> list[str]:
         """Storage class 1 is the Workgroup class if all that it holds can live there."""
         location = self.test.location
-        accesses = [
-            (location(instr.reference), instr.storage_class, at)
-            for at, workgroup in enumerate(workgroups)
-            for subgroup in workgroup
-            for thread in subgroup
-            for instr in thread.instructions
-            if instr.reference
-        ]
+        homes = {it.number: at for at, own in enumerate(workgroups) for it in chain(*own)}
+        events = [(it, thread.number) for _, thread, it in self.test.events() if it.reference]
+        accesses = [(location(it.reference), it.storage_class, homes[own]) for it, own in events]
         names = sorted({name for name, own, _ in accesses if own == 1})
         fits = all(len({it for it in accesses if it[0] == name}) == 1 for name in names)
         return names if fits else []
@@ -90,9 +86,7 @@ def _stages(test: Test) -> list[list[Workgroup]]:
     for number in TopologicalSorter(waits).static_order():
         depth[number] = max((depth[it] + 1 for it in waits[number]), default=0)
     # Two dispatches cannot share a workgroup, which matters if an instruction counts on it.
-    scopes = {it.scope for _, _, it in test.events()}
-    for scope in scopes & {Scope.SUBGROUP, Scope.WORKGROUP}:
-        assert scope is not None
+    for scope in {Scope.SUBGROUP, Scope.WORKGROUP} & {it.scope for it in test.instructions}:
         instances = {(it.instance(scope), depth[it.number]) for it in test.threads}
         if len(instances) > len({it for it, _ in instances}):
             raise NoAnswer("the API cannot order two threads of one workgroup")

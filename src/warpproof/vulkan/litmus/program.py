@@ -1,10 +1,13 @@
 """A litmus test, whichever format it came in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from warpproof.vulkan.litmus.claims import TRUE, Claim, Condition
 
 Kind = Literal["ld", "st", "rmw", "membar", "cbar", "avdevice", "visdevice", "compute"]
 Operand = int | str
@@ -70,37 +73,6 @@ class Thread(Struct, frozen=True):
         return self.place[: Scope.DEVICE - scope]
 
 
-class Register(Struct, frozen=True):
-    thread: int
-    name: str
-
-
-class Comparison(Struct, frozen=True):
-    left: Register | int | Literal["#dr", "#rs"]
-    relation: str
-    right: Register | int
-
-
-class Connective(Struct, frozen=True):
-    name: Literal["and", "or", "not"]
-    parts: tuple["Condition", ...]
-
-
-Condition = Comparison | Connective
-TRUE = Connective("and", ())
-
-
-class Claim(Struct, frozen=True):
-    """That some candidate execution meets the condition, or that none does."""
-
-    text: str
-    satisfiable: bool
-    condition: Condition = TRUE
-    consistent: bool = True
-    chains: bool = True
-    line: int = 0
-
-
 class Test(Struct, frozen=True):
     name: str
     threads: tuple[Thread, ...]
@@ -110,6 +82,10 @@ class Test(Struct, frozen=True):
     """Pairs of threads, by number, of which the first system-synchronizes-with the second."""
     initial: tuple[tuple[str, int], ...] = ()
     filter: Condition = TRUE
+
+    @property
+    def instructions(self) -> tuple[Instruction, ...]:
+        return tuple(it for thread in self.threads for it in thread.instructions)
 
     def events(self) -> Iterator[tuple[int, Thread, Instruction]]:
         """Each instruction, with the number by which the model knows it."""
@@ -127,23 +103,13 @@ class Test(Struct, frozen=True):
         location = self.location(reference)
         return next((value for name, value in self.initial if self.location(name) == location), 0)
 
+    def with_observer(self, reads: Iterable[Instruction]) -> "Test":
+        """With a thread that reads memory when the others are done.
 
-def comparisons(condition: Condition) -> Iterator[Comparison]:
-    if isinstance(condition, Comparison):
-        yield condition
-    else:
-        for part in condition.parts:
-            yield from comparisons(part)
-
-
-def observer(
-    threads: tuple[Thread, ...], reads: tuple[Instruction, ...]
-) -> tuple[Thread, tuple[tuple[int, int], ...]]:
-    """A thread that reads memory when the others are done, and the dependencies that make it wait.
-
-    The specification has no final value of a location, other than what such a read returns.
-    """
-    number = max(it.number for it in threads) + 1
-    place = (threads[-1].place[0], max(it.place[1] for it in threads) + 1, 0)
-    last = Thread(number, place, (Instruction("avdevice"), Instruction("visdevice"), *reads))
-    return last, tuple((it.number, number) for it in threads)
+        The specification has no final value of a location, other than what such a read returns.
+        """
+        number = max(it.number for it in self.threads) + 1
+        place = (self.threads[-1].place[0], max(it.place[1] for it in self.threads) + 1, 0)
+        last = Thread(number, place, (Instruction("avdevice"), Instruction("visdevice"), *reads))
+        waits = tuple((it.number, number) for it in self.threads)
+        return replace(self, threads=(*self.threads, last), dependencies=self.dependencies + waits)

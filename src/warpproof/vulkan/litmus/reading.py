@@ -36,8 +36,8 @@ def parse(text: str, name: str) -> Test:
 
 
 def _size_fault(test: Test) -> str | None:
-    instructions = len(list(test.events()))
-    accesses = Counter(it.reference for _, _, it in test.events() if it.reference)
+    instructions = len(test.instructions)
+    accesses = Counter(it.reference for it in test.instructions if it.reference)
     for noun, size, limit in (
         ("instructions", instructions, MAX_INSTRUCTIONS),
         ("accesses through one name", max(accesses.values(), default=0), MAX_ACCESSES),
@@ -56,7 +56,7 @@ def _name_fault(test: Test) -> str | None:
         return f"two threads have the number {twice[0]}"
     if missing := {it for pair in test.dependencies for it in pair} - {*numbers}:
         return f"SSW names thread {min(missing)}, and there is none"
-    known = {it.reference for _, _, it in test.events()} | {name for name, _ in test.initial}
+    known = {it.reference for it in test.instructions} | {name for name, _ in test.initial}
     for pair in test.aliases:
         # A misspelt name in SLOC would hide the races between the two.
         if not test.initial and (unknown := {*pair} - known):
@@ -74,9 +74,8 @@ def _order_fault(test: Test) -> str | None:
         barriers = [("barrier", it.barrier) for it in thread.instructions if it.kind == "cbar"]
         if len({*barriers}) < len(barriers):
             return f"thread {thread.number} executes one instance of a control barrier twice"
-        for before, after in pairwise(
-            [("start", thread.number), *barriers, ("end", thread.number)]
-        ):
+        steps = [("start", thread.number), *barriers, ("end", thread.number)]
+        for before, after in pairwise(steps):
             order.add(after, before)
     for first, second in test.dependencies:
         order.add(("start", second), ("end", first))

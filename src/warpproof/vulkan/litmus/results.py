@@ -6,6 +6,8 @@ from msgspec import Struct
 
 Verdict = Literal["holds", "fails", "unknown", "listed"]
 """A test with no claims is `listed`: it may race, so nothing is said to hold."""
+Permission = Literal["allowed", "racy", "forbidden"]
+"""What the model says of an outcome."""
 STATUS: dict[Verdict, int] = {"holds": 0, "listed": 0, "fails": 1, "unknown": 3}
 
 
@@ -51,10 +53,17 @@ class Outcome(Struct, frozen=True):
     execution: Execution
 
 
-class LitmusCheck(Struct, frozen=True, kw_only=True):
+class _Judged(Struct, frozen=True, kw_only=True):
     name: str
     verdict: Verdict
     summary: str
+
+    @property
+    def status(self) -> int:
+        return STATUS[self.verdict]
+
+
+class LitmusCheck(_Judged, frozen=True, kw_only=True):
     racy: bool | None = None
     """Whether an allowed execution, among those that the test selects, has a data race."""
     answers: list[Answer] = []
@@ -63,10 +72,6 @@ class LitmusCheck(Struct, frozen=True, kw_only=True):
     executions: list[Execution] = []
     """One with a race, or those that the model forbids if it allows none."""
     warnings: list[str] = []
-
-    @property
-    def status(self) -> int:
-        return STATUS[self.verdict]
 
 
 class Weakening(Struct, frozen=True):
@@ -87,21 +92,14 @@ class LitmusTest(Struct, frozen=True):
 class Tally(Struct, frozen=True):
     values: dict[str, int]
     count: int
-    model: Literal["allowed", "racy", "forbidden"]
+    model: Permission
     weak: bool
     """No interleaving of the threads gives these values."""
 
 
-class LitmusRun(Struct, frozen=True, kw_only=True):
-    name: str
-    verdict: Verdict
-    summary: str
+class LitmusRun(_Judged, frozen=True, kw_only=True):
     device: str = ""
     runs: int = 0
     histogram: list[Tally] = []
     """Every outcome that was seen or that the model allows."""
     warnings: list[str] = []
-
-    @property
-    def status(self) -> int:
-        return STATUS[self.verdict]

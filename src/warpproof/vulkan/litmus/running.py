@@ -2,17 +2,17 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
 
 import numpy as np
 from msgspec.structs import replace
 
 from warpproof.findings import InputError, count
 from warpproof.vulkan.litmus import reading, shader
-from warpproof.vulkan.litmus.executions import Executions, read_labels
+from warpproof.vulkan.litmus.claims import TRUE
+from warpproof.vulkan.litmus.executions import Executions, Progress, read_labels
 from warpproof.vulkan.litmus.placement import Placement
-from warpproof.vulkan.litmus.program import TRUE, NoAnswer, Scope, Test
-from warpproof.vulkan.litmus.results import LitmusRun, Tally, Verdict
+from warpproof.vulkan.litmus.program import NoAnswer, Scope, Test
+from warpproof.vulkan.litmus.results import LitmusRun, Permission, Tally, Verdict
 from warpproof.vulkan.spirv import tools
 from warpproof.vulkan.spirv.device import Device, DriverError
 
@@ -25,7 +25,7 @@ def run_litmus(
     *,
     device: str | None = None,
     runs: int = 100_000,
-    progress: Callable[[str], None] | None = None,
+    progress: Progress | None = None,
 ) -> LitmusRun:
     """Runs a test at least `runs` times, and says of each outcome what the model says.
 
@@ -42,10 +42,8 @@ def run_litmus(
         return LitmusRun(name=os.fspath(file), verdict="unknown", summary=str(reason))
 
 
-def run(
-    test: Test, device: Device, runs: int, progress: Callable[[str], None] | None = None
-) -> LitmusRun:
-    if not device.has_device_scope and any(it.scope == Scope.DEVICE for _, _, it in test.events()):
+def run(test: Test, device: Device, runs: int, progress: Progress | None = None) -> LitmusRun:
+    if not device.has_device_scope and any(it.scope == Scope.DEVICE for it in test.instructions):
         raise NoAnswer(f"{device.name} has no device scope")
     seen = _histogram(test, device, runs, progress)
     if not seen:
@@ -54,7 +52,7 @@ def run(
 
 
 def _histogram(
-    test: Test, device: Device, runs: int, progress: Callable[[str], None] | None
+    test: Test, device: Device, runs: int, progress: Progress | None
 ) -> Counter[tuple[int, ...]]:
     placement = Placement(test, device.subgroup_size, device.largest_workgroup)
     dispatches = []
@@ -79,15 +77,12 @@ def judge(test: Test, seen: Counter[tuple[int, ...]], device: str, chains: bool)
     interleaved = Executions(executions.test, "interleaving.lp").outcomes(chains)
     strong = {tuple(it.values.values()) for it in interleaved}
     labels = read_labels(test).values()
-    histogram = [
-        Tally(
-            dict(zip(labels, it)),
-            seen[it],
-            "forbidden" if it not in allowed else "racy" if allowed[it].races else "allowed",
-            weak=it not in strong,
-        )
-        for it in sorted({*seen, *allowed})
-    ]
+    histogram = []
+    for values in sorted({*seen, *allowed}):
+        outcome = allowed.get(values)
+        model: Permission = "forbidden" if not outcome else "racy" if outcome.races else "allowed"
+        is_weak = values not in strong
+        histogram.append(Tally(dict(zip(labels, values)), seen[values], model, is_weak))
     is_racy = any(it.races for it in allowed.values())
     verdict: Verdict
     if forbidden := len({*seen} - {*allowed}):
@@ -95,11 +90,8 @@ def judge(test: Test, seen: Counter[tuple[int, ...]], device: str, chains: bool)
         verdict = "unknown" if is_open else "fails"
         summary = f"saw {count(forbidden, 'outcome')} that the model forbids"
     else:
-        weak = len({*seen} - strong)
-        verdict = "holds"
-        summary = (
-            f"saw {len(seen)} of {count(len(allowed), 'allowed outcome')}, {weak or 'none'} weak"
-        )
+        verdict, weak = "holds", len({*seen} - strong) or "none"
+        summary = f"saw {len(seen)} of {count(len(allowed), 'allowed outcome')}, {weak} weak"
     return LitmusRun(
         name=test.name,
         verdict=verdict,

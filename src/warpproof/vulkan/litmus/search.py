@@ -23,7 +23,7 @@ _INITIAL = -1
 
 
 def weakest_forbidden(program: Test, scopes: tuple[Scope, ...]) -> Iterator[Test]:
-    top = tuple(it for _, _, it in program.events())
+    top = program.instructions
     names = sorted({it.reference for it in top if it.reference})
     contested = [name for name in names if sum(it.writes for it in top if it.reference == name) > 1]
     whole = shapes.observed(program, dict.fromkeys(contested))
@@ -40,9 +40,7 @@ def weakest_forbidden(program: Test, scopes: tuple[Scope, ...]) -> Iterator[Test
 
 def _sources(whole: Test, size: int, name: str) -> Iterator[_Sources]:
     """The outcomes at one location, less those that a smaller test forbids with plain accesses."""
-    own = {
-        event: (thread.number, it) for event, thread, it in whole.events() if it.reference == name
-    }
+    own = {at: (thread.number, it) for at, thread, it in whole.events() if it.reference == name}
     writes = [event for event, (_, it) in own.items() if it.writes]
     reads = [event for event, (_, it) in own.items() if it.reads]
     accesses = [event for event in own if event < size]
@@ -82,7 +80,7 @@ def _plain_outcomes(columns: tuple[tuple[Kind, ...], ...]) -> list[tuple[int, ..
 
 
 def _fixed(whole: Test, point: _Point, sources: _Sources) -> Test:
-    events = [it for _, _, it in whole.events()]
+    events = whole.instructions
     values = {r: 0 if w == _INITIAL else int(events[w].operands[0]) for r, w in sources.items()}
     fixed = (replace(it, expected=values.get(event)) for event, it in enumerate(point))
     threads = tuple(
@@ -106,10 +104,8 @@ class _Oracle:
     def __init__(self, whole: Test, top: _Point, scopes: tuple[Scope, ...]) -> None:
         self.open = [_open_facts(event, it, scopes) for event, it in enumerate(top)]
         held = (own for it in top for own in _below(it, scopes) if own.semantics)
-        statements = [
-            *facts.layout(whole, sorted({(0,), *(it.semantics for it in held)})),
-            "chains",
-        ]
+        class_sets = sorted({(0,), *(it.semantics for it in held)})
+        statements = [*facts.layout(whole, class_sets), "chains"]
         for event, _, instr in islice(whole.events(), len(top), None):
             statements += facts.behaviour(event, instr)
         # The choice is of an atom of its own, since the model derives some of these facts too.
@@ -123,10 +119,9 @@ class _Oracle:
         for event, instr in enumerate(point):
             if (event, instr) not in self.assumptions:
                 held = facts.behaviour(event, instr)
-                self.assumptions[event, instr] = [
-                    literal(f"given({own})") * (1 if own in held else -1)
-                    for own in self.open[event]
-                ]
+                signs = {fact: 1 if fact in held else -1 for fact in self.open[event]}
+                given = [sign * literal(f"given({fact})") for fact, sign in signs.items()]
+                self.assumptions[event, instr] = given
             assumed += self.assumptions[event, instr]
         for read, write in sources.items():
             if (read >= len(point) or point[read].reads) and (write < 0 or point[write].writes):
@@ -175,9 +170,8 @@ def _minimal(
     while frontier:
         answer = frontier[0]
         for at, instr in enumerate(answer):
-            answer = next(
-                filter(forbids, (_put(answer, at, own) for own in _weakest_first(instr, scopes)))
-            )
+            versions = (_put(answer, at, it) for it in _weakest_first(instr, scopes))
+            answer = next(filter(forbids, versions))
         yield answer
         lowered = [
             _put(point, at, instr)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from warpproof.vulkan.litmus.placement import ROTATION, STRIDE, Placement
-from warpproof.vulkan.litmus.program import Instruction, NoAnswer, Operand, Scope, Thread
+from warpproof.vulkan.litmus.program import Instruction, NoAnswer, Scope, Thread
 from warpproof.vulkan.spirv.builder import Builder, Value
 
 SCOPES = {Scope.DEVICE: 1, Scope.WORKGROUP: 2, Scope.SUBGROUP: 3, Scope.QUEUE_FAMILY: 5}
@@ -31,13 +31,11 @@ class _Shader:
         self.roles: dict[int, str] = {}
         self._assign_roles(stage)
         threads = [it for it in placement.test.threads if it.number in self.roles]
-        self.pending = {
-            own.number: [(e, it) for e, thread, it in placement.test.events() if thread is own]
-            for own in threads
-        }
-        self.registers: dict[int, dict[str, Value]] = {
-            it.number: dict(it.registers) for it in threads
-        }
+        self.pending: dict[int, list[tuple[int, Instruction]]] = {it.number: [] for it in threads}
+        for event, thread, instr in placement.test.events():
+            if thread.number in self.roles:
+                self.pending[thread.number].append((event, instr))
+        self.registers = {it.number: dict[str, Value](it.registers) for it in threads}
         self.results: dict[int, dict[int, str]] = {it.number: {} for it in threads}
         self._clear_shared()
         for barrier in _barriers(threads):
@@ -65,18 +63,17 @@ class _Shader:
             code.test("OpULessThan", self.copy, placement.copies),
             code.test("OpULessThan", code.subgroup(), placement.subgroups),
         )
-        self.is_first = self._all(
-            is_used, code.test("OpIEqual", place[1], 0), code.test("OpIEqual", place[2], 0)
-        )
+        self.is_first = self._all(is_used, *self._equal(place[1:], (0, 0)))
         for at, workgroup in enumerate(workgroups):
             for subgroup, threads in enumerate(workgroup):
                 for lane, thread in enumerate(threads):
-                    matches = (
-                        code.test("OpIEqual", *it) for it in zip(place, (at, subgroup, lane))
-                    )
+                    matches = self._equal(place, (at, subgroup, lane))
                     self.roles[thread.number] = self._all(is_used, *matches)
         if len(workgroups) > 1:
             self._meet(stage, len(workgroups))
+
+    def _equal(self, values: tuple[str, ...], numbers: tuple[int, ...]) -> list[str]:
+        return [self.code.test("OpIEqual", *it) for it in zip(values, numbers)]
 
     def _all(self, first: str, *rest: str) -> str:
         return self.code.test("OpLogicalAnd", first, self._all(*rest)) if rest else first
@@ -123,19 +120,19 @@ class _Shader:
             steps, at = self.pending[number], ends.get(number, len(self.pending[number]))
             before, after = steps[:at], steps[at + 1 :]
             if number in parts and not is_uniform:
-                event, it = steps[at]
-                fence = replace(it, kind="membar", barrier=None)
-                before += [(event, replace(fence, make_visible=False))] * it.release
-                after[:0] = [(event, replace(fence, make_available=False))] * it.acquire
+                event, instr = steps[at]
+                fence = replace(instr, kind="membar", barrier=None)
+                before += [(event, replace(fence, make_visible=False))] * instr.release
+                after[:0] = [(event, replace(fence, make_available=False))] * instr.acquire
             self._run(number, before)
             self.pending[number] = after
         if parts:
-            it = next(iter(parts.values()))
-            if any(own.scope != it.scope for own in parts.values()):
-                raise NoAnswer(f"line {it.line}: the threads at this barrier differ in its scope")
-            memory = self._scope(it) if is_uniform and it.semantics else _INVOCATION
-            execution = SCOPES[Scope.SUBGROUP if it.scope == Scope.SUBGROUP else Scope.WORKGROUP]
-            self.code.do("OpControlBarrier", execution, memory, self._semantics(it) * is_uniform)
+            cbar = next(iter(parts.values()))
+            if any(it.scope != cbar.scope for it in parts.values()):
+                raise NoAnswer(f"line {cbar.line}: the threads at this barrier differ in its scope")
+            memory = self._scope(cbar) if is_uniform and cbar.semantics else _INVOCATION
+            execution = SCOPES[Scope.SUBGROUP if cbar.scope == Scope.SUBGROUP else Scope.WORKGROUP]
+            self.code.do("OpControlBarrier", execution, memory, self._semantics(cbar) * is_uniform)
 
     def _run(self, thread: int, steps: list[tuple[int, Instruction]]) -> None:
         if not steps:
@@ -153,39 +150,29 @@ class _Shader:
                 self.results[thread][event] = result
 
     def _instruction(self, instr: Instruction, registers: dict[str, Value]) -> str | None:
-        def operand(own: Operand) -> Value:
-            return registers.get(own, 0) if isinstance(own, str) else own
-
-        code, operands = self.code, list(map(operand, instr.operands))
+        code = self.code
+        operands = [registers.get(it, 0) if isinstance(it, str) else it for it in instr.operands]
         name = _OPCODES.get(instr.operation, "Exchange")
         if instr.kind == "compute":
             return code.value(f"Op{name}" if name[0] == "I" else f"OpBitwise{name}", *operands)
         if instr.kind == "membar":
             code.do("OpMemoryBarrier", self._scope(instr), self._semantics(instr))
-        if (
-            not instr.reference
-        ):  # the barrier between dispatches does for `avdevice` and `visdevice`
+        if not instr.reference:  # the barrier between dispatches is `avdevice` and `visdevice`
             return None
         pointer = self._pointer(self.placement.test.location(instr.reference))
         if instr.atomic:
-            opcode = {"ld": "Load", "st": "Store"}.get(instr.kind, name)
-            words = [
-                f"OpAtomic{opcode}",
-                pointer,
-                self._scope(instr),
-                self._semantics(instr),
-                *operands,
-            ]
+            opcode = "OpAtomic" + {"ld": "Load", "st": "Store"}.get(instr.kind, name)
+            operands[:0] = self._scope(instr), self._semantics(instr)
         else:
-            words = ["OpLoad" if instr.reads else "OpStore", pointer, *operands]
+            opcode = "OpLoad" if instr.reads else "OpStore"
             if instr.coherent:
                 flag = "MakePointerVisible" if instr.reads else "MakePointerAvailable"
-                words += [f"{flag}|NonPrivatePointer", self._scope(instr)]
+                operands += [f"{flag}|NonPrivatePointer", self._scope(instr)]
             elif instr.non_private:
-                words.append("NonPrivatePointer")
+                operands.append("NonPrivatePointer")
         if instr.reads:
-            return code.value(str(words[0]), *words[1:])
-        code.do(*words)
+            return code.value(opcode, pointer, *operands)
+        code.do(opcode, pointer, *operands)
         return None
 
     def _pointer(self, location: str) -> str:

@@ -7,12 +7,14 @@ from itertools import combinations_with_replacement, count, groupby, permutation
 from msgspec.structs import replace
 
 from warpproof.vulkan.litmus import khronos
-from warpproof.vulkan.litmus.program import Instruction, Kind, Scope, Test, Thread, observer
+from warpproof.vulkan.litmus.program import Instruction, Kind, Scope, Test, Thread
 
 MOST_WRITES = 2
 """To one location."""
 _NAMES = "xyzw"
 _Step = tuple[Kind, str]
+_MEMBAR: _Step = "membar", ""
+_CBAR: _Step = "cbar", ""
 
 
 def programs(
@@ -22,34 +24,24 @@ def programs(
     seen = set()
     for columns in _columns(size, most_threads):
         used = sorted({name for column in columns for _, name in column if name})
-        for places, rest in product(
-            _placements(len(columns), scopes), product(range(classes), repeat=len(used) - 1)
-        ):
+        others = product(range(classes), repeat=len(used) - 1)
+        for places, rest in product(_placements(len(columns), scopes), others):
             class_of = dict(zip(used, (0, *rest)))
             threads = _threads(columns, places, class_of, max(scopes))
-            waiting = {it.place[:2] for it in threads if "cbar" in _kinds(it)}
-            if len(waiting) < 2:
-                test = canonical(Test("", threads))
-                if test not in seen:
-                    seen.add(test)
-                    yield test
-
-
-def _kinds(thread: Thread) -> list[Kind]:
-    return [it.kind for it in thread.instructions]
+            waiting = {place[:2] for place, column in zip(places, columns) if _CBAR in column}
+            if len(waiting) < 2 and (test := canonical(Test("", threads))) not in seen:
+                seen.add(test)
+                yield test
 
 
 def _columns(size: int, most_threads: int) -> Iterator[tuple[tuple[_Step, ...], ...]]:
     kinds: tuple[Kind, ...] = ("ld", "st", "rmw")
-    steps: list[_Step] = [*product(kinds, _NAMES[: size // 2]), ("membar", ""), ("cbar", "")]
+    steps: list[_Step] = [*product(kinds, _NAMES[: size // 2]), _MEMBAR, _CBAR]
 
     def columns(length: int) -> list[tuple[_Step, ...]]:
         # A memory barrier orders nothing at either end of a thread.
-        return [
-            it
-            for it in product(steps, repeat=length)
-            if ("membar", "") not in (it[0], it[-1]) and it.count(("cbar", "")) < 2
-        ]
+        every = product(steps, repeat=length)
+        return [it for it in every if _MEMBAR not in (it[0], it[-1]) and it.count(_CBAR) < 2]
 
     for threads in range(1, most_threads + 1):
         for lengths in combinations_with_replacement(range(size, 0, -1), threads):
@@ -66,7 +58,7 @@ def _is_worthwhile(columns: Sequence[Sequence[_Step]]) -> bool:
         bool(accesses)
         and "".join(accesses) == _NAMES[: len(accesses)]
         and all(accesses[it] > 1 and 0 < writes[it] <= MOST_WRITES for it in accesses)
-        and steps.count(("cbar", "")) != 1
+        and steps.count(_CBAR) != 1
     )
 
 
@@ -78,12 +70,8 @@ def _placements(threads: int, scopes: tuple[Scope, ...]) -> Iterator[list[tuple[
             return [(0,) * threads]
         if scope not in scopes:
             return [tuple(range(threads))] if scope < min(scopes) else partitions(Scope(scope + 1))
-        labellings = product(range(threads), repeat=threads)
-        return [
-            labelling
-            for labelling in labellings
-            if all(own <= at and labelling[own] == own for at, own in enumerate(labelling))
-        ]
+        labellings = product(*(range(at + 1) for at in range(threads)))
+        return [labels for labels in labellings if all(labels[it] == it for it in labels)]
 
     levels = (Scope.QUEUE_FAMILY, Scope.WORKGROUP, Scope.SUBGROUP)
     for families, workgroups, subgroups in product(*map(partitions, levels)):
@@ -114,23 +102,19 @@ def _threads(
         )
 
     values = {name: count(1) for name in class_of}
-    return tuple(
-        Thread(number, place, tuple(strongest(*it) for it in column))
-        for number, (place, column) in enumerate(zip(places, columns))
-    )
+    programs = [tuple(strongest(*step) for step in column) for column in columns]
+    return tuple(map(Thread, count(), places, programs))
 
 
 def observed(test: Test, finals: dict[str, int | None]) -> Test:
     """With a thread that reads the final values of these locations, if there are any."""
     if not finals:
         return test
-    class_of = {it.reference: it.storage_class for _, _, it in test.events()}
-    reads = tuple(
+    class_of = {it.reference: it.storage_class for it in test.instructions}
+    return test.with_observer(
         Instruction("ld", storage_class=class_of[name], reference=name, expected=value)
         for name, value in sorted(finals.items())
     )
-    last, dependencies = observer(test.threads, reads)
-    return replace(test, threads=(*test.threads, last), dependencies=dependencies)
 
 
 def canonical(test: Test) -> Test:
@@ -146,11 +130,8 @@ def canonical(test: Test) -> Test:
 
 
 def _keeps_groups_together(threads: Sequence[Thread]) -> bool:
-    return all(
-        len(list(groupby(instances))) == len({*instances})
-        for scope in Scope
-        for instances in [[it.instance(scope) for it in threads]]
-    )
+    levels = ([it.instance(scope) for it in threads] for scope in Scope)
+    return all(len(list(groupby(instances))) == len({*instances}) for instances in levels)
 
 
 def _renamed(threads: Sequence[Thread], finals: Sequence[Instruction]) -> Test:
@@ -161,21 +142,17 @@ def _renamed(threads: Sequence[Thread], finals: Sequence[Instruction]) -> Test:
     for instr in accesses:
         values[instr.reference] += instr.operands
 
-    def value(instr: Instruction, old: object) -> int:
-        return values[instr.reference].index(old)
-
     def renamed(instr: Instruction) -> Instruction:
         instr = replace(instr, semantics=tuple(sorted(map(classes.index, instr.semantics))))
         if not instr.reference:
             return instr
+        stored = values[instr.reference]
         return replace(
             instr,
             reference=names[instr.reference],
             storage_class=classes.index(instr.storage_class),
-            expected=value(instr, instr.expected)
-            if instr.expected in values[instr.reference]
-            else None,
-            operands=tuple(value(instr, own) for own in instr.operands),
+            expected=stored.index(instr.expected) if instr.expected in stored else None,
+            operands=tuple(map(stored.index, instr.operands)),
         )
 
     def place(thread: Thread) -> tuple[int, int, int]:
@@ -184,9 +161,6 @@ def _renamed(threads: Sequence[Thread], finals: Sequence[Instruction]) -> Test:
         )
         return family, workgroup, subgroup
 
-    own = (
-        Thread(at, place(it), tuple(map(renamed, it.instructions))) for at, it in enumerate(threads)
-    )
-    return observed(
-        Test("", tuple(own)), {it.reference: it.expected for it in map(renamed, finals)}
-    )
+    columns = [tuple(map(renamed, it.instructions)) for it in threads]
+    test = Test("", tuple(map(Thread, count(), map(place, threads), columns)))
+    return observed(test, {it.reference: it.expected for it in map(renamed, finals)})

@@ -11,6 +11,7 @@ from warpproof.vulkan.litmus.program import NoAnswer
 if TYPE_CHECKING:
     from clingo import Model
 
+Answers = Generator["Model", None, None]
 MAX_CONFLICTS = 200_000
 """A limit that, unlike a time, gives the same answer on every machine."""
 
@@ -28,9 +29,8 @@ class Solver:
         except ImportError:
             raise InputError("litmus tests need clingo: pip install 'warpproof[litmus]'") from None
         self._parse = clingo.parse_term
-        self._control = clingo.Control(
-            ["--warn=none", "--models=0", f"--solve-limit={MAX_CONFLICTS}"]
-        )
+        flags = ["--warn=none", "--models=0", f"--solve-limit={MAX_CONFLICTS}"]
+        self._control = clingo.Control(flags)
         self._control.add("".join(map(source, ("model.lp", *parts))))
         self._control.add("".join(f"{it}.\n" for it in statements))
         self._control.ground()
@@ -47,9 +47,7 @@ class Solver:
             self._literals[atom] = (found and found.literal) or self._never
         return self._literals[atom]
 
-    def answers(
-        self, assumed: Sequence[int], projected: bool = False
-    ) -> Generator["Model", None, None]:
+    def answers(self, assumed: Sequence[int], projected: bool = False) -> Answers:
         """Each answer is valid until the next is asked for."""
         self._control.configuration.solve.project = "project" if projected else "no"  # type: ignore[union-attr]
         with self._control.solve(assumed, yield_=True) as handle:

@@ -1,7 +1,6 @@
 """The smallest steps by which a test asks for less."""
 
 from collections.abc import Iterator
-from itertools import product
 
 from msgspec.structs import replace
 
@@ -53,27 +52,21 @@ def weakenings(test: Test, scopes: tuple[Scope, ...]) -> Iterator[tuple[str, Tes
     own = names(test)
     for event, _, _ in events:
         yield f"{own[event]} is removed", _with(test, event, None)
-    for steps, (event, _, it) in product((halves, lambda it: weaker(it, scopes)), events):
-        for new in steps(it):
-            yield f"{own[event]} becomes {spell(new).split()[0]}", _with(test, event, new)
+    changes = [(event, new) for event, _, it in events for new in halves(it)]
+    changes += [(event, new) for event, _, it in events for new in weaker(it, scopes)]
+    for event, new in changes:
+        yield f"{own[event]} becomes {spell(new).split()[0]}", _with(test, event, new)
 
 
 def _with(test: Test, changed: int, new: Instruction | None) -> Test:
     """A read whose write has gone may return anything."""
-    kept = [
-        (thread, own)
-        for event, thread, instr in test.events()
-        if (own := new if event == changed else instr)
-    ]
+    changes = ((thread, new if event == changed else it) for event, thread, it in test.events())
+    kept = [(thread, it) for thread, it in changes if it]
     stored = {(it.reference, it.operands[0]) for _, it in kept if it.writes}
 
     def freed(instr: Instruction) -> Instruction:
-        is_orphan = (
-            instr.kind == "ld"
-            and instr.expected
-            and (instr.reference, instr.expected) not in stored
-        )
-        return replace(instr, expected=None) if is_orphan else instr
+        is_orphan = instr.expected and (instr.reference, instr.expected) not in stored
+        return replace(instr, expected=None) if instr.kind == "ld" and is_orphan else instr
 
     threads = [
         replace(thread, instructions=instructions)

@@ -60,11 +60,11 @@ class Builder:
     def name(self) -> str:
         return f"%v{next(self._ids)}"
 
-    def _spell(self, it: Value) -> str:
-        if isinstance(it, str):
-            return it
-        self._constants.add(it % 2**32)
-        return f"%c{it % 2**32}"
+    def _spell(self, word: Value) -> str:
+        if isinstance(word, str):
+            return word
+        self._constants.add(word % 2**32)
+        return f"%c{word % 2**32}"
 
     def do(self, *words: Value) -> None:
         self._body.append(" ".join(map(self._spell, words)))
@@ -81,9 +81,8 @@ class Builder:
         self._block = name
 
     def workgroup(self) -> str:
-        return self.value(
-            "OpCompositeExtract", self.value("OpLoad", "%workgroup", of="%triple"), "0"
-        )
+        triple = self.value("OpLoad", "%workgroup", of="%triple")
+        return self.value("OpCompositeExtract", triple, "0")
 
     def subgroup(self) -> str:
         return self.value("OpLoad", "%subgroup")

@@ -13,6 +13,7 @@ from warpproof.vulkan.spirv import drivers
 _WAIT_NANOSECONDS = 60 * 10**9
 
 Words = NDArray[np.int32]
+Dispatches = Sequence[tuple[bytes, int]]
 
 
 class DriverError(Exception):
@@ -46,9 +47,8 @@ class Device:
         self.subgroup_size: int = subgroups.subgroupSize
         self.largest_workgroup: int = properties.limits.maxComputeWorkGroupInvocations
         families = vk.vkGetPhysicalDeviceQueueFamilyProperties(self._physical)
-        self._family = next(
-            at for at, it in enumerate(families) if it.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
-        )
+        compute = vk.VK_QUEUE_COMPUTE_BIT
+        self._family = next(at for at, it in enumerate(families) if it.queueFlags & compute)
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=self._family, pQueuePriorities=[1.0])
         request = vk.VkDeviceCreateInfo(pNext=model, pQueueCreateInfos=[queue])
         with self._reporting():
@@ -61,17 +61,15 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self._vk.vkDestroyDevice(self._device, None)
 
-    def run(self, dispatches: Sequence[tuple[bytes, int]], inputs: Sequence[Words]) -> list[Words]:
+    def run(self, dispatches: Dispatches, inputs: Sequence[Words]) -> list[Words]:
         """What the buffer holds after the dispatches, for each of its equally long inputs.
 
         A dispatch is a module and a number of workgroups. Each sees all that those before it did.
         """
         vk, size = self._vk, inputs[0].nbytes
+        mappable = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
         with self._reporting(), ExitStack() as stack:
             storage, _ = self._buffer(stack, size, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
-            mappable = (
-                vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
-            )
             staging, memory = self._buffer(stack, size, mappable)
             words = np.frombuffer(vk.vkMapMemory(self._device, memory, 0, size, 0), np.int32)
             commands = self._record(stack, dispatches, storage, staging, size)
@@ -112,12 +110,9 @@ class Device:
         buffer = self._create(stack, "Buffer", size=size, usage=usage)
         needs = vk.vkGetBufferMemoryRequirements(self._device, buffer)
         offered = vk.vkGetPhysicalDeviceMemoryProperties(self._physical)
-        kind = next(  # the specification promises one of each kind that we ask for
-            at
-            for at in range(offered.memoryTypeCount)
-            if needs.memoryTypeBits >> at & 1
-            and offered.memoryTypes[at].propertyFlags & wanted == wanted
-        )
+        kinds = [at for at in range(offered.memoryTypeCount) if needs.memoryTypeBits >> at & 1]
+        # The specification promises one of each kind that we ask for.
+        kind = next(it for it in kinds if offered.memoryTypes[it].propertyFlags & wanted == wanted)
         request = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=kind)
         memory = vk.vkAllocateMemory(self._device, request, None)
         stack.callback(vk.vkFreeMemory, self._device, memory, None)
@@ -152,25 +147,18 @@ class Device:
         return layout, descriptors
 
     def _pipeline(self, stack: ExitStack, module: bytes, layout: Any) -> Any:
-        vk = self._vk
+        vk, no_cache = self._vk, self._vk.VK_NULL_HANDLE
         shader = self._create(stack, "ShaderModule", codeSize=len(module), pCode=module)
         stage = vk.VkPipelineShaderStageCreateInfo(
             stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=shader, pName="main"
         )
         request = vk.VkComputePipelineCreateInfo(stage=stage, layout=layout)
-        pipeline = vk.vkCreateComputePipelines(self._device, vk.VK_NULL_HANDLE, 1, [request], None)[
-            0
-        ]
+        pipeline = vk.vkCreateComputePipelines(self._device, no_cache, 1, [request], None)[0]
         stack.callback(vk.vkDestroyPipeline, self._device, pipeline, None)
         return pipeline
 
     def _record(
-        self,
-        stack: ExitStack,
-        dispatches: Sequence[tuple[bytes, int]],
-        storage: Any,
-        staging: Any,
-        size: int,
+        self, stack: ExitStack, dispatches: Dispatches, storage: Any, staging: Any, size: int
     ) -> Any:
         vk = self._vk
         layout, descriptors = self._descriptors(stack, storage, size)

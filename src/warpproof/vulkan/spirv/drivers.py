@@ -25,9 +25,8 @@ def bindings() -> Any:
     try:
         import vulkan
     except ImportError:
-        raise InputError(
-            "running on Vulkan needs a package: pip install 'warpproof[flesh]'"
-        ) from None
+        advice = "pip install 'warpproof[flesh]'"
+        raise InputError(f"running on Vulkan needs a package: {advice}") from None
     except OSError:
         raise InputError(f"there is no Vulkan loader; {_ADVICE}") from None
     return vulkan
@@ -51,11 +50,10 @@ def physical_devices() -> dict[str, Any]:
     """By name, with GPUs first. They belong to one instance, which lasts as long as the process."""
     vk = bindings()
     application = vk.VkApplicationInfo(pApplicationName="warpproof", apiVersion=version(1, 2))
+    request = vk.VkInstanceCreateInfo(pApplicationInfo=application)
     try:
         with with_swiftshader():
-            instance = vk.vkCreateInstance(
-                vk.VkInstanceCreateInfo(pApplicationInfo=application), None
-            )
+            instance = vk.vkCreateInstance(request, None)
             handles = list(vk.vkEnumeratePhysicalDevices(instance))
     except vk.VkError:
         handles = []
@@ -64,7 +62,7 @@ def physical_devices() -> dict[str, Any]:
         properties = vk.vkGetPhysicalDeviceProperties(handle)
         is_cpu = properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
         found.append((is_cpu, properties.deviceName.replace("llvmpipe", "lavapipe"), handle))
-    found.sort(key=lambda it: (it[0], it[1].lower()))
+    found.sort(key=lambda device: (device[0], device[1].lower()))
     return {f"{at}: {name}": handle for at, (_, name, handle) in enumerate(found)}
 
 

@@ -22,9 +22,8 @@ def validate(module: bytes) -> None:
 
 def _run(tool: str, source: bytes, *flags: str) -> bytes:
     if not (path := shutil.which(tool)):
-        raise InputError(
-            f"{tool} is not on PATH: apt-get install spirv-tools, or get the Vulkan SDK"
-        )
+        advice = "apt-get install spirv-tools, or get the Vulkan SDK"
+        raise InputError(f"{tool} is not on PATH: {advice}")
     command = [path, "--target-env", ENVIRONMENT, *flags, "-"]
     done = subprocess.run(command, input=source, capture_output=True, check=False)
     if done.returncode:
