@@ -23,31 +23,31 @@ DTYPES = {
 """As NumPy and PyTorch name them."""
 
 
-def _is_tensor(it: Any) -> bool:
-    return "torch" in sys.modules and isinstance(it, sys.modules["torch"].Tensor)
+def _is_tensor(array: object) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
 
 
-def _type_of(it: Any, what: str) -> Type:
-    dtype = str(it.dtype).removeprefix("torch.")
+def _type_of(array: Any, what: str) -> Type:
+    dtype = str(array.dtype).removeprefix("torch.")
     for name, own in DTYPES.items():
         if own == dtype:
             return TYPES[name]
     raise InputError(f"{what} must hold floats, not {dtype}")
 
 
-def _strides(it: Any) -> list[int]:
-    return list(it.stride()) if _is_tensor(it) else [n // it.itemsize for n in it.strides]
+def _strides(array: Any) -> list[int]:
+    return [*array.stride()] if _is_tensor(array) else [n // array.itemsize for n in array.strides]
 
 
-def _check_example(it: Any, what: str) -> None:
-    if not (_is_tensor(it) or isinstance(it, np.ndarray)):
-        raise InputError(f"{what} must be an array or a tensor, not a {type(it).__name__}")
-    if _is_tensor(it) and (it.is_meta or it.is_sparse):
+def _check_example(array: Any, what: str) -> None:
+    if not (_is_tensor(array) or isinstance(array, np.ndarray)):
+        raise InputError(f"{what} must be an array or a tensor, not a {type(array).__name__}")
+    if _is_tensor(array) and (array.is_meta or array.is_sparse):
         raise InputError(f"{what} must be a dense tensor on a real device")
-    if not it.shape or 0 in it.shape:
+    if not array.shape or 0 in array.shape:
         raise InputError(f"{what} has no terms to add")
     reach = 0
-    for stride, extent in sorted(zip(map(abs, _strides(it)), it.shape)):
+    for stride, extent in sorted(zip(map(abs, _strides(array)), array.shape)):
         if extent > 1 and stride <= reach:
             raise InputError(f"the elements of {what} overlap")
         reach += stride * (extent - 1)
@@ -77,8 +77,8 @@ class BlackBox:
         if len(examples) not in (1, 2):
             raise InputError("give one example for a sum, or two for a product")
         names = [f"example {number + 1}" for number in range(len(examples))]
-        for it, name in zip(examples, names):
-            _check_example(it, name)
+        for example, name in zip(examples, names):
+            _check_example(example, name)
         self.function, self.examples, self.budget = function, examples, budget
         self.inputs = _type_of(examples[0], names[0]), _type_of(examples[-1], names[-1])
         self.is_sum, self.calls = len(examples) == 1, 0

@@ -5,7 +5,9 @@ they meet is lost. So the units that are lost count the smallest subtree that ho
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby, islice
+from operator import itemgetter
 
 import numpy as np
 from msgspec import Struct
@@ -58,15 +60,10 @@ def recover(box: BlackBox, random: np.random.Generator) -> Order:
     """Raises `Stop` if the answers fit no tree."""
     for scale in _SCALES:
         if (factors := _factors(box, scale)) is not None:
-            try:
+            with suppress(_Inconsistent):
                 return _Search(box, scale, factors, random).order()
-            except _Inconsistent:
-                continue
-    raise Stop(
-        "unknown",
-        "the results fit no one order of summation: it may vary by element, by call or with the"
-        " values, or be compensated",
-    )
+    causes = "it may vary by element, by call or with the values, or be compensated"
+    raise Stop("unknown", f"the results fit no one order of summation: {causes}")
 
 
 def _holds(type: Type, values: Lanes) -> bool:
@@ -106,18 +103,15 @@ class _Search:
         while groups:
             self.placed += len(groups)
             lost = iter(self._lost(groups))
-            groups = [
-                smaller
-                for group in groups
-                for smaller in self._split(group, list(islice(lost, len(group.terms) - 1)))
-            ]
+            answers = [list(islice(lost, len(it.terms) - 1)) for it in groups]
+            groups = [smaller for it in zip(groups, answers) for smaller in self._split(*it)]
         return canonical(terms, self.steps)
 
     def _split(self, group: _Group, lost: list[int]) -> Iterator[_Group]:
         """Follows the group's first term up the tree. Each step on the way adds other terms."""
         pivot, *others = group.terms
         below, size = pivot, 1
-        for number, pairs in groupby(sorted(zip(lost, others)), key=lambda it: it[0]):
+        for number, pairs in groupby(sorted(zip(lost, others)), key=itemgetter(0)):
             terms = [term for _, term in pairs]
             size += len(terms)
             if len(terms) > 0.75 * len(group.terms):  # the first term may always be a poor pivot

@@ -26,16 +26,12 @@ def candidates(box: BlackBox, order: Order, targets: Sequence[str]) -> list[Gemm
     is_scalar = all(len(step) == 2 for step in order)
     arithmetics = [
         *(_scalar(box, chains) if is_scalar else ()),
-        *(_on_tensor_cores(box, chains, targets) if not is_scalar or box.terms == 2 else ()),
+        *(_by_tensor_core(box, chains, targets) if not is_scalar or box.terms == 2 else ()),
     ]
+    inputs = box.inputs[0].name, box.inputs[1].name
+    common: _Fields = {"inputs": inputs, "merge_order": merge_order, "output": box.output.name}
     return [
-        GemmDescriptor(
-            inputs=(box.inputs[0].name, box.inputs[1].name),
-            merge_order=merge_order,
-            output=box.output.name,
-            **arithmetic,
-            **ending,
-        )
+        GemmDescriptor(**common, **arithmetic, **ending)
         for arithmetic in arithmetics
         for ending in _endings(TYPES[arithmetic["accumulator"]], box.output, len(chains))
     ]
@@ -65,15 +61,13 @@ def _operands(box: BlackBox) -> list[tuple[tuple[Type, Type], str]]:
     return [((type, type), mode) for type, mode in narrowed]
 
 
-def _on_tensor_cores(
-    box: BlackBox, chains: list[Chain], targets: Sequence[str]
-) -> Iterator[_Fields]:
+def _by_tensor_core(box: BlackBox, chains: list[Chain], archs: Sequence[str]) -> Iterator[_Fields]:
     """An instruction may add its terms in several blocks, so its step may be wider than is seen."""
     steps = [step for it in chains for step in it.steps]
     if any(step[-1] - step[0] >= len(step) for step in steps):
         return
     width = max(map(len, steps))
-    for target, ((a, b), rounding) in product(targets, _operands(box)):
+    for target, ((a, b), rounding) in product(archs, _operands(box)):
         if a.bits == 8 and capability(target) < 89:
             continue
         instructions = ["wgmma", "mma"] if capability(target) == 90 else ["mma"]
@@ -99,7 +93,7 @@ def _endings(accumulator: Type, output: Type, parts: int) -> Iterator[_Fields]:
         if parts == 1 and partials is output is not accumulator:
             continue  # that is the output's own rounding
         merges = [it for it in _SUM_TYPES if it is partials or it.bits > partials.bits]
-        merges.sort(key=lambda it: it is not accumulator)
+        merges.sort(key=lambda type: type is not accumulator)
         for merge in merges if parts > 1 else [partials]:
             for rounding in ["rn", "rz"] if output.precision < merge.precision else ["rn"]:
                 yield {"partials": partials.name, "merge": merge.name, "output_rounding": rounding}

@@ -47,12 +47,10 @@ def classes(
         if isinstance(kernel, str | PathLike):
             api.refuse("a file", configs=configs is not None, examples=len(examples), grid=grid)
             path = Path(kernel)
-            is_model = path.suffix.lower() == ".py"
-            runs = (
-                reader.of_model(path, shrink, sizes or {})
-                if is_model
-                else reader.of_cases(path, root)
-            )
+            if path.suffix.lower() == ".py":
+                runs = reader.of_model(path, shrink, sizes or {})
+            else:
+                runs = reader.of_cases(path, root)
             return partition(path.name, runs, reader.scope)
         api.refuse("a function", shrink=shrink, sizes=sizes, root=root)
         api.require_torch()
@@ -100,9 +98,7 @@ def _plain(settings: Mapping[str, Any]) -> dict[str, Setting]:
 
 
 class Reader:
-    def __init__(
-        self, arch: str, budget: Budget, progress: Callable[[str], None] | None = None
-    ) -> None:
+    def __init__(self, arch: str, budget: Budget, progress: api.Progress | None = None) -> None:
         self.arch, self.budget, self.progress = arch, budget, progress
         self.scope: dict[str, str] = {}
         self.has_used_values = False
@@ -131,9 +127,8 @@ class Reader:
         if scalars := [repr(it) for it in task.arguments if isinstance(it, int | float)]:
             self.scope["numbers"] = " ".join(scalars)
         if triton := sys.modules.get("triton"):
-            switches = (
-                f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("TRITON_")
-            )
+            variables = sorted(it for it in os.environ if it.startswith("TRITON_"))
+            switches = [f"{it}={os.environ[it]}" for it in variables]
             fusion = getattr(triton.knobs.language, "default_fp_fusion", True)
             self.scope["compiler"] = f"Triton {triton.__version__}"
             self.scope["options"] = " ".join([f"enable_fp_fusion={fusion} by default", *switches])

@@ -13,6 +13,7 @@ from torch import Tensor
 from warpproof.findings import InputError
 from warpproof.tune.descriptor import SCALAR, GemmDescriptor
 from warpproof.tune.gemm_kernels import merge_parts, sum_parts
+from warpproof.tune.launching import active_architecture
 
 _TYPES: dict[str, tuple[torch.dtype, Any]] = {
     "f16": (torch.float16, tl.float16),
@@ -47,9 +48,8 @@ class Gemm:
         if not descriptor.starts_at_zero:  # the first term is a run of its own
             start, stop = runs[0]
             runs[:1] = (start, start + 1), (start + 1, stop)
-        return [(start, stop, stop) for start, stop in runs] + [(0, 0, 1)] * (
-            part in descriptor.padded
-        )
+        padding = [(0, 0, 1)] if part in descriptor.padded else []
+        return [(start, stop, stop) for start, stop in runs] + padding
 
     def examples(self) -> tuple[Tensor, Tensor]:
         k, (a, b) = self.descriptor.k, (_TYPES[name][0] for name in self.descriptor.inputs)
@@ -63,9 +63,8 @@ class Gemm:
         if not has_merge and descriptor.accumulator == descriptor.partials == descriptor.merge:
             self._sum_parts(a, b, output, descriptor.output_rounding)
             return output
-        sums = a.new_empty(
-            (len(descriptor.parts), *output.shape), dtype=_TYPES[descriptor.partials][0]
-        )
+        partials = _TYPES[descriptor.partials][0]
+        sums = a.new_empty((len(descriptor.parts), *output.shape), dtype=partials)
         self._sum_parts(a, b, sums, "rn")
         merge_parts[(triton.cdiv(output.numel(), _MERGE_BLOCK),)](
             sums,
@@ -81,22 +80,15 @@ class Gemm:
         return output
 
     def _check(self, a: Tensor, b: Tensor) -> None:
-        descriptor = self.descriptor
-        for name, matrix, type, axis in (
-            ("a", a, descriptor.inputs[0], 1),
-            ("b", b, descriptor.inputs[1], 0),
-        ):
+        descriptor, k = self.descriptor, self.descriptor.k
+        for name, matrix, type, axis in zip("ab", (a, b), descriptor.inputs, (1, 0)):
             is_matrix = isinstance(matrix, Tensor) and matrix.dim() == 2
-            if not (
-                is_matrix and matrix.dtype is _TYPES[type][0] and matrix.shape[axis] == descriptor.k
-            ):
+            if not (is_matrix and matrix.dtype is _TYPES[type][0] and matrix.shape[axis] == k):
                 lines = "columns" if axis else "rows"
-                raise InputError(
-                    f"`{name}` must be a matrix of {type} with {descriptor.k:,} {lines}"
-                )
+                raise InputError(f"`{name}` must be a matrix of {type} with {k:,} {lines}")
         if not (a.is_cuda and b.is_cuda):
             raise InputError("the matrices must be on a GPU; `warpproof.run` simulates one")
-        if descriptor.target and descriptor.target != (arch := _architecture()):
+        if descriptor.target and descriptor.target != (arch := active_architecture()):
             raise InputError(f"the descriptor is for {descriptor.target}, and this GPU is {arch}")
 
     def _precision(self) -> str:
@@ -107,14 +99,13 @@ class Gemm:
         fits = min(knobs.block_m, knobs.block_n, knobs.block_k) >= _LEAST_DOT
         is_fused = (descriptor.instruction, descriptor.accumulator) == ("fma", "f32")
         # On AMD it would go to the matrix cores.
-        return "ieee" if fits and is_fused and _architecture().startswith("sm_") else ""
+        return "ieee" if fits and is_fused and active_architecture().startswith("sm_") else ""
 
     def _sum_parts(self, a: Tensor, b: Tensor, sums: Tensor, rounding: str) -> None:
         descriptor, knobs, m, n = self.descriptor, self.knobs, a.shape[0], b.shape[1]
         rounds_to_tf32 = "tf32" in descriptor.operands and descriptor.operand_rounding != "rz"
-        sum_parts[
-            triton.cdiv(m, knobs.block_m) * triton.cdiv(n, knobs.block_n), len(descriptor.parts)
-        ](
+        tiles = triton.cdiv(m, knobs.block_m) * triton.cdiv(n, knobs.block_n)
+        sum_parts[tiles, len(descriptor.parts)](
             a,
             b,
             sums,
@@ -142,8 +133,3 @@ class Gemm:
             num_stages=knobs.num_stages,
             enable_fp_fusion=descriptor.instruction != "mul+add",
         )
-
-
-def _architecture() -> str:
-    arch = triton.runtime.driver.active.get_current_target().arch
-    return arch if isinstance(arch, str) else f"sm_{arch}"

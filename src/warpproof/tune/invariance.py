@@ -26,6 +26,8 @@ from warpproof.subjects.fingerprints import Reading, Written, read
 from warpproof.subjects.functions import Task
 from warpproof.tune.launching import name_of
 
+_Function = Callable[..., Any]
+
 
 def batch_invariant(
     function: Callable[..., Any],
@@ -45,22 +47,17 @@ def batch_invariant(
         raise InputError("`sizes` must be positive integers")
     arguments, largest = list(examples), max(sizes)
     for at in batched:
-        it = arguments[at] if 0 <= at < len(arguments) else None
-        if not isinstance(it, Tensor) or not it.dim() or not len(it):
+        batch = arguments[at] if 0 <= at < len(arguments) else None
+        if not isinstance(batch, Tensor) or not batch.dim() or not len(batch):
             raise InputError(f"argument {at} is not a tensor with a batch; see `batched`")
-        if len(it) < largest:
-            arguments[at] = it.detach()[torch.arange(largest) % len(it)]
+        if len(batch) < largest:
+            arguments[at] = batch.detach()[torch.arange(largest) % len(batch)]
     batches = _Batches(function, sorted(set(sizes)), batched, arguments)
     task = Task(name_of(function), [batches.host_function()], arguments)
     reports, passed_over, tuning = [], [], Tuning()
+    budget, check = Budget(timeout, max_memory, progress), functools.partial(batches.check, tuning)
     with without_cycle_collection():
-        for report, elements in read(
-            task,
-            arch,
-            Budget(timeout, max_memory, progress),
-            functools.partial(batches.check, tuning),
-            tuning,
-        ):
+        for report, elements in read(task, arch, budget, check, tuning):
             if elements is not None:
                 report.verdict, report.elements_checked = "bit-identical", elements
                 report.elements_total = elements
@@ -96,11 +93,7 @@ class _Choice(Struct):
 
 class _Batches:
     def __init__(
-        self,
-        function: Callable[..., Any],
-        sizes: list[int],
-        batched: Sequence[int],
-        arguments: list[Any],
+        self, function: _Function, sizes: list[int], batched: Sequence[int], arguments: list[Any]
     ) -> None:
         self.function, self.sizes, self.batched, self.running = function, sizes, batched, 0
         self.names = argument_names(function, len(arguments))
@@ -139,20 +132,15 @@ class _Batches:
             owner, within = divmod(index, self.widths[array])
             return f"{array} of {'this row' if owner == row else (owner, row, size)} {within}"
 
-        outputs = {
-            name: (written, written.values.reshape(size, -1)[row])
-            for (own, name), written in zip(self.outputs, reading.sides[0])
-            if own == size
-        }
+        returned = zip(self.outputs, reading.sides[0])
+        whole = {name: written for (own, name), written in returned if own == size}
+        outputs = {name: (it, it.values.reshape(size, -1)[row]) for name, it in whole.items()}
         return _Row(f"row {row} of a batch of {size}", reading.renamed(namer), outputs)
 
     def _require_one_class(self, rows: list[_Row], config: str | None) -> None:
-        own = _Choice(
-            config,
-            digest(*(it.form() for it in rows)),
-            digest(*(replace(it, forms=Unfused.like(it.forms)).form() for it in rows)),
-            any(it.forms.choices for it in rows),
-        )
+        form = digest(*(it.form() for it in rows))
+        unfused = digest(*(replace(it, forms=Unfused.like(it.forms)).form() for it in rows))
+        own = _Choice(config, form, unfused, any(it.forms.choices for it in rows))
         first = self._first = self._first or own
         if own.form == first.form:
             return
@@ -176,11 +164,8 @@ class _Batches:
                 _require_alike(reading, firsts.setdefault(number * goes_by_place, row), row)
         self._require_one_class(list(firsts.values()), tuning.config)
         bitwise.state_scope(reading.record, [it.forms for it in firsts.values()])
-        return sum(
-            len(written.values)
-            for (_, name), written in zip(self.outputs, reading.sides[0])
-            if name not in self.widths
-        )
+        returned = zip(self.outputs, reading.sides[0])
+        return sum(len(it.values) for (_, name), it in returned if name not in self.widths)
 
 
 def _require_alike(reading: Reading, first: _Row, second: _Row) -> None:

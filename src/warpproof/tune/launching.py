@@ -11,8 +11,16 @@ from warpproof.findings import InputError
 from warpproof.subjects.functions import Task
 
 
-def is_kernel(it: object) -> bool:
-    return hasattr(it, "arg_names") and hasattr(it, "run")
+def is_kernel(function: object) -> bool:
+    return hasattr(function, "arg_names") and hasattr(function, "run")
+
+
+def active_architecture() -> str:
+    """That of the GPU which Triton would compile for."""
+    from triton.runtime import driver
+
+    arch = driver.active.get_current_target().arch
+    return f"sm_{arch}" if isinstance(arch, int) else str(arch)
 
 
 def settings_of(config: Any) -> dict[str, Any]:
@@ -55,14 +63,12 @@ def task_of(kernel: Any, grid: Any, arguments: Mapping[str, Any], config: Any) -
             hook(named)
         kernel[grid](**named)
 
-    kind = inspect.Parameter.POSITIONAL_ONLY
-    vars(launch)["__signature__"] = inspect.Signature(
-        [inspect.Parameter(it, kind) for it in arguments]
-    )
+    parameters = [inspect.Parameter(it, inspect.Parameter.POSITIONAL_ONLY) for it in arguments]
+    vars(launch)["__signature__"] = inspect.Signature(parameters)
     return Task(name_of(kernel), [launch], list(map(tensor_in, arguments.values())))
 
 
-def name_of(it: Any) -> str:
-    while is_kernel(it):
-        it = it.fn
-    return str(getattr(it, "__name__", type(it).__name__))
+def name_of(function: Any) -> str:
+    while is_kernel(function):
+        function = function.fn
+    return str(getattr(function, "__name__", type(function).__name__))

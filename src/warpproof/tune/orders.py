@@ -26,7 +26,7 @@ def canonical(terms: int, steps: Sequence[Sequence[int]]) -> Order:
     for node in reversed(nodes):
         last[node] = max(last[it] for it in steps[node - terms])
         size[node] = sum(size[it] for it in steps[node - terms])
-    nodes.sort(key=lambda it: (last[it], size[it]))
+    nodes.sort(key=lambda node: (last[node], size[node]))
     numbers = {node: terms + at for at, node in enumerate(nodes)}
     return tuple(
         tuple(numbers.get(it, it) for it in sorted(steps[node - terms], key=last.__getitem__))
@@ -108,8 +108,8 @@ def drawing(terms: int, order: Order) -> Tree:
     root = Tree("", [])
     level, rows = [(root, chained(terms, order))], 1
     while level:
-        for tree, it in level:
-            tree.label = _summary(it)
+        for tree, node in level:
+            tree.label = _summary(node)
         merges = [(tree, it, _in_turn(it)) for tree, it in level if isinstance(it, Merge)]
         rows, level = rows + sum(len(addends) for *_, addends in merges), []
         for tree, merge, addends in merges if rows <= _MOST_ROWS else ():
@@ -130,15 +130,11 @@ def _in_turn(merge: Merge) -> list[Chain | Merge]:
     return addends + later[::-1]
 
 
-def _terms(it: Chain | Merge) -> list[int]:
-    return [term for chain in taken_apart(it)[0] for term in chain.terms]
-
-
-def _summary(it: Chain | Merge) -> str:
-    terms, manner = sorted(_terms(it)), ""
-    if isinstance(it, Chain) and len(terms) > 2:
-        width = max(map(len, it.steps[1:] or it.steps))
-        terms, manner = _terms(it), " in turn" if width == 1 else f", {width} to a step"
+def _summary(node: Chain | Merge) -> str:
+    terms, manner = sorted(term for chain in taken_apart(node)[0] for term in chain.terms), ""
+    if isinstance(node, Chain) and len(terms) > 2:
+        width = max(map(len, node.steps[1:] or node.steps))
+        terms, manner = node.terms, " in turn" if width == 1 else f", {width} to a step"
     names = [str(term) for term in terms[:_MOST_NAMED]]
     if len(terms) > _MOST_NAMED:
         names[-1:] = ["...", str(terms[-1])]

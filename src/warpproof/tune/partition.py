@@ -45,9 +45,8 @@ class Classes(Struct, kw_only=True):
 def _effect(knob: str, configs: list[Classified]) -> Effect:
     alike: dict[str, list[Classified]] = defaultdict(list)
     for config in configs:
-        alike[repr(sorted(pair for pair in config.settings.items() if pair[0] != knob))].append(
-            config
-        )
+        others = sorted(it for it in config.settings.items() if it[0] != knob)
+        alike[repr(others)].append(config)
     varied = [own for own in alike.values() if len({it.settings.get(knob) for it in own}) > 1]
     if any(len({it.number for it in own}) > 1 for own in varied):
         return "changes"
@@ -59,17 +58,14 @@ def partition(
 ) -> Classes:
     """Each run has its config's settings, and the form of all that it computed."""
     numbers: dict[bytes, int] = {}
-    configs = [
-        Classified(
-            settings, None if form is None else numbers.setdefault(form, len(numbers)), report
-        )
-        for settings, form, report in runs
-    ]
+    configs = []
+    for settings, form, report in runs:
+        number = None if form is None else numbers.setdefault(form, len(numbers))
+        configs.append(Classified(settings, number, report))
     known = [it for it in configs if it.number is not None]
     knobs = dict.fromkeys(knob for it in configs for knob in it.settings)
-    summary = f"{count(len(known), 'config')} in {len(numbers):,} class" + "es" * (
-        len(numbers) != 1
-    )
+    noun = "class" if len(numbers) == 1 else "classes"
+    summary = f"{count(len(known), 'config')} in {len(numbers):,} {noun}"
     if left := len(configs) - len(known):
         summary += f", and {left:,} in none"
     return Classes(

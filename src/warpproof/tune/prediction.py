@@ -14,12 +14,13 @@ from warpproof.tune.descriptor import SCALAR, GemmDescriptor
 
 def part_sums(graph: Graph, descriptor: GemmDescriptor, a: Lanes, b: Lanes) -> list[Value]:
     """For stacks of matrices: `a` is m by k, and `b` is n by k. Each sum is flat."""
-    a, b = (
-        _converted(graph, matrix.ravel(), source, type, descriptor.operand_rounding).reshape(
-            matrix.shape
-        )
-        for matrix, source, type in zip((a, b), descriptor.inputs, descriptor.operands)
-    )
+
+    def operand(side: int, matrix: Lanes) -> Lanes:
+        types = descriptor.inputs[side], descriptor.operands[side]
+        flat: Lanes = _converted(graph, matrix.ravel(), *types, descriptor.operand_rounding)
+        return flat.reshape(matrix.shape)
+
+    a, b = operand(0, a), operand(1, b)
     summed = _term_by_term if descriptor.instruction in SCALAR else _on_tensor_cores
     return [summed(graph, descriptor, a, b, part) for part in range(len(descriptor.parts))]
 
@@ -31,9 +32,8 @@ def merged(graph: Graph, descriptor: GemmDescriptor, sums: list[Value]) -> Lanes
     for first, second in descriptor.merge_order:
         sums.append(add(sums[first], sums[second]))
     total = add(sums[-1], 0) if descriptor.merge_adds_zero else sums[-1]
-    result: Lanes = _converted(
-        graph, total, descriptor.merge, descriptor.output, descriptor.output_rounding
-    )
+    types = descriptor.merge, descriptor.output
+    result: Lanes = _converted(graph, total, *types, descriptor.output_rounding)
     return result
 
 
@@ -52,9 +52,8 @@ def _converted(graph: Graph, value: Value, source: str, name: str, mode: str = "
 
 def _steps(descriptor: GemmDescriptor, part: int) -> Iterator[slice]:
     for start, stop in descriptor.parts[part]:
-        yield from (
-            slice(k, min(k + descriptor.step, stop)) for k in range(start, stop, descriptor.step)
-        )
+        for k in range(start, stop, descriptor.step):
+            yield slice(k, min(k + descriptor.step, stop))
     if part in descriptor.padded:
         yield slice(0, 0)
 
@@ -72,9 +71,8 @@ def _term_by_term(graph: Graph, descriptor: GemmDescriptor, a: Lanes, b: Lanes, 
         if descriptor.instruction == "fma" and total is not None:
             total = fuse(*factors, total)
         else:
-            product = _converted(
-                graph, multiply(*factors), descriptor.operands[0], descriptor.accumulator
-            )
+            product = multiply(*factors)
+            product = _converted(graph, product, descriptor.operands[0], descriptor.accumulator)
             total = product if total is None else add(total, product)
     return total
 
@@ -82,10 +80,7 @@ def _term_by_term(graph: Graph, descriptor: GemmDescriptor, a: Lanes, b: Lanes, 
 def _on_tensor_cores(
     graph: Graph, descriptor: GemmDescriptor, a: Lanes, b: Lanes, part: int
 ) -> Value:
-    result, (left, right) = (
-        TYPES[descriptor.accumulator],
-        (TYPES[name] for name in descriptor.operands),
-    )
+    result, left, right = (TYPES[it] for it in (descriptor.accumulator, *descriptor.operands))
     flags = frozenset(["group"] if descriptor.instruction == "wgmma" else [])
     dot = operations.dot(result, left, right, result, descriptor.step, flags)
     total = np.zeros((len(a), a.shape[1], b.shape[1]), np.int64)

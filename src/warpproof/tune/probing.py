@@ -5,8 +5,8 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any, Literal
 
-import numpy as np
 from msgspec import Struct
+from numpy.random import Generator, default_rng
 
 from warpproof.api import Progress
 from warpproof.findings import NO_ANSWER, PROVED, InputError, Stop, count
@@ -66,7 +66,7 @@ def probe(
     if type(seed) is not int or seed < 0:
         raise InputError(f"the seed must be a whole number, not {seed!r}")
     box = BlackBox(function, examples, Budget(timeout, None, progress))
-    target, random = arch or box.architecture, np.random.default_rng(seed)
+    target, random = arch or box.architecture, default_rng(seed)
     found = Probe(verdict="unknown", summary="", terms=box.terms)
     try:
         box.budget.stage = lambda: "calling the function"
@@ -84,7 +84,7 @@ def probe(
 
 
 def _confirm(
-    found: Probe, box: BlackBox, possible: list[GemmDescriptor], random: np.random.Generator
+    found: Probe, box: BlackBox, possible: list[GemmDescriptor], random: Generator
 ) -> None:
     """Raises `Stop` if not even the order is confirmed."""
     order = f"the order of {count(box.terms, 'term')}"
@@ -105,10 +105,7 @@ def _confirm(
 
 
 def _tested(
-    box: BlackBox,
-    possible: list[GemmDescriptor],
-    random: np.random.Generator,
-    has_exact_products: bool,
+    box: BlackBox, possible: list[GemmDescriptor], random: Generator, has_exact_products: bool
 ) -> tuple[list[GemmDescriptor], int]:
     """Those that pass, and how many results the first matched that had no part in choosing it."""
     if not possible:
@@ -136,8 +133,5 @@ def _tested(
 
 
 def _differing_fields(descriptors: list[GemmDescriptor]) -> tuple[str, ...]:
-    return tuple(
-        name
-        for name in GemmDescriptor.__struct_fields__
-        if len({getattr(it, name) for it in descriptors}) > 1
-    )
+    fields = GemmDescriptor.__struct_fields__
+    return tuple(name for name in fields if len({getattr(it, name) for it in descriptors}) > 1)

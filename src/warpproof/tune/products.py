@@ -14,6 +14,7 @@ from warpproof.frontend.torch.torch_cuda import properties
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.refs import INDEX_BITS, INPUT
 from warpproof.ir.types import Lanes
+from warpproof.launch.model import Array
 from warpproof.runtime.budget import Budget
 from warpproof.subjects import fingerprints
 from warpproof.subjects.fingerprints import Reading, Written
@@ -63,16 +64,12 @@ def descriptor_of(reading: Reading) -> GemmDescriptor:
 def proved(descriptor: GemmDescriptor, reading: Reading) -> GemmDescriptor:
     """Raises `Stop` unless each element has the form that the descriptor alone gives it."""
     (a, b), output, forms = _inputs(reading), _output(reading), reading.forms
-    predicted = merged(
-        forms.graph, descriptor, part_sums(forms.graph, descriptor, a[None], b[None])
-    )
+    sums = part_sums(forms.graph, descriptor, a[None], b[None])
+    predicted = merged(forms.graph, descriptor, sums)
     everywhere = np.ones(len(predicted), bool)
-    pair = Pair(
-        output.array,
-        output.indices,
-        Output(predicted, np.zeros_like(predicted), everywhere, lambda _: None),
-        Output(output.values, output.unwritten, everywhere, lambda _: None),
-    )
+    described = Output(predicted, np.zeros_like(predicted), everywhere, lambda _: None)
+    computed = Output(output.values, output.unwritten, everywhere, lambda _: None)
+    pair = Pair(output.array, output.indices, described, computed)
     ran = Ran(reading.record, [forms.target])
     try:
         BitComparison(reading.record, ran, forms.terms).run([pair], 0)
@@ -87,13 +84,12 @@ def _inputs(reading: Reading) -> tuple[Lanes, Lanes]:
     if reading.kept:
         refuse(f"the values of `{min(reading.kept)}` steer it")
     names = [it.name for it in reading.forms.graph.sources]
-    a, b = (
-        (INPUT + (names.index(array.name) << INDEX_BITS) + np.arange(array.length)).reshape(
-            array.shape
-        )
-        for array in reading.inputs[:2]
-    )
-    return a, b.T
+
+    def symbols(array: Array) -> Lanes:
+        first = INPUT + (names.index(array.name) << INDEX_BITS)
+        return (first + np.arange(array.length)).reshape(array.shape)
+
+    return symbols(reading.inputs[0]), symbols(reading.inputs[1]).T
 
 
 def _output(reading: Reading) -> Written:

@@ -3,12 +3,13 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from importlib.metadata import version
 from typing import Any
 
 import torch
+from msgspec import Struct
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
@@ -18,7 +19,7 @@ from warpproof.frontend.cuda import cache
 from warpproof.frontend.torch.fake_cuda import FakeCudaMode, pretend_gpu
 from warpproof.runtime.budget import Budget
 from warpproof.tune.classifying import Reader
-from warpproof.tune.launching import name_of, settings_of, task_of, tensor_in
+from warpproof.tune.launching import active_architecture, name_of, settings_of, task_of, tensor_in
 
 Hook = Callable[..., list[Any]]
 _RULES = "form 2"
@@ -34,13 +35,12 @@ def same_bits(reference: int = 0, *, timeout: float = 60.0) -> Hook:
     def prune(configs: list[Any], named_args: Mapping[str, Any], **keywords: Any) -> list[Any]:
         if not -len(configs) <= reference < len(configs):
             raise InputError(f"there is no config {reference} among {len(configs)}")
-        grid, kernel, arch = keywords.pop("grid", None), _tuned_kernel(), _architecture()
+        grid, kernel, arch = keywords.pop("grid", None), _tuned_kernel(), active_architecture()
         keywords.pop("warmup", None)
-        chosen, pruner = (
-            configs[reference],
-            _Pruner(kernel, grid, {**named_args, **keywords}, arch, timeout),
-        )
-        with _outside_any_check(), without_cycle_collection():
+        chosen = configs[reference]
+        pruner = _Pruner(kernel, grid, {**named_args, **keywords}, arch, timeout)
+        host = FakeCudaMode.host  # host code that is being checked may itself reach this hook
+        with host.set_aside() if host else nullcontext(), without_cycle_collection():
             if (wanted := pruner.form(chosen)) is None:
                 message = f"`{name_of(kernel)}` keeps only its reference config, which has no class"
                 warnings.warn(f"{message}: {pruner.problem}", stacklevel=2)
@@ -62,29 +62,13 @@ def _tuned_kernel() -> Any:
     raise InputError("this hook works only as the `early_config_prune` of `triton.autotune`")
 
 
-def _architecture() -> str:
-    from triton.runtime import driver
-
-    arch = driver.active.get_current_target().arch
-    return f"sm_{arch}" if isinstance(arch, int) else str(arch)
-
-
-@contextmanager
-def _outside_any_check() -> Iterator[None]:
-    """The hook may itself be reached by host code that is being checked."""
-    if (host := FakeCudaMode.host) is None:
-        yield
-        return
-    with host.set_aside():
-        yield
-
-
-class _Pruner:
-    def __init__(
-        self, kernel: Any, grid: Any, arguments: dict[str, Any], arch: str, timeout: float
-    ) -> None:
-        self.kernel, self.grid, self.arguments = kernel, grid, arguments
-        self.arch, self.timeout, self.problem = arch, timeout, ""
+class _Pruner(Struct):
+    kernel: Any
+    grid: Any
+    arguments: dict[str, Any]
+    arch: str
+    timeout: float
+    problem: str = ""
 
     def form(self, config: Any) -> str | None:
         if (key := self._key(config)) and (known := cache.read(key)):
@@ -117,29 +101,22 @@ class _Pruner:
                 kernel = kernel.fn
             compiled = kernel.run(grid=self.grid, warmup=True, **named)
             grid = self.grid(named) if callable(self.grid) else self.grid
-            return cache.key_of(
-                _RULES,
-                version("warpproof"),
-                torch.__version__,
-                compiled.hash,
-                os.environ.get("DISABLE_PTXAS_OPT"),
-                grid,
-                self._layout(named),
-            )
+            versions = _RULES, version("warpproof"), torch.__version__
+            switch = os.environ.get("DISABLE_PTXAS_OPT")
+            return cache.key_of(*versions, compiled.hash, switch, grid, self._layout(named))
         return None
 
     def _layout(self, named: dict[str, Any]) -> list[object]:
         storages: dict[int, int] = {}
         parts: list[object] = [*named]
         for argument in named.values():
-            parts.append(
-                [repr(getattr(argument, it, None)) for it in ("shape", "strides", "padding")]
-            )
-            for it in tree_leaves(tensor_in(argument)):
-                if isinstance(it, Tensor):
-                    storage = it.untyped_storage()
+            fields = ("shape", "strides", "padding")
+            parts.append([repr(getattr(argument, it, None)) for it in fields])
+            for leaf in tree_leaves(tensor_in(argument)):
+                if isinstance(leaf, Tensor):
+                    storage, offset = leaf.untyped_storage(), leaf.storage_offset()
                     shared = storages.setdefault(storage._cdata, len(storages)), storage.nbytes()
-                    parts.append((it.dtype, it.shape, it.stride(), it.storage_offset(), shared))
+                    parts.append((leaf.dtype, leaf.shape, leaf.stride(), offset, shared))
                 else:
-                    parts.append(repr(it) if isinstance(it, int | float | None) else type(it))
+                    parts.append(repr(leaf) if isinstance(leaf, int | float | None) else type(leaf))
         return parts

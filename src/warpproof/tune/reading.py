@@ -3,6 +3,7 @@
 This only proposes. What it overlooks is caught when every element is held against the proposal.
 """
 
+from operator import attrgetter
 from typing import NoReturn
 
 from msgspec import Struct
@@ -183,7 +184,7 @@ class Reader:
                 starts_at_zero=self.starts_at_zero,
                 parts=tuple(it.runs(step) for it in chains),
                 padded=tuple(number for number, it in enumerate(chains) if it.is_padded),
-                partials=min([self.accumulator, *self.roundings], key=lambda it: it.bits).name,
+                partials=min([self.accumulator, *self.roundings], key=attrgetter("bits")).name,
                 merge=merge.name,
                 merge_order=merge_order,
                 merge_adds_zero=self.merge_adds_zero,

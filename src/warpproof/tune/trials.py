@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle
 
 import numpy as np
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from warpproof.graph.hardware import Hardware
 from warpproof.graph.refs import Value
@@ -84,21 +84,17 @@ class Trials:
         a, b, results = map(np.array, zip(*kept))
         self.a, self.b = floats.encode(a, box.inputs[0]), floats.encode(b, box.inputs[1])
         self.results, self.budget = floats.encode(results.ravel(), F64), box.budget
-        self._sums: dict[tuple[object, ...], list[Value]] = {}
+        self._sums: dict[GemmDescriptor, list[Value]] = {}
 
     def agree_with(self, descriptor: GemmDescriptor) -> bool:
         """Which NaN a result is does not count."""
         self.budget.check()
         graph = Hardware(accumulation.capability(descriptor.target))
         same = F32.name  # the sums of the parts do not depend on what follows them
-        key = astuple(
-            replace(
-                descriptor, partials=same, merge=same, merge_adds_zero=False, output_rounding="rn"
-            )
-        )
+        key = replace(descriptor, partials=same, merge=same)
+        key = replace(key, merge_adds_zero=False, output_rounding="rn")
         if key not in self._sums:
             self._sums[key] = part_sums(graph, descriptor, self.a, self.b)
-        predicted = floats.decode(
-            merged(graph, descriptor, self._sums[key]), TYPES[descriptor.output]
-        )
+        bits = merged(graph, descriptor, self._sums[key])
+        predicted = floats.decode(bits, TYPES[descriptor.output])
         return np.array_equal(floats.encode(predicted, F64), self.results)
