@@ -58,7 +58,7 @@ def _run_there(bundle: Bundle, root: Path, link: Link) -> bytes:
     def moved(path: Path | str) -> Path:
         return _under(root, bundle.absolute[str(path)])
 
-    def launch(launch: Launch) -> Launch:
+    def relocated(launch: Launch) -> Launch:
         ending = ".ptx" * is_cuda(launch.file)  # CUDA source itself is always named in full
         spellings[f"{moved(launch.file)}{ending}"] = f"{launch.file}{ending}"
         includes = tuple(str(moved(name)) for name in launch.build.includes)
@@ -72,8 +72,8 @@ def _run_there(bundle: Bundle, root: Path, link: Link) -> bytes:
 
     work, subject = bundle.work, bundle.work.item.subject
     if isinstance(subject, Case):
-        subject = replace(subject, reference=tuple(map(launch, subject.reference)))
-        subject = replace(subject, candidate=tuple(map(launch, subject.candidate)))
+        subject = replace(subject, reference=tuple(map(relocated, subject.reference)))
+        subject = replace(subject, candidate=tuple(map(relocated, subject.candidate)))
     elif isinstance(subject, Path):
         subject = moved(subject)
     os.chdir(_under(root, bundle.folders[0]))

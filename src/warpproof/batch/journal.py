@@ -57,23 +57,19 @@ class BatchJournal(Journal):
 
     def _start(self) -> None:
         if self.is_users and self._file.tell():
-            raise InputError(
-                f"{self.path}: the file exists; add --resume to continue, or delete it"
-            )
+            raise self._refusal("the file exists; add --resume to continue, or delete it")
         super()._start()
 
     def _resume(self) -> None:
         for offset, line in self._lines():
             try:
                 if msgspec.json.decode(line, type=_Line[_AnyStamp]).resume.format > FORMAT:
-                    raise InputError(f"{self.path}: a newer warpproof wrote it")
+                    raise self._refusal("a newer warpproof wrote it")
                 if line.endswith(b"\n"):
                     self._note(msgspec.json.decode(line, type=_Line[Stamp]).resume.case, offset)
             except (msgspec.DecodeError, UnicodeDecodeError):
                 if not offset and not _OPENING.startswith(line[: len(_OPENING)].rstrip(b"\0")):
-                    raise InputError(
-                        f"{self.path}: this is not a file that --output wrote"
-                    ) from None
+                    raise self._refusal("this is not a file that --output wrote") from None
                 self._has_waste = True
 
     def _note(self, case: str, offset: int) -> None:

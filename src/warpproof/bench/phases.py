@@ -81,15 +81,14 @@ def _lines(path: Path) -> int:
 def generate(settings: Settings, case: Case, store: Store, record: Record) -> Conditions | None:
     """Gives the conditions, if there are any left to solve."""
     kernels, seconds, fingerprints = Kernels(), [], set()
+    profiling = replace(settings.options, profile=True)
     for launch in case.reference + case.candidate:
         kernels.load(launch)  # parsing is not timed
     for number in range(1, settings.iterations + 1):
         conditions = None  # one graph at a time
         kernels.forget_programs()
         budget = settings.budget(f"generating {number} of {settings.iterations}")
-        conditions = CaseCheck(case, replace(settings.options, profile=True), budget).generate(
-            kernels
-        )
+        conditions = CaseCheck(case, profiling, budget).generate(kernels)
         seconds.append(budget.elapsed)
         fingerprints.add(_fingerprint(conditions))
         if len(fingerprints) > 1:
@@ -155,9 +154,8 @@ def _z3_runs(conditions: Conditions, settings: Settings, exp_axiom: bool, record
     repeated = [it for it in report.queries if it.outcome not in _SOLVED_ONCE]
     seconds, rest = [sum(it.seconds for it in report.queries)], _only(conditions, repeated)
     for _ in range(settings.iterations - 1):
-        queries = (
-            solve(rest, options, settings.budget("asking Z3 again")).queries if repeated else []
-        )
+        budget = settings.budget("asking Z3 again")
+        queries = solve(rest, options, budget).queries if repeated else []
         seconds.append(charged + sum(it.seconds for it in queries))
     outcomes = [it.outcome.replace("different", "not_equivalent") for it in report.queries]
     return _statistics("solve", seconds) | {

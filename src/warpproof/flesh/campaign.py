@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
-from functools import partial
 from itertools import count, islice, takewhile
 from pathlib import Path
 
@@ -64,10 +63,10 @@ def run_flesh(
             triage = Triage(trials, own, journal.batches)
             batches = _batches(chosen, numbers, journal)
             waiting = takewhile(lambda _: time.monotonic() < deadline, batches)
-            start = partial(pool.submit, _try, trials, triage)
+            futures = (pool.submit(_try, trials, triage, *it) for it in waiting)
             running: set[Future[Batch]] = set()
             done = faults = 0
-            while running := running | {start(*it) for it in islice(waiting, jobs - len(running))}:
+            while running := running | set(islice(futures, jobs - len(running))):
                 finished, running = wait(running, return_when=FIRST_COMPLETED)
                 for future in finished:
                     journal.add(batch := future.result())

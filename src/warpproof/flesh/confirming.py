@@ -16,16 +16,10 @@ _SCOPES = {Level.WORKGROUP: "scopewg", Level.SUBGROUP: "scopesg"}
 def as_ptx(code: Code, expectation: Expectation, file: Path) -> tuple[Path, dict[str, object]]:
     """A file and its launch, for `analyze` and `run`."""
     file.write_text(ptx.emit([code]))
-    inputs = expectation.inputs
-    return file, {
-        "grid": len(expectation.workgroups),
-        "block": code.program.threads,
-        "arrays": [
-            f"inputs=u32[{len(inputs)}]:in={','.join(map(str, inputs))}",
-            f"outputs=u32[{len(expectation.outputs)}]:zeros",
-        ],
-        "params": ["ptr:inputs", "ptr:outputs"],
-    }
+    inputs = f"inputs=u32[{len(expectation.inputs)}]:in={','.join(map(str, expectation.inputs))}"
+    arrays = [inputs, f"outputs=u32[{len(expectation.outputs)}]:zeros"]
+    shape = {"grid": len(expectation.workgroups), "block": code.program.threads}
+    return file, {**shape, "arrays": arrays, "params": ["ptr:inputs", "ptr:outputs"]}
 
 
 def litmus_test(writer: Thread, reader: Thread) -> str:

@@ -66,9 +66,8 @@ def _declarations(graph: Graph) -> Iterator[_Declarations]:
         if block in latches:
             over_latch = above[latches[block]]
             merges = [it for it in below if it not in over_latch]
-            options[block] = list(
-                product(merges, [it for it in (block, *below) if it in over_latch])
-            )
+            continues = [it for it in (block, *below) if it in over_latch]
+            options[block] = list(product(merges, continues))
         elif len(targets) == 2:
             options[block] = [(it, None) for it in (None, *below)]
     for choice in product(*options.values()):

@@ -5,7 +5,6 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from warpproof.findings import InputError
 from warpproof.flesh.results import FleshFinding
 from warpproof.flesh.suites import Suite
 from warpproof.runtime.journal import Journal
@@ -59,20 +58,18 @@ class CampaignJournal(Journal):
         first, *lines = [it for _, it in self._lines() if it.endswith(b"\n")] or [b""]
         try:
             if msgspec.json.decode(first, type=_Stamp) != _Stamp(_FORMAT, _VERSION):
-                raise InputError(
-                    f"{self.path}: another version of warpproof wrote it; start afresh"
-                )
+                raise self._refusal("another version of warpproof wrote it; start afresh")
             theirs = msgspec.json.decode(first, type=Header)
             self.batches = [msgspec.json.decode(it, type=Batch) for it in lines if it.strip()]
         except (msgspec.DecodeError, UnicodeError) as error:
-            raise InputError(f"{self.path}: this is not a campaign's record: {error}") from None
+            raise self._refusal(f"this is not a campaign's record: {error}") from None
         if theirs.suite != header.suite:
-            raise InputError(f"{self.path}: its language, seed or design is not this command's")
+            raise self._refusal("its language, seed or design is not this command's")
         if list(theirs.targets.items()) != list(header.targets.items()):
             targets = "; ".join(f"{name} ({it})" for name, it in theirs.targets.items())
-            raise InputError(f"{self.path}: it is for other targets or versions: {targets}")
+            raise self._refusal(f"it is for other targets or versions: {targets}")
         if any(it.target not in header.targets for it in self.batches):
-            raise InputError(f"{self.path}: a line names a target that the first does not")
+            raise self._refusal("a line names a target that the first does not")
 
     def add(self, batch: Batch) -> None:
         self._append(msgspec.json.encode(batch))

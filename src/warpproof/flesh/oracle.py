@@ -80,14 +80,11 @@ def _run(program: Program, group: int, paths: list[Path]) -> list[Thread]:
     running = [_execute(program, group, at, it, shared) for at, it in enumerate(threads)]
     waiting = [next(it, None) for it in running]
     while any(it is not None for it in waiting):
-        released = [
-            at
-            for level in (Level.WORKGROUP, Level.SUBGROUP)
-            for size in [_size(program, level)]
-            for first in range(0, len(threads), size)
-            if waiting[first : first + size] == [level] * size
-            for at in range(first, first + size)
-        ]
+        released: list[int] = []
+        for level in (Level.WORKGROUP, Level.SUBGROUP):
+            for first in range(0, len(threads), size := _size(program, level)):
+                if waiting[first : first + size] == [level] * size:
+                    released += range(first, first + size)
         if not released:
             raise Undefined("threads wait for each other for ever")
         for at in released:

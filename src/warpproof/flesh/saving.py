@@ -17,6 +17,7 @@ from warpproof.flesh.trials import Limits, emitter_of, source_of
 
 _RUNNERS = "warpproof.flesh.runners"
 _IMPORT = re.compile(r"^from (warpproof[\w.]*) import (\w+)?", re.MULTILINE)
+_STAND_IN = "from warpproof.findings import InputError", "from common import Missing as InputError"
 _README = """\
 {kind} in {target}: {symptom}
 
@@ -36,10 +37,7 @@ def _standalone(module: str, files: dict[str, str]) -> None:
     """Adds the module, and those of ours that it imports, as files of one folder."""
     spec = find_spec(module)
     assert spec and spec.origin
-    stand_in = "from common import Missing as InputError"
-    text = (
-        Path(spec.origin).read_text().replace("from warpproof.findings import InputError", stand_in)
-    )
+    text = Path(spec.origin).read_text().replace(*_STAND_IN)
 
     def flattened(match: re.Match[str]) -> str:
         origin, name = match[1], match[2] or ""
@@ -67,14 +65,9 @@ def save(
         "words_a_thread": expectation.trace_length,
         "expected": expectation.outputs,
     }
+    fields = {**asdict(finding), **test, "original_blocks": len(original.program.blocks)}
     files = {
-        "README.txt": _README.format(
-            **asdict(finding),
-            version=version,
-            original_blocks=len(original.program.blocks),
-            source=test["source"],
-            runner=target.runner,
-        ),
+        "README.txt": _README.format(version=version, **fields),
         f"test{suffix}": source,
         f"original{suffix}": source_of(target, [(original, expect(original))])[0],
         "test.json": json.dumps(test) + "\n",

@@ -173,8 +173,7 @@ def _judge(
 def _difference(actual: list[int], expectation: Expectation) -> Failure | None:
     length = expectation.trace_length
     for at in range(0, len(expectation.outputs), length):
-        seen, wanted = actual[at : at + length], expectation.outputs[at : at + length]
-        if seen != wanted:
+        if (seen := actual[at : at + length]) != (wanted := expectation.outputs[at : at + length]):
             detail = f"thread {at // length}: expected {wanted}, got {seen}"
             return Failure("miscompilation", WRONG_PATH, detail, is_vague=True)
     return None
@@ -194,13 +193,9 @@ class Trials:
     def _run(self, target: Target, job: _Job[T], limits: Limits, is_alone: bool) -> T | Failure:
         (folder := self._scratch / str(threading.get_ident())).mkdir(exist_ok=True)
         stages: list[str] = []
-        task = Task(
-            partial(_work, job, folder, limits),
-            _Preparation(target, self.suite),
-            is_alone,
-            _WAITING_FACTOR * limits.seconds + 10,
-            limits.mebibytes,
-        )
+        work, prepare = partial(_work, job, folder, limits), _Preparation(target, self.suite)
+        seconds = _WAITING_FACTOR * limits.seconds + 10
+        task = Task(work, prepare, is_alone, seconds, limits.mebibytes)
         if not isinstance(end := self._workers.run(task, stages.append), Ended):
             return cast("T | Failure", pickle.loads(end))
         is_hang = end.cause == "time" or end.signal == signal.SIGPROF

@@ -20,10 +20,8 @@ def written(path: Path) -> Iterator[BinaryIO]:
     try:
         target = Path(os.path.realpath(path))
         is_stream = str(path).startswith("/dev/") or (target.exists() and not target.is_file())
-        is_protected = any(
-            it.exists() and not os.access(it, os.W_OK) for it in (target.parent, target)
-        )
-        if is_stream or is_protected:  # so it cannot, or must not, be replaced
+        is_writable = all(os.access(it, os.W_OK) for it in (target.parent, target) if it.exists())
+        if is_stream or not is_writable:  # so it cannot, or must not, be replaced
             with open(path, "wb") as file:
                 yield file
             return

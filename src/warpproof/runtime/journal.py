@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from warpproof.findings import InputError
 
@@ -12,21 +12,8 @@ from warpproof.findings import InputError
 def state_folder(name: str) -> Path:
     """Where runs leave what the user did not ask them to keep."""
     chosen = os.environ.get("XDG_STATE_HOME", "")
-    return Path(
-        chosen if os.path.isabs(chosen) else Path.home() / ".local/state", "warpproof", name
-    )
-
-
-def _lock(file: BinaryIO) -> None:
-    if sys.platform != "win32":
-        import fcntl
-
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{file.name}: another run is writing it") from None
-        except OSError:  # a file system without locks
-            pass
+    state = chosen if os.path.isabs(chosen) else Path.home() / ".local/state"
+    return Path(state, "warpproof", name)
 
 
 class Journal:
@@ -38,7 +25,7 @@ class Journal:
     def __init__(self, path: Path, resumes: bool) -> None:
         self.path, self._file = path, open(path, "a+b")  # noqa: SIM115
         try:
-            _lock(self._file)
+            self._lock()
             if resumes and self._file.seek(0, os.SEEK_END):
                 self._resume()
                 # A kill may have cut the last line short.
@@ -48,6 +35,19 @@ class Journal:
         except BaseException:
             self._file.close()
             raise
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"{self.path}: {reason}")
+
+    def _lock(self) -> None:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):  # a file system without locks
+                try:
+                    fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise self._refusal("another run is writing it") from None
 
     def _start(self) -> None:
         self._file.truncate(0)

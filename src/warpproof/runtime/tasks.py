@@ -2,7 +2,6 @@
 
 import signal
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
@@ -40,12 +39,8 @@ class Ended(Struct, frozen=True):
     def of_exit(code: int) -> "Ended":
         if code >= 0:
             return Ended("crash", f"exited with status {code}")
-        name = f"signal {-code}"
-        with suppress(ValueError):
-            name = signal.Signals(-code).name
-        return Ended(
-            "killed" if -code == signal.SIGKILL else "crash", f"was ended by {name}", -code
-        )
+        name = next((it.name for it in signal.Signals if it == -code), f"signal {-code}")
+        return Ended("killed" if name == "SIGKILL" else "crash", f"was ended by {name}", -code)
 
 
 Outcome = bytes | Ended
