@@ -59,6 +59,12 @@ def test_z3_without_an_answer_is_data_and_is_asked_once(bench):
     assert record["status"] == "EQUIV" and record["z3"]["axiom"]["solve_iters_secs"] == [0.01, 0.01]
 
 
+def test_z3_fails_the_row_if_the_time_runs_out(bench):
+    bench("generate", "single", "online softmax")
+    bench("solve", "single", "online softmax", "--backend", "z3", "--timeout", 1e-6, status=2)
+    assert bench.records()[0]["status"] == "ERROR"
+
+
 def test_a_dump_must_be_the_one_in_the_manifest(bench, tmp_path):
     bench("generate", "category", "rows")
     shutil.copy(tmp_path / "vcs/without-rescaling.vcdump", tmp_path / "vcs/online-softmax.vcdump")
