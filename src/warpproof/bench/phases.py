@@ -163,9 +163,8 @@ def _z3_runs(executed: Executed, settings: Settings, exp_axiom: bool, record: Re
     repeated = [it for it in report.queries if it.outcome not in _SOLVED_ONCE]
     seconds, rest = [sum(it.seconds for it in report.queries)], _only(executed, repeated)
     for _ in range(settings.iterations - 1):
-        queries = (
-            solve(rest, options, settings.budget("asking Z3 again")).queries if repeated else []
-        )
+        budget = settings.budget("asking Z3 again")
+        queries = solve(rest, options, budget).queries if repeated else []
         seconds.append(charged + sum(it.seconds for it in queries))
     outcomes = [it.outcome.replace("different", "not_equivalent") for it in report.queries]
     return _statistics("solve", seconds) | {

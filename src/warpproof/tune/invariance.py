@@ -33,6 +33,8 @@ from warpproof.subjects.fingerprints import Computed, reading
 from warpproof.subjects.traced import Task
 from warpproof.tune.launching import name_of
 
+_Function = Callable[..., Any]
+
 
 def batch_invariant(
     function: Callable[..., Any],
@@ -52,11 +54,11 @@ def batch_invariant(
         raise InputError("`sizes` must be positive integers")
     arguments, largest = list(examples), max(sizes)
     for at in batched:
-        it = arguments[at] if 0 <= at < len(arguments) else None
-        if not isinstance(it, Tensor) or not it.dim() or not len(it):
+        batch = arguments[at] if 0 <= at < len(arguments) else None
+        if not isinstance(batch, Tensor) or not batch.dim() or not len(batch):
             raise InputError(f"argument {at} is not a tensor with a batch; see `batched`")
-        if len(it) < largest:
-            arguments[at] = it.detach()[torch.arange(largest) % len(it)]
+        if len(batch) < largest:
+            arguments[at] = batch.detach()[torch.arange(largest) % len(batch)]
     batches = _Batches(function, sorted(set(sizes)), batched, arguments)
     task, tuning = Task(name_of(function), [batches.host_function()], arguments, most_calls=1), Tuning()
     read = reading(arch, Budget(timeout, max_memory, progress), partial(batches.check, tuning))
@@ -95,11 +97,7 @@ class _Choice(Struct):
 
 class _Batches:
     def __init__(
-        self,
-        function: Callable[..., Any],
-        sizes: list[int],
-        batched: Sequence[int],
-        arguments: list[Any],
+        self, function: _Function, sizes: list[int], batched: Sequence[int], arguments: list[Any]
     ) -> None:
         self.function, self.sizes, self.batched, self.running = function, sizes, batched, 0
         self.names = argument_names(function, len(arguments))
@@ -146,12 +144,9 @@ class _Batches:
         return _Row(f"row {row} of a batch of {size}", computed.renamed(namer), outputs)
 
     def _require_one_class(self, rows: list[_Row], config: str | None) -> None:
-        own = _Choice(
-            config,
-            digest(*(it.form() for it in rows)),
-            digest(*(replace(it, forms=Unfused.like(it.forms)).form() for it in rows)),
-            any(it.forms.choices for it in rows),
-        )
+        form = digest(*(it.form() for it in rows))
+        unfused = digest(*(replace(it, forms=Unfused.like(it.forms)).form() for it in rows))
+        own = _Choice(config, form, unfused, any(it.forms.choices for it in rows))
         first = self._first = self._first or own
         if own.form == first.form:
             return

@@ -18,6 +18,7 @@ from warpproof.frontend.torch.torch_cuda import properties
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.refs import INDEX_BITS, INPUT
 from warpproof.ir.types import Lanes
+from warpproof.launch.model import Array
 from warpproof.runtime.budget import Budget
 from warpproof.subjects import fingerprints
 from warpproof.subjects.fingerprints import Computed
