@@ -19,7 +19,7 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
 	PYTHONPATH=.venv/older $(BIN)/pytest -q tests/frontend/triton
 
-# The random tests of soundness, with many more seeds.
+# The random tests of soundness, with many more examples.
 soak: .venv/.dev
 	WARPPROOF_ROUNDS=$(or $(ROUNDS),30) $(BIN)/pytest -q -n auto tests/soundness
 

@@ -1,15 +1,16 @@
 import hashlib
 import os
-import random
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from hypothesis import given, note
 
 import warpproof
 from tests import support
 from tests.support import EXAMPLES, ROOT
+from tests.support.randomness import RANDOMS, examples
 from warpproof import InputError
 from warpproof.check import dumps
 from warpproof.graph.refs import NODE
@@ -116,13 +117,20 @@ def test_a_node_that_uses_itself_is_refused():
 
 
 def test_a_changed_byte_under_a_good_checksum_never_crashes(tmp_path):
-    body, refused, draw = (STORED / "matmul-1.vcdump").read_bytes()[:-32], 0, random.Random(0)
-    for _ in range(300):
-        at = draw.randrange(len(body))
-        data = body[:at] + bytes([draw.randrange(256)]) + body[at + 1 :]
+    body, refused = (STORED / "matmul-1.vcdump").read_bytes()[:-32], []
+
+    @examples(300)
+    @given(RANDOMS)
+    def check(rng):
+        at, byte = rng.randrange(len(body)), rng.randrange(256)
+        note(f"byte {at} is {byte}")
+        data = body[:at] + bytes([byte]) + body[at + 1 :]
         (tmp_path / "d").write_bytes(data + hashlib.sha256(data).digest())
         try:
             warpproof.compare(from_dump=tmp_path / "d", sample=1)
+            refused.append(False)
         except InputError:
-            refused += 1
-    assert refused > 150
+            refused.append(True)
+
+    check()
+    assert sum(refused) > len(refused) / 2

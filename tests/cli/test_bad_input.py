@@ -3,7 +3,6 @@
 import codecs
 import json
 import os
-import random
 import resource
 import signal
 import subprocess
@@ -12,11 +11,14 @@ import time
 
 import psutil
 import pytest
+from hypothesis import given, note
+from hypothesis import strategies as st
 
 import warpproof as wp
 from tests import support
 from tests.support import EXAMPLES, KERNELS, ROOT
 from tests.support.fuzzing import TARGETS, Target
+from tests.support.randomness import examples
 from warpproof.report.text import _place
 from warpproof.runtime import budget
 from warpproof.runtime.atomic_write import write_file, written
@@ -26,7 +28,15 @@ from warpproof.runtime.atomic_write import write_file, written
 def test_changed_input_gets_a_result_or_a_refusal(name, tmp_path):
     target = Target(name, tmp_path)
     assert target.accepts(target.seeds[0])
-    answers = {target.accepts(target.mutant(b"", random.Random(it).random())) for it in range(60)}
+    answers = set()
+
+    @examples(60)
+    @given(st.integers(0, 2**64))
+    def check(seed):
+        note(repr(mutant := target.mutant(b"", seed)))
+        answers.add(target.accepts(mutant))
+
+    check()
     assert answers == {True, False}
 
 

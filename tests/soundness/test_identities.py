@@ -3,13 +3,16 @@
 import operator
 import random
 from collections import Counter
+from functools import cache
 
 import gmpy2
 import pytest
 from gmpy2 import mpfr
+from hypothesis import given, note
+from hypothesis import strategies as st
 
 from tests.support import formulas
-from tests.support.formulas import seeds
+from tests.support.randomness import chance, either, examples, once_each
 
 WORD, THREADS = 2**32, 256
 
@@ -88,38 +91,41 @@ def positive(it):
     return ("+", ("*", it, it), 1.0)
 
 
-def real(rng, depth):
+def applied(names, *operands):
+    return st.tuples(st.sampled_from(names), *operands)
+
+
+@cache
+def reals(depth):
+    name = st.sampled_from("xyz")
     if depth == 0:
-        return rng.choice("xyz")
-    a, b, c, d = (real(rng, rng.randrange(depth) if n else depth - 1) for n in range(4))
-    number = rng.choice([0.5, 2.0, 3.0, -1.0, -1.5, 0.0])
-    return rng.choice(
-        [
-            *[(name, a, b) for name in ("+", "-", "*", "+", "*", "max", "min")],
-            (rng.choice(["+", "*", "max", "min"]), a, number),
-            ("/", a, positive(b)),
-            ("/", a, ("exp2", rng.choice("xyz"))),
-            ("exp2", real(rng, min(depth - 1, 1))),
-            ("sqrt", rng.choice([("abs", a), positive(a)])),
-            ("abs", a),
-            (rng.choice(["if <", "if <="]), rng.choice("xyz"), rng.choice([b, number]), a, c),
-            ("if <", a, b, c, d),
-        ]
+        return name
+    deep, other = reals(depth - 1), either(*map(reals, range(depth)))
+    number = st.sampled_from([0.5, 2.0, 3.0, -1.0, -1.5, 0.0])
+    return either(
+        *[applied(["+", "-", "*", "+", "*", "max", "min"], deep, other)] * 7,
+        applied(["+", "*", "max", "min"], deep, number),
+        applied(["/"], deep, other.map(positive)),
+        applied(["/"], deep, applied(["exp2"], name)),
+        applied(["exp2"], reals(min(depth - 1, 1))),
+        applied(["sqrt"], either(applied(["abs"], deep), deep.map(positive))),
+        applied(["abs"], deep),
+        applied(["if <", "if <="], name, either(other, number), deep, other),
+        applied(["if <"], deep, other, other, other),
     )
 
 
-def integer(rng, depth):
+@cache
+def integers(depth):
     if depth == 0:
-        return rng.choice("abc")
-    a, b, c = (integer(rng, rng.randrange(depth) if n else depth - 1) for n in range(3))
-    number = rng.choice([1, 3, 255, 0xFFFF, 2**31, WORD - 1])
-    return rng.choice(
-        [
-            *[(name, a, b) for name in ("+", "-", "*", "&", "|", "^", "max", "min", "max_s32")],
-            (rng.choice("+*&|^"), a, number),
-            (rng.choice(["<<", ">>", "shr_s32"]), a, rng.choice([1, 8, 16, 31])),
-            (rng.choice(["if <", "if =="]), b, rng.choice([c, number]), a, c),
-        ]
+        return st.sampled_from("abc")
+    deep, other = integers(depth - 1), either(*map(integers, range(depth)))
+    number = st.sampled_from([1, 3, 255, 0xFFFF, 2**31, WORD - 1])
+    return either(
+        *[applied(["+", "-", "*", "&", "|", "^", "max", "min", "max_s32"], deep, other)] * 9,
+        applied("+*&|^", deep, number),
+        applied(["<<", ">>", "shr_s32"], deep, st.sampled_from([1, 8, 16, 31])),
+        applied(["if <", "if =="], other, either(other, number), deep, other),
     )
 
 
@@ -176,30 +182,47 @@ def integer_identities(it):
             yield "+", ("<<", a, 1), a
 
 
-def rewritten(rng, it, identities):
-    if type(it) is not tuple:
-        return it
-    it = (it[0], *(rewritten(rng, operand, identities) for operand in it[1:]))
-    return rng.choice(list(identities(it))) if rng.random() < 0.6 else it
+def rewritten(draw, formula, identities):
+    if type(formula) is not tuple:
+        return formula
+    formula = (formula[0], *(rewritten(draw, it, identities) for it in formula[1:]))
+    return draw(st.sampled_from(list(identities(formula)))) if draw(chance(6)) else formula
 
 
-def changed(rng, it, in_one_thread=None):
+def changed(draw, formula, in_one_thread=None):
     """One leaf or operator is another. With a thread, a constant or index is, in that one only."""
-    if type(it) is tuple:
+    if type(formula) is tuple:
+        name, *operands = formula
         swaps = {"+": "-", "*": "+", "max": "min", "if <": "if <=", "&": "|", ">>": "shr_s32"}
-        if in_one_thread is None and it[0] in swaps and rng.random() < 0.3:
-            return swaps[it[0]], *it[1:]
-        at = 1 if it[0] in ("<<", ">>", "shr_s32") else rng.randrange(1, len(it))
-        return *it[:at], changed(rng, it[at], in_one_thread), *it[at + 1 :]
-    if type(it) is str and in_one_thread is not None:
-        return "at", it, ("if ==", "t", in_one_thread, ("^", "t", 1), "t")
-    if type(it) is str:
-        return rng.choice([name for name in ("xyz" if it in "xyz" else "abc") if name != it])
-    other = it + 0.25 if type(it) is float else it ^ 1 << rng.randrange(32)
-    return other if in_one_thread is None else ("if ==", "t", in_one_thread, other, it)
+        if in_one_thread is None and name in swaps and draw(chance(3)):
+            return swaps[name], *operands
+        at = 0 if name in ("<<", ">>", "shr_s32") else draw(st.integers(0, len(operands) - 1))
+        operands[at] = changed(draw, operands[at], in_one_thread)
+        return name, *operands
+    if type(formula) is str and in_one_thread is not None:
+        return "at", formula, ("if ==", "t", in_one_thread, ("^", "t", 1), "t")
+    if type(formula) is str:
+        return draw(st.sampled_from(("xyz" if formula in "xyz" else "abc").replace(formula, "")))
+    other = formula + 0.25 if type(formula) is float else formula ^ 1 << draw(st.integers(0, 31))
+    return other if in_one_thread is None else ("if ==", "t", in_one_thread, other, formula)
 
 
-def is_seen_to_differ(rng, pair, thread):
+@st.composite
+def equal_pairs(draw, of_depth, identities):
+    reference = draw(st.sampled_from([1, 2, 3, 3, 4, 4]).flatmap(of_depth))
+    return reference, rewritten(draw, reference, identities)
+
+
+@st.composite
+def changed_pairs(draw, of_depth, identities, block):
+    """A pair, and the thread in which it may differ."""
+    reference, candidate = draw(equal_pairs(of_depth, identities))
+    thread = draw(st.sampled_from(range(block)))
+    return (reference, changed(draw, candidate, thread if block > 1 else None)), thread
+
+
+def is_seen_to_differ(pair, thread):
+    rng = random.Random(repr(pair))
     for _ in range(40):
         drawn = {}
         for index in (thread, thread ^ 1):
@@ -210,62 +233,63 @@ def is_seen_to_differ(rng, pair, thread):
     return False
 
 
-def check_witness(witness, pair, context):
+def check_witness(witness, pair):
     def read(name, index):
         number = witness.inputs.get(name, {}).get(index, 0)
         return float(number) if name in "xyz" else number
 
     both = values(pair, read, witness.index)
-    assert both is not None, context
-    assert both[0] != both[1], context
+    assert both is not None
+    assert both[0] != both[1]
     for mine, theirs in zip(both, (witness.reference, witness.candidate)):
-        assert abs(mine - mpfr(theirs)) <= 1e-12 * max(1, abs(mine)), context
+        assert abs(mine - mpfr(theirs)) <= 1e-12 * max(1, abs(mine))
 
 
 KINDS = pytest.mark.parametrize(
-    ("draw", "identities"),
-    [(real, real_identities), (integer, integer_identities)],
+    ("of_depth", "identities"),
+    [(reals, real_identities), (integers, integer_identities)],
     ids=["reals", "integers"],
 )
 
 
-def compared(seed, pair, **options):
+def compared(pair, **options):
     reference, candidate = map(text, pair)
-    context = f"seed {seed}\nreference: {reference}\ncandidate: {candidate}"
-    try:
-        report = formulas.compare(reference, candidate, **options)
-    except Exception as error:
-        error.add_note(context)
-        raise
-    return report, f"{context}\n{report.verdict}: {report.summary}"
+    note(f"reference: {reference}\ncandidate: {candidate}")
+    report = formulas.compare(reference, candidate, **options)
+    note(f"{report.verdict}: {report.summary}")
+    return report
 
 
 @KINDS
-def test_true_identities_are_proved(draw, identities):
-    for seed in seeds(150):
-        rng = random.Random(seed)
-        reference = draw(rng, rng.randint(1, 4))
-        pair = reference, rewritten(rng, reference, identities)
-        report, context = compared(seed, pair)
-        assert not is_seen_to_differ(rng, pair, 0), context
-        assert report.verdict == "equivalent", context
+def test_true_identities_are_proved(of_depth, identities):
+    @examples(200)
+    @given(equal_pairs(of_depth, identities))
+    @once_each
+    def check(pair):
+        assert not is_seen_to_differ(pair, 0)
+        assert compared(pair).verdict == "equivalent"
+
+    check()
 
 
 @KINDS
 @pytest.mark.parametrize("block", [1, THREADS], ids=["every element", "one element of many"])
-def test_a_change_of_value_is_never_proved_and_its_witness_holds(draw, identities, block):
+def test_a_change_of_value_is_never_proved_and_its_witness_holds(of_depth, identities, block):
     verdicts = Counter()
-    for seed in seeds(150 if block == 1 else 60):
-        rng = random.Random(seed)
-        reference, thread = draw(rng, rng.randint(1, 4)), rng.randrange(block)
-        candidate = rewritten(rng, reference, identities)
-        pair = reference, changed(rng, candidate, thread if block > 1 else None)
-        if not is_seen_to_differ(rng, pair, thread):
-            continue
-        report, context = compared(seed, pair, block=block, timeout=12)
+
+    @examples(220 if block == 1 else 90)
+    @given(changed_pairs(of_depth, identities, block))
+    @once_each
+    def check(case):
+        pair, thread = case
+        if not is_seen_to_differ(pair, thread):
+            return
+        report = compared(pair, block=block, timeout=12)
         verdicts[report.verdict] += 1
-        assert report.verdict in ("different", "unknown"), context
+        assert report.verdict in ("different", "unknown")
         if report.witness:
-            assert report.witness.index == thread, context
-            check_witness(report.witness, pair, context)
+            assert report.witness.index == thread
+            check_witness(report.witness, pair)
+
+    check()
     assert verdicts["different"] > 0.9 * verdicts.total() > 0, verdicts

@@ -5,12 +5,14 @@ lane alone accesses memory.
 """
 
 import itertools
-import random
 from collections import Counter
 from typing import NamedTuple
 
+from hypothesis import given, note
+from hypothesis import strategies as st
+
 from tests import support
-from tests.support.formulas import seeds
+from tests.support.randomness import chance, examples, once_each
 
 # Blocks, warps in a block, and actors in a warp.
 SHAPES = [(1, 1, 2), (1, 2, 1), (1, 2, 2), (1, 2, 2), (1, 3, 1), (1, 3, 1), (2, 1, 2), (2, 2, 1)]
@@ -32,48 +34,78 @@ class Statement(NamedTuple):
     space: str = ""
     offset: int = 0
     size: int = 0
+    is_branched_around: bool = False
+    """Otherwise it is predicated."""
 
 
-class Program:
-    def __init__(self, seed):
-        rng = self.rng = random.Random(seed)
-        self.blocks, self.warps, self.halves = shape = rng.choice(SHAPES)
-        self.actors = [Actor(*it) for it in itertools.product(*map(range, shape))]
-        self.is_aligned = rng.random() < 0.7
-        self.statements = [it for _ in range(rng.randint(3, 8)) for it in self._some()]
+@st.composite
+def subsets(draw, actors, by_warp):
+    units = sorted({actor[: 3 - by_warp] for actor in actors})
+    chosen = draw(st.permutations(units))[: draw(st.integers(1, len(units)))]
+    return tuple(actor for actor in actors if actor[: 3 - by_warp] in chosen)
 
-    def _subset(self, by_warp):
-        units = sorted({actor[: 3 - by_warp] for actor in self.actors})
-        chosen = self.rng.sample(units, self.rng.randint(1, len(units)))
-        return tuple(actor for actor in self.actors if actor[: 3 - by_warp] in chosen)
 
-    def _access(self, who):
-        rng, size = self.rng, self.rng.choice([1, 2, 4, 4, 4, 8])
-        space = rng.choice(["shared", "shared", "global"])
-        offset = rng.randrange(0, max(size, 4), size)
-        return Statement(rng.choice(["ld", "st"]), who, rng.randint(1, 2), 0, space, offset, size)
+def alone(actors):
+    return st.sampled_from([(actor,) for actor in actors])
 
-    def _some(self):
-        rng, everyone = self.rng, tuple(self.actors)
-        kind = rng.choice(["access"] * 5 + ["sync"] * 3 + ["pair", "pair", "warp", "warp", "exit"])
-        if kind == "access":
-            return [self._access((rng.choice(everyone),) if rng.random() < 0.8 else everyone)]
-        if kind == "exit":
-            return [Statement("exit", (rng.choice(everyone),))]
-        if kind == "warp":
-            return [Statement("warp", self._subset(rng.random() < 0.7))]
-        if kind == "sync" or self.warps == 1:
-            who = everyone if rng.random() < 0.7 else self._subset(self.is_aligned)
-            return [Statement("sync", who, *rng.choice([(0, 0), (0, 0), (3, 32 * self.warps)]))]
-        number, pair = rng.randint(1, 2), rng.sample(range(self.warps), 2)
-        first, second = (tuple(it for it in everyone if it.warp == warp) for warp in pair)
-        giver = rng.choice(BARRIERS) if self.is_aligned else "sync"
-        return [
-            *[self._access((rng.choice(first),))] * rng.randint(0, 1),
-            Statement(giver, first, number, 64),
-            Statement("sync", second, number, 64),
-            *[self._access((rng.choice(second),))] * rng.randint(0, 1),
-        ]
+
+@st.composite
+def accesses(draw, who):
+    size = draw(st.sampled_from([4, 4, 4, 1, 2, 8]))
+    return Statement(
+        draw(st.sampled_from(["ld", "st"])),
+        draw(who),
+        draw(st.integers(1, 2)),
+        space=draw(st.sampled_from(["shared", "shared", "global"])),
+        offset=draw(st.sampled_from(range(0, max(size, 4), size))),
+        size=size,
+    )
+
+
+@st.composite
+def phrases(draw, everyone, is_aligned):
+    """One statement, or a barrier for two warps with the accesses that it may order."""
+    warps = everyone[-1].warp + 1
+    kind = draw(st.sampled_from(["access"] * 5 + ["sync"] * 3 + ["pair", "warp"] * 2 + ["exit"]))
+    if kind == "access":
+        return [draw(accesses(st.just(everyone) if draw(chance(2)) else alone(everyone)))]
+    if kind == "exit":
+        return [Statement("exit", draw(alone(everyone)))]
+    if kind == "warp":
+        return [Statement("warp", draw(subsets(everyone, not draw(chance(3)))))]
+    if kind == "sync" or warps == 1:
+        who = draw(subsets(everyone, is_aligned)) if draw(chance(3)) else everyone
+        return [Statement("sync", who, *draw(st.sampled_from([(0, 0), (0, 0), (3, 32 * warps)])))]
+    number, pair = draw(st.integers(1, 2)), draw(st.permutations(range(warps)))[:2]
+    first, second = (tuple(it for it in everyone if it.warp == warp) for warp in pair)
+    giver = draw(st.sampled_from(BARRIERS)) if is_aligned else "sync"
+    return [
+        *draw(st.lists(accesses(alone(first)), max_size=1)),
+        Statement(giver, first, number, 64),
+        Statement("sync", second, number, 64),
+        *draw(st.lists(accesses(alone(second)), max_size=1)),
+    ]
+
+
+@st.composite
+def programs(draw):
+    shape, is_aligned = draw(st.sampled_from(SHAPES)), not draw(chance(3))
+    actors = tuple(Actor(*it) for it in itertools.product(*map(range, shape)))
+    statements = [
+        statement._replace(is_branched_around=draw(st.booleans()))
+        for _ in range(draw(st.integers(3, 9)))
+        for statement in draw(phrases(actors, is_aligned))
+    ]
+    return Program(*shape, actors, is_aligned, statements)
+
+
+class Program(NamedTuple):
+    blocks: int
+    warps: int
+    halves: int
+    actors: tuple[Actor, ...]
+    is_aligned: bool
+    statements: list[Statement]
 
     def _instruction(self, it):
         if it.space:
@@ -97,7 +129,7 @@ class Program:
         for n, it in enumerate(self.statements):
             mask = sum(1 << self.actors.index(actor) for actor in it.who)
             test = f"and.b32 %r3, {'%r2' if it.space else '%r1'}, {mask}; setp.ne.u32 %p1, %r3, 0;"
-            guard = self.rng.choice(["@%p1", f"@!%p1 bra L{n};"])
+            guard = f"@!%p1 bra L{n};" if it.is_branched_around else "@%p1"
             lines += [f"{test} {guard} {self._instruction(it)};", f"L{n}:"]
         return "\n".join(lines)
 
@@ -200,17 +232,21 @@ class Search:
 
 
 def test_verdicts_agree_with_a_search_of_every_interleaving():
-    verdicts, wrong = Counter(), []
-    for seed in seeds(500):
-        program = Program(seed)
+    verdicts = Counter()
+
+    @examples(700)
+    @given(programs())
+    @once_each
+    def check(program):
         faults, ptx = Search(program).faults, program.ptx()
         launch = {"block": 32 * program.warps, "grid": program.blocks}
+        note(f"{launch}\n{ptx}")
         report = support.analyze(ptx, {"out": "u8[8]:inout"}, **launch)
         may_pair_ambiguously = any(it.count == 64 for it in program.statements)
-        if report.verdict not in [*(faults or ["clean"]), *["unknown"] * may_pair_ambiguously]:
-            wrong.append(f"seed {seed}, {launch}: {report.verdict}, but {faults or 'clean'}\n{ptx}")
+        assert report.verdict in [*(faults or ["clean"]), *["unknown"] * may_pair_ambiguously]
         verdicts[report.verdict] += 1
-    assert not wrong, f"{len(wrong)} disagree. The shortest:\n{min(wrong, key=len)}"
+
+    check()
     total = verdicts.total()
     assert verdicts["unknown"] < total / 5, verdicts
     assert all(verdicts[it] > total / 50 for it in ("clean", "race", "deadlock")), verdicts

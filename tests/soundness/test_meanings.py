@@ -3,7 +3,6 @@
 import itertools
 import math
 import operator
-import random
 from fractions import Fraction
 
 import gmpy2
@@ -11,9 +10,10 @@ import numpy as np
 import pytest
 import z3
 from gmpy2 import mpfr, mpq
+from hypothesis import given
 
 from tests import support
-from tests.support.formulas import seeds
+from tests.support.randomness import RANDOMS, examples
 from warpproof.findings import InputError
 from warpproof.frontend.ptx.lower import LOWERINGS
 from warpproof.graph.build import Graph
@@ -235,14 +235,14 @@ def draw(rng, type):
     return (bits % type.sign | rng.choice([0, type.sign])) & ~(0x1FFF if type is TF32 else 0)
 
 
-def cases(operations, count):
-    for it, seed in itertools.product(operations, seeds(count)):
-        rng = random.Random(f"{it} {it.operands} {seed}")
+def cases(operations, rng):
+    """Operands for each operation. So small a case has nothing to shrink."""
+    for it in operations:
         bits = [draw(rng, type) for type in it.operands]
         if len(bits) > 1 and it.operands[0] is it.operands[1] and rng.random() < 0.15:
             bits[1] = bits[0] ^ rng.choice([0, it.operands[0].sign])
         numbers = list(map(number, bits, it.operands))
-        yield it, rng, bits, numbers, f"seed {seed}: {it} of {it.operands} on {numbers}"
+        yield it, bits, numbers, f"{it} of {it.operands} on {numbers}"
 
 
 class Symbolic:
@@ -312,8 +312,10 @@ def symbolic(it, rng, bits):
 
 
 @by_name(INTEGER_OPERATIONS)
-def test_integer_meanings_agree_with_python_s_integers(operations):
-    for it, rng, bits, numbers, context in cases(operations, 20):
+@examples(20)
+@given(rng=RANDOMS)
+def test_integer_meanings_agree_with_python_s_integers(operations, rng):
+    for it, bits, numbers, context in cases(operations, rng):
         if (expected := on_integers(it)[it.name](*numbers)) is None:
             continue
         expected &= it.type.mask
@@ -329,8 +331,10 @@ def flushed(value):
 
 
 @by_name(FLOAT_OPERATIONS)
-def test_concrete_floats_are_the_exact_result_rounded(operations):
-    for it, _, bits, numbers, context in cases(operations, 30):
+@examples(30)
+@given(rng=RANDOMS)
+def test_concrete_floats_are_the_exact_result_rounded(operations, rng):
+    for it, bits, numbers, context in cases(operations, rng):
         flush = flushed if "ftz" in it.flags else lambda value: value
         result, value = meaning(it)(*bits), exact(it, list(map(flush, numbers)))
         if not it.type.is_float:
@@ -373,33 +377,43 @@ def z3_allows(term, facts, expected):
     return solver.check() == z3.sat
 
 
+def check_symbolic_float(it, rng, bits, numbers, context):
+    """Whether the case has a value."""
+    is_tame = all(1e-9 < abs(it) < 50 or it in (0, math.inf, -math.inf) for it in numbers)
+    if any(map(math.isnan, numbers)) or (it.name in APPROXIMATE and not is_tame):
+        return False
+    if "ftz" in it.flags and not is_tame:
+        return False
+    expected, case = exact(it, numbers), symbolic(it, rng, bits)
+    found, form = case.evaluated(), case.normal_form()
+    if not it.type.is_float:
+        assert found == expected, context
+        assert form in (expected, None), context
+        value = case.in_z3()[0].value
+        assert not z3.is_bv_value(value) or value.as_long() == expected, context
+    elif gmpy2.is_nan(expected):
+        assert found is None, context
+        assert form is None, context
+    else:
+        assert found is None or is_close(found, expected), context
+        assert form is None or is_close(form, expected), context
+        is_slow = it.name == "sqrt" and not is_tame  # long radicals
+        assert found is None or is_slow or z3_allows(*case.in_z3(), expected), context
+    return found is not None
+
+
 @by_name(FLOAT_OPERATIONS)
 def test_symbolic_floats_are_the_exact_result(operations):
     """A decider may know no value, as at a pole, but never has a wrong one."""
-    answers = 0
-    for it, rng, bits, numbers, context in cases(operations, 2 + 60 // len(operations)):
-        is_tame = all(1e-9 < abs(it) < 50 or it in (0, math.inf, -math.inf) for it in numbers)
-        if any(map(math.isnan, numbers)) or (it.name in APPROXIMATE and not is_tame):
-            continue
-        if "ftz" in it.flags and not is_tame:
-            continue
-        expected, case = exact(it, numbers), symbolic(it, rng, bits)
-        found, form = case.evaluated(), case.normal_form()
-        if not it.type.is_float:
-            assert found == expected, context
-            assert form in (expected, None), context
-            value = case.in_z3()[0].value
-            assert not z3.is_bv_value(value) or value.as_long() == expected, context
-        elif gmpy2.is_nan(expected):
-            assert found is None, context
-            assert form is None, context
-        else:
-            assert found is None or is_close(found, expected), context
-            assert form is None or is_close(form, expected), context
-            is_slow = it.name == "sqrt" and not is_tame  # long radicals
-            assert found is None or is_slow or z3_allows(*case.in_z3(), expected), context
-        answers += found is not None
-    assert answers
+    answers = []
+
+    @examples(2 + 60 // len(operations))
+    @given(RANDOMS)
+    def check(rng):
+        answers.extend(check_symbolic_float(it, rng, *case) for it, *case in cases(operations, rng))
+
+    check()
+    assert any(answers)
 
 
 def bit_tree(rng, case, bits, depth):
@@ -436,18 +450,20 @@ def bit_tree(rng, case, bits, depth):
     )
 
 
-def test_rewrites_keep_every_bit_of_nested_operations():
-    for seed in seeds(500):
-        rng, case = random.Random(seed), Symbolic()
-        bits = rng.choice(WIDTHS)
-        value, expected, spelling = bit_tree(rng, case, bits, rng.randint(2, 5))
-        case.settle(value, UNSIGNED[bits]).check_bits(expected, f"seed {seed}: {spelling}")
+@examples(500)
+@given(RANDOMS)
+def test_rewrites_keep_every_bit_of_nested_operations(rng):
+    case, bits = Symbolic(), rng.choice(WIDTHS)
+    value, expected, spelling = bit_tree(rng, case, bits, rng.randint(2, 5))
+    case.settle(value, UNSIGNED[bits]).check_bits(expected, spelling)
 
 
 @pytest.mark.parametrize("type", ARITHMETIC, ids=str)
-def test_a_bitcast_keeps_the_bits_in_either_direction(type):
+@examples(30)
+@given(rng=RANDOMS)
+def test_a_bitcast_keeps_the_bits_in_either_direction(type, rng):
     word = UNSIGNED[type.bits]
-    for it, _, (bits,), (value,), context in cases([operation("bitcast", word, type)], 30):
+    for it, (bits,), (value,), context in cases([operation("bitcast", word, type)], rng):
         assert meaning(it)(bits) == bits, context
         if math.isfinite(value):
             for source, result, expected in ((type, word, bits), (word, type, value)):

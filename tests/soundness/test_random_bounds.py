@@ -1,10 +1,12 @@
 """On random small kernels, `bounds` agrees with running every allowed size."""
 
 import itertools
-import random
 from collections import Counter
 
-from tests.support.formulas import ROUNDS
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.randomness import chance, examples, once_each
 from warpproof.api.bounding import BoundsCheck
 from warpproof.launch import arg_syntax, family
 from warpproof.launch.model import Case
@@ -13,7 +15,7 @@ from warpproof.runtime.budget import Budget
 from warpproof.subjects.cases import CaseCheck
 from warpproof.subjects.kernels import Kernels
 
-KERNELS, MOST_N, MOST_M = 24, 9, 3
+KERNELS, MOST_N, MOST_M = 32, 9, 3
 PARAMETERS = ["ptr:x", "ptr:y", "int:{n}", "int:{m}"]
 LOOPS = [
     "for (int j = 0; j < m; ++j)",
@@ -41,10 +43,12 @@ SLIPS = [
 ]
 
 
-def body(pick):
-    place = pick.choice(PLACES).format(r=pick.choice(ROWS))
-    text = f"if (i < n) {pick.choice(LOOPS)} total += x[{place}];"
-    return text.replace(*pick.choice(SLIPS), 1) if pick.random() < 0.6 else text
+@st.composite
+def bodies(draw):
+    place = draw(st.sampled_from(PLACES)).format(r=draw(st.sampled_from(ROWS)))
+    text = f"if (i < n) {draw(st.sampled_from(LOOPS))} total += x[{place}];"
+    slips = st.sampled_from([slip for slip in SLIPS if slip[0] in text])
+    return text.replace(*draw(slips), 1) if draw(chance(6)) else text
 
 
 def faults_at_some_size(file, kernels):
@@ -68,16 +72,22 @@ def proved(file):
 
 
 def test_no_proof_is_contradicted_and_most_safe_kernels_are_proved(tmp_path):
-    pick, tally = random.Random(0), Counter()
-    for number in range(KERNELS * ROUNDS):
-        (file := tmp_path / f"k{number}.cu").write_text(
+    numbers, tally = itertools.count(), Counter()
+
+    @examples(KERNELS)
+    @given(bodies())
+    @once_each
+    def check(body):
+        (file := tmp_path / f"k{next(numbers)}.cu").write_text(
             "__global__ void k(const float *x, float *y, int n, int m) {\n"
             "  int i = blockIdx.x * 4 + threadIdx.x; float total = 0;\n"
-            f"  {(text := body(pick))}\n  y[i] = total;\n}}\n"
+            f"  {body}\n  y[i] = total;\n}}\n"
         )
         faults, verdict = faults_at_some_size(file, Kernels()), proved(file)
-        assert verdict in ("out-of-bounds" if faults else "in-bounds", "unknown"), text
+        assert verdict in ("out-of-bounds" if faults else "in-bounds", "unknown")
         tally[faults, verdict] += 1
+
+    check()
     print(tally)
     assert tally[False, "in-bounds"] >= 4 * tally[False, "unknown"]
     assert min(tally[False, "in-bounds"], tally[True, "out-of-bounds"]) >= KERNELS // 5

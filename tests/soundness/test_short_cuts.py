@@ -1,14 +1,15 @@
 """What only saves time changes no answer: stretches, transfers in stages, and the second core."""
 
 import os
-import random
 import re
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests import support
-from tests.support.formulas import seeds
+from tests.support.randomness import RANDOMS, either, examples
 from warpproof.check import parallel_prove
 from warpproof.exec import scheduler, superinstructions
 from warpproof.graph import store
@@ -26,36 +27,42 @@ from warpproof.runtime.budget import Budget
 ARRAYS = {"x": "f32[512]:in", "half": "f16[512]:in", "out": "f32[32]:out"}
 
 
-def random_loop(rng):
+def spelt(template, *parts):
+    return st.builds(template.format, *parts)
+
+
+@st.composite
+def loops(draw):
     """Few registers, so that every kind of dependence between instructions turns up."""
+    registers = [f"%f{n}" for n in range(5)]
+    f = st.sampled_from(registers)
+    operand = st.sampled_from(registers * 4 + ["0f3F800000", "0f00000000"] * 5)
 
-    def f():
-        return f"%f{rng.randrange(5)}"
+    def offset(size, count):
+        return st.sampled_from(range(0, size * count, size))
 
-    def operand():
-        return rng.choice([f(), f(), f(), f(), "0f3F800000", "0f00000000"])
-
-    def load():
-        base = rng.choice(["global.f32 {}, [%rd0+{}]"] * 3 + ["shared.f32 {}, [%r1+{}]"])
-        return "ld." + base.format(f(), 4 * rng.randrange(8))
-
-    makers = [
+    load = either(
+        *[spelt("ld.global.f32 {}, [%rd0+{}]", f, offset(4, 8))] * 3,
+        spelt("ld.shared.f32 {}, [%r1+{}]", f, offset(4, 8)),
+    )
+    instruction = either(
         *[load] * 6,
-        *[lambda: f"fma.rn.f32 {f()}, {f()}, {operand()}, {operand()}"] * 8,
-        lambda: f"{rng.choice(['add', 'sub', 'mul'])}.f32 {f()}, {f()}, {operand()}",
-        lambda: rng.choice([f"mov.f32 {f()}, {operand()}", "add.f32 %f5, %f5, 0f3F800000"]),
-        lambda: f"ld.global.v2.f32 {{%f1, %f3}}, [%rd2+{8 * rng.randrange(4)}]",
-        *[lambda: f"ld.global.b16 %h0, [%rd1+{2 * rng.randrange(8)}]; cvt.f32.f16 {f()}, %h0"] * 3,
-        lambda: rng.choice(["add.u64 %rd0, %rd0, 4", "add.u64 %rd1, %rd1, 2", "neg.f32 %f2, %f0"]),
-    ]
-    stride = rng.choice([0, 4, 4])
+        *[spelt("fma.rn.f32 {}, {}, {}, {}", f, f, operand, operand)] * 8,
+        spelt("{}.f32 {}, {}, {}", st.sampled_from(["add", "sub", "mul"]), f, f, operand),
+        spelt("mov.f32 {}, {}", f, operand) | st.just("add.f32 %f5, %f5, 0f3F800000"),
+        spelt("ld.global.v2.f32 {{%f1, %f3}}, [%rd2+{}]", offset(8, 4)),
+        *[spelt("ld.global.b16 %h0, [%rd1+{}]; cvt.f32.f16 {}, %h0", offset(2, 8), f)] * 3,
+        st.sampled_from(["add.u64 %rd0, %rd0, 4", "add.u64 %rd1, %rd1, 2", "neg.f32 %f2, %f0"]),
+    )
+    stride = draw(st.sampled_from([0, 4, 4]))
+    instructions = draw(st.lists(instruction, min_size=15, max_size=40))
     return f"""
         ld.global.f32 %f0, [%x_t]; mov.u32 %r1, s;
         ld.global.v4.f32 {{%f1, %f2, %f3, %f4}}, [%x]; setp.eq.u32 %p1, %t, 0;
         {"".join(f"@%p1 st.shared.f32 [%r1+{4 * n}], %f{n % 5};" for n in range(4, 12))}
         bar.sync 0; add.u32 %r1, %r1, 16; mad.wide.u32 %rd0, %t, {stride}, %x;
         mov.u64 %rd1, %half_t; mov.u64 %rd2, %x; mov.u32 %r0, 0; mov.f32 %f5, 0f00000000;
-        again: {"; ".join(rng.choice(makers)() for _ in range(rng.randint(15, 40)))};
+        again: {"; ".join(instructions)};
         add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 7; @%p0 bra again;
         mad.wide.u32 %rd3, %t, 20, %out; add.f32 %f0, %f0, %f5;
         {"".join(f"st.global.f32 [%rd3+{4 * n}], %f{n};" for n in range(5))}"""
@@ -91,11 +98,15 @@ def test_stretches_make_the_trees_that_single_steps_make(monkeypatch, block):
         way = getattr(superinstructions._Stretch, name)
         counted = lambda *given, way=way: taken.append(way(*given)) or taken[-1]  # noqa: E731
         monkeypatch.setattr(superinstructions._Stretch, name, counted)
-    for seed in seeds(40):
-        body, numbers = random_loop(random.Random(seed)), {}
-        assert trees(monkeypatch, body, block, 1, numbers) == trees(
-            monkeypatch, body, block, 99, numbers
-        ), body
+
+    @examples(48)
+    @given(loops())
+    def check(body):
+        numbers = {}
+        stretched, stepped = (trees(monkeypatch, body, block, it, numbers) for it in (1, 99))
+        assert stretched == stepped
+
+    check()
     assert True in taken and False in taken
 
 
@@ -163,8 +174,11 @@ def test_a_template_matches_its_instances_and_nothing_else(monkeypatch, edges_in
     kinds = [binary("add", F32), binary("mul", F32), operation("neg", F32, F32)]
     kinds += [operation("fma", F32, F32, F32, F32), dot(F32, F32, F32, F32, 2)]
     answers = set()
-    for seed in seeds(30):
-        rng, graph, roots = random.Random(seed), Graph(), []
+
+    @examples(30)
+    @given(RANDOMS)
+    def check(rng):
+        graph, roots = Graph(), []
         x, y = (graph.add_source(Source(name, F32, 99, str)) for name in "xy")
         recipe = [
             (rng.choice(kinds), rng.choices(range(1, 7), k=5)) for _ in range(rng.randint(1, 150))
@@ -186,8 +200,10 @@ def test_a_template_matches_its_instances_and_nothing_else(monkeypatch, edges_in
                 values.append(graph.node(it.code, *operands[: len(it.operands)]))
             roots.append([values[-1], values[-4], values[-1]])
         found = transfer.Template(graph, roots[0]).matches(np.array(roots).T, Budget()).tolist()
-        assert found == [is_instance(graph, list(zip(roots[0], it))) for it in roots], seed
+        assert found == [is_instance(graph, list(zip(roots[0], it))) for it in roots]
         answers.update(found)
+
+    check()
     assert answers == {True, False}
 
 

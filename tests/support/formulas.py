@@ -7,12 +7,9 @@ tuple gives several outputs. Any other name that is called is an opcode: `shr_s3
 
 import ast
 import itertools
-import os
 import struct
 
 from tests import support
-
-ROUNDS = int(os.environ.get("WARPPROOF_ROUNDS", "1"))
 
 _INPUTS = dict.fromkeys("xyz", "f32") | dict.fromkeys("abc", "u32")
 _LARGEST = (2 - 2**-23) * 2.0**127
@@ -27,10 +24,6 @@ _OPCODES = {
 }
 _BITWISE = {"BitAnd": "and", "BitOr": "or", "BitXor": "xor", "Invert": "not", "LShift": "shl"}
 _RELATIONS = {"Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge", "Eq": "eq", "NotEq": "ne"}
-
-
-def seeds(count):
-    return range(count * ROUNDS)
 
 
 class _Compiler:

@@ -5,14 +5,18 @@ import json
 import math
 import subprocess
 import sys
+from random import Random
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import warpproof as wp
 from tests.support import command
 from tests.support.gemms import GEMMS
+from tests.support.randomness import examples
 from warpproof.tune.orders import canonical
 
 X = np.zeros(40, np.float32)
@@ -26,10 +30,10 @@ def summed(order, values):
     return results[-1]
 
 
-def random_order(terms, seed):
-    random, pending, steps = np.random.default_rng(seed), list(range(terms)), []
+def random_order(terms, rng):
+    pending, steps = list(range(terms)), []
     while len(pending) > 1:
-        steps.append([pending.pop(random.integers(len(pending))) for _ in range(2)])
+        steps.append([pending.pop(rng.randrange(len(pending))) for _ in range(2)])
         pending.append(terms + len(steps) - 1)
     return canonical(terms, steps)
 
@@ -41,12 +45,16 @@ def in_turn(terms):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-@pytest.mark.parametrize("seed", range(3))
-def test_any_tree_is_recovered(seed, dtype):
-    order = random_order(30 + seed, seed)
-    found = wp.probe(lambda x: summed(order, x), np.zeros((9, 30 + seed), dtype), seed=seed)
+@examples(5)
+@given(terms=st.integers(30, 32), rng=st.randoms(), seed=st.integers(0, 9))
+def test_any_tree_is_recovered(dtype, terms, rng, seed):
+    order = random_order(terms, rng)
+    found = wp.probe(lambda x: summed(order, x), np.zeros((9, terms), dtype), seed=seed)
     assert (found.verdict, found.order) == ("confirmed", order)
-    assert found.descriptor.accumulator == f"f{np.dtype(dtype).itemsize * 8}"
+    if dtype is np.float16 and sum(max(step) < terms for step in order) == terms // 2:
+        assert "accumulator" in found.undecided  # a pair's sum in f32 rounds to the same f16
+    else:
+        assert found.descriptor.accumulator == f"f{np.dtype(dtype).itemsize * 8}"
     assert "not a proof" in found.summary
 
 
@@ -142,7 +150,7 @@ def test_an_order_can_be_confirmed_where_no_descriptor_fits():
 
 
 def test_what_has_no_one_order_gets_no_answer():
-    orders = itertools.cycle([random_order(40, seed) for seed in range(5)])
+    orders = itertools.cycle([random_order(40, Random(seed)) for seed in range(5)])
     for function, reason in [
         (lambda x: summed(next(orders), x), "no one order"),
         (math.fsum, "no one order"),

@@ -1,15 +1,17 @@
 """The memory model: its rules, and the tests that pin each of them down."""
 
 import itertools
-import random
 import re
 
 import pytest
 from clingo import ast
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from scripts import litmus_cts, litmus_valid_usage
 from tests.support import ROOT
+from tests.support.randomness import examples
 from warpproof import check_litmus
 from warpproof.vulkan.litmus import checking, facts, reading, solver
 from warpproof.vulkan.litmus.executions import Executions
@@ -65,32 +67,32 @@ def test_each_rule_names_its_section():
     assert [it for it in paragraphs if not re.match(r"% \[[A-Z][^]]+\]", it)] == []
 
 
-def test_the_sets_of_storage_classes_that_are_left_out_add_nothing():
-    every = [it for size in (1, 2, 3) for it in itertools.combinations(range(3), size)]
-    generator = random.Random(0)
+SETS = [it for size in (1, 2, 3) for it in itertools.combinations(range(3), size)]
+SEMANTICS = st.sampled_from(["".join(f".semsc{it}" for it in classes) for classes in SETS[2:]])
 
-    def semantics():
-        return "".join(f".semsc{it}" for it in generator.choice(every[2:]))
 
+@examples(20)
+@given(st.tuples(*[st.tuples(SEMANTICS, SEMANTICS)] * 3))
+def test_the_sets_of_storage_classes_that_are_left_out_add_nothing(semantics):
     def ordered(test, sets):
         behaviours = [own for event, _, it in test.events() for own in facts.behaviour(event, it)]
         statements = [*facts.layout(test, sets), *behaviours, "#show happens_before/2"]
         return {frozenset(str(it).split()) for it in solver.Solver(statements).answers([])}
 
-    for _ in range(20):
-        text = "".join(
-            f"NEWTHREAD\nld.atom.acq.semvis.scopedev.sc{at}{semantics()} {'xyz'[at]}\n"
-            f"st.atom.rel.semav.scopedev.sc{(at + 1) % 3}{semantics()} {'yzw'[at]} = 1\n"
-            for at in range(3)
-        )
-        assert ordered(test := reading.parse(text, ""), None) == ordered(test, every)
+    text = "".join(
+        f"NEWTHREAD\nld.atom.acq.semvis.scopedev.sc{at}{acquired} {'xyz'[at]}\n"
+        f"st.atom.rel.semav.scopedev.sc{(at + 1) % 3}{released} {'yzw'[at]} = 1\n"
+        for at, (acquired, released) in enumerate(semantics)
+    )
+    assert ordered(test := reading.parse(text, ""), None) == ordered(test, SETS)
 
 
-def random_program(generator, size):
-    """Atomics of device scope, as (kind, location, value) for each thread."""
-    threads = [[] for _ in range(generator.choice([2, 3]))]
-    for value in range(1, size + 1):
-        step = (generator.choice(["ld", "st", "rmw"]), generator.choice("xy"), value)
+@st.composite
+def programs(draw, locations):
+    """Five atomics of device scope, as (kind, location, value) for each thread."""
+    threads = [[] for _ in range(draw(st.integers(2, 3)))]
+    for value in range(1, 6):
+        step = (draw(st.sampled_from(["ld", "st", "rmw"])), draw(st.sampled_from(locations)), value)
         threads[value % len(threads)].append(step)
     return threads
 
@@ -106,11 +108,11 @@ def interleavings(threads):
         yield tuple(itertools.chain(*seen))
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_the_model_allows_every_interleaving_and_for_one_location_no_more(seed):
-    threads = random_program(random.Random(seed), 5)
-    if seed % 2:
-        threads = [[(kind, "x", value) for kind, _, value in it] for it in threads]
+@pytest.mark.parametrize("locations", ["x", "xy"])
+@examples(15)
+@given(data=st.data())
+def test_the_model_allows_every_interleaving_and_for_one_location_no_more(locations, data):
+    threads = data.draw(programs(locations))
     spelling = {"ld": "{0}", "st": "{0} = {1}", "rmw": "{0} = 99 {1}"}
     text = "".join(
         "NEWWG\nNEWTHREAD\n"
@@ -127,7 +129,7 @@ def test_the_model_allows_every_interleaving_and_for_one_location_no_more(seed):
         for parts in ([], ["interleaving.lp"])
     )
     assert strong == set(interleavings(threads))
-    assert strong == allowed if seed % 2 else strong <= allowed
+    assert strong == allowed if locations == "x" else strong <= allowed
 
 
 CASES = [
