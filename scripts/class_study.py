@@ -89,9 +89,9 @@ def study(name, arch, dtype):
         configs += [dict(zip(knobs.split(), row), SPECIALISE=True) for row in SPECIALISED]
     function = getattr(tunable, name)
     found = wp.classes(function, configs, *inputs(shapes, dtype, 0), arch=arch)
-    for it in found.configs:
-        if it.number is None:
-            print("   no class:", it.settings, it.report.summary, file=sys.stderr)
+    for config in found.configs:
+        if config.number is None:
+            print("   no class:", config.settings, config.report.summary, file=sys.stderr)
     bits = {
         at: [bits_of(function, configs[at], arch, inputs(shapes, dtype, n)) for n in range(TRIALS)]
         for at in itertools.chain(*found.classes)
@@ -124,7 +124,7 @@ def main():
                     seconds[key] += times
     columns = ["configs", "classified", "classes", "differing", "pairs", "apart"]
     print("| |", " | ".join(columns), "| median, s |\n| --- |" + " ---: |" * 7)
-    for key in sorted(totals, key=lambda it: (it not in KERNELS, it == "all")):
+    for key in sorted(totals, key=lambda name: (name not in KERNELS, name == "all")):
         counts = " | ".join(str(totals[key][it]) for it in columns)
         print(f"| {key} | {counts} | {statistics.median(seconds[key]):.2f} |")
 

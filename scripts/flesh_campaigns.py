@@ -108,12 +108,14 @@ def main() -> None:
             sep="\n",
         )
         print(f"{sum(os.times()[:4]) - started:.0f} s of processor time in this run")
-        for it in summary.targets:
-            counts = f"{it.tests:,} | {it.miscompilations:,} | {it.crashes:,}"
-            print(f"| {os.path.basename(it.name.partition(' on ')[0])} | {it.version} | {counts} |")
-        for it in summary.findings:
+        for target in summary.targets:
+            counts = f"{target.tests:,} | {target.miscompilations:,} | {target.crashes:,}"
+            short = os.path.basename(target.name.partition(" on ")[0])
+            print(f"| {short} | {target.version} | {counts} |")
+        for finding in summary.findings:
             print(
-                f"{it.kind}, {it.symptom}, {it.blocks} blocks, {it.features}: {it.folder}",
+                f"{finding.kind}, {finding.symptom}, {finding.blocks} blocks, "
+                f"{finding.features}: {finding.folder}",
                 flush=True,
             )
         total = totals.setdefault(name if "exhaustive" in flags else language, Counter())

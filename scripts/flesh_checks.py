@@ -49,9 +49,9 @@ def is_sanitary(numbers: range, command: list[str], folder: Path) -> bool:
     """The arrays are on the heap, with no slack."""
     codes, calls = [], []
     for number in numbers:
-        case, it = generate("c", SEED, number)
-        codes.append(lower(name := f"test{number}", case.program, it))
-        inputs, outputs = (", ".join(map(str, own)) for own in (it.inputs, it.outputs))
+        case, expected = generate("c", SEED, number)
+        codes.append(lower(name := f"test{number}", case.program, expected))
+        inputs, outputs = (", ".join(map(str, own)) for own in (expected.inputs, expected.outputs))
         calls.append(CALL.format(name=name, inputs=inputs, outputs=outputs, calls=len(case.groups)))
     head = "#include <stdlib.h>\n#include <string.h>\n"
     (folder / "t.c").write_text(f"{head}{c.emit(codes)}int main(void) {{\n{''.join(calls)}}}\n")

@@ -78,9 +78,9 @@ def write_program(design: str, number: int) -> list[str]:
     if design == "Csmith":
         shell("csmith", "--seed", number + 1, "-o", "t.c")
         return []
-    case, it = generate("c", 200, number, design.split())
-    Path("t.c").write_text(c.emit([lower("test", case.program, it)]))
-    inputs, outputs = (", ".join(map(str, own)) for own in (it.inputs, it.outputs))
+    case, expected = generate("c", 200, number, design.split())
+    Path("t.c").write_text(c.emit([lower("test", case.program, expected)]))
+    inputs, outputs = (", ".join(map(str, own)) for own in (expected.inputs, expected.outputs))
     Path("main.c").write_text(MAIN.format(inputs=inputs, outputs=outputs, calls=len(case.groups)))
     shell("gcc", "-c", "main.c")
     return ["main.o"]
@@ -97,8 +97,8 @@ def power(design: str, programs: int, faults: int) -> str:
         if (right := behaviour(patience / 2)) is None:
             continue
         tally.update(programs=1, jumps=len(list(jumps(text.splitlines()))))
-        for it in planted(text, random, faults):
-            Path("t.s").write_text(it)
+        for mutant in planted(text, random, faults):
+            Path("t.s").write_text(mutant)
             assert shell("gcc", "t.s", *others)
             tally.update(faults=1, caught=behaviour(patience) != right)
     caught, size = tally["caught"] / tally["faults"], tally["jumps"] / tally["programs"]

@@ -28,11 +28,11 @@ def sections(families, lowerings) -> list[str]:
         opcodes[lowering].append(braced(opcode))
     return [
         section(
-            re.sub(r"^Lowers (.)", lambda it: it[1].upper(), family.__doc__).rstrip("."),
+            re.sub(r"^Lowers (.)", lambda match: match[1].upper(), family.__doc__).rstrip("."),
             [
-                (names, it.__doc__)
-                for it, names in opcodes.items()
-                if it.__module__ == family.__name__
+                (names, description.__doc__)
+                for description, names in opcodes.items()
+                if description.__module__ == family.__name__
             ],
         )
         for family in families

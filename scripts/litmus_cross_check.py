@@ -32,8 +32,8 @@ def khronos_suite(folder: Path, progress) -> Counter[str]:
         slowest = max(slowest, time.perf_counter() - started)
         claims = tuple(replace(it, satisfiable=not it.satisfiable) for it in test.claims)
         counts["files"] += 1
-        for it, opposite in zip(answers, checking.check(replace(test, claims=claims)).answers):
-            agrees = (it.verdict, opposite.verdict) == ("holds", "fails")
+        for answer, opposite in zip(answers, checking.check(replace(test, claims=claims)).answers):
+            agrees = (answer.verdict, opposite.verdict) == ("holds", "fails")
             counts["claims that hold, and fail reversed" if agrees else f"{WRONG}: {file}"] += 1
     counts["milliseconds for the slowest file"] = round(1000 * slowest)
     return counts if counts["files"] else Counter([f"{WRONG}: no tests in {folder}"])
@@ -47,13 +47,13 @@ def dat3m_suite(root: Path, progress) -> Counter[str]:
             if not (root / name).exists():
                 counts[f"{suite}: listed, but there is no such file"] += 1
                 continue
-            it = check_litmus(root / name, chains="NOCHAINS" not in suite)
-            passes = it.racy is False if "DR" in suite else it.verdict == "holds"
-            if it.racy is None or (it.verdict == "unknown" and "DR" not in suite):
-                result = f"left out: {it.summary.rpartition(': ')[2]}"
+            checked = check_litmus(root / name, chains="NOCHAINS" not in suite)
+            passes = checked.racy is False if "DR" in suite else checked.verdict == "holds"
+            if checked.racy is None or (checked.verdict == "unknown" and "DR" not in suite):
+                result = f"left out: {checked.summary.rpartition(': ')[2]}"
             elif passes == (expected == "1"):
                 result = "agrees"
-            elif it.racy and "DR" not in suite:
+            elif checked.racy and "DR" not in suite:
                 result = f"differs on the values of a racy program: {name}"
             else:
                 result = f"{WRONG}: {name}"
@@ -112,11 +112,11 @@ def drivers(size: int, progress) -> Counter[str]:
         with Device(wanted) as device:
             for done, program in enumerate(programs):
                 progress(f"running on {wanted}, {done:,} of {len(programs):,} programs done")
-                it = running.run(program, device, 20_000)
+                result = running.run(program, device, 20_000)
                 counts[f"{device.name}: programs"] += 1
-                counts[f"{device.name}: runs"] += it.runs
+                counts[f"{device.name}: runs"] += result.runs
                 shown = khronos.write(program).replace("\n", "; ")
-                for own in it.histogram:
+                for own in result.histogram:
                     kind = f"{own.model}{' weak' * own.weak} outcomes"
                     counts[f"{device.name}: {kind} {'seen' if own.count else 'not seen'}"] += 1
                     if own.count and own.model == "forbidden":

@@ -50,27 +50,27 @@ def uses() -> Iterator[Use]:
             yield Use(opcode, pointer, scope, operands=operands)
 
 
-def broken_rules(it: Use) -> list[str]:
-    order = it.semantics & (ACQUIRE | RELEASE | BOTH)
+def broken_rules(use: Use) -> list[str]:
+    order = use.semantics & (ACQUIRE | RELEASE | BOTH)
     acquires, releases = order & (ACQUIRE | BOTH), order & (RELEASE | BOTH)
-    has_class = it.semantics & sum(CLASSES)
-    is_private, operands = it.storage_class == "Private", {*it.operands}
+    has_class = use.semantics & sum(CLASSES)
+    is_private, operands = use.storage_class == "Private", {*use.operands}
     rules = {
-        "04636": it.execution not in (WORKGROUP, SUBGROUP),
-        "04638": it.scope == CROSS_DEVICE,
-        "04640": it.scope == SHADER_CALL,
-        "04641": it.scope == INVOCATION and order,
-        "04686": "Atomic" in it.opcode and is_private,
+        "04636": use.execution not in (WORKGROUP, SUBGROUP),
+        "04638": use.scope == CROSS_DEVICE,
+        "04640": use.scope == SHADER_CALL,
+        "04641": use.scope == INVOCATION and order,
+        "04686": "Atomic" in use.opcode and is_private,
         "10865": order.bit_count() > 1,
-        "10866": it.semantics & SEQUENTIAL,
-        "10867": it.opcode == "OpAtomicStore" and acquires,
-        "10868": it.opcode == "OpAtomicLoad" and releases,
-        "10869": it.opcode == "OpMemoryBarrier" and not order,
+        "10866": use.semantics & SEQUENTIAL,
+        "10867": use.opcode == "OpAtomicStore" and acquires,
+        "10868": use.opcode == "OpAtomicLoad" and releases,
+        "10869": use.opcode == "OpMemoryBarrier" and not order,
         "10870": order and not has_class,
         "10871": has_class and not order,
-        "10872": it.semantics & AVAILABLE and not releases,
-        "10873": it.semantics & VISIBLE and not acquires,
-        "operand's direction": ("av" if it.opcode == "OpLoad" else "vis") in operands,
+        "10872": use.semantics & AVAILABLE and not releases,
+        "10873": use.semantics & VISIBLE and not acquires,
+        "operand's direction": ("av" if use.opcode == "OpLoad" else "vis") in operands,
         "operand needs NonPrivatePointer": operands and "nonpriv" not in operands,
         "NonPrivatePointer's storage class": "nonpriv" in operands and is_private,
     }
@@ -99,9 +99,9 @@ def _template(opcode: str, storage_class: str, operands: tuple[str, ...]) -> byt
     return tools.assemble(text)
 
 
-def validator_accepts(it: Use) -> bool:
-    module = _template(it.opcode, it.storage_class, it.operands)
-    for hole, value in zip(_HOLES, (it.scope, it.semantics, it.execution)):
+def validator_accepts(use: Use) -> bool:
+    module = _template(use.opcode, use.storage_class, use.operands)
+    for hole, value in zip(_HOLES, (use.scope, use.semantics, use.execution)):
         module = module.replace(hole.to_bytes(4, "little"), value.to_bytes(4, "little"))
     try:
         tools.validate(module)
@@ -110,26 +110,26 @@ def validator_accepts(it: Use) -> bool:
     return True
 
 
-def reader_accepts(it: Use) -> bool | None:
+def reader_accepts(use: Use) -> bool | None:
     """Whether warpproof reads the instruction, or None if the litmus formats cannot spell it."""
     scopes = dict(zip((SUBGROUP, WORKGROUP, QUEUE_FAMILY, DEVICE), mnemonics.SCOPES))
     if (
-        it.scope not in scopes
-        or it.execution != WORKGROUP
-        or it.storage_class == "Private"
-        or it.semantics & (SEQUENTIAL | IGNORED)
-        or (it.semantics & ACQUIRE and it.semantics & RELEASE)
-        or (it.operands and "nonpriv" not in it.operands)
+        use.scope not in scopes
+        or use.execution != WORKGROUP
+        or use.storage_class == "Private"
+        or use.semantics & (SEQUENTIAL | IGNORED)
+        or (use.semantics & ACQUIRE and use.semantics & RELEASE)
+        or (use.operands and "nonpriv" not in use.operands)
     ):
         return None
     kinds = {"Load": "ld", "Store": "st", "Exchange": "rmw", "Memory": "membar", "Control": "cbar"}
-    tokens = {token for word, token in (kinds | {"Atomic": "atom"}).items() if word in it.opcode}
+    tokens = {token for word, token in (kinds | {"Atomic": "atom"}).items() if word in use.opcode}
     bits = {"acq": ACQUIRE | BOTH, "rel": RELEASE | BOTH, "semav": AVAILABLE, "semvis": VISIBLE}
     bits |= {f"semsc{at}": bit for at, bit in enumerate(CLASSES)}
-    tokens |= {token for token, mask in bits.items() if it.semantics & mask}
-    tokens |= {f"sc{int(it.storage_class == 'Workgroup')}"} if it.storage_class else set()
+    tokens |= {token for token, mask in bits.items() if use.semantics & mask}
+    tokens |= {f"sc{int(use.storage_class == 'Workgroup')}"} if use.storage_class else set()
     try:
-        mnemonics.decode({*tokens, *it.operands, scopes[it.scope]}, 1)
+        mnemonics.decode({*tokens, *use.operands, scopes[use.scope]}, 1)
     except InputError:
         return False
     return True

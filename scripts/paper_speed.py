@@ -67,8 +67,10 @@ def volta(kernels):
 
 
 def z3(kernels):
-    def answer(it):
-        return f"{it['elements'][0]['outcome']}, {it['solve_median_secs']:.3f} s" if it else ""
+    def answer(result):
+        if not result:
+            return ""
+        return f"{result['elements'][0]['outcome']}, {result['solve_median_secs']:.3f} s"
 
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--iterations", "1", "--sample", "1", "--z3", "--z3-timeout", "20"]
@@ -76,10 +78,15 @@ def z3(kernels):
         timed("bench", "--root", kernels, "--out-dir", folder, "--json", results, *flags, "all")
         benchmarks = json.loads(results.read_text())["benchmarks"]
     head("benchmark", "warpproof", "Z3", "Z3 with `--exp-axiom`")
-    for it in benchmarks:
-        if it.get("z3") and it["status"] == "EQUIV":
-            own = f"equivalent, {it['solve_median_secs']:.3f} s"
-            row(it["name"], own, answer(it["z3"]), answer(it["z3"].get("axiom")))
+    for benchmark in benchmarks:
+        if benchmark.get("z3") and benchmark["status"] == "EQUIV":
+            own = f"equivalent, {benchmark['solve_median_secs']:.3f} s"
+            row(
+                benchmark["name"],
+                own,
+                answer(benchmark["z3"]),
+                answer(benchmark["z3"].get("axiom")),
+            )
 
 
 if __name__ == "__main__":

@@ -39,10 +39,10 @@ def tiled(size=256):
             profile=True,
         )
 
-    it, seconds = run(), median_seconds(run)
-    expected = np.maximum(it.arrays["a"] @ it.arrays["b"] / 2, 0)
-    assert it.report.verdict == "ran" and np.allclose(it.arrays["c"], expected, atol=1e-4)
-    count = sum(it.report.profile["kernel"].values())
+    result, seconds = run(), median_seconds(run)
+    expected = np.maximum(result.arrays["a"] @ result.arrays["b"] / 2, 0)
+    assert result.report.verdict == "ran" and np.allclose(result.arrays["c"], expected, atol=1e-4)
+    count = sum(result.report.profile["kernel"].values())
     rate = f"{count / seconds / 1e6:.0f} million a second"
     print(f"matmul of {size}: {count:,} thread-instructions in {seconds:.2f} s, {rate}")
 

@@ -64,10 +64,13 @@ SAVED = {
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
 READERS = {
-    "cases": (EXAMPLES / "matmul.toml", lambda it: wp.verify(it, root=EXAMPLES)[0].summary),
-    "gcn": (KERNELS / "waves.amdgcn", lambda it: wp.parse(it).entries),
-    "litmus": (EXAMPLES / "litmus/message_passing.test", lambda it: wp.check_litmus(it).answers),
-    "trace": (ROOT / "tests/stored/softmax-1.jsonl", lambda it: list(wp.read_trace(it))),
+    "cases": (EXAMPLES / "matmul.toml", lambda path: wp.verify(path, root=EXAMPLES)[0].summary),
+    "gcn": (KERNELS / "waves.amdgcn", lambda path: wp.parse(path).entries),
+    "litmus": (
+        EXAMPLES / "litmus/message_passing.test",
+        lambda path: wp.check_litmus(path).answers,
+    ),
+    "trace": (ROOT / "tests/stored/softmax-1.jsonl", lambda path: list(wp.read_trace(path))),
 }  # fmt: skip
 
 
@@ -155,9 +158,12 @@ def test_a_full_disk_leaves_the_old_file(words, tmp_path):
 
 
 def test_standard_output_on_a_full_disk_is_no_verdict():
-    with open("/dev/full", "w") as full, capped("parse", "examples/matmul.ptx", stdout=full) as it:
-        errors = it.communicate()[1]
-    assert it.returncode == 2 and "no space left" in errors and "Traceback" not in errors
+    with (
+        open("/dev/full", "w") as full,
+        capped("parse", "examples/matmul.ptx", stdout=full) as process,
+    ):
+        errors = process.communicate()[1]
+    assert process.returncode == 2 and "no space left" in errors and "Traceback" not in errors
 
 
 def test_a_file_keeps_its_mode_and_its_links(tmp_path):

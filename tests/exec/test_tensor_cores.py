@@ -52,11 +52,11 @@ def element(array, type, index, to):
     return f"{start} ld.global.{'f32' if type == 'tf32' else type} {to}, [%rd0];"
 
 
-def plain(it, copies=1, twist="", addend=""):
+def plain(product, copies=1, twist="", addend=""):
     """D = A * B + C. `twist` may change the elements `%u` and `%v`, and `addend` the sum `%s`."""
-    wide = it.d if it.d in ("f64", "s32") else "f32"
+    wide = product.d if product.d in ("f64", "s32") else "f32"
     store = f"st.global.{wide} [%rd0], %s;"
-    if it.d == "f16":
+    if product.d == "f16":
         store = "cvt.rn.f16.f32 %h0, %s; st.global.b16 [%rd0], %h0;"
     size = bits(wide) // 8
     widened = "".join(
@@ -64,21 +64,22 @@ def plain(it, copies=1, twist="", addend=""):
         WIDEN_{name}: {element(name, type, "%r0", "%u")} st.local.{wide} [%r1], %u;
         add.u32 %r1, %r1, {size}; add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, {count};
         @%p0 bra WIDEN_{name};"""
-        for name, type, rows in [("a", it.a, it.m), ("b", it.b, it.n)]
-        for count in [copies * rows * it.k]
+        for name, type, rows in [("a", product.a, product.m), ("b", product.b, product.n)]
+        for count in [copies * rows * product.k]
     )
     terms = "".join(
         f"""ld.local.{wide} %u, [%r1+{k * size}]; ld.local.{wide} %v, [%r2+{k * size}]; {twist}
         {"mad.lo" if wide == "s32" else "fma.rn"}.{wide} %s, %u, %v, %s;"""
-        for k in range(it.k)
+        for k in range(product.k)
     )
     return f""".reg .{wide} %s, %u, %v; {widened} mov.u32 %r0, 0;
-    CELL: {element("c", it.c, "%r0", "%s")} {addend} div.u32 %r1, %r0, {it.n};
-    div.u32 %r2, %r1, {it.m}; rem.u32 %r3, %r0, {it.n}; mad.lo.u32 %r2, %r2, {it.n}, %r3;
-    mov.u32 %r3, wide_a; mad.lo.u32 %r1, %r1, {it.k * size}, %r3;
-    mov.u32 %r3, wide_b; mad.lo.u32 %r2, %r2, {it.k * size}, %r3; {terms}
-    mad.wide.u32 %rd0, %r0, {bits(it.d) // 8}, %d; {store}
-    add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, {copies * it.m * it.n}; @%p0 bra CELL;"""
+    CELL: {element("c", product.c, "%r0", "%s")} {addend} div.u32 %r1, %r0, {product.n};
+    div.u32 %r2, %r1, {product.m}; rem.u32 %r3, %r0, {product.n};
+    mad.lo.u32 %r2, %r2, {product.n}, %r3;
+    mov.u32 %r3, wide_a; mad.lo.u32 %r1, %r1, {product.k * size}, %r3;
+    mov.u32 %r3, wide_b; mad.lo.u32 %r2, %r2, {product.k * size}, %r3; {terms}
+    mad.wide.u32 %rd0, %r0, {bits(product.d) // 8}, %d; {store}
+    add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, {copies * product.m * product.n}; @%p0 bra CELL;"""
 
 
 class Kernel:
@@ -119,8 +120,8 @@ def vector(names):
     return "{" + ", ".join(names) + "}"
 
 
-def declared(it):
-    return f".reg .b{max(bits(it.d), 32)} %a<64>, %b<64>, %c<64>, %d<64>;"
+def declared(product):
+    return f".reg .b{max(bits(product.d), 32)} %a<64>, %b<64>, %c<64>, %d<64>;"
 
 
 # By (m, k, bits): the row and column in A, and the row in B, of element i. `g` is the ISA's groupID
@@ -152,25 +153,25 @@ def two_by_two(g, t, i, each):
     return row, along + 4 * each * (i >= 2 * each), along + 4 * each * (i >= each)
 
 
-def indices(it):
+def indices(product):
     """For A, B and C. The warps of a `wgmma` take 16 rows each, and its C goes on by 8 columns."""
-    formula = FORMULAS[min(it.m, 16), it.k, bits(it.a)]
+    formula = FORMULAS[min(product.m, 16), product.k, bits(product.a)]
 
     def a(thread, i):
         row, column, _ = formula(thread % 32 >> 2, thread % 4, i)
-        return (thread // 32 * 16 + row) * it.k + column
+        return (thread // 32 * 16 + row) * product.k + column
 
     def b(lane, i):
-        return (lane >> 2) * it.k + formula(lane >> 2, lane % 4, i)[2]
+        return (lane >> 2) * product.k + formula(lane >> 2, lane % 4, i)[2]
 
     def c(thread, i):
         row = thread // 32 * 16 + (thread % 32 >> 2) + 8 * (i % 4 >= 2)
-        return row * it.n + i // 4 * 8 + thread % 4 * 2 + (i & 1)
+        return row * product.n + i // 4 * 8 + thread % 4 * 2 + (i & 1)
 
     return a, b, c, c
 
 
-def quad_indices(it, layouts):
+def quad_indices(product, layouts):
     """`m8n8k4` on f16: four products, each held by a low and a high group of four lanes."""
 
     def operand(runs_along_k):
@@ -189,19 +190,26 @@ def quad_indices(it, layouts):
         return index
 
     a, b = operand(layouts.startswith("row")), operand(layouts.endswith("col"))
-    return a, b, accumulator(it.c), accumulator(it.d)
+    return a, b, accumulator(product.c), accumulator(product.d)
 
 
 def mma(text, layouts="row.col", swap=None, values=None):
-    it, kernel = Product.of(text), Kernel()
-    copies = 4 if (it.m, it.a) == (8, "f16") else 1
-    where = dict(zip("abcd", quad_indices(it, layouts) if copies > 1 else indices(it)))
-    sizes = {"a": it.m * it.k, "b": it.n * it.k, "c": it.m * it.n, "d": it.m * it.n}
+    product, kernel = Product.of(text), Kernel()
+    copies = 4 if (product.m, product.a) == (8, "f16") else 1
+    where = dict(zip("abcd", quad_indices(product, layouts) if copies > 1 else indices(product)))
+    sizes = {
+        "a": product.m * product.k,
+        "b": product.n * product.k,
+        "c": product.m * product.n,
+        "d": product.m * product.n,
+    }
 
     def fragment(role):
-        return kernel.fragment(role, getattr(it, role), sizes[role] * copies // 32, where[role])
+        return kernel.fragment(
+            role, getattr(product, role), sizes[role] * copies // 32, where[role]
+        )
 
-    kernel.lines.append(declared(it))
+    kernel.lines.append(declared(product))
     registers, place = {role: fragment(role) for role in "abc"}, len(kernel.lines)
     registers["d"] = fragment("d")
     if swap:
@@ -210,7 +218,7 @@ def mma(text, layouts="row.col", swap=None, values=None):
     operands = ", ".join(vector(registers[role]) for role in "dabc")
     kernel.lines.insert(place, f"mma.sync.aligned.{shape}.{layouts}.{types} {operands};")
     twist = "xor.b32 %u, %u, %v; mov.b32 %v, 1;" if "xor" in text else ""
-    return kernel.against(plain(it, copies, twist), it.arrays(copies) | (values or {}))
+    return kernel.against(plain(product, copies, twist), product.arrays(copies) | (values or {}))
 
 
 def forms(shapes, types):
@@ -235,10 +243,13 @@ def test_mma_is_the_plain_product(text):
 
 @pytest.mark.parametrize("form", ["m8n8k128.and", "m8n8k128.xor", "m16n8k128.xor", "m16n8k256.and"])
 def test_mma_on_single_bits_counts_them(form):
-    it = Product.of(text := form.replace(".", ".s32.b1.b1.s32.") + ".popc")
+    product = Product.of(text := form.replace(".", ".s32.b1.b1.s32.") + ".popc")
     values = {
         name: f"u32[{count}]:in={','.join(str(seed ** (n + 20) % 2**32) for n in range(count))}"
-        for name, seed, count in [("a", 77, it.m * it.k // 32), ("b", 91, it.n * it.k // 32)]
+        for name, seed, count in [
+            ("a", 77, product.m * product.k // 32),
+            ("b", 91, product.n * product.k // 32),
+        ]
     }
     assert mma(text, values=values).verdict == "equivalent"
 
@@ -353,19 +364,20 @@ def test_a_bad_matrix_move_is_refused(body, block, verdicts):
 
 
 def wmma(text, counts, layouts="row.col", stride=""):
-    it, kernel, (shape, types) = Product.of(text), Kernel(), text.split(".", 1)
+    product, kernel, (shape, types) = Product.of(text), Kernel(), text.split(".", 1)
     a, b, c = (vector(f"%{role}{n}" for n in range(size)) for role, size in zip("abc", counts))
     d = c.replace("c", "d")
     kernel.lines = [
-        declared(it),
-        f"wmma.load.a.sync.aligned.{layouts[:3]}.{shape}.global.{it.a} {a}, [%a]{stride};",
-        f"wmma.load.b.sync.aligned.{layouts[4:]}.{shape}.{it.b} {b}, [%b], {it.k};",
-        f"wmma.load.c.sync.aligned.row.{shape}.global.{it.c} {c}, [%c];",
-        f"wmma.mma.sync.aligned.{layouts}.{shape}.{f'{it.d}.{it.c}' if it.a == 'f16' else types}",
+        declared(product),
+        f"wmma.load.a.sync.aligned.{layouts[:3]}.{shape}.global.{product.a} {a}, [%a]{stride};",
+        f"wmma.load.b.sync.aligned.{layouts[4:]}.{shape}.{product.b} {b}, [%b], {product.k};",
+        f"wmma.load.c.sync.aligned.row.{shape}.global.{product.c} {c}, [%c];",
+        f"wmma.mma.sync.aligned.{layouts}.{shape}."
+        f"{f'{product.d}.{product.c}' if product.a == 'f16' else types}",
         f"{d}, {a}, {b}, {c};",
-        f"wmma.store.d.sync.aligned.row.{shape}.global.{it.d} [%d], {d};",
+        f"wmma.store.d.sync.aligned.row.{shape}.global.{product.d} [%d], {d};",
     ]
-    return kernel.against(plain(it), it.arrays())
+    return kernel.against(plain(product), product.arrays())
 
 
 @pytest.mark.parametrize(
@@ -420,14 +432,14 @@ def wgmma(text, swizzle=0, transposed=(0, 0), a_in_registers=False, scales=(1, 1
     """`scales` are those of D, A and B. `told` is the swizzle that the descriptors claim."""
     before, after = edits.pop("before", READY), edits.pop("after", WAIT)
     mode = {0: 0, 128: 1, 64: 2, 32: 3}[edits.pop("told", swizzle)]
-    it, kernel = Product.of(f"{text}.{text.split('.')[1]}"), Kernel(128)
-    size, (index_a, _, index_c, _) = bits(it.a) // 8, indices(it)
-    kernel.lines.append(declared(it) + f"mov.u64 %rd1, tile; setp.ne.u32 %p1, {scales[0]}, 0;")
+    product, kernel = Product.of(f"{text}.{text.split('.')[1]}"), Kernel(128)
+    size, (index_a, _, index_c, _) = bits(product.a) // 8, indices(product)
+    kernel.lines.append(declared(product) + f"mov.u64 %rd1, tile; setp.ne.u32 %p1, {scales[0]}, 0;")
 
     def staged(role, count, start, is_transposed, descriptor):
         leading, stride = (2048, 1024) if is_transposed and swizzle else (128, 1024)
-        for first in range(0, count * it.k, 128):
-            places = [divmod(first + thread, it.k) for thread in range(128)]
+        for first in range(0, count * product.k, 128):
+            places = [divmod(first + thread, product.k) for thread in range(128)]
             layout = size, swizzle, is_transposed, leading, stride
             kernel.point("%rd1", [start + canonical(*place, *layout) for place in places])
             kernel.lines.append(f"ld.global.b{8 * size} %r1, [%{role}_t+{first * size}];")
@@ -439,18 +451,18 @@ def wgmma(text, swizzle=0, transposed=(0, 0), a_in_registers=False, scales=(1, 1
         return descriptor
 
     if a_in_registers:
-        a = vector(kernel.fragment("a", it.a, it.k // 2, index_a))
+        a = vector(kernel.fragment("a", product.a, product.k // 2, index_a))
     else:
         a = staged("a", 64, 0, transposed[0], "%rd2")
-    b = staged("b", it.n, 8192, transposed[1], "%rd3")
-    c = kernel.fragment("c", it.c, it.n // 2, index_c)
-    rest = [*scales[1:]] * (it.d != "s32") + [*transposed[a_in_registers:]] * (size == 2)
+    b = staged("b", product.n, 8192, transposed[1], "%rd3")
+    c = kernel.fragment("c", product.c, product.n // 2, index_c)
+    rest = [*scales[1:]] * (product.d != "s32") + [*transposed[a_in_registers:]] * (size == 2)
     operands = ", ".join([vector(c), a, b, "%p1", *map(str, rest)])
     issue = f"wgmma.mma_async.sync.aligned.{text} {operands};"
     kernel.lines += [before, FENCE, issue, after.replace("AGAIN", issue)]
     kernel.lines += [f"mov.b32 %d{n}, {name};" for n, name in enumerate(c)]
-    kernel.fragment("d", it.d, it.n // 2, index_c)
-    return kernel.against(plain(it, **edits), it.arrays())
+    kernel.fragment("d", product.d, product.n // 2, index_c)
+    return kernel.against(plain(product, **edits), product.arrays())
 
 
 @pytest.mark.parametrize("transposed", [(0, 0), (1, 1)], ids=["k-major", "mn-major"])

@@ -39,9 +39,9 @@ def branch(first, second, level=Level.THREAD, **more):
 def two_threads(blocks, **ways):
     """`b1=([0], [1])` gives each thread's decisions at block 1."""
     decisions = {
-        ((0, 0, lane), int(name[1:]), WAY): it
+        ((0, 0, lane), int(name[1:]), WAY): way
         for name, own in ways.items()
-        for lane, it in enumerate(own)
+        for lane, way in enumerate(own)
     }
     return Case(Program(dict(enumerate(blocks, 1)), lanes=2), (0,), decisions)
 
@@ -60,8 +60,8 @@ def test_a_seed_and_a_number_give_one_test():
 def test_a_seed_keeps_its_meaning():
     """If this changes, so must the journal's version, and the results page is out of date."""
     sums = [
-        sum(sum(generate(it, 0, own)[1].outputs) for own in range(20))
-        for it in ("c", "spirv", "ptx")
+        sum(sum(generate(language, 0, own)[1].outputs) for own in range(20))
+        for language in ("c", "spirv", "ptx")
     ]
     assert sums == [62687263596, 652368738110, 158346998998]
 
@@ -76,12 +76,12 @@ def test_a_design_has_its_shape(shape):
 def test_every_kind_of_synchronisation_is_common():
     counts = sum((traits(*generate("spirv", 0, it)) for it in range(100)), Counter())
     assert counts["beyond_equal_trips"] > 50 and counts["trips_differ_between_threads"] == 0
-    for it in (
+    for trait in (
         "trips_differ_between_subgroups",
         "direction_agreed_at_run_time",
         "direction_from_a_neighbour",
     ):
-        assert counts[it] >= 5
+        assert counts[trait] >= 5
     assert (
         sum(traits(*generate("ptx", 0, it))["trips_differ_between_threads"] for it in range(20))
         > 10

@@ -55,9 +55,9 @@ def test_single_precision_is_correctly_rounded(name, arity, mode):
     ],
 )
 def test_the_short_cuts_give_the_same_bits(name, type):
-    it = operation(name, type, *[type] * (3 if name == "fma" else 2))
-    bits = awkward(2048, len(it.operands), 1) << (type.bits - 32)
-    quick, expected = native.function(it), meaning(it)(*bits)
+    op = operation(name, type, *[type] * (3 if name == "fma" else 2))
+    bits = awkward(2048, len(op.operands), 1) << (type.bits - 32)
+    quick, expected = native.function(op), meaning(op)(*bits)
     for part in np.split(np.arange(2048), 256):  # one NaN sends its whole part the slow way
         assert quick(*bits[:, part]).tolist() == expected[part].tolist()
     assert [quick(*lane) for lane in bits.T.tolist()] == expected.tolist()

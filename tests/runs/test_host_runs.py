@@ -22,7 +22,7 @@ def double_kernel(x, y, n, stride, BLOCK: tl.constexpr):
 
 def double(x, left_out=0):
     y = torch.empty(len(x), dtype=x.dtype, device="cuda")
-    double_kernel[lambda it: (triton.cdiv(len(x), it["BLOCK"]),)](
+    double_kernel[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](
         x, y, len(x) - left_out, x.stride(0)
     )
     return y
@@ -30,17 +30,17 @@ def double(x, left_out=0):
 
 def test_triton_gives_pytorchs_values():
     x = torch.randn(5, 203)
-    it = wp.run(triton_softmax, x)
-    assert (it.report.verdict, it.report.kernels) == ("ran", ["softmax_kernel"])
-    torch.testing.assert_close(it.value, torch_softmax(x))
+    result = wp.run(triton_softmax, x)
+    assert (result.report.verdict, result.report.kernels) == ("ran", ["softmax_kernel"])
+    torch.testing.assert_close(result.value, torch_softmax(x))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.int8, torch.int64])
 def test_views_types_and_several_launches(dtype):
     x, steps = (torch.randn(100) * 9).to(dtype)[1::2], []
-    it = wp.run(lambda x: double(double(x) + 1), x, hooks=[steps.append], filters=["kind=exit"])
-    assert torch.equal(it.value, 2 * (2 * x + 1))
-    assert "BLOCK=32" in it.report.config
+    result = wp.run(lambda x: double(double(x) + 1), x, hooks=[steps.append], filters=["kind=exit"])
+    assert torch.equal(result.value, 2 * (2 * x + 1))
+    assert "BLOCK=32" in result.report.config
     assert {event.launch for event in steps} == {0, 1}
 
 

@@ -22,24 +22,24 @@ def launch(kernel, arrays, *more, **options):
 @every_schedule
 def test_a_histogram(schedule):
     arrays = "x=i32[300]:in bins=i32[16]:zeros"
-    it = launch("histogram", arrays, "int:300", grid=2, block=40, schedule=schedule)
-    assert it.report.verdict == "ran"
-    assert it.arrays["bins"].tolist() == np.bincount(it.arrays["x"] % 16).tolist()
+    result = launch("histogram", arrays, "int:300", grid=2, block=40, schedule=schedule)
+    assert result.report.verdict == "ran"
+    assert result.arrays["bins"].tolist() == np.bincount(result.arrays["x"] % 16).tolist()
 
 
 @every_schedule
 def test_a_sort(schedule):
     x = np.random.default_rng(0).normal(size=64).astype(np.float32)
-    it = launch("bitonic_sort", "x=f32[64]:inout", block=64, load={"x": x}, schedule=schedule)
-    assert (it.report.verdict, it.arrays["x"].tolist()) == ("ran", sorted(x))
+    result = launch("bitonic_sort", "x=f32[64]:inout", block=64, load={"x": x}, schedule=schedule)
+    assert (result.report.verdict, result.arrays["x"].tolist()) == ("ran", sorted(x))
 
 
 def compacted(**options):
-    it = launch(
+    result = launch(
         "compact", "x=f32[96]:in kept=f32[96]:out n=i32[1]:zeros", grid=2, block=48, **options
     )
-    assert it.report.verdict == "ran"
-    return it.arrays["kept"][: it.arrays["n"][0]].tolist(), it.arrays["x"]
+    assert result.report.verdict == "ran"
+    return result.arrays["kept"][: result.arrays["n"][0]].tolist(), result.arrays["x"]
 
 
 @every_schedule
@@ -61,15 +61,17 @@ def test_the_random_schedule_follows_its_seed():
     [("locked", "ran"), ("unlocked", "race"), ("never_unlocked", "deadlock")],
 )
 def test_spin_locks(kernel, verdict, schedule):
-    it = launch(kernel, "lock=i32[1]:zeros total=i32[1]:zeros", grid=2, block=6, schedule=schedule)
-    assert it.report.verdict == verdict
-    assert verdict != "ran" or it.arrays["total"][0] == 30
+    result = launch(
+        kernel, "lock=i32[1]:zeros total=i32[1]:zeros", grid=2, block=6, schedule=schedule
+    )
+    assert result.report.verdict == verdict
+    assert verdict != "ran" or result.arrays["total"][0] == 30
 
 
 @every_schedule
 def test_a_block_may_wait_for_a_later_one(schedule):
-    it = launch("hand_over", "flag=i32[1]:zeros data=i32[2]:out", grid=3, schedule=schedule)
-    assert (it.report.verdict, it.arrays["data"].tolist()) == ("ran", [42, 42])
+    result = launch("hand_over", "flag=i32[1]:zeros data=i32[2]:out", grid=3, schedule=schedule)
+    assert (result.report.verdict, result.arrays["data"].tolist()) == ("ran", [42, 42])
 
 
 SHARED = ".shared .align 4 .b32 s[32], next[32];"
@@ -107,9 +109,9 @@ def test_inputs_follow_the_seed_and_a_huge_array_costs_nothing():
 
 
 def test_what_nothing_wrote_is_nan_and_is_counted():
-    it = support.run("st.global.f32 [%y], 1.5;", {"y": "f32[3]:out"})
-    assert str(it.arrays["y"].tolist()) == "[1.5, nan, nan]"
-    assert it.report.notes == ["Nothing wrote 2 of the 3 elements of `y`."]
+    result = support.run("st.global.f32 [%y], 1.5;", {"y": "f32[3]:out"})
+    assert str(result.arrays["y"].tolist()) == "[1.5, nan, nan]"
+    assert result.report.notes == ["Nothing wrote 2 of the 3 elements of `y`."]
 
 
 def test_a_symbolic_parameter_gets_a_value():
@@ -121,8 +123,8 @@ def test_a_symbolic_parameter_gets_a_value():
 
 def test_an_array_with_only_a_width_takes_the_kernels_type():
     arrays, params = ["x:0:4:8:in", "y:64:4:8:out"], ["ptr:x", "ptr:y", "int:8"]
-    it = wp.run(EXAMPLES / "softmax.ptx", kernel="softmax_naive", arrays=arrays, params=params)
-    assert it.arrays["y"].sum() == pytest.approx(1)
+    result = wp.run(EXAMPLES / "softmax.ptx", kernel="softmax_naive", arrays=arrays, params=params)
+    assert result.arrays["y"].sum() == pytest.approx(1)
 
 
 def test_a_saved_witness_shows_its_difference(tmp_path):

@@ -40,7 +40,9 @@ def cupy(monkeypatch):
             held[address][:] = device.read(buffer)
 
     def module(path):
-        return types.SimpleNamespace(get_function=lambda name: lambda *it: launch(path, name, *it))
+        return types.SimpleNamespace(
+            get_function=lambda name: lambda *arguments: launch(path, name, *arguments)
+        )
 
     stand_in = types.SimpleNamespace(asarray=asarray, asnumpy=np.asarray, RawModule=module)
     monkeypatch.setitem(sys.modules, "cupy", stand_in)

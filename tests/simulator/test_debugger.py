@@ -30,61 +30,61 @@ def at(answer):
 
 @pytest.mark.parametrize("schedule", ["lockstep", "run-until-blocked", "sequential", "random"])
 def test_it_stops_before_a_line_for_the_thread_asked(schedule):
-    it = start(schedule=schedule)
-    it.break_at(line_of("ld.shared"), thread=5)
-    answer = it.resume()
+    debugger = start(schedule=schedule)
+    debugger.break_at(line_of("ld.shared"), thread=5)
+    answer = debugger.resume()
     assert (answer["stopped"], answer["thread"], at(answer)) == ("breakpoint", 5, "ld.shared.f32")
-    assert it.registers("%f1", "%f2")["registers"] == {"%f1": 6.0, "%f2": "undefined"}
-    it.step()
-    assert it.registers("%f2", "%tid.x")["registers"] == {"%f2": 59.0, "%tid.x": 5}
-    assert it.resume()["stopped"] == "finished"
-    assert it.report.verdict == "ran"
+    assert debugger.registers("%f1", "%f2")["registers"] == {"%f1": 6.0, "%f2": "undefined"}
+    debugger.step()
+    assert debugger.registers("%f2", "%tid.x")["registers"] == {"%f2": 59.0, "%tid.x": 5}
+    assert debugger.resume()["stopped"] == "finished"
+    assert debugger.report.verdict == "ran"
 
 
 def test_a_condition_stops_when_it_becomes_true():
-    it = start()
-    it.do("break if %f2 == 40 and %tid.x % 2 == 0")
-    answer = it.resume()
+    debugger = start()
+    debugger.do("break if %f2 == 40 and %tid.x % 2 == 0")
+    answer = debugger.resume()
     assert (answer["thread"], at(answer)) == (24, "setp.lt.u32")
-    assert it.resume()["stopped"] == "finished"
+    assert debugger.resume()["stopped"] == "finished"
 
 
 def test_stepping_moves_only_the_unit_and_why_names_the_rest():
-    it = start()
-    it.break_at(line_of("st.shared"))
-    it.resume()
-    assert it.why()["blocked"] is False
-    it.step("thread")
-    assert [len(group["threads"]) for group in it.threads()["groups"]] == [1, 63]
-    answer = it.step("warp", 9)
+    debugger = start()
+    debugger.break_at(line_of("st.shared"))
+    debugger.resume()
+    assert debugger.why()["blocked"] is False
+    debugger.step("thread")
+    assert [len(group["threads"]) for group in debugger.threads()["groups"]] == [1, 63]
+    answer = debugger.step("warp", 9)
     assert (answer["stopped"], answer["why"]["on"]) == ("blocked", "barrier")
     assert [group["threads"] for group in answer["why"]["others"]] == [list(range(32, 64))]
-    assert it.memory("s[31]", 2)["values"] == [32.0, "undefined"]
-    assert at(it.step("block", 3)) == "mad.lo.s32"
+    assert debugger.memory("s[31]", 2)["values"] == [32.0, "undefined"]
+    assert at(debugger.step("block", 3)) == "mad.lo.s32"
 
 
 def test_going_back_restores_registers_and_memory():
-    it = start(schedule="random", seed=4)
-    it.focus(9)
-    it.step("thread", 3)
-    it.break_at(line_of("st.global"), thread=9)
-    it.resume()
-    before = it.registers(), it.memory("y", 64), it.threads()
-    it.step()
-    assert it.memory("y[9]")["values"] == [pytest.approx(np.log2(55))]
-    assert at(it.back()) == "st.global.f32"
-    assert (it.registers(), it.memory("y", 64), it.threads()) == before
-    assert at(it.back(4)) == "ld.shared.f32"
-    assert it.registers("%f2")["registers"] == {"%f2": "undefined"}
+    debugger = start(schedule="random", seed=4)
+    debugger.focus(9)
+    debugger.step("thread", 3)
+    debugger.break_at(line_of("st.global"), thread=9)
+    debugger.resume()
+    before = debugger.registers(), debugger.memory("y", 64), debugger.threads()
+    debugger.step()
+    assert debugger.memory("y[9]")["values"] == [pytest.approx(np.log2(55))]
+    assert at(debugger.back()) == "st.global.f32"
+    assert (debugger.registers(), debugger.memory("y", 64), debugger.threads()) == before
+    assert at(debugger.back(4)) == "ld.shared.f32"
+    assert debugger.registers("%f2")["registers"] == {"%f2": "undefined"}
 
 
 def test_who_wrote_a_byte_and_where_a_value_came_from():
-    it = start()
-    assert it.writer("s[3]")["source"] is None
-    it.resume()
-    writer = it.writer("s+13")["source"]
+    debugger = start()
+    assert debugger.writer("s[3]")["source"] is None
+    debugger.resume()
+    writer = debugger.writer("s+13")["source"]
     assert (writer["thread"], writer["value"], at(writer)) == (3, 4.0, "st.shared.f32")
-    chain, source = [], it.origin("y[0]")["source"]
+    chain, source = [], debugger.origin("y[0]")["source"]
     while source:
         chain.append((source["name"], source["value"], source.get("thread")))
         source = source.get("sources", [None])[0]
@@ -106,49 +106,52 @@ def test_a_value_is_followed_through_a_shuffle_and_a_copy():
         ld.shared.f32 %f1, [%r2];
         shfl.sync.bfly.b32 %f2, %f1, 5, 31, -1;
         st.global.f32 [%y_t], %f2;"""
-    it = start(body)
-    it.resume()
-    assert it.origin("y[0]")["text"].splitlines()[-1].strip() == "x[5] = 6.0  (an input)"
+    debugger = start(body)
+    debugger.resume()
+    assert debugger.origin("y[0]")["text"].splitlines()[-1].strip() == "x[5] = 6.0  (an input)"
 
 
 def test_a_fault_stops_at_its_thread_and_can_be_undone():
-    it = start(body := "mov.u32 %r1, 7;\nld.global.f32 %f1, [%x_t+8];")
-    answer = it.resume()
+    debugger = start(body := "mov.u32 %r1, 7;\nld.global.f32 %f1, [%x_t+8];")
+    answer = debugger.resume()
     assert (answer["stopped"], answer["finding"]["verdict"]) == ("fault", "out-of-bounds")
     assert (answer["thread"], answer["location"]["line"]) == (62, line_of("ld.global", body))
     with pytest.raises(wp.InputError, match="has ended"):
-        it.step()
-    assert at(it.back(2)) == "mov.u32"
-    assert it.report is None
+        debugger.step()
+    assert at(debugger.back(2)) == "mov.u32"
+    assert debugger.report is None
 
 
 def test_why_explains_each_kind_of_wait():
-    it = start("setp.lt.u32 %p1, %t, 8;\n@%p1 bar.warp.sync -1;\nbarrier.sync 0;")
-    assert it.resume()["finding"]["verdict"] == "deadlock"
-    it.focus(2)
-    assert (it.why()["on"], it.why()["others"][0]["threads"]) == ("collective", list(range(8, 32)))
-    it = start(
+    debugger = start("setp.lt.u32 %p1, %t, 8;\n@%p1 bar.warp.sync -1;\nbarrier.sync 0;")
+    assert debugger.resume()["finding"]["verdict"] == "deadlock"
+    debugger.focus(2)
+    assert (debugger.why()["on"], debugger.why()["others"][0]["threads"]) == (
+        "collective",
+        list(range(8, 32)),
+    )
+    debugger = start(
         """setp.eq.u32 %p1, %t, 0; @%p1 mbarrier.init.shared.b64 [b], 65; bar.sync 0;
         mbarrier.arrive.shared.b64 %rd1, [b];
         L: mbarrier.try_wait.parity.shared.b64 %p2, [b], 0; @!%p2 bra L;""".replace(
             "setp", ".shared .align 8 .b64 b; setp"
         )
     )
-    it.resume()
-    assert "still awaits 1 arrival" in it.why()["text"]
+    debugger.resume()
+    assert "still awaits 1 arrival" in debugger.why()["text"]
     arrays, params = ["lock=i32[1]:zeros"], ["ptr:lock", "ptr:lock"]
-    it = wp.debug(
+    debugger = wp.debug(
         KERNELS / "concrete.ptx", kernel="never_unlocked", block=2, arrays=arrays, params=params
     )
-    it.resume()
-    it.focus(1)
-    assert it.why()["on"] == "loop"
+    debugger.resume()
+    debugger.focus(1)
+    assert debugger.why()["on"] == "loop"
 
 
 def test_a_run_that_never_ends_is_interrupted():
-    it = start("mov.u32 %r1, 0;\nL: add.u32 %r1, %r1, 1;\nbra L;", timeout=0.05)
-    assert it.resume()["stopped"] == "interrupted"
-    assert it.registers("%r1")["registers"]["%r1"] > 0
+    debugger = start("mov.u32 %r1, 0;\nL: add.u32 %r1, %r1, 1;\nbra L;", timeout=0.05)
+    assert debugger.resume()["stopped"] == "interrupted"
+    assert debugger.registers("%r1")["registers"]["%r1"] > 0
 
 
 @pytest.mark.parametrize(

@@ -34,12 +34,15 @@ def against_plain(kernel):
 )
 def test_a_slip_is_found_across_tilings(kernel, line, words, share, phases):
     report = against_plain(f"matmul_{kernel}")
-    it, (row, column) = report.divergence, divmod(report.witness.index, 32)
-    assert SOURCE[it.location.source_line - 1].endswith(line)
-    assert (it.block, it.thread) == ((column // 16, row // 16, 0), row % 16 * 16 + column % 16)
-    assert words in it.reason
-    assert it.share_right == share
-    assert {p.name: p.agrees for p in it.phases} == dict(
+    divergence, (row, column) = report.divergence, divmod(report.witness.index, 32)
+    assert SOURCE[divergence.location.source_line - 1].endswith(line)
+    assert (divergence.block, divergence.thread) == (
+        (column // 16, row // 16, 0),
+        row % 16 * 16 + column % 16,
+    )
+    assert words in divergence.reason
+    assert divergence.share_right == share
+    assert {p.name: p.agrees for p in divergence.phases} == dict(
         zip(["prologue", "main loop", "epilogue"], phases)
     )
 
@@ -51,8 +54,8 @@ def test_equal_kernels_have_no_divergence():
 
 def test_a_missing_rescale_is_found_and_compare_points_to_diff():
     done = command("diff examples/softmax.toml --case rescaling --json")
-    it = json.loads(done.stdout)["divergence"]
-    assert (done.returncode, it["location"]["source_line"]) == (1, 20)
+    divergence = json.loads(done.stdout)["divergence"]
+    assert (done.returncode, divergence["location"]["source_line"]) == (1, 20)
     files = "examples/softmax.ptx " * 2 + "--kernel1 softmax_online --kernel2 softmax_no_rescale"
     launch = "-b 64 -a x=f32[70]:in -a y=f32[70]:out -p ptr:x -p ptr:y -p int:70"
     assert "`warpproof diff`" in command(f"compare {files} {launch}").stdout
@@ -66,19 +69,22 @@ def test_mutants_are_labelled_saved_and_located(tmp_path):
     assert {it.verdict for it in result.wrong if it.kind == "barrier"} == {"race"}
     different = [it for it in result.wrong if it.verdict == "different"]
     assert len({it.kind for it in different}) >= 3
-    for it in different:
-        label = json.loads((tmp_path / f"{it.name}.json").read_text())
-        assert (label["location"]["line"], label["difficulty"]) == (it.location.line, it.difficulty)
+    for mutant in different:
+        label = json.loads((tmp_path / f"{mutant.name}.json").read_text())
+        assert (label["location"]["line"], label["difficulty"]) == (
+            mutant.location.line,
+            mutant.difficulty,
+        )
         names = {"kernel1": "matmul_tiled", "kernel2": "matmul_tiled"}
-        report = wp.diff(CONCRETE, it.file, **names, **TILED, **MATMUL)
-        assert report.divergence.location.line == it.location.line
+        report = wp.diff(CONCRETE, mutant.file, **names, **TILED, **MATMUL)
+        assert report.divergence.location.line == mutant.location.line
         replay = {
             "kernel": "matmul_tiled",
-            "replay": tmp_path / f"{it.name}.npz",
+            "replay": tmp_path / f"{mutant.name}.npz",
             **TILED,
             **MATMUL,
         }
-        first, second = (wp.run(file, **replay).arrays["c"] for file in (CONCRETE, it.file))
+        first, second = (wp.run(file, **replay).arrays["c"] for file in (CONCRETE, mutant.file))
         assert not np.array_equal(first, second)
     with pytest.raises(wp.InputError, match="empty"):
         wp.mutate(CONCRETE, out=tmp_path, **options)
@@ -86,8 +92,8 @@ def test_mutants_are_labelled_saved_and_located(tmp_path):
 
 def test_mutation_follows_its_seed():
     def lines(seed):
-        it = wp.mutate(EXAMPLES / "matmul.toml", count=3, seed=seed, kinds=["index"], trials=0)
-        return sorted((m.name, m.location.line, m.text) for m in it.wrong + it.equivalent)
+        study = wp.mutate(EXAMPLES / "matmul.toml", count=3, seed=seed, kinds=["index"], trials=0)
+        return sorted((m.name, m.location.line, m.text) for m in study.wrong + study.equivalent)
 
     assert lines(1) == lines(1) != lines(2)
 

@@ -85,10 +85,10 @@ def test_a_trace_of_the_first_version_opens():
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (lambda it: it[:-20], "damaged or cut off"),
-        (lambda it: it.replace(b'"version":1', b'"version":2'), "a newer warpproof"),
-        (lambda it: b"", "not a trace"),
-        (lambda it: b"\xff\xfe" + it, "not a trace"),
+        (lambda data: data[:-20], "damaged or cut off"),
+        (lambda data: data.replace(b'"version":1', b'"version":2'), "a newer warpproof"),
+        (lambda data: b"", "not a trace"),
+        (lambda data: b"\xff\xfe" + data, "not a trace"),
     ],
 )
 def test_a_bad_trace_is_refused(damage, words, tmp_path):

@@ -53,17 +53,21 @@ def signed(word):
     return word - WORD * (word >= WORD // 2)
 
 
-def text(it):
-    return SPELLINGS[it[0]].format(*map(text, it[1:])) if type(it) is tuple else str(it)
+def text(formula):
+    return (
+        SPELLINGS[formula[0]].format(*map(text, formula[1:]))
+        if type(formula) is tuple
+        else str(formula)
+    )
 
 
-def value(it, read, thread):
-    if it == "t":
+def value(formula, read, thread):
+    if formula == "t":
         return thread
-    if type(it) is not tuple:
-        number = read(it, thread) if type(it) is str else it
+    if type(formula) is not tuple:
+        number = read(formula, thread) if type(formula) is str else formula
         return mpfr(number) if type(number) is float else number
-    name, *operands = it
+    name, *operands = formula
     if name == "at":
         return value(operands[0], read, value(operands[1], read, thread))
     if name.startswith("if"):
@@ -87,8 +91,8 @@ def are_apart(both):
     return both is not None and abs(both[0] - both[1]) > mpfr(2) ** -1000
 
 
-def positive(it):
-    return ("+", ("*", it, it), 1.0)
+def positive(formula):
+    return ("+", ("*", formula, formula), 1.0)
 
 
 def applied(names, *operands):
@@ -129,13 +133,13 @@ def integers(depth):
     )
 
 
-def ring_identities(it):
-    match it:
+def ring_identities(formula):
+    match formula:
         case ("+" | "*" | "max" | "min" | "&" | "|" | "^" | "max_s32" as name, a, b):
             yield name, b, a
             if type(a) is tuple and a[0] == name:
                 yield name, a[1], (name, a[2], b)
-    match it:
+    match formula:
         case ("*", ("+" | "-" as name, a, b), c):
             yield name, ("*", a, c), ("*", b, c)
         case ("-", a, ("+", b, c)):
@@ -148,11 +152,11 @@ def ring_identities(it):
             yield "if <=", b, a, d, c
 
 
-def real_identities(it):
-    yield from ring_identities(it)
-    yield "-", ("+", it, "y"), "y"
-    yield "/", ("*", it, ("exp2", "z")), ("exp2", "z")
-    match it:
+def real_identities(formula):
+    yield from ring_identities(formula)
+    yield "-", ("+", formula, "y"), "y"
+    yield "/", ("*", formula, ("exp2", "z")), ("exp2", "z")
+    match formula:
         case ("/", ("+" | "-" as name, a, b), c):
             yield name, ("/", a, c), ("/", b, c)
         case ("/", a, b):
@@ -169,11 +173,11 @@ def real_identities(it):
             yield "-", 0.0, ("max", ("-", 0.0, a), ("-", 0.0, b))
 
 
-def integer_identities(it):
-    yield from ring_identities(it)
-    yield "-", ("+", it, "b"), "b"
-    yield "^", ("^", it, "c"), "c"
-    match it:
+def integer_identities(formula):
+    yield from ring_identities(formula)
+    yield "-", ("+", formula, "b"), "b"
+    yield "^", ("^", formula, "c"), "c"
+    match formula:
         case ("<<", a, amount):
             yield "*", a, 1 << amount
         case ("-", a, b):

@@ -107,17 +107,18 @@ class Program(NamedTuple):
     is_aligned: bool
     statements: list[Statement]
 
-    def _instruction(self, it):
-        if it.space:
-            address = f"[{'s' if it.space == 'shared' else '%out'}+{it.offset}]"
-            register = "%rd1" if it.size == 8 else "%r9"
-            value = int.from_bytes(bytes([it.number] * it.size), "little")
-            operands = f"{register}, {address}" if it.kind == "ld" else f"{address}, {value}"
-            return f"{it.kind}.{it.space}.u{8 * it.size} {operands}"
-        if it.kind in BARRIERS:
-            count = f", {it.count}" if it.count else ""
-            return f"{'bar' if self.is_aligned else 'barrier'}.{it.kind} {it.number}{count}"
-        return "exit" if it.kind == "exit" else "bar.warp.sync -1"
+    def _instruction(self, statement):
+        if statement.space:
+            address = f"[{'s' if statement.space == 'shared' else '%out'}+{statement.offset}]"
+            register = "%rd1" if statement.size == 8 else "%r9"
+            value = int.from_bytes(bytes([statement.number] * statement.size), "little")
+            operands = f"{register}, {address}" if statement.kind == "ld" else f"{address}, {value}"
+            return f"{statement.kind}.{statement.space}.u{8 * statement.size} {operands}"
+        if statement.kind in BARRIERS:
+            count = f", {statement.count}" if statement.count else ""
+            opcode = "bar" if self.is_aligned else "barrier"
+            return f"{opcode}.{statement.kind} {statement.number}{count}"
+        return "exit" if statement.kind == "exit" else "bar.warp.sync -1"
 
     def ptx(self):
         lanes = 32 // self.halves
@@ -126,11 +127,12 @@ class Program(NamedTuple):
             f"div.u32 %r0, %g, {lanes}; shl.b32 %r1, 1, %r0; rem.u32 %r2, %g, {lanes};",
             "setp.eq.u32 %p0, %r2, 0; selp.b32 %r2, %r1, 0, %p0;",
         ]
-        for n, it in enumerate(self.statements):
-            mask = sum(1 << self.actors.index(actor) for actor in it.who)
-            test = f"and.b32 %r3, {'%r2' if it.space else '%r1'}, {mask}; setp.ne.u32 %p1, %r3, 0;"
-            guard = f"@!%p1 bra L{n};" if it.is_branched_around else "@%p1"
-            lines += [f"{test} {guard} {self._instruction(it)};", f"L{n}:"]
+        for n, statement in enumerate(self.statements):
+            mask = sum(1 << self.actors.index(actor) for actor in statement.who)
+            own_bit = "%r2" if statement.space else "%r1"
+            test = f"and.b32 %r3, {own_bit}, {mask}; setp.ne.u32 %p1, %r3, 0;"
+            guard = f"@!%p1 bra L{n};" if statement.is_branched_around else "@%p1"
+            lines += [f"{test} {guard} {self._instruction(statement)};", f"L{n}:"]
         return "\n".join(lines)
 
 
@@ -159,7 +161,7 @@ class Search:
         self.code = [
             list(
                 itertools.takewhile(
-                    lambda it: it.kind != "exit",
+                    lambda statement: statement.kind != "exit",
                     (it for it in program.statements if actor in it.who),
                 )
             )
@@ -188,21 +190,24 @@ class Search:
             knowledge=tuple(it | known if n in who else it for n, it in enumerate(state.knowledge)),
         )
 
-    def _access(self, state, n, it):
+    def _access(self, state, n, statement):
         for other, place in enumerate(state.places):
             for earlier, access in enumerate(self.code[other][:place]):
                 together = self.actors[n].block == self.actors[other].block
-                if conflict(it, access, together) and (other, earlier) not in state.knowledge[n]:
+                if (
+                    conflict(statement, access, together)
+                    and (other, earlier) not in state.knowledge[n]
+                ):
                     self.faults.add("race")
         return self._advanced(state, [n], {(n, state.places[n])})
 
-    def _arrival(self, state, warp, mates, it, known):
-        waits = it.kind == "sync"
+    def _arrival(self, state, warp, mates, statement, known):
+        waits = statement.kind == "sync"
         state = state if waits else self._advanced(state, mates, frozenset())
-        arrival = warp[0], it.number, warp[1], waits, known, state.places[mates[0]]
+        arrival = warp[0], statement.number, warp[1], waits, known, state.places[mates[0]]
         state = state._replace(arrivals=state.arrivals | {arrival})
         here = [other for other in state.arrivals if other[:2] == arrival[:2]]
-        return self._completed(state, here) if len(here) * 32 == it.count else state
+        return self._completed(state, here) if len(here) * 32 == statement.count else state
 
     def _completed(self, state, arrivals):
         waiting = [n for it in arrivals if it[3] for n in self._live(state, (it[0], it[2]))]
@@ -211,19 +216,21 @@ class Search:
 
     def _steps(self, state):
         for n in self._live(state):
-            it, warp = self.code[n][state.places[n]], self.actors[n][:2]
-            if it.space:
-                yield self._access(state, n, it)
+            statement, warp = self.code[n][state.places[n]], self.actors[n][:2]
+            if statement.space:
+                yield self._access(state, n, statement)
                 continue
             mates = self._live(state, warp)
             theirs = (self.code[mate][state.places[mate]] for mate in mates)
-            if any((other.kind, other.number) != (it.kind, it.number) for other in theirs):
+            if any(
+                (other.kind, other.number) != (statement.kind, statement.number) for other in theirs
+            ):
                 continue
             known = frozenset().union(*(state.knowledge[mate] for mate in mates))
-            if it.kind == "warp":
+            if statement.kind == "warp":
                 yield self._advanced(state, mates, known)
             elif not any((other[0], other[2]) == warp and other[3] for other in state.arrivals):
-                yield self._arrival(state, warp, mates, it, known)
+                yield self._arrival(state, warp, mates, statement, known)
         # Threads that have exited count as arrived, and order nothing.
         for key in {it[:2] for it in state.arrivals}:
             here = [it for it in state.arrivals if it[:2] == key]

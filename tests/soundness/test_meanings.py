@@ -85,8 +85,8 @@ ON_REALS = EITHER | {
 APPROXIMATE = ("rsqrt", "ex2", "lg2", "sin", "cos", "tanh", "exp", "log", "erf", "pow", "dot")
 
 
-def on_integers(it):
-    width = it.operands[0].bits
+def on_integers(op):
+    width = op.operands[0].bits
     return EITHER | {
         "min": min,
         "max": max,
@@ -102,7 +102,7 @@ def on_integers(it):
         "clz": lambda a: width - a.bit_length(),
         "brev": lambda a: int(f"{a:0{width}b}"[::-1], 2),
         "pack": lambda low, high: low + high * 2**width,
-        "extract": lambda a: a // 2**it.detail,
+        "extract": lambda a: a // 2**op.detail,
     }
 
 
@@ -206,19 +206,19 @@ def rounded(value, type, mode):
     return 0.0 if type in FNUZ and not size else sign * float(min(size, largest))
 
 
-def exact(it, numbers):
+def exact(op, numbers):
     """The result before it is rounded to a float format: an `mpfr`, or an integer's bits."""
-    direction = gmpy2.RoundDown if it.rounding == "rm" else gmpy2.RoundToNearest
-    with gmpy2.context(precision=300 if it.name in APPROXIMATE else 5000, round=direction):
-        value = mpfr(ON_REALS[it.name](*map(mpfr, numbers)) * 1)
-        if it.name == "round" and gmpy2.is_finite(value):
-            return gmpy2.copy_sign(mpfr(whole(fraction(value), it.rounding)), value)
-    if it.type.is_float:
+    direction = gmpy2.RoundDown if op.rounding == "rm" else gmpy2.RoundToNearest
+    with gmpy2.context(precision=300 if op.name in APPROXIMATE else 5000, round=direction):
+        value = mpfr(ON_REALS[op.name](*map(mpfr, numbers)) * 1)
+        if op.name == "round" and gmpy2.is_finite(value):
+            return gmpy2.copy_sign(mpfr(whole(fraction(value), op.rounding)), value)
+    if op.type.is_float:
         return value
     if gmpy2.is_nan(value):
-        return it.type.sign if it.operands[0] is F64 or it.type.bits == 64 else 0
-    low = -it.type.sign if it.type.is_signed else 0
-    return whole(fraction(min(max(value, low), low + it.type.mask)), it.rounding) & it.type.mask
+        return op.type.sign if op.operands[0] is F64 or op.type.bits == 64 else 0
+    low = -op.type.sign if op.type.is_signed else 0
+    return whole(fraction(min(max(value, low), low + op.type.mask)), op.rounding) & op.type.mask
 
 
 def draw(rng, type):
@@ -237,12 +237,12 @@ def draw(rng, type):
 
 def cases(operations, rng):
     """Operands for each operation. So small a case has nothing to shrink."""
-    for it in operations:
-        bits = [draw(rng, type) for type in it.operands]
-        if len(bits) > 1 and it.operands[0] is it.operands[1] and rng.random() < 0.15:
-            bits[1] = bits[0] ^ rng.choice([0, it.operands[0].sign])
-        numbers = list(map(number, bits, it.operands))
-        yield it, bits, numbers, f"{it} of {it.operands} on {numbers}"
+    for op in operations:
+        bits = [draw(rng, type) for type in op.operands]
+        if len(bits) > 1 and op.operands[0] is op.operands[1] and rng.random() < 0.15:
+            bits[1] = bits[0] ^ rng.choice([0, op.operands[0].sign])
+        numbers = list(map(number, bits, op.operands))
+        yield op, bits, numbers, f"{op} of {op.operands} on {numbers}"
 
 
 class Symbolic:
@@ -288,8 +288,13 @@ class Symbolic:
         query.add(self.order)
         term = query.term(self.root, self.type)
         pairs = [
-            (it, it.sort().cast(fraction(self.values[ref]) if z3.is_real(it) else self.values[ref]))
-            for ref, it in query.inputs.items()
+            (
+                variable,
+                variable.sort().cast(
+                    fraction(self.values[ref]) if z3.is_real(variable) else self.values[ref]
+                ),
+            )
+            for ref, variable in query.inputs.items()
         ]
         parts = [z3.simplify(z3.substitute(it, *pairs)) for it in (*term, z3.And(query.facts))]
         return type(term)(*parts[:-1]), parts[-1]
@@ -302,28 +307,28 @@ class Symbolic:
         assert term.value.as_long() == expected, context
 
 
-def symbolic(it, rng, bits):
+def symbolic(op, rng, bits):
     case = Symbolic()
-    operands = [case.operand(*pair, rng.random() < 0.3) for pair in zip(bits, it.operands)]
-    if it.name != "dot":
-        return case.settle(case.graph.apply(it, *operands), it.type)
+    operands = [case.operand(*pair, rng.random() < 0.3) for pair in zip(bits, op.operands)]
+    if op.name != "dot":
+        return case.settle(case.graph.apply(op, *operands), op.type)
     matrices = (np.array([[operands[at : at + 2]]]) for at in (0, 2, 4))
-    return case.settle(case.graph.dot_products(it, *matrices).item(), it.type)
+    return case.settle(case.graph.dot_products(op, *matrices).item(), op.type)
 
 
 @by_name(INTEGER_OPERATIONS)
 @examples(20)
 @given(rng=RANDOMS)
 def test_integer_meanings_agree_with_python_s_integers(operations, rng):
-    for it, bits, numbers, context in cases(operations, rng):
-        if (expected := on_integers(it)[it.name](*numbers)) is None:
+    for op, bits, numbers, context in cases(operations, rng):
+        if (expected := on_integers(op)[op.name](*numbers)) is None:
             continue
-        expected &= it.type.mask
-        assert meaning(it)(*bits) == expected, context
+        expected &= op.type.mask
+        assert meaning(op)(*bits) == expected, context
         lanes = [np.array([value] * 2, np.uint64) for value in bits]
         for mixed in (lanes, [*bits[:-1], lanes[-1]], [lanes[0], *bits[1:]]):
-            assert np.all(meaning(it)(*mixed) == expected), context
-        symbolic(it, rng, bits).check_bits(expected, context)
+            assert np.all(meaning(op)(*mixed) == expected), context
+        symbolic(op, rng, bits).check_bits(expected, context)
 
 
 def flushed(value):
@@ -334,23 +339,23 @@ def flushed(value):
 @examples(30)
 @given(rng=RANDOMS)
 def test_concrete_floats_are_the_exact_result_rounded(operations, rng):
-    for it, bits, numbers, context in cases(operations, rng):
-        flush = flushed if "ftz" in it.flags else lambda value: value
-        result, value = meaning(it)(*bits), exact(it, list(map(flush, numbers)))
-        if not it.type.is_float:
+    for op, bits, numbers, context in cases(operations, rng):
+        flush = flushed if "ftz" in op.flags else lambda value: value
+        result, value = meaning(op)(*bits), exact(op, list(map(flush, numbers)))
+        if not op.type.is_float:
             assert result == value, context
             continue
-        is_nan = "NaN" in it.flags and any(map(math.isnan, numbers))
-        expected = math.nan if is_nan else flush(rounded(value, it.type, it.rounding))
-        found = number(result, it.type)
-        if it.name == "copysign" and math.isnan(numbers[0]):
+        is_nan = "NaN" in op.flags and any(map(math.isnan, numbers))
+        expected = math.nan if is_nan else flush(rounded(value, op.type, op.rounding))
+        found = number(result, op.type)
+        if op.name == "copysign" and math.isnan(numbers[0]):
             found, expected = abs(found), abs(expected)
-        if it.name == "pow" and math.isnan(found) and any(map(math.isnan, numbers)):
+        if op.name == "pow" and math.isnan(found) and any(map(math.isnan, numbers)):
             continue  # pow(NaN, 0) is 1 only if the NaN is quiet
-        if it.name in APPROXIMATE:
-            terms = dot_product(*map(abs, numbers)) if it.name == "dot" else 0  # they may cancel
+        if op.name in APPROXIMATE:
+            terms = dot_product(*map(abs, numbers)) if op.name == "dot" else 0  # they may cancel
             floor = terms * 2.0**-50 if 0 < terms < math.inf else 1e-320
-            close = pytest.approx(expected, 2.0 ** (2 - it.type.precision), floor, nan_ok=True)
+            close = pytest.approx(expected, 2.0 ** (2 - op.type.precision), floor, nan_ok=True)
             assert found == close, context
         else:
             assert repr(found) == repr(float(expected)), context
@@ -377,16 +382,16 @@ def z3_allows(term, facts, expected):
     return solver.check() == z3.sat
 
 
-def check_symbolic_float(it, rng, bits, numbers, context):
+def check_symbolic_float(op, rng, bits, numbers, context):
     """Whether the case has a value."""
     is_tame = all(1e-9 < abs(it) < 50 or it in (0, math.inf, -math.inf) for it in numbers)
-    if any(map(math.isnan, numbers)) or (it.name in APPROXIMATE and not is_tame):
+    if any(map(math.isnan, numbers)) or (op.name in APPROXIMATE and not is_tame):
         return False
-    if "ftz" in it.flags and not is_tame:
+    if "ftz" in op.flags and not is_tame:
         return False
-    expected, case = exact(it, numbers), symbolic(it, rng, bits)
+    expected, case = exact(op, numbers), symbolic(op, rng, bits)
     found, form = case.evaluated(), case.normal_form()
-    if not it.type.is_float:
+    if not op.type.is_float:
         assert found == expected, context
         assert form in (expected, None), context
         value = case.in_z3()[0].value
@@ -397,7 +402,7 @@ def check_symbolic_float(it, rng, bits, numbers, context):
     else:
         assert found is None or is_close(found, expected), context
         assert form is None or is_close(form, expected), context
-        is_slow = it.name == "sqrt" and not is_tame  # long radicals
+        is_slow = op.name == "sqrt" and not is_tame  # long radicals
         assert found is None or is_slow or z3_allows(*case.in_z3(), expected), context
     return found is not None
 
@@ -433,20 +438,20 @@ def bit_tree(rng, case, bits, depth):
                 choices += [extract(other, rng.randrange(0, other, bits), bits)] * 2
             elif other < bits:
                 choices.append(operation("convert", type, SIGNED[other]))
-    it = rng.choice(choices)
+    op = rng.choice(choices)
     widths = [
         type.bits // rng.choice([1, 1, 1, 2]) if type.bits > 8 else type.bits
-        for type in it.operands
+        for type in op.operands
     ]
     parts = [bit_tree(rng, case, width, rng.choice([depth - 1, depth // 2])) for width in widths]
-    if it.name in ("shl", "shr") or (it.name in ("and", "or", "xor") and rng.random() < 0.4):
-        known = rng.choice([0, 8, 16, 24, 32, 48, 56, 0xFF, 0xFFFF, -1]) & it.operands[1].mask
+    if op.name in ("shl", "shr") or (op.name in ("and", "or", "xor") and rng.random() < 0.4):
+        known = rng.choice([0, 8, 16, 24, 32, 48, 56, 0xFF, 0xFFFF, -1]) & op.operands[1].mask
         parts[1] = known, known, str(known)
     refs, values, spellings = zip(*parts)
     return (
-        case.graph.apply(it, *refs),
-        meaning(it)(*values),
-        f"{it}:{it.detail}({', '.join(spellings)})",
+        case.graph.apply(op, *refs),
+        meaning(op)(*values),
+        f"{op}:{op.detail}({', '.join(spellings)})",
     )
 
 
@@ -463,8 +468,8 @@ def test_rewrites_keep_every_bit_of_nested_operations(rng):
 @given(rng=RANDOMS)
 def test_a_bitcast_keeps_the_bits_in_either_direction(type, rng):
     word = UNSIGNED[type.bits]
-    for it, (bits,), (value,), context in cases([operation("bitcast", word, type)], rng):
-        assert meaning(it)(bits) == bits, context
+    for op, (bits,), (value,), context in cases([operation("bitcast", word, type)], rng):
+        assert meaning(op)(bits) == bits, context
         if math.isfinite(value):
             for source, result, expected in ((type, word, bits), (word, type, value)):
                 case = Symbolic()
@@ -488,16 +493,16 @@ def spellings():
         for type in {"arithmetic": ["s32", "f32"], "integers": ["s32"]}.get(module, []):
             forms = itertools.product(modifiers, (2, 1, 3))
             yield [f"{opcode}{it}.{type} {result}{', %r1' * arity};" for it, arity in forms]
-    for it in ("rni.sat.f32.f32", "ftz.f32.f32", "rn.f32.s32", "rzi.s32.f32", "s32.s8"):
-        yield [f"cvt.{it} %r0, %r1;"]
-    for it in ("le.f32", "equ.f32"):
-        yield [f"setp.{it} %p0, %r1, %r1;"]
+    for form in ("rni.sat.f32.f32", "ftz.f32.f32", "rn.f32.s32", "rzi.s32.f32", "s32.s8"):
+        yield [f"cvt.{form} %r0, %r1;"]
+    for form in ("le.f32", "equ.f32"):
+        yield [f"setp.{form} %p0, %r1, %r1;"]
     yield ["mul.hi.s32 %r0, %r1, %r1; setp.le.s32 %p0, %r0, %r1; selp.b32 %r0, %r1, %r1, %p0;"]
 
 
 def test_every_operation_that_a_lowering_emits_is_checked_here(monkeypatch):
-    def kind(it):
-        return it.name, it.type.is_float, it.operands[-1].is_float
+    def kind(op):
+        return op.name, op.type.is_float, op.operands[-1].is_float
 
     emitted, attempt, compute = set(), set(), Builder.compute
 
@@ -505,9 +510,9 @@ def test_every_operation_that_a_lowering_emits_is_checked_here(monkeypatch):
         attempt.clear()
         return verdict_of(line) == "clean"
 
-    def noting(builder, it, *operands):
-        attempt.add(kind(it))
-        return compute(builder, it, *operands)
+    def noting(builder, op, *operands):
+        attempt.add(kind(op))
+        return compute(builder, op, *operands)
 
     monkeypatch.setattr(Builder, "compute", noting)
     for line in (next(filter(is_instruction, lines), None) for lines in spellings()):

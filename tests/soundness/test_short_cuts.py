@@ -76,9 +76,9 @@ def trees(monkeypatch, body, block, entries, numbers):
         graph, cells = self.graph, side.arrays["out"].elements(np.arange(5 * block))
         names = {}
         for index in range(graph.size):
-            it, operands = graph.parts(index)
+            op, operands = graph.parts(index)
             key = (
-                repr(it),
+                repr(op),
                 *(names.get(ref & 2**40 - 1) if NODE <= ref < 0 else ref for ref in operands),
             )
             names[index] = ("node", numbers.setdefault(key, len(numbers)))
@@ -161,8 +161,8 @@ def is_instance(graph, pairs):
         if own >> 40 != other >> 40:
             return False
         if own >= NODE:
-            (it, operands), (theirs, others) = graph.parts(own), graph.parts(other)
-            if it is not theirs:
+            (op, operands), (theirs, others) = graph.parts(own), graph.parts(other)
+            if op is not theirs:
                 return False
             pairs += zip(operands, others)
     return True
@@ -186,18 +186,18 @@ def test_a_template_matches_its_instances_and_nothing_else(monkeypatch, edges_in
         for copy in range(30):
             values = [x + copy, 7, y + copy // 2, x + (1 if copy % 7 == 3 else 40), 0, y + 50]
             slip = rng.randrange(2 * len(recipe)) if copy else -1
-            for at, (it, picks) in enumerate(recipe):
+            for at, (op, picks) in enumerate(recipe):
                 operands = [values[-pick] for pick in picks]
-                if at == slip and rng.random() < 0.2 and len(it.operands) == 2:
-                    it = rng.choice(kinds[:2])
+                if at == slip and rng.random() < 0.2 and len(op.operands) == 2:
+                    op = rng.choice(kinds[:2])
                 elif at == slip:
-                    operands[rng.randrange(len(it.operands))] = rng.choice(values)
-                if len(it.operands) > 3:
+                    operands[rng.randrange(len(op.operands))] = rng.choice(values)
+                if len(op.operands) > 3:
                     operands = [
                         *graph.add_vectors(np.reshape(operands[:4], (2, 2))).tolist(),
                         operands[4],
                     ]
-                values.append(graph.node(it.code, *operands[: len(it.operands)]))
+                values.append(graph.node(op.code, *operands[: len(op.operands)]))
             roots.append([values[-1], values[-4], values[-1]])
         found = transfer.Template(graph, roots[0]).matches(np.array(roots).T, Budget()).tolist()
         assert found == [is_instance(graph, list(zip(roots[0], it))) for it in roots]
@@ -233,8 +233,8 @@ def test_copies_of_dot_products_agree_in_every_operand(place):
     other = inputs.copy()
     other[17, 0, place or 0] += place is not None
     sides = [
-        graph.dot_products(product, it[..., :2], it[..., 2:4], it[..., 4:]).ravel()
-        for it in (inputs, other)
+        graph.dot_products(product, values[..., :2], values[..., 2:4], values[..., 4:]).ravel()
+        for values in (inputs, other)
     ]
     shapes = Shapes(graph)
     for _ in range(2):  # a comparison that failed leaves nothing behind
@@ -296,12 +296,12 @@ def wrong_in(thread):
 )
 def test_two_cores_give_the_report_of_one(request, monkeypatch, reference, candidate, verdict):
     def said():
-        it = support.compare(reference, candidate, PAIR, block=64, profile=True)
-        lines = it.finding and [event.location.line for event in it.finding.events]
-        summary = re.sub(r"\S+\.ptx", "", it.summary)
-        profile = it.profile if it.side != "reference" else None
-        remarks = it.assumptions, len(it.warnings), it.notes
-        return it.verdict, summary, it.side, lines, remarks, profile
+        report = support.compare(reference, candidate, PAIR, block=64, profile=True)
+        lines = report.finding and [event.location.line for event in report.finding.events]
+        summary = re.sub(r"\S+\.ptx", "", report.summary)
+        profile = report.profile if report.side != "reference" else None
+        remarks = report.assumptions, len(report.warnings), report.notes
+        return report.verdict, summary, report.side, lines, remarks, profile
 
     monkeypatch.setenv("WARPPROOF_CORES", "1")
     alone, children = said(), request.getfixturevalue("forks")
@@ -339,8 +339,8 @@ def test_a_parcel_keeps_its_trees_and_is_refused_if_the_inputs_have_parted():
     root = copy.dot_products(product, ones * fresh, ones * x, np.array([[[common]]])).ravel()
     original.dot_products(product, ones * common, ones * common, np.array([[[0]]]))
     parcel = Parcel.since(copy, mark)
-    it, (first, *rest) = original.parts(parcel.add_to(original)(root).item())
-    assert (it, rest) == (product, [first, x, x, common])
+    op, (first, *rest) = original.parts(parcel.add_to(original)(root).item())
+    assert (op, rest) == (product, [first, x, x, common])
     assert original.parts(first) == (add, (common, 5))
     original.sources[0].name = "y"
     assert parcel.add_to(original) is None

@@ -70,8 +70,10 @@ def is_gone(process):
 @contextmanager
 def started(flags):
     pipe = subprocess.PIPE
-    with subprocess.Popen([*COMMAND, *flags.split()], stdout=pipe, stderr=pipe, text=True) as it:
+    with subprocess.Popen(
+        [*COMMAND, *flags.split()], stdout=pipe, stderr=pipe, text=True
+    ) as process:
         try:
-            yield it
+            yield process
         finally:
-            it.kill()
+            process.kill()

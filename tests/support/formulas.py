@@ -91,8 +91,8 @@ class _Compiler:
 def compiled(formula):
     """The kernel's body, the type of its outputs, and how many each thread stores in `out`."""
     compiler, (*assignments, last) = _Compiler(), ast.parse(formula).body
-    for it in assignments:
-        compiler.names[it.targets[0].id] = compiler.value(it.value)
+    for assignment in assignments:
+        compiler.names[assignment.targets[0].id] = compiler.value(assignment.value)
     outputs = [compiler.value(node) for node in getattr(last.value, "elts", [last.value])]
     base = compiler.emit("mad.wide.u32", "u64", "%t", str(4 * len(outputs)), "%out")[0]
     stores = [f"st.global.b32 [{base}+{4 * n}], {it[0]};" for n, it in enumerate(outputs)]

@@ -34,7 +34,7 @@ def mutated(data, others, rng):
     """Changes tokens and lines, which gets further into a parser than changing bytes does."""
     for _ in range(rng.choice([1, 1, 1, 2, 4])):
         by_line = rng.random() < 0.25
-        split = (lambda it: it.splitlines(True)) if by_line else _TOKEN.findall
+        split = (lambda content: content.splitlines(True)) if by_line else _TOKEN.findall
         parts, donors = split(data) or [b""], split(rng.choice([data, *others])) or [b""]
         at = rng.randrange(len(parts))
         like = [
@@ -47,10 +47,10 @@ def mutated(data, others, rng):
 
 
 def _shown(*reports):
-    for it in reports:
-        assert "internal error" not in it.summary, it.finding.advice
-        text.report(it, False)
-        msgspec.json.encode(it)
+    for report in reports:
+        assert "internal error" not in report.summary, report.finding.advice
+        text.report(report, False)
+        msgspec.json.encode(report)
 
 
 def _assembly(file):

@@ -40,9 +40,9 @@ def described(name):
     ],
 )
 def test_a_descriptor_says_how_the_kernel_was_written(name, fields):
-    it = described(name)
-    assert {field: getattr(it, field) for field in fields} == fields
-    assert wp.GemmDescriptor.from_json(it.to_json()) == it
+    descriptor = described(name)
+    assert {field: getattr(descriptor, field) for field in fields} == fields
+    assert wp.GemmDescriptor.from_json(descriptor.to_json()) == descriptor
 
 
 def test_tiles_warps_and_stages_do_not_show():
@@ -51,8 +51,12 @@ def test_tiles_warps_and_stages_do_not_show():
 
 
 def test_amd_has_descriptors_of_its_own():
-    it = wp.describe_gemm(gemm, *matrices(torch.half, 64), arch="gfx942")
-    assert (it.instruction, it.target, it.parts) == ("mfma", "gfx942", (((0, 64),),))
+    descriptor = wp.describe_gemm(gemm, *matrices(torch.half, 64), arch="gfx942")
+    assert (descriptor.instruction, descriptor.target, descriptor.parts) == (
+        "mfma",
+        "gfx942",
+        (((0, 64),),),
+    )
 
 
 def test_only_whether_a_tile_overhangs_shows():
@@ -132,7 +136,7 @@ def test_a_kernel_with_no_descriptor_is_told_why(function, reason):
         {"operands": ("bf16", "bf16")},
         {"output_rounding": "rz"},
     ],
-    ids=lambda it: next(iter(it)),
+    ids=lambda change: next(iter(change)),
 )
 def test_a_descriptor_that_is_a_near_miss_is_refused(change):
     function, examples, arch = GEMMS[SPLIT]
@@ -187,12 +191,12 @@ def test_a_generated_gemm_has_its_source_s_bits(name, knobs):
 
 
 def test_a_generated_gemm_refuses_what_would_change_its_bits():
-    it, examples = described("mma f16"), matrices(torch.half, 64)
+    descriptor, examples = described("mma f16"), matrices(torch.half, 64)
     with pytest.raises(wp.InputError, match=r"not proved: .*wgmma k16 .* in the kernel"):
-        wp.generate_gemm(replace(it, target="sm_90"), block_m=64, block_n=16)
+        wp.generate_gemm(replace(descriptor, target="sm_90"), block_m=64, block_n=16)
     with pytest.raises(wp.InputError, match="`block_k` must be a power of two"):
-        wp.generate_gemm(it, block_k=48)
-    generated = wp.generate_gemm(it, block_n=16)
+        wp.generate_gemm(descriptor, block_k=48)
+    generated = wp.generate_gemm(descriptor, block_n=16)
     with pytest.raises(wp.InputError, match="is for sm_80, and this GPU is sm_90"):
         wp.run(generated, *examples, arch="sm_90")
     with pytest.raises(wp.InputError, match="`a` must be a matrix of f16 with 64 columns"):

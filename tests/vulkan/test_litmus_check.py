@@ -116,11 +116,11 @@ def test_outcomes_come_with_their_races(check):
 def test_a_forbidden_outcome_gets_its_cycles(name):
     answer = check_litmus(TESTS / f"{name}.test").answers[0]
     assert "Acyclicity" in answer.reason and answer.executions
-    for it in answer.executions:
-        assert [own.target for own in it.cycle] == [
-            own.source for own in it.cycle[1:] + it.cycle[:1]
+    for execution in answer.executions:
+        assert [own.target for own in execution.cycle] == [
+            own.source for own in execution.cycle[1:] + execution.cycle[:1]
         ]
-        assert it.cycle and {*it.cycle} <= {*it.edges}
+        assert execution.cycle and {*execution.cycle} <= {*execution.edges}
 
 
 def test_chains_can_be_turned_off():
@@ -138,7 +138,7 @@ def test_chains_can_be_turned_off():
         (columns("st.sc0 x, 1 | st.sc0 y, 1 ;", start="x = 0; yy aliases x;"), "alias `yy`"),
         (columns(COUNTER, "filter (P0:r0 == 9) forall (x == 9)"), "passes the filter"),
     ],
-    ids=lambda it: it[-12:],
+    ids=lambda text: text[-12:],
 )
 def test_a_likely_slip_is_pointed_out(check, text, words):
     (warning,) = check(text).warnings
@@ -189,7 +189,7 @@ def test_what_is_written_reads_back():
         (columns(COUNTER, "exists " + "(" * 5000), "nested"),
         (columns(COUNTER, start="x = 1; y = 2; y aliases x;"), "different initial values"),
     ],
-    ids=lambda it: it[-20:],
+    ids=lambda text: text[-20:],
 )
 def test_bad_input_is_named(check, text, words):
     with pytest.raises(InputError) as error:

@@ -33,9 +33,9 @@ def is_forbidden(test):
 
 def test_each_is_forbidden_and_each_weakening_is_not(generated):
     assert {own.result for it in generated for own in it.weakenings} == {"allowed", "racy"}
-    for it in generated:
-        assert is_forbidden(reading.parse(it.text, ""))
-        for own in it.weakenings:
+    for test in generated:
+        assert is_forbidden(reading.parse(test.text, ""))
+        for own in test.weakenings:
             result = checking.check(reading.parse(own.text, ""))
             assert result.verdict == "holds" and result.answers[0].claim.startswith("SATISFIABLE")
 
@@ -64,9 +64,9 @@ def test_the_search_finds_what_walking_down_every_weakening_does():
     """Over all outcomes of one program, with no pruning and no shared grounding."""
     scopes = (Scope.DEVICE,)
     program = next(
-        it
-        for it in shapes.programs(3, 2, scopes, 1)
-        if [[own.kind for own in thread.instructions] for thread in it.threads]
+        program
+        for program in shapes.programs(3, 2, scopes, 1)
+        if [[own.kind for own in thread.instructions] for thread in program.threads]
         == [["ld", "ld"], ["st"]]
     )
     reader, writer = program.threads
@@ -77,8 +77,8 @@ def test_the_search_finds_what_walking_down_every_weakening_does():
             seen.add(test)
             lower = [it for _, it in weakenings(test, scopes) if is_forbidden(it)]
             minimal.update([] if lower else [test])
-            for it in lower:
-                walk(it)
+            for weakened in lower:
+                walk(weakened)
 
     for values in itertools.product((0, 1), repeat=2):
         reads = tuple(replace(it, expected=own) for it, own in zip(reader.instructions, values))
@@ -106,8 +106,8 @@ def test_message_passing_has_four_weakest_forms():
 def test_weaker_instructions_are_valid():
     for program in shapes.programs(3, 1, SCOPES, 2):
         for _, _, strongest in program.events():
-            for it in weaker(strongest, SCOPES):
-                assert mnemonics.misuse(it) is None
+            for weakened in weaker(strongest, SCOPES):
+                assert mnemonics.misuse(weakened) is None
 
 
 def test_the_command_writes_files_that_check(tmp_path):

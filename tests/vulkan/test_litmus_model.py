@@ -20,7 +20,7 @@ FILES = sorted((ROOT / "tests" / "litmus").glob("*.test"))
 EXAMPLES = sorted((ROOT / "examples" / "litmus").iterdir())
 
 
-@pytest.mark.parametrize("file", FILES + EXAMPLES, ids=lambda it: it.stem)
+@pytest.mark.parametrize("file", FILES + EXAMPLES, ids=lambda file: file.stem)
 def test_claims_hold_and_fail_when_reversed(file):
     result, test = check_litmus(file), reading.read(file)
     assert (result.verdict, result.warnings) == ("holds" if test.claims else "listed", [])
@@ -32,9 +32,9 @@ def test_claims_hold_and_fail_when_reversed(file):
 def claims_hold(test):
     executions = Executions(test)
     return all(
-        executions.exists(it.chains, f"claimed({at})", *["consistent"] * it.consistent)
-        == it.satisfiable
-        for at, it in enumerate(test.claims)
+        executions.exists(claim.chains, f"claimed({at})", *["consistent"] * claim.consistent)
+        == claim.satisfiable
+        for at, claim in enumerate(test.claims)
     )
 
 
@@ -53,10 +53,10 @@ def test_each_rule_matters(monkeypatch):
     for rule in rules:
         rest = "\n".join(it for it in rules if it != rule) + "\n"
         monkeypatch.setattr(
-            solver, "source", lambda it, rest=rest: rest if it == "model.lp" else source(it)
+            solver, "source", lambda name, rest=rest: rest if name == "model.lp" else source(name)
         )
         if changed := next((it for it in tests if not claims_hold(it)), None):
-            tests.sort(key=lambda it: it is not changed)  # it may well catch the next rule too
+            tests.sort(key=lambda test: test is not changed)  # it may well catch the next rule too
         elif three_writes_have_six_orders():
             idle.append(rule)
     assert idle == []
@@ -117,14 +117,14 @@ def test_the_model_allows_every_interleaving_and_for_one_location_no_more(locati
     text = "".join(
         "NEWWG\nNEWTHREAD\n"
         + "".join(
-            f"{kind}.atom.scopedev.sc0 {spelling[kind].format(*rest)}\n" for kind, *rest in it
+            f"{kind}.atom.scopedev.sc0 {spelling[kind].format(*rest)}\n" for kind, *rest in thread
         )
-        for it in threads
+        for thread in threads
     )
     allowed, strong = (
         {
-            tuple(it.values.values())
-            for it in Executions(reading.parse(text, ""), *parts).outcomes(True)
+            tuple(outcome.values.values())
+            for outcome in Executions(reading.parse(text, ""), *parts).outcomes(True)
         }
         for parts in ([], ["interleaving.lp"])
     )
@@ -143,7 +143,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda it: it.split(".")[0])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.split(".")[0])
 def test_a_cts_case_is_guaranteed_but_not_with_the_wrong_storage_class(case):
     def verdicts(program):
         texts = litmus_cts.claims(case, program)
@@ -154,7 +154,7 @@ def test_a_cts_case_is_guaranteed_but_not_with_the_wrong_storage_class(case):
         assert verdicts(re.sub(r"semsc\d", "semsc3", program)) == {"fails"}
 
 
-@pytest.mark.parametrize("case", [CASES[0], CASES[3]], ids=lambda it: it.split(".")[0])
+@pytest.mark.parametrize("case", [CASES[0], CASES[3]], ids=lambda case: case.split(".")[0])
 def test_the_early_read_of_a_cts_case_races_but_changes_no_value(case):
     for program in litmus_cts.rebuild(f"dEQP-VK.memory_model.{case}"):
         texts = litmus_cts.early_read_claims(program)

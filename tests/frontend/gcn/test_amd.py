@@ -212,11 +212,17 @@ def test_logarithms():
 @pytest.mark.parametrize(
     ("edit", "problem"),
     [
-        (lambda it: it[: it.index("amdhsa.kernels")], "ends before its `.amdgpu_metadata`"),
-        (lambda it: it.replace(".name: k", ".name: [k"), "not a list of kernels"),
-        (lambda it: it.replace(".size: 8, ", ""), "needs '.size'"),
-        (lambda it: it.replace("s_nop 0", "s_branch nowhere"), ":11: the label `nowhere`"),
-        (lambda it: it.replace("s_nop 0", "{ what }"), ":11: expected an instruction"),
+        (
+            lambda listing: listing[: listing.index("amdhsa.kernels")],
+            "ends before its `.amdgpu_metadata`",
+        ),
+        (lambda listing: listing.replace(".name: k", ".name: [k"), "not a list of kernels"),
+        (lambda listing: listing.replace(".size: 8, ", ""), "needs '.size'"),
+        (
+            lambda listing: listing.replace("s_nop 0", "s_branch nowhere"),
+            ":11: the label `nowhere`",
+        ),
+        (lambda listing: listing.replace("s_nop 0", "{ what }"), ":11: expected an instruction"),
     ],
 )
 def test_bad_files(edit, problem):
@@ -229,5 +235,5 @@ def test_files_as_people_save_them(tmp_path):
         f"\ufeff; é\n{text('s_nop 0')}\0".replace("\n", "\r\n").encode()
     )
     assert "assembly for gfx942, 1 kernel" in command("parse", path).stdout
-    other = check(wp.analyze, "s_nop 0", edit=lambda it: it.replace("gfx942", "gfx1100"))
+    other = check(wp.analyze, "s_nop 0", edit=lambda listing: listing.replace("gfx942", "gfx1100"))
     assert other.verdict == "unsupported" and "gfx1100" in other.summary

@@ -94,6 +94,7 @@ def test_a_routine_with_one_constant_changed_is_not_recognised(tmp_path, name):
     constants = [it for it in re.finditer(r"0f(\w{8})", body) if it.start() not in skipped]
     path.write_text(head + body)
     assert is_recognised(path, f"{name}_inlined") and len(constants) > 5
-    for it in constants:
-        path.write_text(f"{head}{body[: it.start()]}0f{int(it[1], 16) ^ 16:08X}{body[it.end() :]}")
-        assert not is_recognised(path, f"{name}_inlined"), it[0]
+    for constant in constants:
+        changed = f"0f{int(constant[1], 16) ^ 16:08X}"
+        path.write_text(head + body[: constant.start()] + changed + body[constant.end() :])
+        assert not is_recognised(path, f"{name}_inlined"), constant[0]

@@ -189,10 +189,15 @@ def by_rows(gradient):
 @pytest.mark.parametrize(
     ("read", "layout"),
     [
-        (lambda it: it.contiguous().as_strided((2, 3), (3, 1)), None),
-        (lambda it: it.reshape(-1).view(2, 3), None),
-        (lambda it: it.as_strided((2, 3), (3, 1)) if 0 not in it.stride() else it, "transposed"),
-        (lambda it: it * 0 if 0 in it.stride() else it, "expanded"),
+        (lambda tensor: tensor.contiguous().as_strided((2, 3), (3, 1)), None),
+        (lambda tensor: tensor.reshape(-1).view(2, 3), None),
+        (
+            lambda tensor: (
+                tensor.as_strided((2, 3), (3, 1)) if 0 not in tensor.stride() else tensor
+            ),
+            "transposed",
+        ),
+        (lambda tensor: tensor * 0 if 0 in tensor.stride() else tensor, "expanded"),
         (by_rows, "sliced"),
     ],
 )

@@ -80,7 +80,7 @@ def in_turns(count, clears):
         (lambda: in_turns(2, clears=False), "third"),
         (lambda: in_turns(3, clears=False), "fourth"),
         (lambda: in_turns(2, clears=True), None),
-        (lambda: by_cache(lambda it: by_identity(it, lambda x: (id(x), x._version))), None),
+        (lambda: by_cache(lambda tensor: by_identity(tensor, lambda x: (id(x), x._version))), None),
     ],
 )
 def test_calls_go_on_while_state_may_change_their_way(make, call):
@@ -211,7 +211,9 @@ def test_a_hook_sees_every_layout():
 
 
 def test_an_incoming_gradient_is_left_as_it_came():
-    candidate = function_of(lambda ctx, x: x * 2, lambda ctx, it: it.contiguous().mul_(2))
+    candidate = function_of(
+        lambda ctx, x: x * 2, lambda ctx, gradient: gradient.contiguous().mul_(2)
+    )
     report = wp.compare(lambda x: x * 2, candidate, X, backward=True)
     assert report.verdict == "different" and report.witness.array == "grad_output"
 
@@ -222,7 +224,7 @@ def test_what_the_backward_pass_needs_survives_another_call():
             home(ctx).saved = x.detach()
             return x * x
 
-        return function_of(forward, lambda ctx, it: 2 * home(ctx).saved * it)
+        return function_of(forward, lambda ctx, gradient: 2 * home(ctx).saved * gradient)
 
     assert verdict(torch.square, squaring(lambda ctx: ctx), X, backward=True) == "equivalent"
     shared = type("Shared", (), {})

@@ -191,8 +191,8 @@ def from_a_tensor(x):
 
 HELPERS = {"copy": copy, "pickle": pickle, "io": io, "np": np}
 HELPERS |= {
-    it.__name__: it
-    for it in (
+    helper.__name__: helper
+    for helper in (
         on_a_thread,
         in_a_pool,
         behind_numpy,

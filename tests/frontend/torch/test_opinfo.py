@@ -53,8 +53,10 @@ def operators():
 
 def is_small_and_plain(tree):
     return all(
-        it.layout is torch.strided and not it.is_complex() and len(cells(it)) <= MOST_ELEMENTS
-        for it in tensors_in(tree)
+        tensor.layout is torch.strided
+        and not tensor.is_complex()
+        and len(cells(tensor)) <= MOST_ELEMENTS
+        for tensor in tensors_in(tree)
     )
 
 

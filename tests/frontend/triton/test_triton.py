@@ -95,7 +95,7 @@ class Timing(triton.runtime.Autotuner):
     def run(self, *args, **kwargs):
         config = self.configs[0]
         if len(self.configs) > 1:
-            config = min(self.configs, key=lambda it: self._bench(*args, config=it, **kwargs))
+            config = min(self.configs, key=lambda own: self._bench(*args, config=own, **kwargs))
         return self.fn.run(*args, **kwargs, **config.all_kwargs())
 
 
@@ -144,20 +144,20 @@ def test_a_custom_autotuner_or_a_wrapper_hides_no_config(kind, last, verdict):
     else:
         kernel.__class__ = kind
     for _ in range(2):
-        report = wp.compare(double, in_two_blocks(lambda *it: kernel[(2,)](*it)), X)
+        report = wp.compare(double, in_two_blocks(lambda *arguments: kernel[(2,)](*arguments)), X)
         assert [run.verdict for run in report.runs] == ["equivalent", verdict]
 
 
 def test_a_config_that_an_autotuner_will_not_launch_is_not_proved():
     kernel = tuned(64, 32)
     kernel.__class__ = Stubborn
-    report = wp.compare(double, in_two_blocks(lambda *it: kernel[(2,)](*it)), X)
+    report = wp.compare(double, in_two_blocks(lambda *arguments: kernel[(2,)](*arguments)), X)
     assert report.verdict == "unknown" and "did not launch BLOCK=32" in report.summary
 
 
 def test_a_kernel_that_is_kept_from_an_autotuner_proves_no_other_config():
     kernel = Remembering(tuned(64, 32))
-    candidate = in_two_blocks(lambda *it: kernel.run(*it, grid=(2,), warmup=False))
+    candidate = in_two_blocks(lambda *arguments: kernel.run(*arguments, grid=(2,), warmup=False))
     for _ in range(2):
         report = wp.compare(double, candidate, X)
         assert report.verdict == "different" and "BLOCK=32" in report.summary

@@ -290,7 +290,7 @@ def test_scratch_memory_is_the_allocators(share, device, expected):
         copy_tile[(1,)](x, y := torch.empty_like(x))
         return y
 
-    check = lambda it: wp.compare(torch.clone, it, torch.empty(16, 16), arch="sm_90")  # noqa: E731
+    check = lambda candidate: wp.compare(torch.clone, candidate, torch.empty(16, 16), arch="sm_90")  # noqa: E731
     assert contextvars.Context().run(check, candidate).verdict == expected
     with pytest.raises(wp.InputError, match="set_allocator"):
         contextvars.Context().run(check, lambda x: candidate(x, sets=False))
