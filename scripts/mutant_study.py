@@ -15,6 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 from msgspec.structs import replace
+from warpproof.subjects.cases import CaseCheck
 
 from warpproof.findings import FAULT, PROVED
 from warpproof.frontend.ptx.mutations import KINDS
@@ -25,7 +26,6 @@ from warpproof.runs import mutants
 from warpproof.runtime.budget import Budget
 from warpproof.simulator.data import STYLES, Data
 from warpproof.simulator.execution import Execution
-from warpproof.subjects.cases import CaseCheck
 from warpproof.subjects.jobs import Setup, job_of
 
 

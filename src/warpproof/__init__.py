@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from warpproof.api.checks import analyze, compare, diff, parse, prove_bounds
     from warpproof.api.batches import verify
+    from warpproof.api.checks import analyze, compare, diff, parse, prove_bounds
     from warpproof.api.host_code import assert_equivalent, kernel, pretend_gpu
     from warpproof.api.running import debug, mutate, read_trace, run
     from warpproof.findings import (

@@ -42,9 +42,13 @@ _NAMES = {
 _OWN = "The candidate's, if it differs."
 
 
-def _option(default: Any, usage: str = "", help: str = "", kinds: Kind = _ALL, least: int = 0) -> Any:
+def _option(
+    default: Any, usage: str = "", help: str = "", kinds: Kind = _ALL, least: int = 0
+) -> Any:
     """`usage` has the flags and what follows them. Without one, it is only for Python."""
-    return field(default=default, metadata={"usage": usage, "help": help, "kinds": kinds, "least": least})
+    return field(
+        default=default, metadata={"usage": usage, "help": help, "kinds": kinds, "least": least}
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +82,9 @@ class Options:
     require_kernel: bool = _option(False, "--require-kernel", "Fail output of no kernel.", _HOST)
 
     mode: str = _option("reals", "--mode reals|bits", "What must be equal.")
-    blocks: str | Sequence[int] | None = _option(None, "--blocks WHICH", "all, first, last or X,Y,Z.", ~DUMP)
+    blocks: str | Sequence[int] | None = _option(
+        None, "--blocks WHICH", "all, first, last or X,Y,Z.", ~DUMP
+    )
     check: Sequence[str] | None = _option(None, "--check-array NAME", "Default: all.", ~CASE)
     sample: int = _option(0, "--sample N", "Prove only the first N elements of each array.")
     exact_constants: bool = _option(False, "--exact-constants", "Read no literal as another real.")
@@ -96,7 +102,9 @@ class Options:
     barriers: bool = _option(False, "--barriers", "Say which barriers the launch needs.", KERNELS)
 
     seed: int = _option(0, "--seed N", "For all that is random.")
-    schedule: str = _option("lockstep", "--schedule NAME", "Or run-until-blocked, sequential, random.")
+    schedule: str = _option(
+        "lockstep", "--schedule NAME", "Or run-until-blocked, sequential, random."
+    )
     load: Mapping[str, Any] | None = _option(None, "--load NAME=FILE.npy", "An input's values.")
     replay: File | Witness | None = _option(None, "--replay FILE.npz", "A saved witness's inputs.")
     save: Mapping[str, File] | None = _option(None, "--save NAME=FILE.npy", "Write an array.")

@@ -3,7 +3,6 @@
 import codecs
 import json
 import os
-import random
 import resource
 import signal
 import subprocess
@@ -12,11 +11,14 @@ import time
 
 import psutil
 import pytest
+from hypothesis import given, note
+from hypothesis import strategies as st
 
 import warpproof as wp
 from tests import support
 from tests.support import EXAMPLES, KERNELS, ROOT
 from tests.support.fuzzing import TARGETS, Target
+from tests.support.randomness import examples
 from warpproof.report.text import _place
 from warpproof.runtime import budget
 from warpproof.runtime.atomic_write import write_file, written
@@ -26,7 +28,15 @@ from warpproof.runtime.atomic_write import write_file, written
 def test_changed_input_gets_a_result_or_a_refusal(name, tmp_path):
     target = Target(name, tmp_path)
     assert target.accepts(target.seeds[0])
-    answers = {target.accepts(target.mutant(b"", random.Random(it).random())) for it in range(60)}
+    answers = set()
+
+    @examples(60)
+    @given(st.integers(0, 2**64))
+    def check(seed):
+        note(repr(mutant := target.mutant(b"", seed)))
+        answers.add(target.accepts(mutant))
+
+    check()
     assert answers == {True, False}
 
 
@@ -54,10 +64,13 @@ SAVED = {
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
 READERS = {
-    "cases": (EXAMPLES / "matmul.toml", lambda it: wp.verify(it, root=EXAMPLES)[0].summary),
-    "gcn": (KERNELS / "waves.amdgcn", lambda it: wp.parse(it).entries),
-    "litmus": (EXAMPLES / "litmus/message_passing.test", lambda it: wp.check_litmus(it).answers),
-    "trace": (ROOT / "tests/stored/softmax-1.jsonl", lambda it: list(wp.read_trace(it))),
+    "cases": (EXAMPLES / "matmul.toml", lambda path: wp.verify(path, root=EXAMPLES)[0].summary),
+    "gcn": (KERNELS / "waves.amdgcn", lambda path: wp.parse(path).entries),
+    "litmus": (
+        EXAMPLES / "litmus/message_passing.test",
+        lambda path: wp.check_litmus(path).answers,
+    ),
+    "trace": (ROOT / "tests/stored/softmax-1.jsonl", lambda path: list(wp.read_trace(path))),
 }  # fmt: skip
 
 
@@ -145,9 +158,12 @@ def test_a_full_disk_leaves_the_old_file(words, tmp_path):
 
 
 def test_standard_output_on_a_full_disk_is_no_verdict():
-    with open("/dev/full", "w") as full, capped("parse", "examples/matmul.ptx", stdout=full) as it:
-        errors = it.communicate()[1]
-    assert it.returncode == 2 and "no space left" in errors and "Traceback" not in errors
+    with (
+        open("/dev/full", "w") as full,
+        capped("parse", "examples/matmul.ptx", stdout=full) as process,
+    ):
+        errors = process.communicate()[1]
+    assert process.returncode == 2 and "no space left" in errors and "Traceback" not in errors
 
 
 def test_a_file_keeps_its_mode_and_its_links(tmp_path):

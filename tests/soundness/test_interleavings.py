@@ -5,12 +5,14 @@ lane alone accesses memory.
 """
 
 import itertools
-import random
 from collections import Counter
 from typing import NamedTuple
 
+from hypothesis import given, note
+from hypothesis import strategies as st
+
 from tests import support
-from tests.support.formulas import seeds
+from tests.support.randomness import chance, examples, once_each
 
 # Blocks, warps in a block, and actors in a warp.
 SHAPES = [(1, 1, 2), (1, 2, 1), (1, 2, 2), (1, 2, 2), (1, 3, 1), (1, 3, 1), (2, 1, 2), (2, 2, 1)]
@@ -32,60 +34,91 @@ class Statement(NamedTuple):
     space: str = ""
     offset: int = 0
     size: int = 0
+    is_branched_around: bool = False
+    """Otherwise it is predicated."""
 
 
-class Program:
-    def __init__(self, seed):
-        rng = self.rng = random.Random(seed)
-        self.blocks, self.warps, self.halves = shape = rng.choice(SHAPES)
-        self.actors = [Actor(*it) for it in itertools.product(*map(range, shape))]
-        self.is_aligned = rng.random() < 0.7
-        self.statements = [it for _ in range(rng.randint(3, 8)) for it in self._some()]
+@st.composite
+def subsets(draw, actors, by_warp):
+    units = sorted({actor[: 3 - by_warp] for actor in actors})
+    chosen = draw(st.permutations(units))[: draw(st.integers(1, len(units)))]
+    return tuple(actor for actor in actors if actor[: 3 - by_warp] in chosen)
 
-    def _subset(self, by_warp):
-        units = sorted({actor[: 3 - by_warp] for actor in self.actors})
-        chosen = self.rng.sample(units, self.rng.randint(1, len(units)))
-        return tuple(actor for actor in self.actors if actor[: 3 - by_warp] in chosen)
 
-    def _access(self, who):
-        rng, size = self.rng, self.rng.choice([1, 2, 4, 4, 4, 8])
-        space = rng.choice(["shared", "shared", "global"])
-        offset = rng.randrange(0, max(size, 4), size)
-        return Statement(rng.choice(["ld", "st"]), who, rng.randint(1, 2), 0, space, offset, size)
+def alone(actors):
+    return st.sampled_from([(actor,) for actor in actors])
 
-    def _some(self):
-        rng, everyone = self.rng, tuple(self.actors)
-        kind = rng.choice(["access"] * 5 + ["sync"] * 3 + ["pair", "pair", "warp", "warp", "exit"])
-        if kind == "access":
-            return [self._access((rng.choice(everyone),) if rng.random() < 0.8 else everyone)]
-        if kind == "exit":
-            return [Statement("exit", (rng.choice(everyone),))]
-        if kind == "warp":
-            return [Statement("warp", self._subset(rng.random() < 0.7))]
-        if kind == "sync" or self.warps == 1:
-            who = everyone if rng.random() < 0.7 else self._subset(self.is_aligned)
-            return [Statement("sync", who, *rng.choice([(0, 0), (0, 0), (3, 32 * self.warps)]))]
-        number, pair = rng.randint(1, 2), rng.sample(range(self.warps), 2)
-        first, second = (tuple(it for it in everyone if it.warp == warp) for warp in pair)
-        giver = rng.choice(BARRIERS) if self.is_aligned else "sync"
-        return [
-            *[self._access((rng.choice(first),))] * rng.randint(0, 1),
-            Statement(giver, first, number, 64),
-            Statement("sync", second, number, 64),
-            *[self._access((rng.choice(second),))] * rng.randint(0, 1),
-        ]
 
-    def _instruction(self, it):
-        if it.space:
-            address = f"[{'s' if it.space == 'shared' else '%out'}+{it.offset}]"
-            register = "%rd1" if it.size == 8 else "%r9"
-            value = int.from_bytes(bytes([it.number] * it.size), "little")
-            operands = f"{register}, {address}" if it.kind == "ld" else f"{address}, {value}"
-            return f"{it.kind}.{it.space}.u{8 * it.size} {operands}"
-        if it.kind in BARRIERS:
-            count = f", {it.count}" if it.count else ""
-            return f"{'bar' if self.is_aligned else 'barrier'}.{it.kind} {it.number}{count}"
-        return "exit" if it.kind == "exit" else "bar.warp.sync -1"
+@st.composite
+def accesses(draw, who):
+    size = draw(st.sampled_from([4, 4, 4, 1, 2, 8]))
+    return Statement(
+        draw(st.sampled_from(["ld", "st"])),
+        draw(who),
+        draw(st.integers(1, 2)),
+        space=draw(st.sampled_from(["shared", "shared", "global"])),
+        offset=draw(st.sampled_from(range(0, max(size, 4), size))),
+        size=size,
+    )
+
+
+@st.composite
+def phrases(draw, everyone, is_aligned):
+    """One statement, or a barrier for two warps with the accesses that it may order."""
+    warps = everyone[-1].warp + 1
+    kind = draw(st.sampled_from(["access"] * 5 + ["sync"] * 3 + ["pair", "warp"] * 2 + ["exit"]))
+    if kind == "access":
+        return [draw(accesses(st.just(everyone) if draw(chance(2)) else alone(everyone)))]
+    if kind == "exit":
+        return [Statement("exit", draw(alone(everyone)))]
+    if kind == "warp":
+        return [Statement("warp", draw(subsets(everyone, not draw(chance(3)))))]
+    if kind == "sync" or warps == 1:
+        who = draw(subsets(everyone, is_aligned)) if draw(chance(3)) else everyone
+        return [Statement("sync", who, *draw(st.sampled_from([(0, 0), (0, 0), (3, 32 * warps)])))]
+    number, pair = draw(st.integers(1, 2)), draw(st.permutations(range(warps)))[:2]
+    first, second = (tuple(it for it in everyone if it.warp == warp) for warp in pair)
+    giver = draw(st.sampled_from(BARRIERS)) if is_aligned else "sync"
+    return [
+        *draw(st.lists(accesses(alone(first)), max_size=1)),
+        Statement(giver, first, number, 64),
+        Statement("sync", second, number, 64),
+        *draw(st.lists(accesses(alone(second)), max_size=1)),
+    ]
+
+
+@st.composite
+def programs(draw):
+    shape, is_aligned = draw(st.sampled_from(SHAPES)), not draw(chance(3))
+    actors = tuple(Actor(*it) for it in itertools.product(*map(range, shape)))
+    statements = [
+        statement._replace(is_branched_around=draw(st.booleans()))
+        for _ in range(draw(st.integers(3, 9)))
+        for statement in draw(phrases(actors, is_aligned))
+    ]
+    return Program(*shape, actors, is_aligned, statements)
+
+
+class Program(NamedTuple):
+    blocks: int
+    warps: int
+    halves: int
+    actors: tuple[Actor, ...]
+    is_aligned: bool
+    statements: list[Statement]
+
+    def _instruction(self, statement):
+        if statement.space:
+            address = f"[{'s' if statement.space == 'shared' else '%out'}+{statement.offset}]"
+            register = "%rd1" if statement.size == 8 else "%r9"
+            value = int.from_bytes(bytes([statement.number] * statement.size), "little")
+            operands = f"{register}, {address}" if statement.kind == "ld" else f"{address}, {value}"
+            return f"{statement.kind}.{statement.space}.u{8 * statement.size} {operands}"
+        if statement.kind in BARRIERS:
+            count = f", {statement.count}" if statement.count else ""
+            opcode = "bar" if self.is_aligned else "barrier"
+            return f"{opcode}.{statement.kind} {statement.number}{count}"
+        return "exit" if statement.kind == "exit" else "bar.warp.sync -1"
 
     def ptx(self):
         lanes = 32 // self.halves
@@ -94,11 +127,12 @@ class Program:
             f"div.u32 %r0, %g, {lanes}; shl.b32 %r1, 1, %r0; rem.u32 %r2, %g, {lanes};",
             "setp.eq.u32 %p0, %r2, 0; selp.b32 %r2, %r1, 0, %p0;",
         ]
-        for n, it in enumerate(self.statements):
-            mask = sum(1 << self.actors.index(actor) for actor in it.who)
-            test = f"and.b32 %r3, {'%r2' if it.space else '%r1'}, {mask}; setp.ne.u32 %p1, %r3, 0;"
-            guard = self.rng.choice(["@%p1", f"@!%p1 bra L{n};"])
-            lines += [f"{test} {guard} {self._instruction(it)};", f"L{n}:"]
+        for n, statement in enumerate(self.statements):
+            mask = sum(1 << self.actors.index(actor) for actor in statement.who)
+            own_bit = "%r2" if statement.space else "%r1"
+            test = f"and.b32 %r3, {own_bit}, {mask}; setp.ne.u32 %p1, %r3, 0;"
+            guard = f"@!%p1 bra L{n};" if statement.is_branched_around else "@%p1"
+            lines += [f"{test} {guard} {self._instruction(statement)};", f"L{n}:"]
         return "\n".join(lines)
 
 
@@ -127,7 +161,7 @@ class Search:
         self.code = [
             list(
                 itertools.takewhile(
-                    lambda it: it.kind != "exit",
+                    lambda statement: statement.kind != "exit",
                     (it for it in program.statements if actor in it.who),
                 )
             )
@@ -156,21 +190,24 @@ class Search:
             knowledge=tuple(it | known if n in who else it for n, it in enumerate(state.knowledge)),
         )
 
-    def _access(self, state, n, it):
+    def _access(self, state, n, statement):
         for other, place in enumerate(state.places):
             for earlier, access in enumerate(self.code[other][:place]):
                 together = self.actors[n].block == self.actors[other].block
-                if conflict(it, access, together) and (other, earlier) not in state.knowledge[n]:
+                if (
+                    conflict(statement, access, together)
+                    and (other, earlier) not in state.knowledge[n]
+                ):
                     self.faults.add("race")
         return self._advanced(state, [n], {(n, state.places[n])})
 
-    def _arrival(self, state, warp, mates, it, known):
-        waits = it.kind == "sync"
+    def _arrival(self, state, warp, mates, statement, known):
+        waits = statement.kind == "sync"
         state = state if waits else self._advanced(state, mates, frozenset())
-        arrival = warp[0], it.number, warp[1], waits, known, state.places[mates[0]]
+        arrival = warp[0], statement.number, warp[1], waits, known, state.places[mates[0]]
         state = state._replace(arrivals=state.arrivals | {arrival})
         here = [other for other in state.arrivals if other[:2] == arrival[:2]]
-        return self._completed(state, here) if len(here) * 32 == it.count else state
+        return self._completed(state, here) if len(here) * 32 == statement.count else state
 
     def _completed(self, state, arrivals):
         waiting = [n for it in arrivals if it[3] for n in self._live(state, (it[0], it[2]))]
@@ -179,19 +216,21 @@ class Search:
 
     def _steps(self, state):
         for n in self._live(state):
-            it, warp = self.code[n][state.places[n]], self.actors[n][:2]
-            if it.space:
-                yield self._access(state, n, it)
+            statement, warp = self.code[n][state.places[n]], self.actors[n][:2]
+            if statement.space:
+                yield self._access(state, n, statement)
                 continue
             mates = self._live(state, warp)
             theirs = (self.code[mate][state.places[mate]] for mate in mates)
-            if any((other.kind, other.number) != (it.kind, it.number) for other in theirs):
+            if any(
+                (other.kind, other.number) != (statement.kind, statement.number) for other in theirs
+            ):
                 continue
             known = frozenset().union(*(state.knowledge[mate] for mate in mates))
-            if it.kind == "warp":
+            if statement.kind == "warp":
                 yield self._advanced(state, mates, known)
             elif not any((other[0], other[2]) == warp and other[3] for other in state.arrivals):
-                yield self._arrival(state, warp, mates, it, known)
+                yield self._arrival(state, warp, mates, statement, known)
         # Threads that have exited count as arrived, and order nothing.
         for key in {it[:2] for it in state.arrivals}:
             here = [it for it in state.arrivals if it[:2] == key]
@@ -200,17 +239,21 @@ class Search:
 
 
 def test_verdicts_agree_with_a_search_of_every_interleaving():
-    verdicts, wrong = Counter(), []
-    for seed in seeds(500):
-        program = Program(seed)
+    verdicts = Counter()
+
+    @examples(700)
+    @given(programs())
+    @once_each
+    def check(program):
         faults, ptx = Search(program).faults, program.ptx()
         launch = {"block": 32 * program.warps, "grid": program.blocks}
+        note(f"{launch}\n{ptx}")
         report = support.analyze(ptx, {"out": "u8[8]:inout"}, **launch)
         may_pair_ambiguously = any(it.count == 64 for it in program.statements)
-        if report.verdict not in [*(faults or ["clean"]), *["unknown"] * may_pair_ambiguously]:
-            wrong.append(f"seed {seed}, {launch}: {report.verdict}, but {faults or 'clean'}\n{ptx}")
+        assert report.verdict in [*(faults or ["clean"]), *["unknown"] * may_pair_ambiguously]
         verdicts[report.verdict] += 1
-    assert not wrong, f"{len(wrong)} disagree. The shortest:\n{min(wrong, key=len)}"
+
+    check()
     total = verdicts.total()
     assert verdicts["unknown"] < total / 5, verdicts
     assert all(verdicts[it] > total / 50 for it in ("clean", "race", "deadlock")), verdicts

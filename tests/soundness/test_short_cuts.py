@@ -1,14 +1,15 @@
 """What only saves time changes no answer: stretches, transfers in stages, and the second core."""
 
 import os
-import random
 import re
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests import support
-from tests.support.formulas import seeds
+from tests.support.randomness import RANDOMS, either, examples
 from warpproof.check import parallel_prove
 from warpproof.exec import scheduler, superinstructions
 from warpproof.graph import store
@@ -26,36 +27,42 @@ from warpproof.runtime.budget import Budget
 ARRAYS = {"x": "f32[512]:in", "half": "f16[512]:in", "out": "f32[32]:out"}
 
 
-def random_loop(rng):
+def spelt(template, *parts):
+    return st.builds(template.format, *parts)
+
+
+@st.composite
+def loops(draw):
     """Few registers, so that every kind of dependence between instructions turns up."""
+    registers = [f"%f{n}" for n in range(5)]
+    f = st.sampled_from(registers)
+    operand = st.sampled_from(registers * 4 + ["0f3F800000", "0f00000000"] * 5)
 
-    def f():
-        return f"%f{rng.randrange(5)}"
+    def offset(size, count):
+        return st.sampled_from(range(0, size * count, size))
 
-    def operand():
-        return rng.choice([f(), f(), f(), f(), "0f3F800000", "0f00000000"])
-
-    def load():
-        base = rng.choice(["global.f32 {}, [%rd0+{}]"] * 3 + ["shared.f32 {}, [%r1+{}]"])
-        return "ld." + base.format(f(), 4 * rng.randrange(8))
-
-    makers = [
+    load = either(
+        *[spelt("ld.global.f32 {}, [%rd0+{}]", f, offset(4, 8))] * 3,
+        spelt("ld.shared.f32 {}, [%r1+{}]", f, offset(4, 8)),
+    )
+    instruction = either(
         *[load] * 6,
-        *[lambda: f"fma.rn.f32 {f()}, {f()}, {operand()}, {operand()}"] * 8,
-        lambda: f"{rng.choice(['add', 'sub', 'mul'])}.f32 {f()}, {f()}, {operand()}",
-        lambda: rng.choice([f"mov.f32 {f()}, {operand()}", "add.f32 %f5, %f5, 0f3F800000"]),
-        lambda: f"ld.global.v2.f32 {{%f1, %f3}}, [%rd2+{8 * rng.randrange(4)}]",
-        *[lambda: f"ld.global.b16 %h0, [%rd1+{2 * rng.randrange(8)}]; cvt.f32.f16 {f()}, %h0"] * 3,
-        lambda: rng.choice(["add.u64 %rd0, %rd0, 4", "add.u64 %rd1, %rd1, 2", "neg.f32 %f2, %f0"]),
-    ]
-    stride = rng.choice([0, 4, 4])
+        *[spelt("fma.rn.f32 {}, {}, {}, {}", f, f, operand, operand)] * 8,
+        spelt("{}.f32 {}, {}, {}", st.sampled_from(["add", "sub", "mul"]), f, f, operand),
+        spelt("mov.f32 {}, {}", f, operand) | st.just("add.f32 %f5, %f5, 0f3F800000"),
+        spelt("ld.global.v2.f32 {{%f1, %f3}}, [%rd2+{}]", offset(8, 4)),
+        *[spelt("ld.global.b16 %h0, [%rd1+{}]; cvt.f32.f16 {}, %h0", offset(2, 8), f)] * 3,
+        st.sampled_from(["add.u64 %rd0, %rd0, 4", "add.u64 %rd1, %rd1, 2", "neg.f32 %f2, %f0"]),
+    )
+    stride = draw(st.sampled_from([0, 4, 4]))
+    instructions = draw(st.lists(instruction, min_size=15, max_size=40))
     return f"""
         ld.global.f32 %f0, [%x_t]; mov.u32 %r1, s;
         ld.global.v4.f32 {{%f1, %f2, %f3, %f4}}, [%x]; setp.eq.u32 %p1, %t, 0;
         {"".join(f"@%p1 st.shared.f32 [%r1+{4 * n}], %f{n % 5};" for n in range(4, 12))}
         bar.sync 0; add.u32 %r1, %r1, 16; mad.wide.u32 %rd0, %t, {stride}, %x;
         mov.u64 %rd1, %half_t; mov.u64 %rd2, %x; mov.u32 %r0, 0; mov.f32 %f5, 0f00000000;
-        again: {"; ".join(rng.choice(makers)() for _ in range(rng.randint(15, 40)))};
+        again: {"; ".join(instructions)};
         add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 7; @%p0 bra again;
         mad.wide.u32 %rd3, %t, 20, %out; add.f32 %f0, %f0, %f5;
         {"".join(f"st.global.f32 [%rd3+{4 * n}], %f{n};" for n in range(5))}"""
@@ -69,9 +76,9 @@ def trees(monkeypatch, body, block, entries, numbers):
         graph, cells = self.graph, side.arrays["out"].elements(np.arange(5 * block))
         names = {}
         for index in range(graph.size):
-            it, operands = graph.parts(index)
+            op, operands = graph.parts(index)
             key = (
-                repr(it),
+                repr(op),
                 *(names.get(ref & 2**40 - 1) if NODE <= ref < 0 else ref for ref in operands),
             )
             names[index] = ("node", numbers.setdefault(key, len(numbers)))
@@ -91,11 +98,15 @@ def test_stretches_make_the_trees_that_single_steps_make(monkeypatch, block):
         way = getattr(superinstructions._Stretch, name)
         counted = lambda *given, way=way: taken.append(way(*given)) or taken[-1]  # noqa: E731
         monkeypatch.setattr(superinstructions._Stretch, name, counted)
-    for seed in seeds(40):
-        body, numbers = random_loop(random.Random(seed)), {}
-        assert trees(monkeypatch, body, block, 1, numbers) == trees(
-            monkeypatch, body, block, 99, numbers
-        ), body
+
+    @examples(48)
+    @given(loops())
+    def check(body):
+        numbers = {}
+        stretched, stepped = (trees(monkeypatch, body, block, it, numbers) for it in (1, 99))
+        assert stretched == stepped
+
+    check()
     assert True in taken and False in taken
 
 
@@ -150,8 +161,8 @@ def is_instance(graph, pairs):
         if own >> 40 != other >> 40:
             return False
         if own >= NODE:
-            (it, operands), (theirs, others) = graph.parts(own), graph.parts(other)
-            if it is not theirs:
+            (op, operands), (theirs, others) = graph.parts(own), graph.parts(other)
+            if op is not theirs:
                 return False
             pairs += zip(operands, others)
     return True
@@ -163,8 +174,11 @@ def test_a_template_matches_its_instances_and_nothing_else(monkeypatch, edges_in
     kinds = [binary("add", F32), binary("mul", F32), operation("neg", F32, F32)]
     kinds += [operation("fma", F32, F32, F32, F32), dot(F32, F32, F32, F32, 2)]
     answers = set()
-    for seed in seeds(30):
-        rng, graph, roots = random.Random(seed), Graph(), []
+
+    @examples(30)
+    @given(RANDOMS)
+    def check(rng):
+        graph, roots = Graph(), []
         x, y = (graph.add_source(Source(name, F32, 99, str)) for name in "xy")
         recipe = [
             (rng.choice(kinds), rng.choices(range(1, 7), k=5)) for _ in range(rng.randint(1, 150))
@@ -172,22 +186,24 @@ def test_a_template_matches_its_instances_and_nothing_else(monkeypatch, edges_in
         for copy in range(30):
             values = [x + copy, 7, y + copy // 2, x + (1 if copy % 7 == 3 else 40), 0, y + 50]
             slip = rng.randrange(2 * len(recipe)) if copy else -1
-            for at, (it, picks) in enumerate(recipe):
+            for at, (op, picks) in enumerate(recipe):
                 operands = [values[-pick] for pick in picks]
-                if at == slip and rng.random() < 0.2 and len(it.operands) == 2:
-                    it = rng.choice(kinds[:2])
+                if at == slip and rng.random() < 0.2 and len(op.operands) == 2:
+                    op = rng.choice(kinds[:2])
                 elif at == slip:
-                    operands[rng.randrange(len(it.operands))] = rng.choice(values)
-                if len(it.operands) > 3:
+                    operands[rng.randrange(len(op.operands))] = rng.choice(values)
+                if len(op.operands) > 3:
                     operands = [
                         *graph.add_vectors(np.reshape(operands[:4], (2, 2))).tolist(),
                         operands[4],
                     ]
-                values.append(graph.node(it.code, *operands[: len(it.operands)]))
+                values.append(graph.node(op.code, *operands[: len(op.operands)]))
             roots.append([values[-1], values[-4], values[-1]])
         found = transfer.Template(graph, roots[0]).matches(np.array(roots).T, Budget()).tolist()
-        assert found == [is_instance(graph, list(zip(roots[0], it))) for it in roots], seed
+        assert found == [is_instance(graph, list(zip(roots[0], it))) for it in roots]
         answers.update(found)
+
+    check()
     assert answers == {True, False}
 
 
@@ -217,8 +233,8 @@ def test_copies_of_dot_products_agree_in_every_operand(place):
     other = inputs.copy()
     other[17, 0, place or 0] += place is not None
     sides = [
-        graph.dot_products(product, it[..., :2], it[..., 2:4], it[..., 4:]).ravel()
-        for it in (inputs, other)
+        graph.dot_products(product, values[..., :2], values[..., 2:4], values[..., 4:]).ravel()
+        for values in (inputs, other)
     ]
     shapes = ValueNumbering(graph)
     for _ in range(2):  # a comparison that failed leaves nothing behind
@@ -280,12 +296,12 @@ def wrong_in(thread):
 )
 def test_two_cores_give_the_report_of_one(request, monkeypatch, reference, candidate, verdict):
     def said():
-        it = support.compare(reference, candidate, PAIR, block=64, profile=True)
-        lines = it.finding and [event.location.line for event in it.finding.events]
-        summary = re.sub(r"\S+\.ptx", "", it.summary)
-        profile = it.profile if it.side != "reference" else None
-        remarks = it.assumptions, len(it.warnings), it.notes
-        return it.verdict, summary, it.side, lines, remarks, profile
+        report = support.compare(reference, candidate, PAIR, block=64, profile=True)
+        lines = report.finding and [event.location.line for event in report.finding.events]
+        summary = re.sub(r"\S+\.ptx", "", report.summary)
+        profile = report.profile if report.side != "reference" else None
+        remarks = report.assumptions, len(report.warnings), report.notes
+        return report.verdict, summary, report.side, lines, remarks, profile
 
     monkeypatch.setenv("WARPPROOF_CORES", "1")
     alone, children = said(), request.getfixturevalue("forks")
@@ -322,9 +338,9 @@ def test_a_parcel_keeps_its_trees_and_is_refused_if_the_inputs_have_parted():
     fresh = copy.node(add.code, common, 5)
     root = copy.dot_products(product, ones * fresh, ones * x, np.array([[[common]]])).ravel()
     original.dot_products(product, ones * common, ones * common, np.array([[[0]]]))
-    parcel = Delta.since(copy, mark)
-    it, (first, *rest) = original.parts(parcel.add_to(original)(root).item())
-    assert (it, rest) == (product, [first, x, x, common])
+    parcel = Parcel.since(copy, mark)
+    op, (first, *rest) = original.parts(parcel.add_to(original)(root).item())
+    assert (op, rest) == (product, [first, x, x, common])
     assert original.parts(first) == (add, (common, 5))
     original.sources[0].name = "y"
     assert parcel.add_to(original) is None

@@ -7,12 +7,9 @@ tuple gives several outputs. Any other name that is called is an opcode: `shr_s3
 
 import ast
 import itertools
-import os
 import struct
 
 from tests import support
-
-ROUNDS = int(os.environ.get("WARPPROOF_ROUNDS", "1"))
 
 _INPUTS = dict.fromkeys("xyz", "f32") | dict.fromkeys("abc", "u32")
 _LARGEST = (2 - 2**-23) * 2.0**127
@@ -27,10 +24,6 @@ _OPCODES = {
 }
 _BITWISE = {"BitAnd": "and", "BitOr": "or", "BitXor": "xor", "Invert": "not", "LShift": "shl"}
 _RELATIONS = {"Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge", "Eq": "eq", "NotEq": "ne"}
-
-
-def seeds(count):
-    return range(count * ROUNDS)
 
 
 class _Compiler:
@@ -98,8 +91,8 @@ class _Compiler:
 def compiled(formula):
     """The kernel's body, the type of its outputs, and how many each thread stores in `out`."""
     compiler, (*assignments, last) = _Compiler(), ast.parse(formula).body
-    for it in assignments:
-        compiler.names[it.targets[0].id] = compiler.value(it.value)
+    for assignment in assignments:
+        compiler.names[assignment.targets[0].id] = compiler.value(assignment.value)
     outputs = [compiler.value(node) for node in getattr(last.value, "elts", [last.value])]
     base = compiler.emit("mad.wide.u32", "u64", "%t", str(4 * len(outputs)), "%out")[0]
     stores = [f"st.global.b32 [{base}+{4 * n}], {it[0]};" for n, it in enumerate(outputs)]

@@ -1,10 +1,10 @@
 """Checks many cases."""
 
-from typing import Any
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 

@@ -8,7 +8,17 @@ from warpproof.check import driver
 from warpproof.findings import Entry, InputError, ModuleSummary, Report
 from warpproof.frontend.cuda.loading import load_file
 from warpproof.frontend.ptx.mangling import demangled
-from warpproof.options import CASE, DUMP, FUNCTIONS, KERNELS, MODEL, File, Options, refuse, with_options
+from warpproof.options import (
+    CASE,
+    DUMP,
+    FUNCTIONS,
+    KERNELS,
+    MODEL,
+    File,
+    Options,
+    refuse,
+    with_options,
+)
 from warpproof.report.files import Files
 from warpproof.subjects import selection
 from warpproof.subjects.selection import Given, kind_of, paths_in
@@ -60,7 +70,9 @@ def compare(
 
 
 @with_options
-def diff(reference: Given, candidate: Given | None = None, *examples: Any, **options: Any) -> Report:
+def diff(
+    reference: Given, candidate: Given | None = None, *examples: Any, **options: Any
+) -> Report:
     """`compare`, and after `different` the report's `divergence`. It also takes a case file."""
     given = [it for it in (reference, candidate) if it is not None]
     return _check(given, examples, Options.of("diff", options).but(locate=True), compares=True)

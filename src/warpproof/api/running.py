@@ -32,13 +32,17 @@ def run(file: Given, *arguments: Any, **options: Any) -> Run:
     sources = paths_in(file, chosen.replay, *(chosen.load or {}).values())
     check_writable(sources, paths_in(*outputs, *save.values()))
     runs, name = Runs(chosen.budget()), name_of(file)
-    observed = runs.observed(name, chosen.hooks, chosen.filters, chosen.watch, *map(path_of, outputs))
+    observed = runs.observed(
+        name, chosen.hooks, chosen.filters, chosen.watch, *map(path_of, outputs)
+    )
     if kind in FUNCTIONS | MODEL:
         from warpproof.runs.functions import HostRun
 
         with observed:
             result = HostRun(chosen, runs).start(file, arguments)
-        cases.show(result, [it for it in result.arrays if it.startswith("output")], chosen.print_outputs)
+        cases.show(
+            result, [it for it in result.arrays if it.startswith("output")], chosen.print_outputs
+        )
     else:
         refuse("PTX or CUDA", arguments=len(arguments))
         case = case_of(paths_in(file), chosen)

@@ -99,7 +99,9 @@ class Auditor:
     ) -> Iterator[Disagreement]:
         """Also closes the elements that have a value."""
         type, tolerance = claim.type, _TOLERANCE_OF_LITERALS if self.moves_literals else _TOLERANCE
-        sides = (_numbers(sweep.read(it, type), type).T for it in (claim.reference, claim.candidate))
+        sides = (
+            _numbers(sweep.read(it, type), type).T for it in (claim.reference, claim.candidate)
+        )
         for sample, left, right in zip(chosen, *sides):
             is_new = is_open & (left == left)
             is_open &= ~is_new

@@ -33,7 +33,9 @@ _ARITHMETIC: dict[str, Callable[..., Lanes]] = {
     "min": lambda a, b: np.where((a < b) | (a != a), a, b),
     "max": lambda a, b: np.where((a > b) | (a != a), a, b),
     "saturate": lambda a: np.where(a < 0, 0.0, np.where(a > 1, 1.0, a)),
-    "copysign": lambda sign, size: abs(size) * np.where(sign < 0, -1, np.where(sign > 0, 1, np.nan)),
+    "copysign": lambda sign, size: (
+        abs(size) * np.where(sign < 0, -1, np.where(sign > 0, 1, np.nan))
+    ),
     "div": lambda a, b: a / _nonzero(b),
     "rcp": lambda a: 1 / _nonzero(a),
     "rsqrt": lambda a: _nonzero(a) ** -0.5,

@@ -9,7 +9,7 @@ from warpproof.audit.schedule import Batch, batches
 from warpproof.graph.refs import BITS, INDEX_BITS, INDEX_MASK, INPUT, NODE, REFS, is_node, source_of
 from warpproof.graph.store import BOX, Store
 from warpproof.ir.operations import OPERATIONS, Operation
-from warpproof.ir.types import UNSIGNED, Lanes, Type
+from warpproof.ir.types import Lanes, Type
 
 
 class Domain(Protocol):
@@ -66,7 +66,9 @@ class Sweep:
         if op.name != "gather":
             return domain.apply(op, *operands)
         source = graph.sources[op.detail]
-        found = domain.gather(INPUT + (op.detail << INDEX_BITS), source.length, source.type, *operands)
+        found = domain.gather(
+            INPUT + (op.detail << INDEX_BITS), source.length, source.type, *operands
+        )
         return self._as_type(found, source.type.storage, op.type.storage)
 
     def _vectors(self, offsets: Lanes, length: int, type: Type) -> Lanes:

@@ -14,16 +14,16 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from warpproof.check import driver
-from warpproof.frontend import require_torch
-from warpproof.subjects import selection
 from warpproof.batch.items import Item
+from warpproof.check import driver
 from warpproof.findings import Finding, InputError, Report, Verdict
+from warpproof.frontend import require_torch
 from warpproof.launch.casefile import Malformed
 from warpproof.launch.model import Case
 from warpproof.options import Options
 from warpproof.runtime.budget import Budget
 from warpproof.runtime.tasks import Ended, Link, Task
+from warpproof.subjects import selection
 
 # A check that stops itself says where it had got to, so it is given the chance.
 _GRACE_SECONDS, _GRACE_MEBIBYTES, _GRACE_FACTOR = 4, 64, 1.05

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from warpproof.runtime.collector import without_cycle_collection
 from warpproof.bench import phases
 from warpproof.bench.phases import NOISY, Record, Settings
 from warpproof.bench.store import Store, write_document
@@ -21,6 +20,7 @@ from warpproof.launch.casefile import Malformed, read_cases
 from warpproof.launch.model import Build, Case
 from warpproof.options import Options
 from warpproof.runtime.budget import Budget
+from warpproof.runtime.collector import without_cycle_collection
 
 PAPER = Path(__file__).with_name("paper.toml")
 

@@ -1,7 +1,5 @@
 """Generates and solves one benchmark's conditions, several times over, and fills in its record."""
 
-from warpproof.findings import Coverage
-from msgspec.structs import astuple
 import statistics
 import time
 import zlib
@@ -11,22 +9,22 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from warpproof.bench.store import Store
 from warpproof.check import dumps
 from warpproof.check.driver import Executed, execute, solve
 from warpproof.check.outputs import Pair
 from warpproof.check.subject import Execution
-from warpproof.findings import Query, Report
+from warpproof.findings import Coverage, Query, Report
 from warpproof.graph.packing import operations_under
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Case
 from warpproof.options import Options
 from warpproof.runtime.budget import Budget
 from warpproof.runtime.text import read_text
-from warpproof.subjects.launches import CaseLaunches
 from warpproof.subjects.kernels import Kernels
+from warpproof.subjects.launches import CaseLaunches
 
 Record = dict[str, Any]
 """One benchmark in the results document, with Volta's field names."""
@@ -144,7 +142,9 @@ def ask_z3(executed: Executed, settings: Settings, record: Record) -> None:
     record.setdefault("status", "Z3")
     record.setdefault("detail", "Z3 alone; no verdict of the decision procedure")
     roots = [side.values for it in _pairs(executed) for side in (it.reference, it.candidate)]
-    operations = operations_under(executed.context.graph, np.concatenate([np.zeros(0, int), *roots]))
+    operations = operations_under(
+        executed.context.graph, np.concatenate([np.zeros(0, int), *roots])
+    )
     record["z3"] = _z3_runs(executed, settings, False, record) | {"axiom": None}
     if any(it.name in ("exp", "ex2") for it in operations):
         record["z3"]["axiom"] = _z3_runs(executed, settings, True, record)

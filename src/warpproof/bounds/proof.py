@@ -27,7 +27,6 @@ from warpproof.bounds.terms import (
 from warpproof.bounds.values import Number, Value
 from warpproof.bounds.walker import Walker
 from warpproof.exec.record import Record
-from warpproof.findings import Stop
 from warpproof.exec.setup import limits
 from warpproof.findings import Event, Finding, InputError, Location, Stop, Witness
 from warpproof.frontend.ptx.mangling import demangled
@@ -90,7 +89,10 @@ class Proof:
             )
             if solver.proves(obligation.path, obligation.goal):
                 continue
-            place, is_access = obligation.location, obligation.verdict in ("out-of-bounds", "misaligned")
+            place, is_access = (
+                obligation.location,
+                obligation.verdict in ("out-of-bounds", "misaligned"),
+            )
             if is_access and self.is_asserted(place):
                 text = f"asserted at {place.source_file}:{place.source_line}: {obligation.need}"
                 self.record.warnings[f"Not proved, but {text}."], self.has_assertions = None, True
@@ -132,7 +134,9 @@ class Proof:
                 finding.message + _with(sizes),
                 "Bound the sizes, or split the launch.",
             )
-            raise Stop.of(replace(finding, message=message, advice=advice), Witness({}, sizes=sizes))
+            raise Stop.of(
+                replace(finding, message=message, advice=advice), Witness({}, sizes=sizes)
+            )
 
     def require_blocks(self) -> None:
         """CUDA refuses a grid with none. Sizes of zero are the caller's to pass over."""

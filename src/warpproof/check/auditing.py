@@ -26,8 +26,15 @@ def audited(variant: Variant, pairs: list[Pair], coverage: Coverage, context: Co
     auditor = Auditor(graph, context.budget.check, graph.is_bitwise, bool(context.prover.readings))
     if found := auditor.run(claims + conditions, options.verify_numeric):
         pair = (pairs + partly)[found.claim]
-        element, (first, second) = pair.array.element(int(pair.indices[found.position])), found.values
-        sides = "as we read the reference, and {} when it is really run" if found.is_with_eager else "in the reference and {} in the candidate"
+        element, (first, second) = (
+            pair.array.element(int(pair.indices[found.position])),
+            found.values,
+        )
+        sides = (
+            "as we read the reference, and {} when it is really run"
+            if found.is_with_eager
+            else "in the reference and {} in the candidate"
+        )
         message = (
             f"the audit refutes the proof, which is a fault in warpproof: on a random input, "
             f"`{element}` is {first:.9g} {sides.format(f'{second:.9g}')}"

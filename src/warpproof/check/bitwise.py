@@ -1,19 +1,15 @@
 """Compares what two sides left in their arrays, bit for bit."""
 
 from collections.abc import Sequence
-from warpproof.bits.forms import Form, digest, named
+
 import numpy as np
-from msgspec import Struct
 from msgspec.structs import replace
 
 from warpproof.bits import examples
 from warpproof.bits.first_difference import Difference, Sides
-from warpproof.bits.forms import Forms
-from warpproof.check.context import Context
-from warpproof.check.outputs import Pair
-from warpproof.check.outputs import element_type
+from warpproof.bits.forms import Form, Forms, digest, named
+from warpproof.check.outputs import Pair, element_type
 from warpproof.exec.record import Record, find_maker
-from warpproof.findings import Stop
 from warpproof.findings import Event, Finding, Location, Stop, count
 from warpproof.graph.terms import Terms
 from warpproof.ir.types import PRED, Lanes, Type
@@ -121,7 +117,10 @@ def whole_form(forms: Forms, pairs: list[Pair], others: object = "") -> Form:
     parts = [named(repr(others))]
     for pair in pairs:
         array, output = pair.array, pair.candidate
-        parts += [named(f"{array.name} {array.spelling}"), digest(pair.indices.astype("<i8").tobytes())]
+        parts += [
+            named(f"{array.name} {array.spelling}"),
+            digest(pair.indices.astype("<i8").tobytes()),
+        ]
         parts.append(forms.of_all(output.values, element_type(forms.terms, array, output.values)))
         parts.append(forms.of_all(output.unwritten, PRED))
     return digest(*parts)

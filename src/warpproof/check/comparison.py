@@ -1,22 +1,18 @@
 """Compares what two sides left in their arrays."""
 
 from collections import Counter
-from msgspec.structs import astuple
-from warpproof.check.context import Context
-from warpproof.check.outputs import Pair
-import numpy as np
-from msgspec import Struct
-from msgspec.structs import replace
 
-from warpproof.check import z3_backend, formats, parallel_prove
-from warpproof.check.outputs import Output, element_type
-from warpproof.exec.record import Record
-from warpproof.findings import ElementMap, Event, Query, Stop, Witness, count
+import numpy as np
+from msgspec.structs import astuple, replace
+
+from warpproof.check import formats, parallel_prove, z3_backend
+from warpproof.check.context import Context
+from warpproof.check.outputs import Output, Pair, element_type
+from warpproof.findings import ElementMap, Event, Stop, Witness, count
 from warpproof.graph import show
 from warpproof.ir.types import PRED, Lanes, Type
 from warpproof.launch.model import Array, call_of, on_call
-from warpproof.options import Options
-from warpproof.prove.prover import Outcome, Prover
+from warpproof.prove.prover import Outcome
 
 _MOST_MAPPED = 1 << 24
 

@@ -73,7 +73,9 @@ class Context:
         if self.options.profile and record.visits:
             sides: dict[str, Counter[str]] = {}
             for role, program, visits in record.visits:
-                sides.setdefault(role.removeprefix("the "), Counter()).update(by_kind(program, visits))
+                sides.setdefault(role.removeprefix("the "), Counter()).update(
+                    by_kind(program, visits)
+                )
             report.profile = {side: dict((+counts).most_common()) for side, counts in sides.items()}
 
     def conclude(self, result: Result) -> Report:

@@ -33,7 +33,9 @@ def _compared(variant: Variant, execution: Execution, context: Context) -> Prove
     options, report = context.options, context.report
     report.elements_total = sum(len(pair.indices) for pair in execution.pairs)
     report.elements_checked = 0
-    pairs = [known for pair in execution.pairs if len((known := pair.known(options.sample)).indices)]
+    pairs = [
+        known for pair in execution.pairs if len((known := pair.known(options.sample)).indices)
+    ]
     if context.graph.is_bitwise:
         from warpproof.check.bitwise import BitComparison
 

@@ -92,7 +92,9 @@ def solve(executed: Executed, options: Options, budget: Budget, decide: Decide =
         budget.restart()
         again = once(options.but(html=None, audit=False, verify_numeric=False)).report
         if (again.verdict, again.elements_checked) != (report.verdict, report.elements_checked):
-            text = f"iteration {len(times)} gave `{again.verdict}: {again.summary}`, unlike the first"
+            text = (
+                f"iteration {len(times)} gave `{again.verdict}: {again.summary}`, unlike the first"
+            )
             report = replace(report, verdict="unknown", summary=text, finding=None, witness=None)
             break
     report.seconds = round(before.seconds + sum(times), 3)

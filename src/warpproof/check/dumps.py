@@ -1,6 +1,5 @@
 """Saves a comparison's conditions, to be decided later. docs/backends.md describes the format."""
 
-from msgspec.structs import astuple
 import hashlib
 import struct
 import zlib
@@ -9,20 +8,19 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from warpproof.check.context import Context
 from warpproof.check.outputs import Output, Pair
 from warpproof.check.subject import Check, Execution, Variant
-from warpproof.result import Result
-from warpproof.findings import Coverage, Finding, Stop
-from warpproof.findings import PASSING, InputError, Report
+from warpproof.findings import PASSING, Coverage, Finding, InputError, Report
 from warpproof.graph import packing
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import REFS
 from warpproof.graph.store import Source
 from warpproof.ir.types import TYPES, Lanes
 from warpproof.launch.model import Array
+from warpproof.result import Result
 
 MAGIC, VERSION = b"WARPPROOF-VCS\r\n\x1a", 2
 _VOLTA = b"VOLTAVCD"

@@ -1,14 +1,11 @@
 """After `different`: where the candidate leaves the reference, and how much of it is right."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
-from msgspec import Struct
 
 from warpproof.check.context import Context
-from warpproof.check.outputs import Pair
-from warpproof.check.outputs import element_type
+from warpproof.check.outputs import Pair, element_type
 from warpproof.exec.record import Made, Record, find_maker
 from warpproof.findings import Divergence, Location, Stop, Witness
 from warpproof.graph.traversal import walk
@@ -58,7 +55,9 @@ def _share_right(prover: Prover, pairs: list[Pair], witness: Witness) -> float:
     return right / max(total, 1)
 
 
-def locate(context: Context, jobs: tuple[Job, Job] | None, pairs: list[Pair], witness: Witness) -> Divergence:
+def locate(
+    context: Context, jobs: tuple[Job, Job] | None, pairs: list[Pair], witness: Witness
+) -> Divergence:
     assert witness.array is not None and witness.index is not None
     culprit, prover, budget = None, context.prover, context.budget
     budget.stage = lambda: "looking for where the candidate leaves the reference"

@@ -6,8 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from warpproof.exec.record import Obligation, Record
-from warpproof.findings import Stop
-from warpproof.findings import Finding, Witness
+from warpproof.findings import Finding, Stop, Witness
 from warpproof.graph.traversal import walk
 from warpproof.ir.operations import select
 from warpproof.ir.types import PRED, UNSIGNED, Lanes, Type

@@ -6,10 +6,9 @@ import numpy as np
 from msgspec import Struct
 
 from warpproof.exec.record import Obligation, Record
-from warpproof.findings import Stop
 from warpproof.exec.run import Side
 from warpproof.exec.storage.cells import Paged
-from warpproof.findings import Event, Finding, Location
+from warpproof.findings import Event, Finding, Location, Stop
 from warpproof.graph.refs import REFS, origin_of
 from warpproof.graph.terms import Terms
 from warpproof.ir.types import TYPES, Lanes, Type
@@ -80,12 +79,7 @@ def read_output(side: Side, array: Array, indices: Lanes) -> Output:
 
 
 def settled(
-    record: Record,
-    array: Array,
-    indices: Lanes,
-    values: Lanes,
-    own: Lanes,
-    writer: Writer
+    record: Record, array: Array, indices: Lanes, values: Lanes, own: Lanes, writer: Writer
 ) -> Output:
     """Raises, or leaves to the prover, the fault of an undefined value that reaches an element.
 

@@ -19,7 +19,9 @@ def complete(variant: Variant, context: Context) -> None:
     inputs = variant.inputs(context)
     types = {it.name: it.type.name.replace("s", "i") for it in context.graph.sources}
     arrays = {it.name: replace(it, type=it.type or types.get(it.name)).spelling for it in inputs}
-    fixed: dict[str, dict[int, Number]] = {it.name: dict(enumerate(it.values)) for it in inputs if it.values}
+    fixed: dict[str, dict[int, Number]] = {
+        it.name: dict(enumerate(it.values)) for it in inputs if it.values
+    }
     symbols = {it: types[it] for it in witness.inputs if it in types and it not in arrays}
     report.witness = replace(witness, inputs=witness.inputs | fixed, arrays=arrays, symbols=symbols)
     report.witness = replace(report.witness, snippet=variant.script(report, context))
@@ -28,9 +30,16 @@ def complete(variant: Variant, context: Context) -> None:
 def replay(variant: Variant, context: Context) -> None:
     """Says whether a difference outlasts rounding. It may take as long again as the check did."""
     report, budget, witness = context.report, context.budget, context.report.witness
-    if report.verdict != "different" or not witness or witness.index is None or call_of(witness.array):
+    if (
+        report.verdict != "different"
+        or not witness
+        or witness.index is None
+        or call_of(witness.array)
+    ):
         return
-    own = Budget(min(max(budget.elapsed, _LEAST_SECONDS), max(budget.remaining, 1e-3)), budget.max_memory)
+    own = Budget(
+        min(max(budget.elapsed, _LEAST_SECONDS), max(budget.remaining, 1e-3)), budget.max_memory
+    )
     try:
         values = variant.replayed(witness, own)
     except Stop as end:

@@ -1,21 +1,16 @@
 """Puts each element to Z3, with no help from our own prover."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from warpproof.findings import Query, Witness
-from warpproof.graph.terms import Terms
-from warpproof.graph.traversal import Step, walk
 from warpproof.ir.types import Lanes, Type
 from warpproof.options import Options
-from warpproof.prove.evaluate import Evaluation
 from warpproof.prove.prover import Outcome, Prover
 from warpproof.prove.witness import drawn
 from warpproof.runtime.atomic_write import write_file
-
 
 
 def decide_all(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click import argument, option
+from click import argument
 
 import warpproof
 from warpproof.cli.flags import flags_of

@@ -1,10 +1,7 @@
 """Flags that several commands share."""
 
-from collections.abc import Sequence
-from warpproof.findings import InputError
-from warpproof.options import COMMANDS, OPTIONS, File
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -12,8 +9,9 @@ import click
 from click import option
 
 from warpproof.cli.logs import LEVELS, LOG
-from warpproof.findings import INTERRUPTED
-from warpproof.launch.arg_syntax import Globals, global_flag, size_flag
+from warpproof.findings import INTERRUPTED, InputError
+from warpproof.launch.arg_syntax import global_flag, size_flag
+from warpproof.options import COMMANDS, OPTIONS, File
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 _PARSERS: dict[str, Callable[[str], tuple[str, Any]]] = {

@@ -15,11 +15,11 @@ import click
 import msgspec
 from click import argument, option
 
-from warpproof.frontend import require_torch
 from warpproof.cli.flags import json_flag
 from warpproof.cli.logs import LOG
 from warpproof.cli.terminal import progress_shown
 from warpproof.findings import InputError
+from warpproof.frontend import require_torch
 from warpproof.report import text as render
 from warpproof.runtime.streams import output_to_standard_error
 

@@ -1,14 +1,14 @@
 """What a run learns besides its outputs: its assumptions, and the questions it leaves open."""
 
-from copy import copy
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 from msgspec import Struct
 
 from warpproof.exec.batch import Batch
 from warpproof.exec.simulation import Simulation
-from warpproof.findings import Event, Finding, Stop, Witness
+from warpproof.findings import Event, Finding, Stop
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, REFS, Value, is_input, source_of
 from warpproof.graph.traversal import walk
@@ -101,7 +101,9 @@ class Record:
         """For the same: the nodes that PyTorch's operators gave, each with which one and how."""
         self.polls = False
         """Whether a load has been atomic, which may order threads in ways that are not modelled."""
-        self.skipped = graph.add_origin("unknown", lambda _: "what a block outside --blocks may write")
+        self.skipped = graph.add_origin(
+            "unknown", lambda _: "what a block outside --blocks may write"
+        )
         self.assumptions: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         self.notes: dict[str, None] = {}

@@ -12,7 +12,6 @@ from warpproof.exec.groups import Group, merged
 from warpproof.exec.memory.accesses import Step
 from warpproof.exec.observation import Observation
 from warpproof.exec.record import Fault
-from warpproof.findings import Stop
 from warpproof.exec.scheduler import Ready, Scheduler
 from warpproof.exec.simulation import Part, Simulation
 from warpproof.exec.waiting import Released

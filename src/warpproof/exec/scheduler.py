@@ -12,7 +12,6 @@ from warpproof.exec.dispatch import Units
 from warpproof.exec.groups import PATH, Group, merged
 from warpproof.exec.memory.accesses import Step
 from warpproof.exec.record import Fault
-from warpproof.findings import Stop
 from warpproof.exec.waiting import Released, Waiting
 from warpproof.findings import Event, Finding, Stop
 from warpproof.graph.refs import REFS, Value

@@ -1,6 +1,5 @@
 """Writes reports to the files that the user named: a page, a SARIF log, and a witness."""
 
-from warpproof.options import Options, path_of
 import io
 import os
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from warpproof.findings import InputError, Report, Witness
+from warpproof.options import Options, path_of
 from warpproof.runtime.atomic_write import write_file
 
 _MOST_WITNESS_ELEMENTS = 1 << 27

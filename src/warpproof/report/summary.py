@@ -29,8 +29,12 @@ def state(report: Report, result: Result, call: int = 0) -> None:
             report.verdict, report.coverage = verdict, coverage
             checked, total = report.elements_checked or 0, report.elements_total or 0
             is_part = checked < total or coverage.is_sample
-            amount = (f"{checked:,} of " if is_part else "all " * (total > 1)) + count(total, "element")
-            claim = f"{amount} {_CLAIMS[verdict]}" if verdict in _CLAIMS else f"{_CLEAN} for any input"
+            amount = (f"{checked:,} of " if is_part else "all " * (total > 1)) + count(
+                total, "element"
+            )
+            claim = (
+                f"{amount} {_CLAIMS[verdict]}" if verdict in _CLAIMS else f"{_CLEAN} for any input"
+            )
             report.summary = f"{claim}, {scope(coverage)}"
 
 
@@ -43,7 +47,11 @@ def scope(coverage: Coverage) -> str:
     parts = parts or ["over the whole grid"]
     parts += [f"for {coverage.ranges}"] * bool(coverage.ranges)
     calls = ("two", "three", "four")[coverage.calls - 2]
-    return ", ".join(parts) + _kept(coverage.kept) + f", on each of {calls} calls" * (coverage.calls > 1)
+    return (
+        ", ".join(parts)
+        + _kept(coverage.kept)
+        + f", on each of {calls} calls" * (coverage.calls > 1)
+    )
 
 
 def _kept(inputs: Sequence[str]) -> str:

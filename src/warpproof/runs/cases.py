@@ -4,19 +4,18 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from warpproof.runtime.collector import without_cycle_collection
 from warpproof.findings import InputError, count
 from warpproof.launch.model import Array, Case
 from warpproof.observations import Run
 from warpproof.options import Options
-from warpproof.subjects.selection import side_of
-from warpproof.simulator.execution import Job
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.simulator.events import Filter
-from warpproof.simulator.execution import MAX_READ, Execution
+from warpproof.simulator.execution import MAX_READ, Execution, Job
 from warpproof.simulator.observing import Runs
 from warpproof.simulator.selection import Region, locations
 from warpproof.subjects.jobs import Setup, job_of
 from warpproof.subjects.kernels import Kernels
+from warpproof.subjects.selection import side_of
 
 
 def setup_of(options: Options) -> Setup:
@@ -27,7 +26,9 @@ def job_for(case: Case, options: Options) -> Job:
     return job_of(case, side_of(case, options), Kernels(), setup_of(options))
 
 
-def run_case(case: Case, options: Options, runs: Runs, observed: AbstractContextManager[None]) -> Run:
+def run_case(
+    case: Case, options: Options, runs: Runs, observed: AbstractContextManager[None]
+) -> Run:
     """The options are checked against the job before `observed` opens any file."""
     job, shown = job_for(case, options), options.print_outputs
     programs, only = [program for program, _ in job.launches], Filter.parse(options.filters)

@@ -9,8 +9,6 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.options import File, Options
-from warpproof.runtime.collector import without_cycle_collection
 from warpproof.findings import InputError, Report, Stop
 from warpproof.ir.accumulation import capability
 from warpproof.ir.program import source_name
@@ -19,7 +17,9 @@ from warpproof.launch import arg_syntax
 from warpproof.launch.arg_syntax import Dimensions, Globals
 from warpproof.launch.model import Array, Parameter, Pointer, Scalar
 from warpproof.observations import Hook
+from warpproof.options import File
 from warpproof.runtime.budget import Budget
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.simulator.arrays import Contents, from_numpy, to_numpy
 from warpproof.simulator.data import Data
 from warpproof.simulator.execution import MAX_READ, Job

@@ -10,29 +10,26 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from warpproof.options import refuse
-from warpproof.runs.cases import setup_of
-from warpproof.subjects.selection import Given, name_of
-from warpproof.frontend.torch.concrete import witness_values
 from warpproof.exec.record import Record
 from warpproof.exec.run import Launches
 from warpproof.findings import Finding, InputError, Report, Stop
 from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch import objects, placement
-from warpproof.frontend.torch.concrete import RealHost
-from warpproof.frontend.torch.examples import Examples, held_by, state_of
+from warpproof.frontend.torch.concrete import RealHost, witness_values
+from warpproof.frontend.torch.examples import held_by, state_of
 from warpproof.frontend.torch.torch_cuda import properties
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.build import Graph
 from warpproof.launch.model import Array
 from warpproof.observations import Run
-from warpproof.options import Options
+from warpproof.options import Options, refuse
+from warpproof.runs.cases import setup_of
 from warpproof.simulator.data import Data
 from warpproof.simulator.execution import Execution, Job, report_of
 from warpproof.simulator.observing import Runs
-from warpproof.subjects.traced import Task
-from warpproof.subjects.jobs import Setup
 from warpproof.subjects.models import ModelFiles
+from warpproof.subjects.selection import Given, name_of
+from warpproof.subjects.traced import Task
 
 
 class HostRun:
@@ -51,7 +48,9 @@ class HostRun:
             report = self._run(Task(name_of(file), [file], list(arguments)))
         else:
             refuse("a model file", arguments=len(arguments))
-            if any(not isinstance(it, int) and len(it) != 1 for it in (options.sizes or {}).values()):
+            if any(
+                not isinstance(it, int) and len(it) != 1 for it in (options.sizes or {}).values()
+            ):
                 raise InputError("a run takes one value for each size")
             # A witness names things as the reference does.
             has_both = options.side == "reference" or options.replay is not None

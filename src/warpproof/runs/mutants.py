@@ -12,7 +12,6 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.runtime.collector import without_cycle_collection
 from warpproof.check import driver
 from warpproof.findings import FAULT, PROVED, InputError, Location, Report
 from warpproof.frontend.ptx.mutations import KINDS, mutations
@@ -22,14 +21,15 @@ from warpproof.launch.model import Case, Launch
 from warpproof.observations import Mutant, Mutants
 from warpproof.options import Options
 from warpproof.report.files import Files
-from warpproof.subjects.selection import side_of
 from warpproof.runtime.atomic_write import write_file
 from warpproof.runtime.budget import Budget
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.simulator.arrays import are_close
 from warpproof.simulator.execution import Execution, Job
-from warpproof.subjects.launches import CaseLaunches
 from warpproof.subjects.jobs import Setup, job_of
 from warpproof.subjects.kernels import Kernels
+from warpproof.subjects.launches import CaseLaunches
+from warpproof.subjects.selection import side_of
 
 DEFAULT_TIMEOUT = 30.0
 
@@ -96,7 +96,9 @@ class Mutator:
         self.options = options
         self.timeout = DEFAULT_TIMEOUT if options.timeout is None else options.timeout
         original = CaseLaunches(self.case, self.kernels)
-        self.original = driver.check(original, Options(), Budget(self.timeout, progress=options.progress))
+        self.original = driver.check(
+            original, Options(), Budget(self.timeout, progress=options.progress)
+        )
         self._visits = [counts for *_, counts in original.record.visits]
         self._baselines: list[Execution] = []
 
@@ -153,7 +155,10 @@ def mutate(case: Case, options: Options) -> Mutants:
     if not any(it.is_output for it in case.arrays):
         raise InputError("declare the arrays that the kernel writes, with :out or :inout")
     case = replace(case, candidate=side_of(case, options))
-    folder, mutator = None if options.out is None else _empty_folder(Path(options.out)), Mutator(case, options)
+    folder, mutator = (
+        None if options.out is None else _empty_folder(Path(options.out)),
+        Mutator(case, options),
+    )
     result = Mutants(mutator.original, [], [], [])
     if mutator.original.status != PROVED:
         return result

@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from warpproof.exec.profile import by_kind
 from warpproof.exec.record import Record
-from warpproof.findings import Stop
 from warpproof.exec.run import Launches, Side, run_side
 from warpproof.exec.simulation import Observer, Simulation
 from warpproof.exec.storage.cells import Paged

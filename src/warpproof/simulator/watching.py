@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from warpproof.findings import Stop
 from warpproof.exec.simulation import Executed, Part, Touch
-from warpproof.findings import Event, Finding
+from warpproof.findings import Event, Finding, Stop
 from warpproof.graph.refs import CLOSED, Value
 from warpproof.ir import floats
 from warpproof.ir.types import Lanes, Type

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
+from warpproof.check import driver
 from warpproof.findings import FAULT, BarrierUse, Location
 from warpproof.ir.program import Block, Instruction, Program
 from warpproof.launch.model import Case
 from warpproof.options import Options
 from warpproof.runtime.budget import Budget
-from warpproof.subjects.launches import CaseLaunches
-from warpproof.check import driver
 from warpproof.subjects.kernels import Kernels
+from warpproof.subjects.launches import CaseLaunches
 
 
 def _only_orders(instr: Instruction) -> bool:

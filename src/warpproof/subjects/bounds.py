@@ -1,17 +1,14 @@
 """Proves accesses in bounds for every size: of a case, or of the launches of host code."""
 
 import re
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
-from warpproof.result import EverySize, Proved
 from warpproof.check.context import Context
 from warpproof.exec.setup import parameters
 from warpproof.exec.setup.inputs import Inputs
-from warpproof.findings import InputError, Location, Report, Stop, Verdict, count
+from warpproof.findings import InputError, Location, Report, Stop
 from warpproof.frontend.cuda.loading import load_file
 from warpproof.frontend.ptx.lower import program_of
 from warpproof.frontend.ptx.mangling import demangled
@@ -19,11 +16,11 @@ from warpproof.frontend.ptx.syntax import Function, Module
 from warpproof.graph.build import Graph
 from warpproof.ir.program import Program, source_name
 from warpproof.launch import arg_syntax, family
-from warpproof.launch.arg_syntax import Dimensions
 from warpproof.launch.gpus import Gpu, gpu_for
 from warpproof.launch.model import Case, Family, Launch, ShapedLaunch
 from warpproof.options import Options
 from warpproof.report.source import source_lines
+from warpproof.result import EverySize, Proved
 from warpproof.runtime.budget import Budget
 from warpproof.runtime.text import read_text
 from warpproof.subjects.kernels import Kernels, check_limits

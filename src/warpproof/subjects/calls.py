@@ -98,7 +98,9 @@ class Given(Struct):
     strides: dict[str, tuple[tuple[int, ...], tuple[int, ...]] | None] = {}
     """The shape and strides of each seed that is not contiguous."""
 
-    def variables(self, arguments: dict[str, Tensor], state: dict[str, Tensor]) -> dict[str, Tensor]:
+    def variables(
+        self, arguments: dict[str, Tensor], state: dict[str, Tensor]
+    ) -> dict[str, Tensor]:
         """What gradients are taken for: what asks for them, or else every float argument."""
         examples = self.examples.tensors
         chosen = [name for name in arguments if examples[name].requires_grad]

@@ -1,7 +1,6 @@
 """Reads the canonical form of all that a subject computes, in the place of comparing it."""
 
 from collections.abc import Callable
-from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace

@@ -1,17 +1,13 @@
 """Functions and modules as a subject. It has a variant for each config and layout of gradients."""
 
 import gc
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from warpproof.check.subject import Check
-from warpproof.findings import PROVED, Finding, InputError, Report, Stop
-from warpproof.frontend.torch.examples import Examples
+from warpproof.findings import PROVED, InputError, Report, Stop
 from warpproof.frontend.torch.gradients import Layout
 from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning

@@ -8,19 +8,18 @@ then picks sizes that no region covers yet.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from warpproof.subjects.bounds import Bounds, conditions_of
-from warpproof.check.context import Context
-from warpproof.options import Options
-from warpproof.result import EverySize, Proved
-from warpproof.subjects.selection import name_of
 from warpproof.bounds.integers import Integers
 from warpproof.bounds.sizes import Sizes
 from warpproof.bounds.solver import Solver, value_in
 from warpproof.bounds.terms import TRUE, all_of, at_least
-from warpproof.findings import InputError, Report, Stop, Verdict, count
+from warpproof.check.context import Context
+from warpproof.findings import InputError, Report, Stop
 from warpproof.frontend.triton import symbolic_sizes
 from warpproof.launch.model import Family
-from warpproof.runtime.budget import Budget
+from warpproof.options import Options
+from warpproof.result import EverySize, Proved
+from warpproof.subjects.bounds import Bounds, conditions_of
+from warpproof.subjects.selection import name_of
 
 _MOST_REGIONS = 200
 
@@ -31,7 +30,9 @@ def of_function(function: Callable[..., Any], inputs: Sequence[Any], options: Op
 
 
 class _Regions:
-    def __init__(self, function: Callable[..., Any], inputs: Sequence[Any], context: Context) -> None:
+    def __init__(
+        self, function: Callable[..., Any], inputs: Sequence[Any], context: Context
+    ) -> None:
         self.function, self.inputs = function, symbolic_sizes.described(function, inputs)
         self.requires, self.arch = conditions_of(context.options), context.options.arch
         self.budget, self.record, self.report = context.budget, context.record, context.report

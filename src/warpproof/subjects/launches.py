@@ -1,9 +1,8 @@
 """A case as a subject: launches of PTX, CUDA or AMD kernels on declared arrays."""
 
-from functools import reduce
 import math
 from copy import copy
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -51,8 +50,15 @@ class CaseLaunches(Variant):
         case, kernels, report = self.case, self.kernels, context.report
         if case.family:
             raise InputError(f"{case.name}: a case with the mode `bounds` is only for `verify`")
-        self.context, self.record, self._inputs = context, context.record, Inputs(context.graph, case.arrays)
-        report.blocks, report.expect = blocks_text(case.blocks), None if case.expect is None else list(case.expect)
+        self.context, self.record, self._inputs = (
+            context,
+            context.record,
+            Inputs(context.graph, case.arrays),
+        )
+        report.blocks, report.expect = (
+            blocks_text(case.blocks),
+            None if case.expect is None else list(case.expect),
+        )
         if any(math.prod(launch.grid) > 1 for launch in case.candidate + case.reference):
             self._coverage = Coverage(blocks=report.blocks)
         self.record.assume("arrays do not overlap")
@@ -102,7 +108,9 @@ class CaseLaunches(Variant):
     def _run_both(self, first: Inputs, second: Inputs) -> list[Side]:
         case = self.case
         sides = [self._run_side("reference", first)] if case.reference else []
-        sides += sides if case.candidate == case.reference else [self._run_side("candidate", second)]
+        sides += (
+            sides if case.candidate == case.reference else [self._run_side("candidate", second)]
+        )
         self._check_gathers()
         return sides
 

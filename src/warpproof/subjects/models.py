@@ -16,17 +16,13 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 from torch.nn import Parameter
 from torch.utils._pytree import tree_leaves
 
 from warpproof.check.subject import Check
-from warpproof.findings import Finding
-from warpproof.report import summary
-from msgspec.structs import replace
-from warpproof.options import refuse as refuse_option
-from warpproof.subjects.traced import Task
-from warpproof.findings import PROVED, Event, InputError, Location, Report, Stop
+from warpproof.findings import Event, Finding, InputError, Location, Report, Stop
 from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.kernelbench import shrinking
 from warpproof.frontend.kernelbench.model_files import MAKERS, ModelFile, Sizes, as_written
@@ -38,12 +34,15 @@ from warpproof.frontend.torch.frames import explained
 from warpproof.frontend.torch.heap import require_small
 from warpproof.frontend.torch.session import Session
 from warpproof.options import Options
+from warpproof.options import refuse as refuse_option
+from warpproof.report import summary
 from warpproof.runtime.budget import Budget
 from warpproof.runtime.isolation import Tell, isolated, warm_up
 from warpproof.runtime.streams import output_to_standard_error
 from warpproof.runtime.tasks import Ended
 from warpproof.runtime.text import decoded
 from warpproof.subjects.functions import Functions
+from warpproof.subjects.traced import Task
 
 MAX_POINTS = 1000
 _GRACE_SECONDS = 1
@@ -66,7 +65,9 @@ Running = Callable[[], AbstractContextManager[None]]
 class ModelFiles:
     """One file has everything, or else the first has all but `ModelNew`."""
 
-    def __init__(self, paths: Sequence[Path], compares: bool, options: Options, budget: Budget) -> None:
+    def __init__(
+        self, paths: Sequence[Path], compares: bool, options: Options, budget: Budget
+    ) -> None:
         self.files, self.options, self.budget = list(map(ModelFile, paths)), options, budget
         self.name, self.classes = paths[-1].name, ["Model"] * compares + ["ModelNew"]
 
@@ -206,7 +207,9 @@ def _built_apart(models: list[Any]) -> Finding | None:
         pair = first[name], second[name]
         if any(isinstance(it, Parameter) for it in pair) and are_built_apart(*pair):
             message = f"they agree on equal parameters, but under one seed they build `{name}` differently"
-            return Finding("unknown", message, advice="Initialise the parameters alike, in the same order.")
+            return Finding(
+                "unknown", message, advice="Initialise the parameters alike, in the same order."
+            )
     return None
 
 

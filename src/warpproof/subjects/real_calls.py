@@ -1,10 +1,10 @@
 """Calls one side on real tensors: the reference for the audit, and either side on a witness."""
 
-from functools import partial
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from warpproof.check.outputs import Pair
 from warpproof.exec.record import Record
 from warpproof.findings import InputError, Stop, Witness
 from warpproof.frontend.fake_gpu import pretend_gpu
-from warpproof.frontend.torch import library_settings, objects, placement, unwritten
+from warpproof.frontend.torch import library_settings, objects, placement
 from warpproof.frontend.torch.examples import Function, held_by, restoring, state_of
 from warpproof.frontend.torch.python_state import Snapshot
 from warpproof.frontend.torch.tuning import Tuning
@@ -55,7 +55,9 @@ class _InDoubles(TorchDispatchMode):
 def _leaving_no_trace(function: Function) -> Iterator[None]:
     snapshot = Snapshot(function)
     reached = [*snapshot.tensors().values(), *held_by(function).values()]
-    storages = {it.untyped_storage() for it in reached if torch._C._has_storage(it) and not it.is_meta}
+    storages = {
+        it.untyped_storage() for it in reached if torch._C._has_storage(it) and not it.is_meta
+    }
     with ExitStack() as stack:
         for storage in storages:
             stack.callback(storage.copy_, storage.clone())
@@ -88,11 +90,15 @@ def _call(
     def call() -> dict[str, Any]:
         with torch.set_grad_enabled(bool(variables)):
             found = objects.leaves("output", function(*passed))
-        outputs = {f"grad_{name}": it for name, it in found.items() if f"grad_{name}" in given.seeds}
+        outputs = {
+            f"grad_{name}": it for name, it in found.items() if f"grad_{name}" in given.seeds
+        }
         if not (outputs and variables):
             return found
         seeds = [real(name, output) for name, output in outputs.items()]
-        flows = torch.autograd.grad([*outputs.values()], [*variables.values()], seeds, allow_unused=True)
+        flows = torch.autograd.grad(
+            [*outputs.values()], [*variables.values()], seeds, allow_unused=True
+        )
         return found | {f"grad_{name}": flow for name, flow in zip(variables, flows)}
 
     with _leaving_no_trace(function):
@@ -106,7 +112,11 @@ def _call(
         if examples.is_numpy and side == 0:
             passed = tree_map_only(Tensor, Tensor.numpy, arguments)
         found = inputs | state | copy_context().run(run, call)
-        return {k: _flat(it) for k, it in found.items() if isinstance(it, Tensor | np.ndarray | np.generic)}
+        return {
+            k: _flat(it)
+            for k, it in found.items()
+            if isinstance(it, Tensor | np.ndarray | np.generic)
+        }
 
 
 def _flat(value: Any) -> Lanes:
@@ -154,14 +164,29 @@ class Reference:
 
 
 def on_witness(
-    given: Given, witness: Witness, arch: str, budget: Budget, function: Function, side: int, tuning: Tuning
+    given: Given,
+    witness: Witness,
+    arch: str,
+    budget: Budget,
+    function: Function,
+    side: int,
+    tuning: Tuning,
 ) -> object | None:
     """The witness's element, with the side's kernels on the simulator."""
     from warpproof.frontend.torch.concrete import RealHost, witness_values
     from warpproof.simulator.execution import Execution, Job
 
     def execute(arrays: Any, launches: Any, data: Any) -> Execution:
-        job = Job(launches[0][0].name, arrays, launches, data, host.gpu.capability, "all", "lockstep", True)
+        job = Job(
+            launches[0][0].name,
+            arrays,
+            launches,
+            data,
+            host.gpu.capability,
+            "all",
+            "lockstep",
+            True,
+        )
         return Execution(job, budget).run()
 
     def run(call: Callable[[], Any]) -> Any:

@@ -45,7 +45,11 @@ def name_of(given: Given) -> str:
 
 
 def host_code(
-    given: Sequence[Given], examples: Sequence[Any], options: Options, budget: Budget, compares: bool
+    given: Sequence[Given],
+    examples: Sequence[Any],
+    options: Options,
+    budget: Budget,
+    compares: bool,
 ) -> Subject:
     if paths := paths_in(*given):
         from warpproof.subjects.models import ModelFiles

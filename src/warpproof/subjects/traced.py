@@ -1,11 +1,9 @@
 """One variant of host code: each side is called on symbolic tensors, as often as it needs."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import Struct
@@ -81,7 +79,7 @@ class Traced(Variant):
         self._run_sides()
         calls, record, pairs = self.calls, context.record, []
         context.report.side, compares = None, len(calls) > 1
-        for context.call in range(len(calls[0]) if not record.doubt else 0):  # noqa: B020
+        for context.call in range(len(calls[0]) if not record.doubt else 0):
             sides = calls[0][context.call], calls[-1][context.call]
             pairs += call_pairs.pairs(record, *sides, self.examples)
         context.call = 0
@@ -186,8 +184,12 @@ class Traced(Variant):
             return None
         for name, value in self.calls[-1][0].returned.items():
             if isinstance(value, Contents) and value.array.length and not value.is_from_kernel:
-                return Finding("no-kernel", f"`{name}` owes nothing to any kernel that was launched")
-        return None if self.context.report.kernels else Finding("no-kernel", "no kernel was launched")
+                return Finding(
+                    "no-kernel", f"`{name}` owes nothing to any kernel that was launched"
+                )
+        return (
+            None if self.context.report.kernels else Finding("no-kernel", "no kernel was launched")
+        )
 
     def _excuse(self, is_partial: bool) -> Finding | None:
         if names := ", ".join(f"`{name}`" for name in self.examples.guessed):
@@ -196,7 +198,9 @@ class Traced(Variant):
         first, second = self.calls[0][0].changed, self.calls[-1][0].changed
         for name in first.keys() & second.keys() if is_partial else ():
             if first[name].any() != second[name].any():
-                return Finding("unknown", f"they differ, but a block that did not run may write `{name}`")
+                return Finding(
+                    "unknown", f"they differ, but a block that did not run may write `{name}`"
+                )
         return None
 
     def _marks(self, context: Context) -> list[str]:
@@ -216,13 +220,22 @@ class Traced(Variant):
         calls = [
             snippets.Call(
                 [_spelled(name + mark, it) for name, it in zip(examples.names, examples.arguments)],
-                [snippets.seed(it, given.strides[it]) for it in given.seeds if call_of(it) == number],
+                [
+                    snippets.seed(it, given.strides[it])
+                    for it in given.seeds
+                    if call_of(it) == number
+                ],
                 [name for name in examples.state_names[0] if mark and name + mark in given.values],
             )
             for number, mark in enumerate(self._marks(context))
         ]
-        preamble, report = task.preamble or snippets.imports(task.functions), replace(report, config=self.tuning.config)
-        return snippets.for_functions(preamble, calls, examples.state_names, examples.is_numpy, report)
+        preamble, report = (
+            task.preamble or snippets.imports(task.functions),
+            replace(report, config=self.tuning.config),
+        )
+        return snippets.for_functions(
+            preamble, calls, examples.state_names, examples.is_numpy, report
+        )
 
     def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:
         if len(self.calls[0]) > 1 or self.given.layout or self.tuning.is_timed:
@@ -242,7 +255,9 @@ class Traced(Variant):
     @cached_property
     def _real_reference(self) -> real_calls.Reference:
         task = self.task
-        return real_calls.Reference(task.functions[0], self.given, self.context, task.around_reference)
+        return real_calls.Reference(
+            task.functions[0], self.given, self.context, task.around_reference
+        )
 
 
 def _spelled(name: str, argument: Any) -> str:

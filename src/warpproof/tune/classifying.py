@@ -1,6 +1,5 @@
 """Splits configs into classes by their bits. Each is run once, and gives one canonical form."""
 
-from msgspec.structs import replace
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,14 +8,15 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from warpproof.frontend import require_torch
-from warpproof.options import refuse
-from warpproof.runtime.collector import without_cycle_collection
+from msgspec.structs import replace
+
 from warpproof.findings import InputError, Report
+from warpproof.frontend import require_torch
 from warpproof.launch.casefile import Malformed, read_cases
 from warpproof.launch.model import Build
-from warpproof.options import Options
+from warpproof.options import Options, refuse
 from warpproof.runtime.budget import Budget
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.tune.partition import Classes, Setting, partition
 
 if TYPE_CHECKING:
@@ -116,7 +116,9 @@ class Reader:
         inputs = [f"{array.name}={array.spelling}" for array in computed.inputs]
         self.scope |= {"inputs": " ".join(inputs), "architecture": computed.forms.target}
         if computed.execution.coverage.kept:
-            self.scope["values"] = f"those given for {', '.join(sorted(computed.execution.coverage.kept))}"
+            self.scope["values"] = (
+                f"those given for {', '.join(sorted(computed.execution.coverage.kept))}"
+            )
             self.has_used_values = True
         return whole_form(computed.forms, computed.outputs, (inputs, computed.execution.plain))
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from warpproof.options import Progress
-from warpproof.frontend import require_torch
 from warpproof.findings import InputError
+from warpproof.frontend import require_torch
+from warpproof.options import Progress
 from warpproof.runtime.budget import Budget
 from warpproof.tune.descriptor import GemmDescriptor
 

@@ -1,11 +1,8 @@
 """Proves that a row's bits depend neither on the size of its batch nor on its place in it."""
 
-from functools import partial
-from warpproof.findings import Coverage
-from warpproof.report import summary
-import functools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,23 +10,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 from torch import Tensor
 
-from warpproof.runtime.collector import without_cycle_collection
 from warpproof.bits.choices import Unfused
 from warpproof.bits.first_difference import Sides
 from warpproof.bits.forms import Form, Forms, digest
 from warpproof.check import bitwise
 from warpproof.check.outputs import Pair
 from warpproof.check.subject import Variant
-from warpproof.options import Options
-from warpproof.subjects.functions import Functions
-from warpproof.findings import Stop
-from warpproof.findings import InputError, Report, Stop
+from warpproof.findings import Coverage, InputError, Report, Stop
 from warpproof.frontend.torch import objects
 from warpproof.frontend.torch.examples import argument_names, module_of
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.ir.types import Lanes
+from warpproof.options import Options
+from warpproof.report import summary
 from warpproof.runtime.budget import Budget
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.subjects.fingerprints import Computed, reading
+from warpproof.subjects.functions import Functions
 from warpproof.subjects.traced import Task
 from warpproof.tune.launching import name_of
 
@@ -60,7 +57,10 @@ def batch_invariant(
         if len(batch) < largest:
             arguments[at] = batch.detach()[torch.arange(largest) % len(batch)]
     batches = _Batches(function, sorted(set(sizes)), batched, arguments)
-    task, tuning = Task(name_of(function), [batches.host_function()], arguments, most_calls=1), Tuning()
+    task, tuning = (
+        Task(name_of(function), [batches.host_function()], arguments, most_calls=1),
+        Tuning(),
+    )
     read = reading(arch, Budget(timeout, max_memory, progress), partial(batches.check, tuning))
 
     def check(variant: Variant) -> Report:

@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from warpproof.frontend import require_torch
 from warpproof.findings import InputError
+from warpproof.frontend import require_torch
 from warpproof.launch import arg_syntax
 
 

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from msgspec import Struct
 from numpy.random import Generator, default_rng
 
-from warpproof.options import Progress
 from warpproof.findings import NO_ANSWER, PROVED, InputError, Stop, count
+from warpproof.options import Progress
 from warpproof.runtime.budget import Budget
 from warpproof.tune import cancelling
 from warpproof.tune.black_box import BlackBox

@@ -1,27 +1,21 @@
 """Runs a matrix product on symbols, and holds each of its elements against a descriptor."""
 
-from msgspec.structs import replace
-from warpproof.options import Options
-from warpproof.subjects.fingerprints import reading
-from warpproof.subjects.functions import Functions
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from warpproof.check.bitwise import BitComparison
-from warpproof.check.outputs import Pair
-from warpproof.check.outputs import Output
+from warpproof.check.outputs import Output, Pair
 from warpproof.findings import Stop
-from warpproof.frontend.torch.torch_cuda import properties
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.refs import INDEX_BITS, INPUT
 from warpproof.ir.types import Lanes
-from warpproof.launch.model import Array
+from warpproof.options import Options
 from warpproof.runtime.budget import Budget
-from warpproof.subjects import fingerprints
-from warpproof.subjects.fingerprints import Computed
+from warpproof.subjects.fingerprints import Computed, reading
+from warpproof.subjects.functions import Functions
 from warpproof.subjects.traced import Task
 from warpproof.tune.descriptor import GemmDescriptor
 from warpproof.tune.prediction import merged, part_sums
@@ -40,7 +34,11 @@ def for_each_config(
     found: dict[GemmDescriptor, str | None] = {}
     latest: list[GemmDescriptor] = []
     functions = Functions(Task("gemm", [function], [a, b], most_calls=1), Options(arch=arch))
-    check, tuning, reason = reading(arch, budget, lambda it: latest.append(describe(it))), Tuning(), ""
+    check, tuning, reason = (
+        reading(arch, budget, lambda it: latest.append(describe(it))),
+        Tuning(),
+        "",
+    )
     for report in functions.each_config(check, tuning):
         reason = report.summary + f" (with {report.config})" * bool(report.config)
         if report.verdict == "clean":
@@ -102,6 +100,10 @@ def _output(computed: Computed) -> Pair:
     if changed := {it.array.name for it in written} & {it.name for it in computed.inputs}:
         refuse(f"it changes `{min(changed)}`")
     shapes = [it.array.shape for it in written]
-    if shapes != [(a.shape[0], b.shape[1])] or computed.execution.plain or not written[0].type.is_float:
+    if (
+        shapes != [(a.shape[0], b.shape[1])]
+        or computed.execution.plain
+        or not written[0].type.is_float
+    ):
         refuse(f"it does not return one matrix of floats, {a.shape[0]} by {b.shape[1]}")
     return written[0]

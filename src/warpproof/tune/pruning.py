@@ -9,16 +9,15 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
-from msgspec import Struct
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from warpproof.runtime.collector import without_cycle_collection
 from warpproof.findings import InputError
 from warpproof.frontend.cuda import cache
 from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch.session import Session
 from warpproof.runtime.budget import Budget
+from warpproof.runtime.collector import without_cycle_collection
 from warpproof.tune.classifying import Reader
 from warpproof.tune.launching import active_architecture, name_of, settings_of, task_of, tensor_in
 

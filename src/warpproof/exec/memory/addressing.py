@@ -1,11 +1,11 @@
 """Turns addresses into places, checks bounds and alignment, and logs the accesses."""
 
-from msgspec.structs import replace
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warpproof.exec.memory.benign_races import IdleReads
 from warpproof.exec.ordering.clocks import Clocks

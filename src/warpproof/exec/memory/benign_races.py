@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from warpproof.exec.record import Record
-from warpproof.findings import Stop
 from warpproof.exec.storage.cells import Paged
 from warpproof.findings import Finding, Location, Stop
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, REFS, Value, origin_of

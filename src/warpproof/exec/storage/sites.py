@@ -1,12 +1,11 @@
 """An instruction's way of accessing memory, and why an address does not suit it."""
 
-from warpproof.findings import Finding, StrayAccess
 from copy import copy
 
 import numpy as np
 
 from warpproof.exec.storage.cells import Storage
-from warpproof.findings import Location, Verdict
+from warpproof.findings import Finding, Location, StrayAccess
 from warpproof.ir import layout
 from warpproof.ir.program import Access
 
@@ -65,7 +64,9 @@ def explain(storages: dict[int, Storage], site: Site, pointer: int) -> Finding:
     if storage is not None and site.space == "generic" and storage.space not in site.spaces:
         needed = " or ".join(sorted(site.spaces))
         where = f"{storage.space} memory `{storage.name}`"
-        return Finding("out-of-bounds", f"the address is in {where}, but must be in {needed} memory")
+        return Finding(
+            "out-of-bounds", f"the address is in {where}, but must be in {needed} memory"
+        )
     if storage is None or storage.space not in site.spaces:
         own = (address - layout.WINDOWS[site.space]) % (1 << 64)
         space = "any" if site.space == "generic" else site.space

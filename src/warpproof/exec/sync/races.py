@@ -18,7 +18,6 @@ from warpproof.exec.ordering.clocks import NEVER, Clocks
 from warpproof.exec.ordering.log import EXCHANGE, READ, WRITE, Entry, Log
 from warpproof.exec.ordering.release_acquire import moment_of
 from warpproof.exec.record import Obligation, Record
-from warpproof.findings import Stop
 from warpproof.exec.storage.cells import Cells, Paged
 from warpproof.findings import Event, Finding, Location, Passage, Stop
 from warpproof.ir.program import Via

@@ -1,6 +1,5 @@
 """Runs host code on real tensors. PyTorch computes as usual, and the simulator runs the kernels."""
 
-from warpproof.findings import Witness
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,9 +11,8 @@ from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpproof.exec.record import Record
-from warpproof.findings import Stop
 from warpproof.exec.setup import parameters
-from warpproof.findings import Finding
+from warpproof.findings import Finding, Stop, Witness
 from warpproof.frontend.torch import unwritten
 from warpproof.frontend.torch.heap import describe
 from warpproof.frontend.torch.launches import Binding, binding_for

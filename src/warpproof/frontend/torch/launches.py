@@ -1,6 +1,5 @@
 """Launches a kernel from host code: runs the machine on the shadows of its tensors."""
 
-from warpproof.findings import StrayAccess
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import singledispatch
@@ -14,7 +13,7 @@ from warpproof.exec.run import run_side
 from warpproof.exec.setup import limits, parameters
 from warpproof.exec.setup.inputs import Inputs
 from warpproof.exec.storage.cells import Paged
-from warpproof.findings import InputError, Stop
+from warpproof.findings import InputError, Stop, StrayAccess
 from warpproof.frontend.ptx.lower import program_as_written, program_of
 from warpproof.frontend.ptx.syntax import Function, Module
 from warpproof.frontend.torch import heap, placement

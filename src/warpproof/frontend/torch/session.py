@@ -1,6 +1,5 @@
 """A run of host code: the state that its operators and launches share, and how it stops."""
 
-from warpproof.launch.model import Triple
 import linecache
 import sys
 from abc import ABC, abstractmethod
@@ -34,6 +33,7 @@ from warpproof.frontend.torch.tuning import Effect, Site, Tuning
 from warpproof.frontend.torch.two_devices import Transfers
 from warpproof.graph.refs import CLOSED
 from warpproof.ir.types import Lanes, Type
+from warpproof.launch.model import Triple
 
 
 class Session(ABC):
