@@ -85,10 +85,10 @@ class Sides:
                 return Difference(f"another rounding: {targets}", refs)
         return Difference(f"another operation: {self._both(*shown)}", refs)
 
-    def _narrowest(self, side: int, it: Typed) -> str:
-        forms, types = self.forms[side], [it[1]]
-        while (step := sums.operation_of(forms, it[0])) and only_changes_format(step):
-            types.append((it := sums.typed_operands(forms, it[0])[0])[1])
+    def _narrowest(self, side: int, typed: Typed) -> str:
+        forms, types = self.forms[side], [typed[1]]
+        while (step := sums.operation_of(forms, typed[0])) and only_changes_format(step):
+            types.append((typed := sums.typed_operands(forms, typed[0])[0])[1])
         return min(types, key=lambda type: type.precision).name
 
     def _library(self, pair: Pair, tag: str) -> Difference | Pair:
@@ -177,10 +177,12 @@ class Sides:
     def _order(self, side: int, top: Part) -> int:
         """A hash of the grouping alone, which only picks the words."""
         hashes: dict[int, int] = {}
-        for it in reversed(list(top.walk())):
-            below = sorted(hashes[id(part)] for part in it.parts)
-            own: tuple[Form, ...] | tuple[int, ...] = sums.key(self.forms[side], it) or tuple(below)
-            hashes[id(it)] = below[0] if len(below) == 1 else hash(own)
+        for node in reversed(list(top.walk())):
+            below = sorted(hashes[id(part)] for part in node.parts)
+            own: tuple[Form, ...] | tuple[int, ...] = sums.key(self.forms[side], node) or tuple(
+                below
+            )
+            hashes[id(node)] = below[0] if len(below) == 1 else hash(own)
         return hashes[id(top)]
 
 

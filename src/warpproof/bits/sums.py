@@ -44,12 +44,12 @@ def typed_operands(forms: Forms, ref: int) -> list[Typed]:
     return list(zip(operands, op.operands))
 
 
-def unconverted(forms: Forms, it: Typed, only_widened: bool = False) -> Typed:
-    while (step := operation_of(forms, it[0])) and only_changes_format(step):
+def unconverted(forms: Forms, typed: Typed, only_widened: bool = False) -> Typed:
+    while (step := operation_of(forms, typed[0])) and only_changes_format(step):
         if only_widened and step.type.precision < step.operands[0].precision:
             break
-        it = typed_operands(forms, it[0])[0]
-    return it
+        typed = typed_operands(forms, typed[0])[0]
+    return typed
 
 
 def is_sum(forms: Forms, typed: Typed) -> bool:

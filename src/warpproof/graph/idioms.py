@@ -51,7 +51,7 @@ def _matched(
                         _matched(graph, part, operand, *attempt) if attempt[0].any() else attempt
                     )
                 attempts.append(attempt)
-    return max(attempts, key=lambda it: np.count_nonzero(it[0]))
+    return max(attempts, key=lambda attempt: np.count_nonzero(attempt[0]))
 
 
 def _if_tiny(yes: int, no: int) -> Pattern:

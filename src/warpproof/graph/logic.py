@@ -26,7 +26,7 @@ def _simplest(graph: Graph, root: int) -> int:
     tables = {0: 0, 1: true}
     for number, leaf in enumerate(sorted(leaves)):
         tables[leaf] = true // ((1 << (1 << number)) + 1)
-    for ref, (name, operands) in sorted(inner.items(), key=lambda it: it[0] % (1 << 40)):
+    for ref, (name, operands) in sorted(inner.items(), key=lambda item: item[0] % (1 << 40)):
         a, b, c = (*(tables[operand] for operand in operands), 0)[:3]
         tables[ref] = {"and": a & b, "or": a | b, "xor": a ^ b, "select": a & b | ~a & c}[name]
     return next(ref for ref, table in tables.items() if table == tables[root])

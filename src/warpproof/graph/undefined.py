@@ -107,12 +107,12 @@ class Poison:
             op, operands = graph.parts(node)
             return op, operands[1:] if op.name == "select" else ()
 
-        for node, it, operands in walk(arms, [ref])[0]:
+        for node, step, operands in walk(arms, [ref])[0]:
             if any(operand in results for operand in operands):
                 condition = graph.parts(node)[1][0]
                 values, kept = zip(*(results.get(operand, (operand, 0)) for operand in operands))
                 value = graph.node(
-                    it.code, condition, *values
+                    step.code, condition, *values
                 )  # unfolded: the condition may be undefined
                 is_kept = graph.apply(select(PRED), self.exposure(condition).value, *kept)
                 results[node] = value, is_kept

@@ -77,19 +77,19 @@ class Algebra(Atoms):
         self.spend(len(poly))
         return factored(poly, self.is_exponential)
 
-    def as_term(self, it: Polynomial) -> tuple[Rational, Monomial]:
+    def as_term(self, poly: Polynomial) -> tuple[Rational, Monomial]:
         """A nonzero polynomial as one term, with a name for what does not factor out."""
-        if len(it) > 1:
-            coefficient, factor, rest = self._factored(it)
+        if len(poly) > 1:
+            coefficient, factor, rest = self._factored(poly)
             if self.find("sum", freeze(rest)) is None:
-                earlier = dict(self.canonical(it))
-                if earlier and earlier != it:
+                earlier = dict(self.canonical(poly))
+                if earlier and earlier != poly:
                     coefficient, factor, rest = self._factored(earlier)
             if len(rest) > 1:
                 name = self.atom("sum", freeze(rest), self.sign(rest))
                 return coefficient, times(factor, frozenset([(name, 1)]))
-            it = scaled(rest, coefficient, factor)
-        ((monomial, coefficient),) = it.items()
+            poly = scaled(rest, coefficient, factor)
+        ((monomial, coefficient),) = poly.items()
         return coefficient, monomial
 
     def named(self, poly: Polynomial) -> Polynomial:
@@ -233,12 +233,12 @@ class Algebra(Atoms):
         denominator = accumulate(self.exp(scaled(poly, 2)), constant(1))
         return accumulate(constant(1), self.reciprocal(denominator), -2)
 
-    def symmetric(self, name: str, it: Polynomial, is_odd: bool) -> Polynomial:
+    def symmetric(self, name: str, poly: Polynomial, is_odd: bool) -> Polynomial:
         """An opaque function: odd and so 0 at 0, or else the cosine."""
-        if not (it := dict(self.argument(it))):
+        if not (poly := dict(self.argument(poly))):
             return constant(int(not is_odd))
-        sign = 1 if leading(it) > 0 else -1
-        return scaled(variable(self.atom(name, freeze(scaled(it, sign)))), sign if is_odd else 1)
+        sign = 1 if leading(poly) > 0 else -1
+        return scaled(variable(self.atom(name, freeze(scaled(poly, sign)))), sign if is_odd else 1)
 
     def members(self, poly: Polynomial) -> Iterable[Frozen]:
         """The polynomials that this one is the greatest of."""
@@ -271,11 +271,11 @@ class Algebra(Atoms):
             sign = max(sign, NONNEGATIVE if first == scaled(second, -1) else UNKNOWN_SIGN)
         return variable(self.atom("max", frozenset(members), sign))
 
-    def absolute(self, it: Polynomial) -> Polynomial:
-        if not (it := dict(self.argument(it))):
+    def absolute(self, poly: Polynomial) -> Polynomial:
+        if not (poly := dict(self.argument(poly))):
             return {}
-        size = abs(mpq(leading(it)))
-        return scaled(self.greatest({freeze(scaled(it, sign / size)) for sign in (1, -1)}), size)
+        size = abs(mpq(leading(poly)))
+        return scaled(self.greatest({freeze(scaled(poly, sign / size)) for sign in (1, -1)}), size)
 
     def _compared_with_zero(self, poly: Polynomial) -> int | None:
         """The sign, if it is plain or is supposed. Otherwise notes the question."""
@@ -294,15 +294,15 @@ class Algebra(Atoms):
         self.first_undecided = self.first_undecided or (key, threshold)
         return None
 
-    def is_negative(self, it: Polynomial) -> Polynomial:
+    def is_negative(self, poly: Polynomial) -> Polynomial:
         """A truth, as a polynomial modulo 2."""
-        it = dict(self.argument(it))
-        if (sign := 1 if self.sign(it) else self._compared_with_zero(it)) is not None:
+        poly = dict(self.argument(poly))
+        if (sign := 1 if self.sign(poly) else self._compared_with_zero(poly)) is not None:
             return constant(int(sign < 0))
-        return variable(self.atom("negative", freeze(scaled(it, 1 / abs(mpq(leading(it)))))))
+        return variable(self.atom("negative", freeze(scaled(poly, 1 / abs(mpq(leading(poly)))))))
 
-    def vanishes(self, it: Polynomial) -> Polynomial:
-        it = dict(self.argument(it))
-        if (sign := self._compared_with_zero(it)) is not None:
+    def vanishes(self, poly: Polynomial) -> Polynomial:
+        poly = dict(self.argument(poly))
+        if (sign := self._compared_with_zero(poly)) is not None:
             return constant(int(sign == 0))
-        return variable(self.atom("zero", freeze(scaled(it, 1 / mpq(leading(it))))))
+        return variable(self.atom("zero", freeze(scaled(poly, 1 / mpq(leading(poly))))))

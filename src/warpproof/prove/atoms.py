@@ -163,23 +163,23 @@ class Atoms:
         known = self._sums_of_squares and self._sums_of_squares.get(f"{self._sample(poly)[0]:.7e}")
         return bool(known and self.is_zero(difference(poly, known), everywhere=True))
 
-    def is_zero(self, it: Polynomial, everywhere: bool = False) -> bool:
+    def is_zero(self, poly: Polynomial, everywhere: bool = False) -> bool:
         """True only if it is zero wherever its denominators are not.
 
         With `everywhere`, it unfolds only denominators and roots that are always defined.
         """
-        if it and not self._may_be_zero(it):
+        if poly and not self._may_be_zero(poly):
             return False
-        pending, limit = [it], self.work + MOST_WORK
+        pending, limit = [poly], self.work + MOST_WORK
         try:
             while pending:
-                if not (it := pending.pop()):
+                if not (poly := pending.pop()):
                     continue
-                self.spend(len(it))
-                atom = self._newest_defined(it)
+                self.spend(len(poly))
+                atom = self._newest_defined(poly)
                 if atom is None or self.work > limit:
                     return False
-                pending += self._without(it, atom, everywhere)
+                pending += self._without(poly, atom, everywhere)
         except TooLarge:
             return False
         return True

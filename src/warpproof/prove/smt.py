@@ -134,9 +134,6 @@ def _equal(a: Term, b: Term) -> Expression:
     return z3.And(a.above == b.above, a.below == b.below, z3.Or(a.infinite, a.value == b.value))
 
 
-_COMPARISONS = {"eq": _equal, "lt": _less, "le": lambda a, b: z3.Not(_less(b, a))}
-
-
 def _negated(a: Term) -> Term:
     return Term(-a.value, TRUE, a.below, a.above)
 
@@ -284,7 +281,8 @@ class Query:
         if name == "unordered":
             return Term(_bit(FALSE))
         if name in ("lt", "le", "eq"):
-            return Term(_bit(_COMPARISONS[name](a, b)))
+            holds = _less if name == "lt" else _equal
+            return Term(_bit(z3.Not(_less(b, a)) if name == "le" else holds(a, b)))
         if name in ("exp", "ex2"):
             exponent = a.value * self._log2e_to(-1) if name == "ex2" else a.value
             value = self._function("exp", exponent)

@@ -27,7 +27,7 @@ from warpproof.findings import (
     Witness,
     count,
 )
-from warpproof.report.source import file_lines, place_on_disk
+from warpproof.report.source import file_lines, place_on_disk, ptx_place
 from warpproof.report.text import tally
 
 _MOST_INPUTS, _MOST_LISTED = 12, 6
@@ -67,7 +67,7 @@ def _list(items: Iterable[str], style: str = "") -> str:
     return inside and f'<ul class="{style}">{inside}</ul>'
 
 
-def _facts(rows: Iterable[tuple[str, str]]) -> str:
+def _facts(*rows: tuple[str, str]) -> str:
     inside = "".join(f"<dt>{name}</dt><dd>{value}</dd>" for name, value in rows if value)
     return inside and f"<dl>{inside}</dl>"
 
@@ -111,22 +111,13 @@ def _input(name: str, values: dict[int, Number], spelling: str) -> str:
         shape = [max(values, default=0) + 1]
     # The sign of a zero may be the very thing that shows the fault.
     shown = sorted(index for index, value in values.items() if str(value) not in ("0", "0.0"))
-    items = [
-        _code(f"{_element(name, index, shape)} = {values[index]}") for index in shown[:_MOST_INPUTS]
-    ]
-    rest = [
-        f"{number:,} {what}"
-        for number, what in (
-            (len(shown) - _MOST_INPUTS, "more non-zero (see <code>--json</code>)"),
-            (len(values) - len(shown), "set to zero"),
-        )
-        if number > 0
-    ]
-    if not items:
+    if not shown:
         return f"{count(len(values), 'value')} set to zero"
-    return _list(items, "values") + (
-        f'<p class="quiet">and {", and ".join(rest)}</p>' if rest else ""
-    )
+    items = (_code(f"{_element(name, at, shape)} = {values[at]}") for at in shown[:_MOST_INPUTS])
+    more, zeros = len(shown) - _MOST_INPUTS, len(values) - len(shown)
+    rest = [f"{more:,} more non-zero (see <code>--json</code>)"] * (more > 0)
+    rest += [f"{zeros:,} set to zero"] * (zeros > 0)
+    return _list(items, "values") + f'<p class="quiet">and {", and ".join(rest)}</p>' * bool(rest)
 
 
 def _witness(witness: Witness) -> str:
@@ -137,11 +128,10 @@ def _witness(witness: Witness) -> str:
             rows.append((side, "not written" if value is None else _code(value)))
     for name, values in witness.inputs.items():
         spelling = witness.arrays.get(name, "")
-        rows.append(
-            (f"Input {_code(f'{name} {spelling}'.strip())}", _input(name, values, spelling))
-        )
+        label = _code(f"{name} {spelling}".strip())
+        rows.append((f"Input {label}", _input(name, values, spelling)))
     others = "Other input elements" if witness.inputs else "The inputs"
-    return f'{_facts(rows)}<p class="quiet">{others} may hold anything.</p>'
+    return f'{_facts(*rows)}<p class="quiet">{others} may hold anything.</p>'
 
 
 def _tree(tree: Tree) -> str:
@@ -220,26 +210,19 @@ def _map(name: str, elements: ElementMap) -> str:
     if not states:
         return f"<figure>{caption}</figcaption></figure>"
     table = bytes.maketrans("".join(_STATES).encode(), bytes(range(len(_STATES))))
-    pictures, guide = _panels(
-        name, shape, np.frombuffer(states.encode().translate(table), np.uint8)
+    ranks = np.frombuffer(states.encode().translate(table), np.uint8)
+    pictures, guide = _panels(name, shape, ranks)
+    keys = (
+        f"{_picture(np.full((1, 1), rank, np.uint8), 16)} {states.count(state):,} {meaning}"
+        for rank, (state, (_, meaning, _)) in enumerate(_STATES.items())
+        if state in states
     )
-    legend = _list(
-        (
-            f"{_picture(np.full((1, 1), rank, np.uint8), 16)} {states.count(state):,} {meaning}"
-            for rank, (state, (_, meaning, _)) in enumerate(_STATES.items())
-            if state in states
-        ),
-        "legend",
-    )
-    differing = [
-        _code(_element(name, match.start(), shape))
-        for match in islice(re.finditer("x", states), _MOST_LISTED)
-    ]
-    if differing:
+    firsts = islice(re.finditer("x", states), _MOST_LISTED)
+    if differing := [_code(_element(name, match.start(), shape)) for match in firsts]:
         rest = states.count("x") - len(differing)
         guide += f" Differing: {', '.join(differing)}{f' and {rest:,} more' if rest else ''}."
     guide = guide and f'<p class="quiet">{guide}</p>'
-    return f"<figure>{caption}</figcaption>{pictures}{legend}{guide}</figure>"
+    return f"<figure>{caption}</figcaption>{pictures}{_list(keys, 'legend')}{guide}</figure>"
 
 
 @dataclass
@@ -274,9 +257,8 @@ class _Listing:
                 continue
             code = "".join(self._line(number, lines[number - 1]) for number in numbers)
             is_folded = not is_open and len(numbers) > _CONTEXT
-            parts.append(
-                f"<details><summary>{span}</summary>{code}</details>" if is_folded else code
-            )
+            folded = f"<details><summary>{span}</summary>{code}</details>"
+            parts.append(folded if is_folded else code)
         full, here = Path(os.path.abspath(self.path)), Path.cwd()
         name = full.relative_to(here) if full.is_relative_to(here) else full
         title = f'<h3 id="{self.anchor}">{_code(name)}</h3>'
@@ -296,7 +278,7 @@ def _headline(report: Report) -> str:
 def _advice(line: str) -> str:
     side, _, formula = line.partition(": ")
     if side in ("reference", "candidate"):
-        return _facts([(side.capitalize(), _code(formula))])
+        return _facts((side.capitalize(), _code(formula)))
     return f"<p>{_prose(line)}</p>"
 
 
@@ -314,16 +296,14 @@ def _scope(report: Report) -> str:
     if elements and total is not None:
         elements += f" of {total:,}"
     return _facts(
-        [
-            *zip(("Sizes", "Config"), _settings(report)),
-            ("Blocks", _text(report.blocks)),
-            ("Elements checked", elements),
-            ("Kernels", ", ".join(map(_code, report.kernels))),
-            ("PyTorch operators", ", ".join(map(_code, report.operators))),
-            ("Assumptions", _list(map(_prose, report.assumptions))),
-            ("Notes", _list(map(_prose, report.notes))),
-            ("Time", f"{report.seconds:,.2f} s" if report.seconds else ""),
-        ]
+        *zip(("Sizes", "Config"), _settings(report)),
+        ("Blocks", _text(report.blocks)),
+        ("Elements checked", elements),
+        ("Kernels", ", ".join(map(_code, report.kernels))),
+        ("PyTorch operators", ", ".join(map(_code, report.operators))),
+        ("Assumptions", _list(map(_prose, report.assumptions))),
+        ("Notes", _list(map(_prose, report.notes))),
+        ("Time", f"{report.seconds:,.2f} s" if report.seconds else ""),
     )
 
 
@@ -337,14 +317,13 @@ class _Page:
             self.listing(path).is_whole = True
 
     def listing(self, path: Path) -> _Listing:
-        new = _Listing(
-            f"file-{len(self.listings) + 1}", path, path.suffix.lower() in _CODE_SUFFIXES
-        )
+        is_code = path.suffix.lower() in _CODE_SUFFIXES
+        new = _Listing(f"file-{len(self.listings) + 1}", path, is_code)
         return self.listings.setdefault(os.path.realpath(path), new)
 
     def place(self, location: Location, remark: str) -> str:
         """Where it is and the code there, with a link to the line, which gets the remark."""
-        ptx = f"{Path(location.file).name}:{location.line}"
+        ptx = ptx_place(location)
         instruction = f'<span class="quiet">{_text(ptx)}</span> {_code(location.text)}'
         source = ""
         if location.source_file and location.source_line:
@@ -417,6 +396,7 @@ class _Page:
         if report.barriers == []:
             barriers = "<p>The kernel has no barrier.</p>"
         outputs = (_code(f"{element} = {value}") for element, value in report.outputs.items())
+        runs = self.runs(report.runs, level + 1)
         parts = {
             "Warnings": _list(map(_prose, report.warnings), "warnings"),
             "Finding": self.finding(report.finding, report.summary) if report.finding else "",
@@ -425,9 +405,7 @@ class _Page:
             "Output elements": "".join(_map(*item) for item in report.maps.items()),
             "Formulas": _list(outputs),
             "Barriers": barriers,
-            "Runs": _table("runs", ("Run", "Verdict", "Summary"), self.runs(report.runs, level + 1))
-            if report.runs
-            else "",
+            "Runs": _table("runs", ("Run", "Verdict", "Summary"), runs) if report.runs else "",
             "Scope": _scope(report),
         }
         return "".join(_part(title, inside, level) for title, inside in parts.items())
@@ -442,13 +420,10 @@ class _Page:
 
 
 def _contents(reports: list[Report]) -> str:
-    rows = (
-        _row(
-            f'<a href="#case-{number}">{_text(report.name)}</a>',
-            _badge(report.verdict) + _expectation(report),
-        )
-        for number, report in enumerate(reports, 1)
-    )
+    rows = []
+    for number, report in enumerate(reports, 1):
+        link = f'<a href="#case-{number}">{_text(report.name)}</a>'
+        rows.append(_row(link, _badge(report.verdict) + _expectation(report)))
     table = _table("cases", ("Case", "Verdict"), rows)
     return f'<nav aria-label="Cases"><p>{_text(tally(reports))}</p>{table}</nav>'
 

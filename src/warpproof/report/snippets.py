@@ -44,8 +44,11 @@ def tensor(name: str, dtype: str, shape: tuple[int, ...], strides: tuple[int, ..
 
 def imports(functions: Sequence[Callable[..., Any]]) -> str:
     lines = []
-    for role, it in zip(_ROLES[-len(functions) :], functions):
-        module, name = getattr(it, "__module__", None) or "", getattr(it, "__qualname__", "")
+    for role, function in zip(_ROLES[-len(functions) :], functions):
+        module, name = (
+            getattr(function, "__module__", None) or "",
+            getattr(function, "__qualname__", ""),
+        )
         if name.isidentifier() and re.fullmatch(r"[\w.]+", module) and module != "__main__":
             lines.append(f"from {module} import {name} as {role}")
         else:
@@ -92,23 +95,18 @@ def for_functions(
             lines.append(f"{role}.cuda().load_state_dict({{{state}}}, strict=False)")
         for number, call in enumerate(calls):
             lines += [f"{ORDINALS[number - 1]}_output = output"] * bool(number)
-            lines += (
-                _refills(call, number, role, names)
-                if number > 1
-                else [f"inputs = [{', '.join(call.arguments)}]"]
-            )
+            fresh = f"inputs = [{', '.join(call.arguments)}]"
+            lines += _refills(call, number, role, names) if number > 1 else [fresh]
             if is_numpy and role == "reference":
-                lines.append(
-                    "inputs = [x.cpu().numpy() if torch.is_tensor(x) else x for x in inputs]"
-                )
+                on_host = "x.cpu().numpy() if torch.is_tensor(x) else x"
+                lines.append(f"inputs = [{on_host} for x in inputs]")
             leaves = "[x for x in inputs if torch.is_tensor(x) and x.is_floating_point()]"
             lines += [f"variables = [x.requires_grad_() for x in {leaves}]"] * bool(call.seeds)
             lines.append(f"output = {role}(*inputs)")
             if call.seeds and number == 1:
                 lines.append(f"{role}({', '.join(calls[0].arguments)})")
-            lines += [f"torch.autograd.backward(output, [{', '.join(call.seeds)}])"] * bool(
-                call.seeds
-            )
+            if call.seeds:
+                lines.append(f"torch.autograd.backward(output, [{', '.join(call.seeds)}])")
         if calls[-1].seeds and array and array.startswith("grad_"):
             lines += [f"variables += {role}.parameters()"] * bool(names)
             lines.append(f"print({role!r}, [x.grad for x in variables])")
@@ -172,18 +170,15 @@ def for_case(
             continue
         lines.append(f"arrays = {{{', '.join(_start(it, types[it.name]) for it in case.arrays)}}}")
         for program, launch in launches:
-            tool, suffix = (
-                ("clang -x assembler", ".hsaco") if program.wave else ("nvcc -ptx", ".ptx")
-            )
+            tool = "clang -x assembler" if program.wave else "nvcc -ptx"
+            suffix = ".hsaco" if program.wave else ".ptx"
             path = launch.file
             if path.suffix.lower() != suffix:
                 lines.append(f"# Compile {path.name!r} with {tool}.")
                 path = path.with_suffix(suffix)
             lines += [f"# Set the globals {dict(launch.globals)!r}."] * bool(launch.globals)
-            arguments = [
-                _argument(given, declared, witness.symbols)
-                for given, declared in zip(launch.parameters, program.parameters)
-            ]
+            pairs = zip(launch.parameters, program.parameters)
+            arguments = [_argument(given, declared, witness.symbols) for given, declared in pairs]
             shared = f", shared_mem={launch.dynamic_shared}" * bool(launch.dynamic_shared)
             lines += [
                 f"kernel = cupy.RawModule(path={str(path)!r}).get_function({program.name!r})",

@@ -46,3 +46,7 @@ def place_on_disk(location: Location) -> tuple[Path, int] | None:
         if path and line and 0 < line <= len(file_lines(path)):
             return path, line
     return None
+
+
+def ptx_place(location: Location) -> str:
+    return f"{Path(location.file).name}:{location.line}"

@@ -11,6 +11,10 @@ from warpproof.findings import InputError
 MAX_FILE_BYTES = 64 << 20
 
 
+class EmptyFile(InputError):
+    pass
+
+
 def decoded(path: Path) -> tuple[str, str]:
     """The file's text, and the name of its codec."""
     try:
@@ -37,5 +41,5 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise InputError(f"{path}: this is a binary file, not text")
     if not text.strip():
-        raise InputError(f"{path}: the file is empty")
+        raise EmptyFile(f"{path}: the file is empty")
     return text

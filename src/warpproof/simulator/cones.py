@@ -50,11 +50,8 @@ def sample_inputs(terms: Terms, witness: Witness, attempt: int) -> Inputs:
         coin, source = random.Random(ref << 3 | attempt), terms.graph.sources[source_of(ref)]
         given = witness.inputs.get(source.name, {}).get(ref & INDEX_MASK, 0)
         if not type.is_float:
-            return (
-                coin.getrandbits(max(min(type.bits - 2, 20), 1))
-                if attempt < 2
-                else int(given) & type.mask
-            )
+            bits = max(min(type.bits - 2, 20), 1)
+            return coin.getrandbits(bits) if attempt < 2 else int(given) & type.mask
         noise = coin.uniform(-1, 1) * (1, 4, 1e-3, 0)[attempt]
         return noise + float(given) * (attempt > 1)
 
@@ -107,14 +104,14 @@ def _addends(cone: Cone, ref: int) -> list[tuple[int, list[Typed]]]:
     return [*((1, [a, b]) for a, b in zip(typed[:half], typed[half:])), (1, typed[-1:])]
 
 
-def _through_copies(cone: Cone, it: Typed) -> Typed:
-    while (step := cone.steps.get(it[0])) and step[1].name in _COPIES:
+def _through_copies(cone: Cone, typed: Typed) -> Typed:
+    while (step := cone.steps.get(typed[0])) and step[1].name in _COPIES:
         _, operation, operands = step
         if operation.type.is_float != operation.operands[-1].is_float:
             break
         at = 2 - (cone.raw(operands[0], operation.operands[0]) or 0) if len(operands) == 3 else 0
-        it = operands[at], operation.operands[at]
-    return it
+        typed = operands[at], operation.operands[at]
+    return typed
 
 
 def _name(cone: Cone, ref: int) -> str:
@@ -129,14 +126,14 @@ def _factors(cone: Cone, given: list[Typed]) -> list[Typed]:
     """Products are taken apart, and constants left out."""
     pending, found = list(given), list[Typed]()
     while pending and len(found) < _MOST_FACTORS:
-        it = _through_copies(cone, pending.pop())
-        if _is_constant(cone, it):
+        typed = _through_copies(cone, pending.pop())
+        if _is_constant(cone, typed):
             continue
-        if _name(cone, it[0]) in ("mul", "div", "rcp", "neg"):
-            _, operation, operands = cone.steps[it[0]]
+        if _name(cone, typed[0]) in ("mul", "div", "rcp", "neg"):
+            _, operation, operands = cone.steps[typed[0]]
             pending += zip(operands, operation.operands)
         else:
-            found.append(it)
+            found.append(typed)
     return found
 
 
@@ -177,9 +174,8 @@ class _Search:
                 self.families.add(_product(reference, factors))
             for factors in self._products(reference, ref):
                 self.families.add(_product(reference, factors))
-                numbers = [
-                    self.families.add(reference.sample(*f)) for f in _factors(reference, factors)
-                ]
+                samples = (reference.sample(*it) for it in _factors(reference, factors))
+                numbers = list(map(self.families.add, samples))
                 self.pairs.update(map(frozenset, itertools.combinations(numbers, 2)))
 
     def _products(self, cone: Cone, ref: int) -> list[list[Typed]]:
@@ -207,9 +203,8 @@ class _Search:
             if found := self._fault(ref):
                 return found
         if is_input(root[0]):
-            return Blamed(
-                f"it reads {self._formula(root)}, and stores it in the wrong place", None, root[0]
-            )
+            reason = f"it reads {self._formula(root)}, and stores it in the wrong place"
+            return Blamed(reason, None, root[0])
         if root[0] in self.partial:
             return self._incomplete(self.partial[root[0]], None)
         if root[0] < 0 and not self.families.has(cone.sample(*root)):
@@ -294,9 +289,8 @@ class _Search:
         """For a sum that is used as if it were whole."""
         cone, find = self.cone, self.families.find
         if _name(cone, ref) not in _SUMS:
-            return Blamed(
-                f"this `{_name(cone, ref)}` is not over the same values as in the reference", ref
-            )
+            reason = f"this `{_name(cone, ref)}` is not over the same values as in the reference"
+            return Blamed(reason, ref)
         own = sorted(_terms(cone, ref), key=lambda term: term.node & INDEX_MASK)
         wanted = self._nearest_sum({find(it.sample) for it in own})
         totals: list[dict[int | None, float]] = [defaultdict(float), defaultdict(float)]
@@ -313,23 +307,18 @@ class _Search:
             if (key := find(term.sample)) is None or key not in ratios:
                 return Blamed("it adds a term that the reference's sum lacks", term.node)
             if not are_near(ratios[key], usual):
-                return Blamed(
-                    f"it gives a term {ratios[key] / usual:.4g} times its right weight",
-                    term.node,
-                )
+                reason = f"it gives a term {ratios[key] / usual:.4g} times its right weight"
+                return Blamed(reason, term.node)
         if not (missing := [it for it in wanted if find(it.sample) not in totals[0]]):
             return Blamed("the reference has no such sum", ref)
         alike = [it for it in own if _form(cone, it) == _form(self.reference, missing[0])]
-        example = " times ".join(
-            self._formula(it, self.reference) for it in missing[0].factors[::-1]
-        )
+        factors = missing[0].factors[::-1]
+        example = " times ".join(self._formula(it, self.reference) for it in factors)
         reason = f"the sum lacks {count(len(missing), 'term')}, such as {example or 'a constant'}"
         return Blamed(reason, alike[-1].node if alike else user)
 
 
 def _form(cone: Cone, term: _Term) -> list[str]:
     """The same for the terms that one loop adds."""
-    names = (
-        _name(cone, ref).replace("ex2", "exp") or str(source_of(ref)) for ref, _ in term.factors
-    )
-    return sorted(names)
+    refs = (ref for ref, _ in term.factors)
+    return sorted(_name(cone, ref).replace("ex2", "exp") or str(source_of(ref)) for ref in refs)

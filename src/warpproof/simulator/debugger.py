@@ -42,9 +42,9 @@ class Debugger:
         self._has_told_of_race = False
 
     def _observe(self, step: Executed) -> None:
-        for number, (_, it) in self._points.items():
-            if isinstance(it, Watch) and not self._watched and (finding := it.finding(step)):
-                self._watched = number, it.lane, finding
+        for number, (_, point) in self._points.items():
+            if isinstance(point, Watch) and not self._watched and (finding := point.finding(step)):
+                self._watched = number, point.lane, finding
 
     def _look(self) -> Inspection:
         batch = self._stepper.batch
@@ -107,15 +107,14 @@ class Debugger:
         text = None if line is None else str(line)
         if text is None and not filters and not condition:
             raise InputError("break on a line, a thread, a warp, a block or a condition")
-        it = Breakpoint(text, Filter.parse(filters), Condition(condition) if condition else None)
+        point = Breakpoint(text, Filter.parse(filters), Condition(condition) if condition else None)
         programs = [program for program, _ in self._job.launches]
-        it.check([self._stepper.history.registers(program) for program in programs])
-        if not any(map(it.matches, selection.locations(programs))):
+        point.check([self._stepper.history.registers(program) for program in programs])
+        if not any(map(point.matches, selection.locations(programs))):
             raise InputError(f"no instruction is at line {line}")
         words = [text or "", *filters, f"if {condition}" if condition else ""]
-        return self._add(
-            "break " + " ".join(filter(None, words)).replace("=", " ", len(filters)), it
-        )
+        described = " ".join(filter(None, words)).replace("=", " ", len(filters))
+        return self._add(f"break {described}", point)
 
     def watch(self, what: str) -> Answer:
         """Stops after an instruction makes `nan` or `inf`, or stores to memory such as `y[2,5]`."""
@@ -125,9 +124,9 @@ class Debugger:
             watch.region.check(self._job.arrays, [program for program, _ in self._job.launches])
         return self._add(f"watch {what}", watch)
 
-    def _add(self, text: str, it: Breakpoint | Watch) -> Answer:
+    def _add(self, text: str, point: Breakpoint | Watch) -> Answer:
         self._numbered += 1
-        self._points[self._numbered] = text, it
+        self._points[self._numbered] = text, point
         return answer([f"{self._numbered}: {text}"], breakpoint=self._numbered)
 
     def delete(self, number: int | None = None) -> Answer:
@@ -148,9 +147,8 @@ class Debugger:
         if block is not None:
             running = [coordinates(it, batch.launch.grid) for it in batch.blocks]
             if (wanted := selection.block(str(block))) not in running:
-                raise InputError(
-                    f"block {block} is not running now; `break block {block}` waits for it"
-                )
+                hint = f"`break block {block}` waits for it"
+                raise InputError(f"block {block} is not running now; {hint}")
             index = running.index(wanted)
         if not 0 <= thread < batch.threads:
             raise InputError(f"a block has the threads 0 to {batch.threads - 1}")
@@ -180,10 +178,8 @@ class Debugger:
 
         def line() -> object:
             standing = self._stepper.standing(self._lane)
-            return standing and (
-                standing.location.source_file,
-                standing.location.source_line or standing.location.line,
-            )
+            at = standing and standing.location
+            return at and (at.source_file, at.source_line or at.line)
 
         first = line()
         return self._step(unit, lambda _: line() != first)
@@ -192,30 +188,24 @@ class Debugger:
         if unit not in UNITS:
             raise InputError(f"step a thread, a warp or a block, not `{unit}`")
         stepper, done = self._running(), 0
-        lanes = self._look().unit(
-            {"thread": 1, "warp": stepper.batch.warp, "block": stepper.batch.stride}[unit]
-        )
+        widths = {"thread": 1, "warp": stepper.batch.warp, "block": stepper.batch.stride}
+        lanes = self._look().unit(widths[unit])
         with self._interruptible() as is_due:
-            while not (
-                stepper.has_ended or self._has_news() or (done and is_done(done)) or is_due()
-            ):
+            while not (stepper.has_ended or self._has_news() or (done and is_done(done))):
+                if is_due():
+                    break
                 if not stepper.step(lanes):
-                    why = self.why()
-                    return self._stopped("blocked" if why["blocked"] else "step", "") | (
-                        {"why": why, "text": why["text"]} if why["blocked"] else {}
-                    )
+                    if (why := self.why())["blocked"]:
+                        return self._stopped("blocked", "") | {"why": why, "text": why["text"]}
+                    return self._stopped("step", "")
                 done += 1
         return self._stopped("step", "")
 
     def back(self, count: int = 1) -> Answer:
         """Goes back to before the focused thread's last instructions. All threads go back too."""
         stepper, lane = self._stepper, self._look().lane
-        own = (
-            executed
-            for executed in stepper.history.before(None)
-            if executed.stage != "release"
-            and position_of(executed, stepper.batch, lane) is not None
-        )
+        steps = (it for it in stepper.history.before(None) if it.stage != "release")
+        own = (it for it in steps if position_of(it, stepper.batch, lane) is not None)
         earlier = [it for _, it in zip(range(count), own)]
         if stepper.has_ended and stepper.moves[-1][0] == "execute" and count > 0:
             ends = [len(stepper.moves) - 1, *(stepper.ends[it.number - 1] for it in earlier)]
@@ -282,17 +272,12 @@ class Debugger:
             reason, fields = "watched", {"breakpoint": number}
         elif stepper.has_ended:
             finding = stepper.execution.finding
-            reason, head = (
-                "fault" if finding else "finished",
-                "The run has finished, with no fault.",
-            )
+            reason = "fault" if finding else "finished"
+            head = "The run has finished, with no fault."
             self._lane = stepper.culprit() if finding else self._lane
         elif self._has_news():
-            reason, finding, self._has_told_of_race = (
-                "fault",
-                stepper.execution.simulation.race,
-                True,
-            )
+            reason, finding = "fault", stepper.execution.simulation.race
+            self._has_told_of_race = True
         where, lines = self.where(), [head] * bool(head)
         if finding:
             lines = [f"{finding.verdict}: {finding.message}"]

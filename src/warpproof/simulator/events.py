@@ -34,23 +34,25 @@ class Filter(Struct):
     @classmethod
     def parse(cls, texts: Sequence[str]) -> "Filter":
         """Each reads like `thread=0-3`."""
-        it = cls()
+        only = cls()
         for text in texts:
             key, _, value = (part.strip() for part in text.partition("="))
             if key in ("thread", "warp"):
-                (it.threads if key == "thread" else it.warps).extend(selection.spans(value, key))
+                (only.threads if key == "thread" else only.warps).extend(
+                    selection.spans(value, key)
+                )
             elif key == "block":
-                it.blocks.append(selection.block(value))
+                only.blocks.append(selection.block(value))
             elif key == "line":
-                it.lines.append(selection.line(value))
+                only.lines.append(selection.line(value))
             elif key == "address":
-                it.addresses.append(Region.parse(value))
+                only.addresses.append(Region.parse(value))
             elif key == "kind" and set(value.split(",")) <= set(KINDS):
-                it.kinds += value.split(",")
+                only.kinds += value.split(",")
             else:
                 keys = f"thread, warp, block, line, address, or kind ({', '.join(KINDS)})"
                 raise InputError(f"filter `{text}`: write KEY=VALUE, with the key {keys}")
-        return it
+        return only
 
     def lanes(self, batch: Batch, lanes: Lanes) -> Lanes:
         chosen, threads = np.ones(len(lanes), bool), lanes % batch.stride
@@ -100,7 +102,7 @@ class Events:
             step=self.steps + step.number,
             kind=kind,
             launch=self.launches + step.launch,
-            block=coordinates(batch.blocks[lane // batch.stride], batch.launch.grid),
+            block=selection.block_of(batch, lane),
             thread=lane % batch.stride,
             location=step.location,
             **fields,
@@ -119,10 +121,8 @@ class Events:
             if kind == "branch":
                 fields["value"] = step.bits(last.operands[0], at)
             elif kind == "release" and (cause := step.causes[at]):
-                fields = {
-                    "by_thread": cause.lane % step.batch.stride,
-                    "by_location": cause.location,
-                }
+                fields["by_thread"] = cause.lane % step.batch.stride
+                fields["by_location"] = cause.location
             yield self._event(step, kind, lane, **fields)
         for register, value in registers.results(step) if self.only.wants("register") else ():
             name = registers.names[register]

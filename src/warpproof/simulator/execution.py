@@ -68,9 +68,8 @@ class Execution:
             self.side = side
 
         with self.caught():
-            run_side(
-                self.record, self.inputs, self.job.launches, self.job.blocks, "kernel", started
-            )
+            job = self.job
+            run_side(self.record, self.inputs, job.launches, job.blocks, "kernel", started)
             self.finish()
         return self
 
@@ -81,9 +80,8 @@ class Execution:
         except Stop as end:
             self.finding = end.finding
         except MemoryError:
-            self.finding = Finding(
-                "unknown", f"ran out of memory while {self.record.budget.stage()}"
-            )
+            stage = self.record.budget.stage()
+            self.finding = Finding("unknown", f"ran out of memory while {stage}")
         # The race may be the cause of what followed.
         if self.simulation.race and not (self.finding and self.finding.verdict == "watched"):
             self.finding = self.simulation.race
@@ -105,13 +103,10 @@ class Execution:
     def _require_defined(self, array: Array, storage: Paged, indices: Lanes) -> None:
         refs, own = storage.elements(indices), indices + self.inputs.firsts.get(array.name, 0)
         for position in np.flatnonzero((refs < CLOSED) & (refs != own)).tolist():
-            index, exposure = (
-                int(indices[position]),
-                self.record.poison.exposure(int(refs[position])),
-            )
-            events = [
-                Event("written here", it) for it in [storage.writers(array.width)(index)] if it
-            ]
+            index = int(indices[position])
+            exposure = self.record.poison.exposure(int(refs[position]))
+            writer = storage.writers(array.width)(index)
+            events = [Event("written here", writer)] if writer else []
             use = f"output `{array.element(index)}`"
             if exposure.condition:
                 finding = self.record.undefined_finding(exposure.culprit, use, *events)
@@ -124,15 +119,11 @@ class Execution:
         array, storage = self.job.array(name), self.side.arrays[name]
         if indices is None:
             if array.length > MAX_READ:
-                raise InputError(
-                    f"`{name}` is past the limit of {MAX_READ:,} elements to read back"
-                )
+                limit = f"the limit of {MAX_READ:,} elements to read back"
+                raise InputError(f"`{name}` is past {limit}")
             indices = np.arange(array.length)
-        refs = (
-            storage.refs(storage.locate(indices * array.width), array.width)
-            if len(indices)
-            else indices
-        )
+        offsets = indices * array.width
+        refs = storage.refs(storage.locate(offsets), array.width) if len(indices) else indices
         is_unwritten = refs < CLOSED
         bits = self.graph.bits_of(np.where(is_unwritten, 0, refs)).astype(f"u{array.width}")
         return Contents(bits, is_unwritten if is_unwritten.any() else None)
@@ -148,19 +139,14 @@ class Execution:
 
     def report(self) -> Report:
         record, job, doubt = self.record, self.job, self.record.doubt
-        parts = [
-            Report(
-                name=job.name, verdict="ran", summary="", profile={"kernel": by_kind(*visit[1:])}
-            )
-            for visit in record.visits
-        ]
+        profiles = ({"kernel": dict(by_kind(*visit[1:]))} for visit in record.visits)
+        parts = [Report(name=job.name, verdict="ran", summary="", profile=it) for it in profiles]
         report = report_of(job.name, parts, self.finding, job.schedule, record.budget)
         doubts = [f"Another schedule may go otherwise: {doubt.message}."] if doubt else []
         report.warnings, report.notes = [*record.warnings, *doubts], list(record.notes)
         report.assumptions = list(record.assumptions)
-        report.blocks = (
-            job.blocks if isinstance(job.blocks, str) else ",".join(map(str, job.blocks))
-        )
+        blocks = job.blocks
+        report.blocks = blocks if isinstance(blocks, str) else ",".join(map(str, blocks))
         if job.blocks != "all" and self.finding is None:
             report.summary += f", with --blocks {report.blocks}"
         return report

@@ -7,13 +7,14 @@ from itertools import islice
 import numpy as np
 from msgspec import Struct
 
-from warpproof.exec.batch import Batch, coordinates
+from warpproof.exec.batch import Batch
 from warpproof.exec.simulation import Executed, Touch
 from warpproof.exec.storage.cells import Storage
 from warpproof.findings import Location, Number
 from warpproof.launch.model import Triple
 from warpproof.simulator.arrays import number
 from warpproof.simulator.registers import UNDEFINED, Catalogue
+from warpproof.simulator.selection import block_of
 
 MAX_BYTES = 1 << 29
 _BYTES_IN_STEP = 600
@@ -121,9 +122,9 @@ class History:
         return self._stored(store, depth)
 
     def _at(self, name: str, value: Number, step: Executed, lane: int) -> Source:
-        batch, self._left = step.batch, self._left - 1
-        block = coordinates(batch.blocks[lane // batch.stride], batch.launch.grid)
-        return Source(name, value, step.location, step.number, block, lane % batch.stride)
+        self._left -= 1
+        block, thread = block_of(step.batch, lane), lane % step.batch.stride
+        return Source(name, value, step.location, step.number, block, thread)
 
     def _operand(self, step: Executed, register: int, lane: int, depth: int) -> Source:
         registers = self.registers(step.program)
@@ -148,14 +149,8 @@ class History:
         operands, last = [it for it, _ in registers.operands(step)], step.parts[-1].instruction
         reads = [it for it in step.touches if it.kind != "write" and lane in it.lanes]
         if reads:
-            source.sources = self._loaded(
-                step,
-                reads[-1],
-                lane,
-                [it for it, _ in results].index(register),
-                len(results),
-                depth,
-            )
+            which = [it for it, _ in results].index(register)
+            source.sources = self._loaded(step, reads[-1], lane, which, len(results), depth)
         elif (
             step.sources is not None
             and register == last.results[0]
@@ -164,9 +159,8 @@ class History:
             source.sources = [self._operand(step, last.operands[1], int(step.sources[at]), depth)]
         else:  # a copy costs no depth
             is_copy = all(it.instruction.kind == "move" for it in step.parts)
-            source.sources = [
-                self._operand(step, it, lane, depth - (not is_copy)) for it in operands
-            ]
+            depth -= not is_copy
+            source.sources = [self._operand(step, it, lane, depth) for it in operands]
         return source
 
     def _loaded(
@@ -196,18 +190,15 @@ class History:
         bits = step.bits(touch.values[store.part], store.position)
         type = registers.memory_type(step, storage.type, touch.size)
         name = storage.describe(int(touch.offsets[store.position]) + store.part * touch.size)
-        source = self._at(
-            name.replace("`", ""), UNDEFINED if bits is None else number(bits, type), step, lane
-        )
+        value = UNDEFINED if bits is None else number(bits, type)
+        source = self._at(name.replace("`", ""), value, step, lane)
         if not depth or self._left <= 0:
             return source
         named, last = [it for it, _ in registers.operands(step)], step.parts[-1].instruction
         if reads := [it for it in step.touches if it.kind == "read" and lane in it.lanes]:  # a copy
             own = np.flatnonzero(touch.lanes == lane).tolist()
-            which, count = (
-                own.index(store.position) * len(touch.values) + store.part,
-                len(own) * len(touch.values),
-            )
+            which = own.index(store.position) * len(touch.values) + store.part
+            count = len(own) * len(touch.values)
             source.sources = self._loaded(step, reads[-1], lane, which, count, depth)
             return source
         values = last.operands[1:]

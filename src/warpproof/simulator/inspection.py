@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from warpproof.exec.batch import WARP, coordinates
+from warpproof.exec.batch import WARP
 from warpproof.exec.storage.cells import Dense, Storage
 from warpproof.exec.storage.sites import pointer_name
 from warpproof.findings import InputError, Location, Number
@@ -17,7 +17,7 @@ from warpproof.simulator.arrays import number
 from warpproof.simulator.breakpoints import SPECIALS, special
 from warpproof.simulator.history import Source
 from warpproof.simulator.registers import UNDEFINED
-from warpproof.simulator.selection import Region
+from warpproof.simulator.selection import Region, block_of
 from warpproof.simulator.stepping import Standing, Stepper
 
 Answer = dict[str, Any]
@@ -34,22 +34,15 @@ def answer(lines: list[str], **fields: object) -> Answer:
 
 
 def shown(location: Location) -> str:
-    source = (
-        f"{Path(location.source_file).name}:{location.source_line}, "
-        if location.source_file
-        else ""
-    )
-    return f"{source}{Path(location.file).name}:{location.line}  {location.text}"
+    ptx = f"{Path(location.file).name}:{location.line}  {location.text}"
+    source = location.source_file
+    return f"{Path(source).name}:{location.source_line}, {ptx}" if source else ptx
 
 
 class Inspection:
     def __init__(self, stepper: Stepper, lane: int) -> None:
-        self.stepper, self.history, self.batch, self.lane = (
-            stepper,
-            stepper.history,
-            stepper.batch,
-            lane,
-        )
+        self.stepper, self.history = stepper, stepper.history
+        self.batch, self.lane = stepper.batch, lane
         self.graph, self.storages = stepper.execution.graph, stepper.runner.units.memory.storages
         self.catalogue = self.history.registers(stepper.runner.program)
         self.standing = stepper.standing(lane)
@@ -59,14 +52,11 @@ class Inspection:
         batch, standing = self.batch, self.standing
         state = standing.state if standing else "exited"
         verb = {"ready": "is at", "waiting": "waits at", "spinning": "spins at"}.get(state)
+        what = f"{verb} {shown(standing.location)}" if standing else "has exited"
         return answer(
-            [
-                f"{self.who} {verb} {shown(standing.location)}"
-                if standing
-                else f"{self.who} has exited"
-            ],
+            [f"{self.who} {what}"],
             launch=self.stepper.execution.simulation.launches - 1,
-            block=coordinates(batch.blocks[self.lane // batch.stride], batch.launch.grid),
+            block=block_of(batch, self.lane),
             thread=self.lane % batch.stride,
             state=state,
             location=standing.location if standing else None,
@@ -101,7 +91,8 @@ class Inspection:
         if standing is None or standing.state == "ready":
             return answer([f"{self.who} is not blocked: {self.where()['text']}"], blocked=False)
         if standing.state == "spinning":
-            text = f"{self.who} loops, and nothing that it reads has changed, at {shown(standing.location)}"
+            place = shown(standing.location)
+            text = f"{self.who} loops, and nothing that it reads has changed, at {place}"
             others = self._groups(np.setdiff1d(self.unit(self.batch.stride), standing.group.lanes))
             return self._blocked("loop", standing, [text], others)
         kind = standing.instruction.kind
@@ -112,10 +103,8 @@ class Inspection:
             else self.batch.stride
         )
         if kind == "collective" and standing.instruction.detail.threads == WARP:
-            among = among[
-                (self._bits(standing, standing.instruction.operands[0]) or 0) >> among % WARP & 1
-                == 1
-            ]
+            mask = self._bits(standing, standing.instruction.operands[0]) or 0
+            among = among[mask >> among % WARP & 1 == 1]
         if kind == "wait_phase":
             own = standing.group.part(standing.group.lanes == self.lane)
             lines.append(self.stepper.runner.units.mbarriers.shortfall(standing.instruction, own))
@@ -199,10 +188,8 @@ class Inspection:
         count = min(count or min(max(size // width, 1), 16), _MOST_SHOWN)
         start -= start % width
         offsets = np.arange(start, min(start + count * width, storage.size - width + 1), width)
-        values = [
-            UNDEFINED if it is None else number(it, type)
-            for it in self._read(storage, offsets, width)
-        ]
+        read = self._read(storage, offsets, width)
+        values = [UNDEFINED if it is None else number(it, type) for it in read]
         names = [
             storage.element(at // width)
             if storage.type is None or storage.width == width
@@ -233,11 +220,11 @@ class Inspection:
         return answer(_tree(source, None, ""), source=source)
 
 
-def _tree(it: Source, parent: Source | None, indent: str) -> list[str]:
-    line = f"{indent}{it.name} = {it.value}"
-    if it.location is not None and it.block is not None:
-        is_new = parent is None or (parent.block, parent.thread) != (it.block, it.thread)
-        line += "  by thread {} of block ({},{},{})".format(it.thread, *it.block) * is_new
-        line += f"  at {shown(it.location)}"
-    below = [text for source in it.sources for text in _tree(source, it, indent + "  ")]
-    return [line + f"  ({it.note})" * bool(it.note), *below]
+def _tree(node: Source, parent: Source | None, indent: str) -> list[str]:
+    line = f"{indent}{node.name} = {node.value}"
+    if node.location is not None and node.block is not None:
+        is_new = parent is None or (parent.block, parent.thread) != (node.block, node.thread)
+        line += "  by thread {} of block ({},{},{})".format(node.thread, *node.block) * is_new
+        line += f"  at {shown(node.location)}"
+    below = [text for source in node.sources for text in _tree(source, node, indent + "  ")]
+    return [line + f"  ({node.note})" * bool(node.note), *below]

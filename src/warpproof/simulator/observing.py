@@ -56,11 +56,8 @@ class Runs:
         launches = []
         for program, launch in job.launches:
             variables = [
-                replace(
-                    variable,
-                    initial=self._variables.get((launch.module, variable.name), variable.initial),
-                )
-                for variable in program.variables
+                replace(own, initial=self._variables.get((launch.module, own.name), own.initial))
+                for own in program.variables
             ]
             launches.append((replace(program, variables=variables), launch))
         return replace(job, launches=launches) if self._variables else job
@@ -81,11 +78,9 @@ class Runs:
                 refs = storage.elements(np.arange(written[-1] + 1))
                 bits = execution.graph.bits_of(np.where(refs < CLOSED, 0, refs))
                 data = bits.astype(f"<u{storage.width}").tobytes()
-                before = next(
-                    v.initial
-                    for p, _ in execution.job.launches
-                    for v in p.variables
-                    if v.name == key[1]
+                variables = (
+                    it for program, _ in execution.job.launches for it in program.variables
                 )
+                before = next(it.initial for it in variables if it.name == key[1])
                 self._variables[key] = data + before[len(data) :]
         return execution

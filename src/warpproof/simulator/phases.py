@@ -1,12 +1,14 @@
 """Divides a kernel into its loops and what lies between, and says which of those still agree."""
 
 import itertools
+from operator import itemgetter
 
 from msgspec import Struct
 
-from warpproof.exec.batch import Batch, coordinates
+from warpproof.exec.batch import Batch
 from warpproof.findings import Divergence, Location, Phase
 from warpproof.ir.program import Instruction, Program, source_name
+from warpproof.simulator.selection import block_of
 
 Visits = list[tuple[Program, list[int]]]
 """For each launch, how many threads went through each block."""
@@ -41,11 +43,11 @@ def _parts(program: Program, visits: list[int]) -> list[_Part]:
         for instr in (*block.body, block.last)
         if count and instr.kind != "jump"
     ]
-    runs = [(head, list(run)) for head, run in itertools.groupby(executed, lambda it: it[0])]
+    runs = [(head, list(run)) for head, run in itertools.groupby(executed, itemgetter(0))]
     weights = {head: sum(it[2] for it in run) for head, run in runs if head is not None}
     if not weights:
         return _unrolled([it for _, it, _ in executed])
-    main, parts = max(weights, key=lambda it: weights[it]), []
+    main, parts = max(weights, key=weights.__getitem__), []
     for number, (head, run) in enumerate(runs):
         between = {0: "prologue", len(runs) - 1: "epilogue"}.get(number, "between loops")
         name = between if head is None else "main loop" if head == main else "loop"
@@ -67,23 +69,13 @@ def divergence(culprit: Culprit, share: float) -> Divergence:
     agrees: bool | None = None if culprit.launch is None else True
     for launch, (program, visits) in enumerate(culprit.visits):
         for name, code in _parts(program, visits):
-            is_here = (
-                bool(agrees)
-                and launch == culprit.launch
-                and any(i.location == culprit.location for i in code)
-            )
-            phases.append(
-                Phase(
-                    name, source_name(program.name), code[0].location, False if is_here else agrees
-                )
-            )
-            agrees = None if is_here else agrees
+            is_here = launch == culprit.launch and culprit.location in [it.location for it in code]
+            state = False if agrees and is_here else agrees
+            phases.append(Phase(name, source_name(program.name), code[0].location, state))
+            agrees = None if state is False else agrees
     block = thread = None
     if culprit.batch is not None:
-        block = coordinates(
-            culprit.batch.blocks[culprit.lane // culprit.batch.stride], culprit.batch.launch.grid
-        )
-        thread = culprit.lane % culprit.batch.stride
+        block, thread = block_of(culprit.batch, culprit.lane), culprit.lane % culprit.batch.stride
     return Divergence(
         culprit.reason, culprit.location, culprit.launch, block, thread, share, tuple(phases)
     )

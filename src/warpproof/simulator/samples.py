@@ -63,17 +63,13 @@ class Cone:
         def nudged(direction: int) -> Inputs:
             def value(ref: int, type: Type) -> Number:
                 step = random.Random(ref << 1 | direction).uniform(-_NUDGE, _NUDGE)
-                return (
-                    inputs(ref, type) * (1 + mpfr(step, 256))
-                    if type.is_float
-                    else inputs(ref, type)
-                )
+                plain = inputs(ref, type)
+                return plain * (1 + mpfr(step, 256)) if type.is_float else plain
 
             return value
 
-        self._evaluations = [
-            self.evaluation(it, is_unshifted) for it in (inputs, nudged(0), nudged(1))
-        ]
+        nearby = inputs, nudged(0), nudged(1)
+        self._evaluations = [self.evaluation(it, is_unshifted) for it in nearby]
 
     def raw(self, ref: int, type: Type) -> Number:
         return self._evaluations[0].value(ref, type)

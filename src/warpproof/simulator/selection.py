@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
+from warpproof.exec.batch import Batch, coordinates
 from warpproof.findings import InputError, Location
 from warpproof.ir.program import Program, source_name
 from warpproof.ir.types import Lanes
@@ -101,3 +102,7 @@ class Region(Struct, frozen=True):
 
     def in_array(self, array: Array) -> tuple[int, int]:
         return self.extent(array.shape, array.width)
+
+
+def block_of(batch: Batch, lane: int) -> Triple:
+    return coordinates(batch.blocks[lane // batch.stride], batch.launch.grid)

@@ -47,13 +47,11 @@ class Stepper:
 
     def _batches(self) -> Generator[Runner, None, None]:
         execution, job = self.execution, self.execution.job
-        execution.side = Side(
-            execution.record, execution.inputs, set(execution.inputs.arrays), "kernel"
-        )
+        inputs = execution.inputs
+        execution.side = Side(execution.record, inputs, set(inputs.arrays), "kernel")
         for program, launch in job.launches:
-            with execution.side.launched(
-                program, launch, chosen_blocks(launch, job.blocks)
-            ) as batches:
+            blocks = chosen_blocks(launch, job.blocks)
+            with execution.side.launched(program, launch, blocks) as batches:
                 for runner in batches:
                     assert isinstance(runner, Runner)
                     runner.start_batch()
@@ -100,7 +98,7 @@ class Stepper:
         return instr
 
     def standings(self) -> list[Standing]:
-        groups = sorted(self.runner.groups(), key=lambda it: int(it[2].lanes[0]))
+        groups = sorted(self.runner.groups(), key=lambda group: int(group[2].lanes[0]))
         return [Standing(*it, self.instruction_at(it[1])) for it in groups]
 
     def standing(self, lane: int) -> Standing | None:

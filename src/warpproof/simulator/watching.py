@@ -46,9 +46,8 @@ class Watch:
         refs = step.graph.as_refs(value, count)
         bits = step.graph.bits_of(np.where(refs < CLOSED, 0, refs))
         pieces = [bits >> at & type.mask for at in range(0, max(width, type.bits), type.bits)]
-        return np.asarray(
-            _SPECIAL[self.what][0](floats.decode(np.array(pieces), type.storage)).any(0)
-        )
+        values = floats.decode(np.array(pieces), type.storage)
+        return np.asarray(_SPECIAL[self.what][0](values).any(0))
 
     def _made(self, step: Executed, part: Part) -> Finding | None:
         instr, count = part.instruction, len(step.lanes)

@@ -13,26 +13,19 @@ def try_out(report: Report, jobs: tuple[Job, Job], budget: Budget) -> None:
     """It may take about as long again as the check did."""
     witness, values = report.witness, []
     assert witness is not None and witness.array is not None
-    own = Budget(
-        min(max(budget.elapsed, _LEAST_SECONDS), max(budget.remaining, 1e-3)), budget.max_memory
-    )
+    seconds = min(max(budget.elapsed, _LEAST_SECONDS), max(budget.remaining, 1e-3))
+    own = Budget(seconds, budget.max_memory)
     for job in jobs:
         execution = Execution(job, own).run()
         if not execution.has_finished:
-            reason = (
-                "ran out of time"
-                if own.remaining < 0
-                else f"ended in `{execution.report().verdict}`"
-            )
+            is_late = own.remaining < 0
+            reason = "ran out of time" if is_late else f"ended in `{execution.report().verdict}`"
             report.notes.append(f"Rounding may hide the difference: a run of the witness {reason}.")
             return
         is_written = witness.index in execution.written(witness.array)
         value = execution.values(witness.array, np.array([witness.index]))[0]
-        values.append(
-            str(value + 0)
-            if is_written or job.array(witness.array).kind != "out"
-            else "not written"
-        )
+        has_value = is_written or job.array(witness.array).kind != "out"
+        values.append(str(value + 0) if has_value else "not written")
     if values[0] == values[1]:
         hidden = f"run on the witness, both sides give {values[0]}"
         report.warnings.append(f"Rounding hides the difference: {hidden}.")

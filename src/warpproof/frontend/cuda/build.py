@@ -44,9 +44,8 @@ def compile_module(file: Path, build: Build, instance: str | None) -> Module:
     if not build.contracts and any(map(_ASSEMBLY.search, own)):  # which only ptxas looks into
         check_target(module)  # for its advice
         if errors := _ERROR.findall(log()):
-            raise InputError(
-                f"{file}: ptxas cannot assemble it: {'; '.join(dict.fromkeys(errors))}"
-            )
+            listed = "; ".join(dict.fromkeys(errors))
+            raise InputError(f"{file}: ptxas cannot assemble it: {listed}")
     return module
 
 
@@ -83,7 +82,7 @@ def _name_files(module: Module, sources: Sources) -> None:
     own = set()
     for number, name in module.files.items():
         # Bytes past ASCII are written in octal.
-        data = re.sub(rb"\\([0-3][0-7]{2})", lambda it: bytes([int(it[1], 8)]), os.fsencode(name))
+        data = re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), os.fsencode(name))
         path = Path(os.fsdecode(data))
         module.files[number] = str(path)
         is_library = "site-packages" in path.parts or any(map(path.is_relative_to, toolkits))

@@ -53,9 +53,8 @@ def _check_architecture(compiler: str, build: Build, numbers: Sequence[int]) -> 
     for number in sorted(numbers):
         known += [f"sm_{number}{suffix}" for suffix, first in _VARIANTS.items() if number >= first]
     if build.arch not in known:
-        raise InputError(
-            f"{compiler} has no architecture `{build.arch}`; there are: {', '.join(known)}"
-        )
+        listed = ", ".join(known)
+        raise InputError(f"{compiler} has no architecture `{build.arch}`; there are: {listed}")
 
 
 class Nvrtc:
@@ -101,9 +100,8 @@ class Nvrtc:
         if status:
             raise _rejection("NVRTC", sources, status.name)
         try:
-            (status,) = nvrtc.nvrtcCompileProgram(
-                program, len(options), [os.fsencode(option) for option in options]
-            )
+            encoded = list(map(os.fsencode, options))
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
             if not (status or assembles):
                 return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)

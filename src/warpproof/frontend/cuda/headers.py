@@ -88,11 +88,13 @@ _OVERLOADS = (
     + _promoting("llrint llround", 1, "long long")
     + "".join(
         f"template <class T, int = __is_number<T>::yes> __device__ inline double "
-        f"{it}(T x, int n) {{ return ::{it}(double(x), n); }}\n"
-        for it in ("ldexp", "scalbn")
+        f"{name}(T x, int n) {{ return ::{name}(double(x), n); }}\n"
+        for name in ("ldexp", "scalbn")
     )
 )
 # libcu++ knows the limits of `__half` and its like. The standard library gives zeros for them.
+_ZEROS = ["min", "max", "lowest", "epsilon", "round_error"]
+_ZEROS += ["infinity", "quiet_NaN", "signaling_NaN", "denorm_min"]
 _NUMERIC_LIMITS = (
     """#include <cuda/std/limits>
 #include <cuda/std/type_traits>
@@ -102,13 +104,7 @@ template <class T, bool = ::cuda::std::is_arithmetic<T>::value>
 struct __limits : ::cuda::std::numeric_limits<T> {};
 template <class T> struct __limits<T, false> : ::cuda::std::numeric_limits<__no_number> {
 """
-    + "".join(
-        f"__device__ static constexpr T {it}() noexcept {{ return T(); }}\n"
-        for it in (
-            *("min", "max", "lowest", "epsilon", "round_error"),
-            *("infinity", "quiet_NaN", "signaling_NaN", "denorm_min"),
-        )
-    )
+    + "".join(f"__device__ static constexpr T {it}() noexcept {{ return T(); }}\n" for it in _ZEROS)
     + "};\ntemplate <class T> struct numeric_limits : __limits<T> {};\n}\n"
 )
 _TRAITS = """bool_constant common_type common_type_t conditional conditional_t decay decay_t

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from warpproof.findings import InputError
-from warpproof.runtime.text import read_text
+from warpproof.runtime.text import EmptyFile, read_text
 
 INCLUDE = Path(__file__).parents[2] / "include"
 _MOST_FILES = 2000
@@ -87,7 +87,7 @@ def _header_text(sources: Sources, path: Path) -> str:
         return read_text(path)
     except InputError as error:
         # A header may be empty. Of any other trouble, the compiler is the judge.
-        sources.is_complete &= str(error).endswith("is empty")
+        sources.is_complete &= isinstance(error, EmptyFile)
         return ""
 
 

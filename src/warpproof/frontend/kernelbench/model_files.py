@@ -47,15 +47,17 @@ def _uses_names(statement: ast.stmt) -> set[str]:
     return {it.id for it in names if isinstance(it.ctx, ast.Load)}
 
 
+def _integer(node: ast.AST) -> int | None:
+    return node.value if isinstance(node, ast.Constant) and type(node.value) is int else None
+
+
 class _Folding(ast.NodeTransformer):
     """`8192 * 2` is one size."""
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
-        left, right = (
-            it.value if isinstance(it, ast.Constant) else None for it in (node.left, node.right)
-        )
-        if type(left) is not int or type(right) is not int or type(node.op) not in _ARITHMETIC:
+        left, right = _integer(node.left), _integer(node.right)
+        if left is None or right is None or type(node.op) not in _ARITHMETIC:
             return node
         if isinstance(node.op, ast.Pow | ast.LShift) and right > 64:
             return node
@@ -67,16 +69,11 @@ def _literal_sizes(statement: ast.stmt) -> Iterator[ast.Constant]:
     value = getattr(statement, "value", None)
     targets = getattr(statement, "targets", ())
     is_unpacked = any(isinstance(it, ast.Tuple | ast.List) for it in targets)
-    if isinstance(statement, ast.FunctionDef) or (
-        isinstance(value, ast.Tuple | ast.List | ast.Dict) and not is_unpacked
-    ):
-        for it in ast.walk(_Folding().visit(statement)):
-            if (
-                isinstance(it, ast.Constant)
-                and type(it.value) is int
-                and it.value >= _SMALLEST_LITERAL
-            ):
-                yield it
+    is_table = isinstance(value, ast.Tuple | ast.List | ast.Dict) and not is_unpacked
+    if isinstance(statement, ast.FunctionDef) or is_table:
+        for node in ast.walk(_Folding().visit(statement)):
+            if isinstance(node, ast.Constant) and (_integer(node) or 0) >= _SMALLEST_LITERAL:
+                yield node
 
 
 def _sizing(body: list[ast.stmt]) -> dict[int, ast.stmt]:

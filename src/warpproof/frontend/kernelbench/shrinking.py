@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 from msgspec import Struct
-from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from warpproof.frontend.kernelbench.model_files import Sizes
+from warpproof.frontend.torch.likeness import tensors_in
 from warpproof.runtime.budget import Budget
 
 _AWKWARD = (1031, 263, 131, 67, 37, 19, 13, 11, 7, 5, 3, 2)
@@ -57,7 +56,7 @@ class Trial(Struct):
 
 
 def _shapes(tree: Any) -> list[Shape]:
-    return [tuple(it.shape) for it in tree_leaves(tree) if isinstance(it, Tensor)]
+    return [tuple(it.shape) for it in tensors_in(tree)]
 
 
 class _Placeless(TorchFunctionMode):
@@ -170,9 +169,8 @@ class _Search:
 
         yield from below(1)
         yield from below(1, _BETWEEN)
-        if (next_up := self.attempt(self.sizes | {name: size + 1})) and next_up.resembles(
-            self.full
-        ):
+        next_up = self.attempt(self.sizes | {name: size + 1})
+        if next_up and next_up.resembles(self.full):
             return  # nothing ties it to another number
         for other, divisor in others.items():  # a number of groups or heads, perhaps
             if other not in self.extents and 1 < divisor < size and size % divisor == 0:
@@ -210,7 +208,7 @@ class _Search:
             if size != self.constants[name] and size in taken:
                 near = [it for it in range(max(size - 6, 2), size + 7) if it not in taken]
                 near = [it for it in near if it % 4]
-                near.sort(key=lambda it: (it % 2 == 0, abs(it - size - 0.5)))
+                near.sort(key=lambda new: (new % 2 == 0, abs(new - size - 0.5)))
                 any(self._take({name: new}, lambda trial: trial.work < most_work) for new in near)
 
 

@@ -39,18 +39,13 @@ def _owners() -> Iterator[ModuleType | type]:
 
 def _settings() -> dict[str, object]:
     """What changes a module's meaning without replacing anything."""
-    hooks = vars(torch.nn.modules.module).items()
+    hooks = (it for name, it in vars(torch.nn.modules.module).items() if name.endswith("_hooks"))
+    overrides = {it for it in torch.library._impls if it.startswith("aten/")}
+    modes = torch._C._len_torch_dispatch_stack(), torch._C._len_torch_function_stack()
     return {
-        "`torch.library` on PyTorch's own operators": {
-            it for it in torch.library._impls if it.startswith("aten/")
-        },
-        "a mode of PyTorch": (
-            torch._C._len_torch_dispatch_stack(),
-            torch._C._len_torch_function_stack(),
-        ),
-        "a hook on all modules": [
-            len(it) for name, it in hooks if name.endswith("_hooks") and isinstance(it, dict)
-        ],
+        "`torch.library` on PyTorch's own operators": overrides,
+        "a mode of PyTorch": modes,
+        "a hook on all modules": [len(it) for it in hooks if isinstance(it, dict)],
     }
 
 
@@ -76,9 +71,8 @@ class _Libraries:
                     continue
                 is_override = old is _NOTHING and any(hasattr(it, name) for it in bases)
                 is_meaning = callable(old) or isinstance(old, float | property | ModuleType)
-                if (is_meaning or (is_override and callable(new))) and not self._is_pytorchs_own(
-                    new
-                ):
+                is_meaning |= is_override and callable(new)
+                if is_meaning and not self._is_pytorchs_own(new):
                     yield owner, name, old
 
     def undo(self) -> str | None:

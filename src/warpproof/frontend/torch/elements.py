@@ -206,9 +206,8 @@ class Elements:
             return self.to(type)._summed_products(columns)
         op = dot(type, self.type, self.type, type, length)
         _check_budget()
-        return Elements(
-            self.graph, self.graph.dot_products(op, self.refs, columns.refs, zeros), type
-        )
+        refs = self.graph.dot_products(op, self.refs, columns.refs, zeros)
+        return Elements(self.graph, refs, type)
 
     def _summed_products(self, columns: "Elements") -> "Elements":
         """A band of rows at a time, since all the products together may not fit in memory."""
@@ -232,9 +231,8 @@ class Elements:
             is_right = left[0] < right[0] if name == "max" else right[0] < left[0]
             return [left[0].do(name, right[0]), is_right.choose(right[1], left[1])]
 
-        indices = np.broadcast_to(
-            np.arange(self.shape[-1]) if labels is None else labels, self.shape
-        )
+        labels = np.arange(self.shape[-1]) if labels is None else labels
+        indices = np.broadcast_to(labels, self.shape)
         value, index = tournament([self, Elements(self.graph, indices, S32)], winner)
         return [value, index.to(S64)]
 

@@ -46,11 +46,8 @@ def held_by(function: Function) -> dict[str, Tensor]:
 def restoring(function: Function) -> Iterator[None]:
     """What a module keeps from one run, such as a transposed weight, must not reach the next."""
     module = module_of(function)
-    tables = [
-        table
-        for it in (module.modules() if module is not None else ())
-        for table in (vars(it), *(value for value in vars(it).values() if isinstance(value, dict)))
-    ]
+    owners = [vars(it) for it in module.modules()] if module is not None else []
+    tables = [it for own in owners for it in (own, *own.values()) if isinstance(it, dict)]
     saved = [dict(table) for table in tables]
     tensors = [(it, it.detach()) for it in held_by(function).values()]
     try:
@@ -66,10 +63,8 @@ def restoring(function: Function) -> Iterator[None]:
 
 def argument_names(function: Function, count: int) -> list[str]:
     try:
-        signature = inspect.signature(
-            function.forward if isinstance(function, Module) else function
-        )
-        declared = list(signature.parameters.values())
+        called = function.forward if isinstance(function, Module) else function
+        declared = list(inspect.signature(called).parameters.values())
     except (TypeError, ValueError):
         declared = []
     names = [
@@ -86,9 +81,8 @@ def have_equal_values(first: Tensor, second: Tensor) -> bool:
 def are_built_apart(first: Tensor, second: Tensor) -> bool:
     if first.is_meta or second.is_meta:
         return False
-    return not torch.allclose(
-        first.to(second.dtype).double(), second.double(), 0, 0, equal_nan=True
-    )
+    values = first.to(second.dtype).double(), second.double()
+    return not torch.allclose(*values, 0, 0, equal_nan=True)
 
 
 def _overlap(first: Tensor, second: Tensor) -> bool:

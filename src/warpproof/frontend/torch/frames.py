@@ -35,12 +35,15 @@ def stack_from(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def place_of(error: BaseException) -> str:
+    """The last line of the user's that it passed, as the start of a message."""
+    own = [(frame, line) for frame, line in walk_tb(error.__traceback__) if is_users(frame)]
+    return "".join(f"{frame.f_code.co_filename}:{line}: " for frame, line in own[-1:])
+
+
 def explained(error: BaseException, who: str) -> InputError:
     """An exception from a user's code, with the line that it came from."""
-    place = ""
-    for frame, line in walk_tb(error.__traceback__):
-        if is_users(frame):
-            place = f"{frame.f_code.co_filename}:{line}: "
+    place = place_of(error)
     if isinstance(error, InputError):
         return InputError(f"{place}{error}")
     cause, text = error, str(error)

@@ -147,12 +147,8 @@ class Heap:
         """As `torch.empty` leaves it."""
         size, width = tensor.untyped_storage().nbytes(), tensor.element_size()
         require_small(size // width, f"the tensor made at {location}")
-        first = self.graph.add_origin(
-            "uninitialized",
-            lambda at: (
-                f"element {at // width} of the tensor made at {location}, which nothing wrote"
-            ),
-        )
+        what = f"of the tensor made at {location}, which nothing wrote"
+        first = self.graph.add_origin("uninitialized", lambda at: f"element {at // width} {what}")
         self.set_contents(tensor, first + np.arange(0, size, width)).unwritten = first
         self.note_made(tensor)
         spend(tensor)
@@ -173,9 +169,9 @@ class Heap:
         if (shadow := self._shadows.get(storage)) is None:
             shadow = self.set_contents(tensor, None)
             if (blank := unwritten.cells(tensor)) is not None:
+                what = "of an empty tensor, which nothing wrote"
                 first = graph.add_origin(
-                    "uninitialized",
-                    lambda at: f"element {at // width} of an empty tensor, which nothing wrote",
+                    "uninitialized", lambda at: f"element {at // width} {what}"
                 )
                 shadow.refs[blank], shadow.unwritten = first + width * np.flatnonzero(blank), first
         if (lacking := count * width // shadow.width - len(shadow.refs)) > 0:

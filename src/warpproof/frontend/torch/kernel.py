@@ -42,9 +42,8 @@ class Kernel:
                     f"{self._file} is for {module.target}, so it cannot be loaded on "
                     f"{host.arch}; pass its GPU as `arch`, or compile it again",
                 )
-        launch(
-            module, entry, self._name or entry.name, grid, block, shared, lambda _: list(arguments)
-        )
+        name = self._name or entry.name
+        launch(module, entry, name, grid, block, shared, lambda _: list(arguments))
 
 
 def _loads_on(arch: str, target: str) -> bool:
@@ -54,5 +53,5 @@ def _loads_on(arch: str, target: str) -> bool:
     return Architecture(gpu.number, "a").covers(needed)  # a GPU has all of its own features
 
 
-def _extents(it: int | Sequence[int]) -> Sequence[int]:
-    return it if isinstance(it, Sequence) else [it]
+def _extents(size: int | Sequence[int]) -> Sequence[int]:
+    return size if isinstance(size, Sequence) else [size]

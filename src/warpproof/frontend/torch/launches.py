@@ -115,20 +115,22 @@ class Binding:
         is_as_written = self.host.record.graph.is_bitwise
         return (program_as_written if is_as_written else program_of)(module, entry)
 
-    def parameter(self, it: Argument, declared: Variable | None, position: int) -> Parameter:
-        if isinstance(it, Tensor):
-            return self._pointer(it, position)
-        if isinstance(it, Tiled):
-            pointer = self._pointer(it.tensor, position)
-            return replace(it.tiles, pointer=pointer, type=heap.describe("", it.tensor).type)
-        if isinstance(it, Scalar):
-            return it
-        if isinstance(it, np.generic):
-            it = it.item()
-        if not isinstance(it, int | float | None):
+    def parameter(self, argument: Argument, declared: Variable | None, position: int) -> Parameter:
+        if isinstance(argument, Tensor):
+            return self._pointer(argument, position)
+        if isinstance(argument, Tiled):
+            pointer = self._pointer(argument.tensor, position)
+            return replace(
+                argument.tiles, pointer=pointer, type=heap.describe("", argument.tensor).type
+            )
+        if isinstance(argument, Scalar):
+            return argument
+        if isinstance(argument, np.generic):
+            argument = argument.item()
+        if not isinstance(argument, int | float | None):
             raise InputError(f"argument {position + 1} is not a tensor, a number or None")
-        is_float = isinstance(it, float) or (declared is not None and declared.type.is_float)
-        return Scalar(float(it or 0) if is_float else int(it or 0))
+        is_float = isinstance(argument, float) or (declared is not None and declared.type.is_float)
+        return Scalar(float(argument or 0) if is_float else int(argument or 0))
 
     def _pointer(self, tensor: Tensor, position: int) -> Pointer:
         storage, width = tensor.untyped_storage(), tensor.element_size()

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from warpproof.frontend.torch import library_settings
+from warpproof.frontend.torch.likeness import Operator, tensors_in
 from warpproof.frontend.torch.placement import is_on_cpu
 from warpproof.frontend.torch.rules.operators import COMPARISONS, POINTWISE
 from warpproof.frontend.torch.rules.unordered import adds_in_any_order
@@ -42,30 +43,26 @@ _ALIGNMENT = 256
 """The most that cuBLAS looks for."""
 
 
-def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
-
-
 def _is_plain(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_complex())
 
 
-def _name(operator: Any) -> str:
+def _name(operator: Operator) -> str:
     return str(operator.overloadpacket.__name__).removesuffix("_")
 
 
-def _is_pointwise(operator: Any) -> bool:
+def _is_pointwise(operator: Operator) -> bool:
     return _name(operator) in POINTWISE or torch.Tag.pointwise in operator.tags
 
 
-def _goes_by_place(host: Session, operator: Any, tensors: list[Tensor]) -> bool:
+def _goes_by_place(operator: Operator, tensors: list[Tensor]) -> bool:
     """A reduction's kernel is picked by the layout. A CPU has other code for a vector's tail."""
     return not _is_pointwise(operator) or all(is_on_cpu(it) for it in tensors)
 
 
-def _facts(host: Session, operator: Any, args: Any, kwargs: dict[str, Any]) -> str:
+def _facts(operator: Operator, args: Any, kwargs: dict[str, Any]) -> str:
     """All that picks the operator's kernel."""
-    tensors, name = _tensors((args, kwargs)), _name(operator)
+    tensors, name = tensors_in((args, kwargs)), _name(operator)
     on_cpu = [is_on_cpu(it) for it in tensors]
     facts: dict[str, object] = {
         "devices": ["cpu" if it else "cuda" for it in on_cpu],
@@ -74,7 +71,7 @@ def _facts(host: Session, operator: Any, args: Any, kwargs: dict[str, Any]) -> s
     }
     if name == "div":  # by a number, it multiplies by the reciprocal of the double
         facts["numbers"] = [float(it) for it in args if isinstance(it, int | float)]
-    if _goes_by_place(host, operator, tensors):
+    if _goes_by_place(operator, tensors):
         facts["layouts"] = [(tuple(it.shape), it.stride()) for it in tensors]
         facts["offsets"] = [it.storage_offset() * it.element_size() % _ALIGNMENT for it in tensors]
         facts |= library_settings.of_reductions(all(on_cpu))
@@ -83,13 +80,17 @@ def _facts(host: Session, operator: Any, args: Any, kwargs: dict[str, Any]) -> s
 
 
 def mark(
-    host: Session, operators: list[Any], operands: list[Tensor], results: list[Tensor], start: int
+    host: Session,
+    operators: list[Operator],
+    operands: list[Tensor],
+    results: list[Tensor],
+    start: int,
 ) -> None:
     """`operators` are those under way, outermost first. Nodes from `start` on are new."""
     names = [it.overloadpacket.__name__ for it in operators]
     if names[-1] in _EXACT or not any(it.is_floating_point() for it in (*operands, *results)):
         return
-    tag, goes_by_place = " ".join(names), _goes_by_place(host, operators[-1], operands)
+    tag, goes_by_place = " ".join(names), _goes_by_place(operators[-1], operands)
     for result in results:
         for position, ref in enumerate(host.heap.read(result).refs.ravel().tolist()):
             if is_node(ref) and ref & INDEX_MASK >= start:
@@ -98,14 +99,14 @@ def mark(
 
 def dispatched(
     host: Session,
-    operator: Any,
+    operator: Operator,
     args: Any,
     kwargs: dict[str, Any],
     run: Callable[[], Any],
     is_outermost: bool,
 ) -> Any:
     """Runs an operator that has a kernel, and adds its facts to the marks made under it."""
-    name, library, operands = _name(operator), host.record.library, _tensors((args, kwargs))
+    name, library, operands = _name(operator), host.record.library, tensors_in((args, kwargs))
     if operator.is_view or torch.Tag.inplace_view in operator.tags:
         return run()
     matters = is_outermost or any(map(host.heap.is_symbolic, operands))
@@ -117,19 +118,19 @@ def dispatched(
         others = [it for it in tree_leaves((args, kwargs)) if not isinstance(it, Tensor)]
         digest = blake2b(b"".join(it.tobytes() for it in constants), digest_size=32)
         shapes = [tuple(it.shape) for it in operands]
-        facts = f"{_facts(host, operator, args, kwargs)}; {others}; {shapes}; {digest.hexdigest()}"
+        facts = f"{_facts(operator, args, kwargs)}; {others}; {shapes}; {digest.hexdigest()}"
         given = None if _is_pointwise(operator) else _given(constants, others)
-        for result in _tensors(results):
+        for result in tensors_in(results):
             _hide(host, result, f"{name}; {facts}", given)
     elif len(library) > count and not (operator._schema.is_mutable and _is_pointwise(operator)):
-        facts = f"; `{name}`; {_facts(host, operator, args, kwargs)}"
+        facts = f"; `{name}`; {_facts(operator, args, kwargs)}"
         for ref in list(islice(reversed(library), len(library) - count)):
             library[ref] = sys.intern(library[ref] + facts)
     return results
 
 
 def _constants(
-    host: Session, operator: Any, operands: list[Tensor], kwargs: dict[str, Any]
+    host: Session, operator: Operator, operands: list[Tensor], kwargs: dict[str, Any]
 ) -> list[Lanes] | None:
     """The operands' values, if they are known and a GPU may round the result in its own way."""
     if _name(operator) in _BY_THE_STANDARD and kwargs.get("alpha", 1) == 1:
@@ -161,7 +162,6 @@ def _hide(host: Session, result: Tensor, tag: str, given: Callable[[Lanes], Lane
     values = heap.read(result)
     unknown = operation("convert", values.type, values.type, flags=frozenset(["approx"]))
     refs = heap.graph.nodes(unknown.code, values.refs.size, values.refs.ravel())
-    host.record.library.update(
-        {ref: f"{tag}; position={at}" for at, ref in enumerate(refs.tolist())}
-    )
+    for position, ref in enumerate(refs.tolist()):
+        host.record.library[ref] = f"{tag}; {position=}"
     heap.write(result, values.with_refs(refs.reshape(values.shape)), host.location(), False)

@@ -50,26 +50,28 @@ def _torch_type(dtype: Any) -> torch.dtype:
     return result
 
 
-def _tensor(it: Any) -> Tensor:
-    if isinstance(it, NumpyArray):
-        return it.current()
-    if isinstance(it, list | tuple) and any(isinstance(x, NumpyArray) for x in tree_leaves(it)):
-        return torch.stack([_tensor(part) for part in it])
-    return torch.tensor(np.array(it, order="C"))
+def _tensor(value: Any) -> Tensor:
+    if isinstance(value, NumpyArray):
+        return value.current()
+    if isinstance(value, list | tuple) and any(
+        isinstance(x, NumpyArray) for x in tree_leaves(value)
+    ):
+        return torch.stack([_tensor(part) for part in value])
+    return torch.tensor(np.array(value, order="C"))
 
 
-def _is_list_of_scalars(it: Any) -> bool:
+def _is_list_of_scalars(value: Any) -> bool:
     """PyTorch would read their values to make an array."""
-    leaves = tree_leaves(it) if isinstance(it, list) else []
+    leaves = tree_leaves(value) if isinstance(value, list) else []
     return any(isinstance(leaf, NumpyArray) and leaf.is_scalar for leaf in leaves)
 
 
-def _inward(it: Any) -> Any:
-    if isinstance(it, NumpyArray | np.ndarray | np.generic) or _is_list_of_scalars(it):
-        return translation.ndarray(_tensor(it))
-    if isinstance(it, np.dtype) or (isinstance(it, type) and issubclass(it, np.generic)):
-        return np.dtype(it).name
-    return it
+def _inward(value: Any) -> Any:
+    if isinstance(value, NumpyArray | np.ndarray | np.generic) or _is_list_of_scalars(value):
+        return translation.ndarray(_tensor(value))
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return np.dtype(value).name
+    return value
 
 
 def _dummy(array: "NumpyArray") -> Any:
@@ -88,7 +90,7 @@ def _call(name: str, real: Any, translated: Any, *args: Any, **kwargs: Any) -> A
         raise _not_covered(name)
     arrays = [it for it in tree_leaves((args, kwargs)) if isinstance(it, NumpyArray | np.ndarray)]
     dummies = {id(it): _dummy(it) if isinstance(it, NumpyArray) else it.copy() for it in arrays}
-    given, options = tree_map(lambda it: dummies.get(id(it), it), (args, kwargs))
+    given, options = tree_map(lambda leaf: dummies.get(id(leaf), leaf), (args, kwargs))
     with warnings.catch_warnings(action="ignore"):
         try:
             likeness = real(*given, **options)
@@ -116,9 +118,8 @@ def _call(name: str, real: Any, translated: Any, *args: Any, **kwargs: Any) -> A
         if owner is not None or 0 in strides:
             return NumpyArray(tensor.clone())
         copy = torch.empty_strided(like.shape, strides, dtype=tensor.dtype)
-        return NumpyArray(
-            copy if name.startswith("empty") else copy.copy_(tensor), isinstance(like, np.generic)
-        )
+        is_scalar = isinstance(like, np.generic)
+        return NumpyArray(copy if name.startswith("empty") else copy.copy_(tensor), is_scalar)
 
     try:
         given, options = tree_map(_inward, (args, kwargs), is_leaf=_is_list_of_scalars)
@@ -131,7 +132,7 @@ def _call(name: str, real: Any, translated: Any, *args: Any, **kwargs: Any) -> A
 
 def _function(name: str, *args: Any, **kwargs: Any) -> Any:
     real, translated = (
-        reduce(lambda it, part: getattr(it, part, None), name.split("."), module)
+        reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
         for module in (np, translation)
     )
     return _call(name, real, real and translated, *args, **kwargs)

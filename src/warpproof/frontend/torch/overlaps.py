@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from warpproof.findings import Stop
 from warpproof.frontend.torch.heap import within
@@ -91,3 +92,10 @@ def require_independent(targets: list[Tensor], operands: Sequence[Any]) -> None:
                 users[tensor.untyped_storage()].append((number, tensor))
     for number, target in enumerate(targets):
         require_apart(target, [it for at, it in users[target.untyped_storage()] if at != number])
+
+
+def written_operands(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    declared = operator._schema.arguments if operator._schema.is_mutable else []
+    given = dict(zip((it.name for it in declared), args)) | kwargs
+    written = [given.get(it.name) for it in declared if it.alias_info and it.alias_info.is_write]
+    return [it for it in tree_leaves(written) if torch.is_tensor(it) and torch._C._has_storage(it)]

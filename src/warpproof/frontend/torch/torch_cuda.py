@@ -94,13 +94,8 @@ def _streams(refuse: Refuse, synchronize: Callable[..., None]) -> list[Patch]:
         return nullcontext() if stream is None or stream is default else unusable()
 
     default = Other()
-    vars(default).update(
-        cuda_stream=0,
-        stream_id=0,
-        device=placement.GPU,
-        synchronize=synchronize,
-        wait_stream=switch,
-    )
+    vars(default).update(cuda_stream=0, stream_id=0, device=placement.GPU)
+    vars(default).update(synchronize=synchronize, wait_stream=switch)
     kinds = ("Stream", "ExternalStream", "Event", "CUDAGraph", "graph")
     return [
         *((torch.cuda, name, Other) for name in kinds),
@@ -147,14 +142,10 @@ def _queries(arch: str, refuse: Refuse) -> list[Patch]:
         torch.backends.cudnn: {"is_available": True},
     }
     versions = _VERSIONS["hip" if gpu.warp_size == 64 else "cuda"]
-    return [
-        *(
-            (owner, name, _constant(answer))
-            for owner, table in answers.items()
-            for name, answer in table.items()
-        ),
-        *((torch.version, name, version) for name, version in versions.items()),
-    ]
+    patches: list[Patch] = [(torch.version, name, it) for name, it in versions.items()]
+    for owner, table in answers.items():
+        patches += [(owner, name, _constant(answer)) for name, answer in table.items()]
+    return patches
 
 
 def stand_ins(arch: str, refuse: Refuse, synchronize: Callable[..., None]) -> list[Patch]:

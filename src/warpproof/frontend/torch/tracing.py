@@ -56,13 +56,6 @@ def _has_kernel(operator: Operator, key: DispatchKey) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key))
 
 
-def _written_operands(operator: Operator, args: Any, kwargs: Kwargs) -> list[Tensor]:
-    declared = operator._schema.arguments if operator._schema.is_mutable else []
-    given = dict(zip((it.name for it in declared), args)) | kwargs
-    written = [given.get(it.name) for it in declared if it.alias_info and it.alias_info.is_write]
-    return list(filter(torch._C._has_storage, tensors_in(written)))
-
-
 class Tracer(TorchDispatchMode):
     """Its own work is not traced, except under `with self`."""
 
@@ -95,7 +88,7 @@ class Tracer(TorchDispatchMode):
         if operator.namespace != "aten" or _has_kernel(operator, _COMPOSITE):
             return self._dispatch(operator, name, args, kwargs)  # its parts come back here
         is_view = operator.is_view or torch.Tag.inplace_view in operator.tags or name in _VIEWING
-        targets = [] if is_view else _written_operands(operator, args, kwargs)
+        targets = [] if is_view else overlaps.written_operands(operator, args, kwargs)
         for target in targets:
             self.heap.before_write(target)
         run = partial(self._dispatch, operator, name, args, dict(kwargs))
@@ -386,24 +379,25 @@ class Tracer(TorchDispatchMode):
             return self._decomposed(operator, function, args, kwargs)
         positions = (_MOVING | _STORING)[name]
         sources = tensors_in([args[at] for at in positions if at < len(args)])
-        given = [
-            it if at in positions else tree_map_only(Tensor, self.host.values_of, it)
-            for at, it in enumerate(args)
-        ]
+        known = partial(tree_map_only, Tensor, self.host.values_of)
+        given = [it if at in positions else known(it) for at, it in enumerate(args)]
         like = self._likeness(operator, given, kwargs)
         zero = Elements(self.heap.graph, np.zeros((), np.int64), type_of(like.dtype))
 
-        def refs(it: Any) -> Any:
-            if isinstance(it, Tensor):
-                return torch.from_numpy(self.heap.read(it).to(zero.type).refs)
-            return list(map(refs, it)) if isinstance(it, list | tuple) else int(zero.like(it).refs)
+        def refs(operand: Any) -> Any:
+            if isinstance(operand, Tensor):
+                return torch.from_numpy(self.heap.read(operand).to(zero.type).refs)
+            return (
+                list(map(refs, operand))
+                if isinstance(operand, list | tuple)
+                else int(zero.like(operand).refs)
+            )
 
         with self._covering(operator):
             if name in _STORING:
                 return self._tensor(like, self._stored(name, given), sources)
-            moved = operator(
-                *(refs(it) if at in positions else it for at, it in enumerate(given)), **kwargs
-            )
+            operands = [refs(it) if at in positions else it for at, it in enumerate(given)]
+            moved = operator(*operands, **kwargs)
             return self._tensor(like, zero.with_refs(moved.numpy()), sources)
 
     def _stored(self, name: str, given: list[Any]) -> Elements:

@@ -170,8 +170,8 @@ class Tuning:
     def _uncovered(self) -> Iterator[tuple[Site, int, Picks]]:
         for site in self._labels:
             classes = {
-                hashable: sorted({self._class(hashable, at) for at in self._usable(hashable)})
-                for hashable in self._earlier[site]
+                other: sorted({self._class(other, at) for at in self._usable(other)})
+                for other in self._earlier[site]
             }
             several = {it: own for it, own in classes.items() if len(own) > 1}
             for choice in itertools.product(*several.values()):

@@ -11,6 +11,7 @@ from torch import Tensor, UntypedStorage
 from warpproof.findings import Event, Location, Stop
 from warpproof.frontend.torch import overlaps, placement
 
+Here = Callable[[], Location]
 _PRODUCTS = frozenset(
     ["matmul", "mm", "bmm", "mv", "dot", "addmm", "addmv", "addbmm", "baddbmm", "linear"]
 )
@@ -68,12 +69,7 @@ class Transfers:
         self._leaving.clear()
 
     def after_call(
-        self,
-        name: str,
-        args: Any,
-        kwargs: dict[str, Any],
-        result: Any,
-        location: Callable[[], Location],
+        self, name: str, args: Any, kwargs: dict[str, Any], result: Any, location: Here
     ) -> None:
         """Raises the race of a call that uses the memory of such a copy."""
         if not (args and isinstance(args[0], Tensor) and torch._C._has_storage(args[0])):
@@ -94,12 +90,7 @@ class Transfers:
                 raise _race("writes pinned memory that a copy may still read", start, location())
 
     def _after_move(
-        self,
-        source: Tensor,
-        target: Tensor,
-        is_async: bool,
-        is_in_place: bool,
-        location: Callable[[], Location],
+        self, source: Tensor, target: Tensor, is_async: bool, is_in_place: bool, location: Here
     ) -> None:
         is_from_host, is_to_host = map(placement.is_in_host_memory, (source, target))
         if is_from_host and is_to_host:
@@ -111,12 +102,11 @@ class Transfers:
         elif is_to_host and (placement.is_pinned(target) or not is_in_place):
             self._arriving[target.untyped_storage()] = location()
 
-    def _require_arrived(self, tensors: list[Tensor], location: Callable[[], Location]) -> None:
+    def _require_arrived(self, tensors: list[Tensor], location: Here) -> None:
         for tensor in filter(torch._C._has_storage, tensors):
             if start := self._arriving.get(tensor.untyped_storage()):
-                raise _race(
-                    "reads a copy from the GPU that may not have arrived", start, location()
-                )
+                what = "reads a copy from the GPU that may not have arrived"
+                raise _race(what, start, location())
 
 
 def _race(what: str, start: Location, use: Location) -> Stop:

@@ -112,9 +112,8 @@ def _tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
             _time(tuner, [configs[it] for it in tuning.timing_launches(site)], args, kwargs)
         tensors, expected = list(objects.tensors("", (args, kwargs)).values()), None
         if tuning.wants_comparison(site):
-            expected = _tried(
-                host, tensors, partial(run_config, tuner, configs[tuning.base(site)], args, kwargs)
-            )
+            base = partial(run_config, tuner, configs[tuning.base(site)], args, kwargs)
+            expected = _tried(host, tensors, base)
         grid, launches = Snapshot(kwargs.get("grid")), len(host.effects)
         kernel = run()
         if grid.first_change():
@@ -189,12 +188,12 @@ def _launched_directly(original: Any, kernel: Any, grid: Any) -> Any:
     return original(kernel, grid)
 
 
-def _tables(it: Any, depth: int = 3) -> Iterator[dict[Any, Any]]:
-    if isinstance(it, dict) and "__builtins__" not in it:
-        yield it
-        it = list(it.values())
-    if depth and isinstance(it, list | tuple):
-        for part in it:
+def _tables(value: Any, depth: int = 3) -> Iterator[dict[Any, Any]]:
+    if isinstance(value, dict) and "__builtins__" not in value:
+        yield value
+        value = list(value.values())
+    if depth and isinstance(value, list | tuple):
+        for part in value:
             yield from _tables(part, depth - 1)
 
 

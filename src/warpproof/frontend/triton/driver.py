@@ -112,8 +112,8 @@ def _arguments(type: Any, value: Any, tilings: Iterator[Any]) -> Iterator[Argume
 def _pointee(wrapper: Any) -> torch.Tensor:
     """Triton takes anything with a `data_ptr`, which may point into a tensor that it holds."""
     address = wrapper.data_ptr()
-    for _, it in inspect.getmembers_static(wrapper, torch.is_tensor):
-        storage, tensor = it.untyped_storage(), cast(torch.Tensor, it)
+    for _, member in inspect.getmembers_static(wrapper, torch.is_tensor):
+        storage, tensor = member.untyped_storage(), cast(torch.Tensor, member)
         if address == tensor.data_ptr():
             return tensor
         offset, rest = divmod(address - storage.data_ptr(), tensor.element_size())
@@ -123,17 +123,16 @@ def _pointee(wrapper: Any) -> torch.Tensor:
     raise Stop("unsupported", message)
 
 
-def _descriptor(it: Any, tiling: dict[str, Any] | None) -> list[Argument]:
+def _descriptor(descriptor: Any, tiling: dict[str, Any] | None) -> list[Argument]:
     if tiling is None:
         unused = [None] * (len(inspect.signature(make_tensordesc_arg).parameters) - 1)
-        return list(make_tensordesc_arg(it, *unused))
+        return list(make_tensordesc_arg(descriptor, *unused))
     if tiling.get("fp4_padded") or tiling.get("is_im2col"):
         raise Stop("unsupported", "a tensor descriptor for fp4 or `im2col` is not modelled")
-    layout = map(tuple, (tiling["block_size"], it.shape, it.strides))
-    box, shape, strides = layout
-    fill = getattr(it, "padding", "zero")
+    box, shape, strides = map(tuple, (tiling["block_size"], descriptor.shape, descriptor.strides))
+    fill = getattr(descriptor, "padding", "zero")
     tiles = TensorMap(Pointer(""), box, shape, strides, _SWIZZLES[tiling["swizzle"]], fill)
-    return [Tiled(it.base, tiles), *it.shape, *it.strides]
+    return [Tiled(descriptor.base, tiles), *descriptor.shape, *descriptor.strides]
 
 
 def _scratch(metadata: Any, blocks: int) -> list[Argument]:
@@ -159,9 +158,8 @@ def _launch(kernel: Any, x: int, y: int, z: int, *rest: Any) -> None:
     module = module_of_kernel(kernel)
     entry = module.entries[0]
     threads = entry.directives.get("reqntid") or (metadata.target.warp_size * metadata.num_warps,)
-    manner = Manner(
-        *(getattr(metadata, it, False) for it in ("launch_cooperative_grid", "launch_pdl"))
-    )
+    is_cooperative = getattr(metadata, "launch_cooperative_grid", False)
+    manner = Manner(is_cooperative, getattr(metadata, "launch_pdl", False))
     launch(module, entry, kernel.name, (x, y, z), threads, metadata.shared, arguments, manner)
 
 

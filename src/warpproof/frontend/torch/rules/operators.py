@@ -134,11 +134,8 @@ def _power(type: Type, base: Operand, exponent: Operand) -> Elements:
         if exponent % 1:
             result = base.apply("sqrt") * result if abs(exponent) > 1 else base.apply("sqrt")
         return base.like(1) / result if exponent < 0 else result
-    is_whole, exponent, base = (
-        not exponent.type.is_float,
-        exponent.to(type),
-        exponent.like(base, type),
-    )
+    is_whole = not exponent.type.is_float
+    exponent, base = exponent.to(type), exponent.like(base, type)
     if not type.is_float:
         raise NotImplementedError
     if exponent.is_concrete:
@@ -209,6 +206,7 @@ def _scanner(name: str) -> Rule:
     return rule
 
 
+_sums = _scanner("add")
 GENERAL: dict[str, Rule] = {
     **dict.fromkeys(["clone", "_to_copy"], lambda _, a, **__: a),
     "copy": lambda _, __, source, *___, **____: source,
@@ -227,11 +225,9 @@ GENERAL: dict[str, Rule] = {
     "var_mean": _moments,
     **{name: _extreme(name, False) for name in ("max", "min")},
     **{f"arg{name}": _extreme(name, True) for name in ("max", "min")},
-    "cumsum": _scanner("add"),
+    "cumsum": _sums,
     "cumprod": _scanner("mul"),
-    "logcumsumexp": lambda type, a, dim: _scanner("add")(type, a.to(type).apply("exp"), dim).apply(
-        "log"
-    ),
+    "logcumsumexp": lambda type, a, dim: _sums(type, a.to(type).apply("exp"), dim).apply("log"),
 }
 """They take the type that the first result is computed in, then their operands as they are.
 

@@ -13,6 +13,7 @@ from warpproof.frontend.torch.rules.operators import Rule
 from warpproof.ir import floats
 from warpproof.ir.types import F32, Lanes, Type
 
+Shape = Sequence[int]
 Taps = list[tuple[Lanes, Elements]]
 """For each tap: the position that each output reads, and its weight."""
 _CUBIC = -0.75
@@ -38,7 +39,7 @@ class _Axis(Struct):
         return real(1 / self.factor) if self.factor else real(self.before) / real(self.after)
 
 
-def _axes(before: Sequence[int], after: Sequence[int], factors: Sequence[Any]) -> list[_Axis]:
+def _axes(before: Shape, after: Shape, factors: Sequence[Any]) -> list[_Axis]:
     factors = [it if it and it > 0 else None for it in (*factors, None, None, None)]
     return [_Axis(2 + at, *sizes) for at, sizes in enumerate(zip(before[2:], after, factors))]
 
@@ -48,7 +49,7 @@ def _devices_differ() -> Stop:
     return Stop("unsupported", message, advice="Give `size`, or `recompute_scale_factor=True`.")
 
 
-def _nearest(offset: float, _: Type, x: Elements, size: Sequence[int], *factors: Any) -> Elements:
+def _nearest(offset: float, _: Type, x: Elements, size: Shape, *factors: Any) -> Elements:
     axes = _axes(x.shape, size, factors)
     for axis in axes:
         at = np.arange(axis.after)
@@ -65,12 +66,7 @@ def _nearest(offset: float, _: Type, x: Elements, size: Sequence[int], *factors:
 
 
 def _nearest_back(
-    offset: float,
-    type: Type,
-    gradient: Elements,
-    size: Sequence[int],
-    shape: Sequence[int],
-    *factors: Any,
+    offset: float, type: Type, gradient: Elements, size: Shape, shape: Shape, *factors: Any
 ) -> Elements:
     """Each input sums a range of outputs. It is rounded apart from the forward pass's index."""
     axes, gradient = _axes(shape, size, factors), gradient.to(type)
@@ -134,7 +130,7 @@ def _moving(axes: list[_Axis], is_cubic: bool, aligns_corners: bool) -> list[_Ax
 
 
 def _smooth(
-    is_cubic: bool, type: Type, x: Elements, size: Sequence[int], aligns: bool, *factors: Any
+    is_cubic: bool, type: Type, x: Elements, size: Shape, aligns: bool, *factors: Any
 ) -> Elements:
     if not type.is_float:
         raise NotImplementedError
@@ -152,8 +148,8 @@ def _smooth_back(
     is_cubic: bool,
     type: Type,
     gradient: Elements,
-    size: Sequence[int],
-    shape: Sequence[int],
+    size: Shape,
+    shape: Shape,
     aligns: bool,
     *factors: Any,
 ) -> Elements:

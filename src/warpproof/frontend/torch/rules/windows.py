@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,8 @@ def _windows(
 ) -> Lanes:
     """The flat position in the image of each tap of each window, by [window, tap]."""
     rank, positions = len(image), np.zeros((1, 1), np.int64)
-    for extent, taps, step, pad, gap in zip(
-        image, *(_each(it, rank) for it in (size, stride or size, padding, dilation))
-    ):
+    geometry = (_each(it, rank) for it in (size, stride or size, padding, dilation))
+    for extent, taps, step, pad, gap in zip(image, *geometry):
         count = (extent + 2 * pad - gap * (taps - 1) - 1 + ceil * (step - 1)) // step + 1
         count -= ceil and (count - 1) * step >= extent + pad
         at = np.arange(count)[:, None] * step - pad + np.arange(taps) * gap
@@ -135,8 +135,7 @@ def _largest(x: Elements, rank: int, windows: Lanes) -> list[Elements]:
         raise NotImplementedError
     # A tap outside the image repeats the window's last one inside, and so changes nothing.
     windows = np.sort(np.where(windows < 0, windows.max(axis=1, keepdims=True), windows))
-    taps = _taps(x, rank, windows, 0)
-    return taps.extreme("max", windows)
+    return _taps(x, rank, windows, 0).extreme("max", windows)
 
 
 def _max_pool(rank: int) -> Rule:
@@ -185,26 +184,20 @@ def _shares(
     return _spread(shape, rank, windows, shares.with_refs(taps))
 
 
-def _average_pool(rank: int) -> Rule:
-    return lambda type, x, *geometry: _means(
-        x.to(type), rank, *_averaging(x.shape[-rank:], *geometry)
-    )
+def _average_pool(rank: int, type: Type, x: Elements, *geometry: Any) -> Elements:
+    return _means(x.to(type), rank, *_averaging(x.shape[-rank:], *geometry))
 
 
-def _average_pool_back(rank: int) -> Rule:
-    return lambda type, gradient, x, *geometry: _shares(
-        gradient.to(type), x.shape, rank, *_averaging(x.shape[-rank:], *geometry)
-    )
+def _average_back(rank: int, type: Type, gradient: Elements, x: Elements, *rest: Any) -> Elements:
+    return _shares(gradient.to(type), x.shape, rank, *_averaging(x.shape[-rank:], *rest))
 
 
 def _adaptive_windows(image: Sequence[int], size: Sequence[int]) -> Lanes:
     """As `_windows`. The shorter ones are filled up with padding."""
     positions = np.zeros((1, 1), np.int64)
     for extent, count in zip(image, size):
-        starts, ends = (
-            np.arange(count) * extent // count,
-            -(-np.arange(1, count + 1) * extent // count),
-        )
+        starts = np.arange(count) * extent // count
+        ends = -(-np.arange(1, count + 1) * extent // count)
         at = starts[:, None] + np.arange((ends - starts).max())
         positions = _with_axis(positions, np.where(at < ends[:, None], at, PADDING), extent)
     return positions
@@ -215,12 +208,9 @@ def _adaptive_average(type: Type, x: Elements, size: Sequence[int]) -> Elements:
     return _means(x.to(type), len(size), windows, (windows >= 0).sum(axis=1))
 
 
-def _adaptive_average_back(rank: int) -> Rule:
-    def rule(type: Type, gradient: Elements, x: Elements) -> Elements:
-        windows = _adaptive_windows(x.shape[-rank:], gradient.shape[-rank:])
-        return _shares(gradient.to(type), x.shape, rank, windows, (windows >= 0).sum(axis=1))
-
-    return rule
+def _adaptive_back(rank: int, type: Type, gradient: Elements, x: Elements) -> Elements:
+    windows = _adaptive_windows(x.shape[-rank:], gradient.shape[-rank:])
+    return _shares(gradient.to(type), x.shape, rank, windows, (windows >= 0).sum(axis=1))
 
 
 def _adaptive_max(type: Type, x: Elements, size: Sequence[int]) -> list[Elements]:
@@ -233,9 +223,9 @@ WINDOWED: dict[str, Rule] = {
     "convolution": _convolve,
     "convolution_backward": _convolve_back,
     **{f"max_pool{rank}d_with_indices": _max_pool(rank) for rank in (2, 3)},
-    **{f"avg_pool{rank}d": _average_pool(rank) for rank in (2, 3)},
-    **{f"avg_pool{rank}d_backward": _average_pool_back(rank) for rank in (2, 3)},
+    **{f"avg_pool{rank}d": partial(_average_pool, rank) for rank in (2, 3)},
+    **{f"avg_pool{rank}d_backward": partial(_average_back, rank) for rank in (2, 3)},
     **{f"_adaptive_avg_pool{rank}d": _adaptive_average for rank in (2, 3)},
-    **{f"_adaptive_avg_pool{rank}d_backward": _adaptive_average_back(rank) for rank in (2, 3)},
+    **{f"_adaptive_avg_pool{rank}d_backward": partial(_adaptive_back, rank) for rank in (2, 3)},
     **{f"adaptive_max_pool{rank}d": _adaptive_max for rank in (2, 3)},
 }
