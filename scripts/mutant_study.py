@@ -15,8 +15,8 @@ from collections import Counter
 from pathlib import Path
 
 from msgspec.structs import replace
-from warpproof.subjects.cases import CaseCheck
 
+from warpproof.check import driver
 from warpproof.findings import FAULT, PROVED
 from warpproof.frontend.ptx.mutations import KINDS
 from warpproof.launch.casefile import read_cases
@@ -27,6 +27,7 @@ from warpproof.runtime.budget import Budget
 from warpproof.simulator.data import STYLES, Data
 from warpproof.simulator.execution import Execution
 from warpproof.subjects.jobs import Setup, job_of
+from warpproof.subjects.launches import CaseLaunches
 
 
 def runs_alike(case, kernels):
@@ -50,14 +51,14 @@ def names_it(edit, lines, location):
 
 
 def study(case, each, seed, across):
-    mutator = mutants.Mutator(case, mutants.Plan(seed=seed))
+    mutator = mutants.Mutator(case, Options(seed=seed))
     for edit in itertools.islice(mutants.drawn(mutator.edits(), list(KINDS), seed), each):
         gc.collect()  # the last one's graphs
         mutated, kernels = mutator.mutated(edit)
         mutated = replace(mutated, reference=case.reference) if across else mutated
         started = time.monotonic()
-        check = CaseCheck(mutated, Options(locates=True), Budget(mutants.DEFAULT_TIMEOUT))
-        report = check.run(kernels)
+        budget = Budget(mutants.DEFAULT_TIMEOUT)
+        report = driver.check(CaseLaunches(mutated, kernels), Options(locate=True), budget)
         outcome = {PROVED: "equivalent", FAULT: "other fault"}.get(report.status, "NO ANSWER")
         if report.verdict == "different":
             lines, place = (

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from warpproof.api import check_case
 from warpproof.ir.types import TYPES
 from warpproof.launch.casefile import read_cases
 from warpproof.launch.model import Build
@@ -20,6 +19,7 @@ from warpproof.simulator.arrays import are_close
 from warpproof.simulator.execution import Execution
 from warpproof.subjects.jobs import Setup, job_of
 from warpproof.subjects.kernels import Kernels
+from warpproof.subjects.selection import check_case
 
 
 def outcome(case):

@@ -60,11 +60,14 @@ class Location(Struct, frozen=True):
         return f"{self.source_file}:{self.source_line} ({place})" if self.source_file else place
 
 
-class Event(Struct, frozen=True):
+class Event(Struct, frozen=True, omit_defaults=True):
     """Who did what, and where: one line of a finding."""
 
     action: str
     location: Location
+    block: int | None = None
+    thread: int | None = None
+    """Their linear numbers, where the action is one thread's."""
 
 
 class Passage(Struct, frozen=True):
@@ -94,6 +97,8 @@ class Finding(Struct, frozen=True):
     """For a race within a block, in the order in which they ran."""
     trees: dict[str, Tree] = {}
     """For two sums that round differently, each side's."""
+    formulas: dict[str, str] = {}
+    """For an element that differs, each side's. `advice` has them as text."""
 
 
 class StrayAccess(Finding, frozen=True):

@@ -189,7 +189,8 @@ class Options:
 
 OPTIONS: dict[str, Field[Any]] = {option.name: option for option in fields(Options)}
 _BUILD = "arch includes defines nvcc"
-_LAUNCH = f"block grid arrays params dyn_shared globals blocks {_BUILD}"
+_SHAPE = "block grid arrays params dyn_shared"
+_LAUNCH = f"{_SHAPE} globals blocks {_BUILD}"
 _MODELS = "shrink sizes backward require_kernel"
 _LIMITS = "timeout max_memory progress"
 _CHECK = f"{_LAUNCH} {_MODELS} print_outputs profile html sarif witness {_LIMITS}"
@@ -205,9 +206,9 @@ _TAKEN = {
     "analyze": f"kernel {_CHECK} barriers",
     "compare": f"{_COMPARE} from_dump locate",
     "diff": f"{_COMPARE} case root",
-    "prove_bounds": f"kernel block grid arrays params dyn_shared requires {_BUILD} html sarif {_LIMITS}",
-    "verify": f"root only jobs cluster output resume junit mode exact_constants audit blocks {_BUILD} "
-    f"{_MODELS} html sarif {_LIMITS} on_start on_report keep_reports",
+    "prove_bounds": f"kernel {_SHAPE} requires {_BUILD} html sarif {_LIMITS}",
+    "verify": f"root only jobs cluster output resume junit mode exact_constants audit blocks "
+    f"{_BUILD} {_MODELS} html sarif {_LIMITS} on_start on_report keep_reports",
     "run": f"{_INPUTS} save watch hooks filters trace perfetto print_outputs profile {_LIMITS}",
     "debug": f"{_INPUTS} launch_number timeout",
     "mutate": f"{_CONCRETE} count kinds trials out timeout progress",

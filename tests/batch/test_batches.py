@@ -107,7 +107,7 @@ def test_one_case_runs_in_process_and_its_exception_is_its_result(
         raise error
 
     cases(tmp_path / "a.toml", only=STORE)
-    monkeypatch.setattr(warpproof.api, "check_case", fail)
+    monkeypatch.setattr("warpproof.subjects.selection.check_case", fail)
     assert [it.verdict for it in warpproof.verify("a.toml", jobs=2)] == [verdict]
 
 

@@ -12,8 +12,10 @@ from tests import support
 from tests.support import EXAMPLES, ROOT
 from tests.support.randomness import RANDOMS, examples
 from warpproof import InputError
-from warpproof.check import dumps
+from warpproof.check import driver, dumps
 from warpproof.graph.refs import NODE
+from warpproof.options import Options
+from warpproof.runtime.budget import Budget
 
 STORED = ROOT / "tests" / "stored"
 MATMUL = "examples/matmul.ptx examples/matmul.ptx --kernel1 matmul_naive --kernel2 matmul_wmma "
@@ -109,11 +111,11 @@ def test_a_bad_dump_is_refused(tmp_path, spoil, message):
 
 def test_a_node_that_uses_itself_is_refused():
     path = STORED / "matmul-1.vcdump"
-    conditions = dumps.decode(path.read_bytes(), path)
-    last = conditions.graph.size - 1
-    conditions.graph.columns[2][last] = np.int64(NODE + last)
+    executed = driver.execute(dumps.decode(path.read_bytes(), path), Options(), Budget())
+    graph = executed.context.graph
+    graph.columns[2][graph.size - 1] = np.int64(NODE + graph.size - 1)
     with pytest.raises(InputError, match="does not come before"):
-        dumps.decode(dumps.encode(conditions), path)
+        dumps.decode(dumps.encode(executed.variant, executed.context, executed.outcome), path)
 
 
 def test_a_changed_byte_under_a_good_checksum_never_crashes(tmp_path):

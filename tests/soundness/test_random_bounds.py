@@ -5,15 +5,16 @@ from collections import Counter
 
 from hypothesis import given
 from hypothesis import strategies as st
-from warpproof.api.bounding import BoundsCheck
-from warpproof.subjects.cases import CaseCheck
 
 from tests.support.randomness import chance, examples, once_each
+from warpproof.check import driver
 from warpproof.launch import arg_syntax, family
 from warpproof.launch.model import Case
 from warpproof.options import Options
 from warpproof.runtime.budget import Budget
+from warpproof.subjects import bounds
 from warpproof.subjects.kernels import Kernels
+from warpproof.subjects.launches import CaseLaunches
 
 KERNELS, MOST_N, MOST_M = 32, 9, 3
 PARAMETERS = ["ptr:x", "ptr:y", "int:{n}", "int:{m}"]
@@ -56,7 +57,9 @@ def faults_at_some_size(file, kernels):
         arrays = (arg_syntax.array("x", f"f32[{n},{m}]:in"), arg_syntax.array("y", "f32[12]:out"))
         parameters = [it.format(n=n, m=m) for it in PARAMETERS]
         launch = arg_syntax.launch(file, None, (n + 3) // 4, 4, parameters, 0, {})
-        verdict = CaseCheck(Case("", arrays, (launch,)), Options(), Budget()).run(kernels).verdict
+        verdict = driver.check(
+            CaseLaunches(Case("", arrays, (launch,)), kernels), Options(), Budget()
+        ).verdict
         if verdict != "clean":
             assert verdict == "out-of-bounds"
             return True
@@ -68,7 +71,7 @@ def proved(file):
     shaped = family.launch("(n + 3) // 4", [it.format(n="n", m="m") for it in PARAMETERS], 0)
     sizes = family.family([f"1 <= n <= {MOST_N}", f"1 <= m <= {MOST_M}"], arrays, [shaped])
     case = Case("", (), (arg_syntax.launch(file, None, 1, 4, (), 0, {}),), family=sizes)
-    return BoundsCheck("", Budget(20)).of_case(case).verdict
+    return bounds.of_case(case, Budget(20)).verdict
 
 
 def test_no_proof_is_contradicted_and_most_safe_kernels_are_proved(tmp_path):

@@ -72,8 +72,8 @@ def trees(monkeypatch, body, block, entries, numbers):
     """A number for each output's whole tree of operations."""
     found = []
 
-    def note(self, side):
-        graph, cells = self.graph, side.arrays["out"].elements(np.arange(5 * block))
+    def note(execution, context):
+        graph, cells = context.graph, execution.pairs[-1].candidate.values
         names = {}
         for index in range(graph.size):
             op, operands = graph.parts(index)
@@ -84,7 +84,7 @@ def trees(monkeypatch, body, block, entries, numbers):
             names[index] = ("node", numbers.setdefault(key, len(numbers)))
         found.extend(names[ref & 2**40 - 1] if NODE <= ref < 0 else ref for ref in cells.tolist())
 
-    monkeypatch.setattr("warpproof.subjects.cases.CaseCheck._show_outputs", note)
+    monkeypatch.setattr("warpproof.check.driver.show_outputs", note)
     monkeypatch.setattr(scheduler, "ENTRIES_BEFORE_STRETCHES", entries)
     top = ".shared .align 4 .b8 s[64];"
     assert support.analyze(body, ARRAYS, top, block=block, print_outputs=1).verdict == "clean"
@@ -245,7 +245,7 @@ def test_copies_of_dot_products_agree_in_every_operand(place):
 def forks(monkeypatch):
     """Lends every check a second core, and counts the times that it is taken."""
     children, real_fork = [], os.fork
-    for module in ("subjects.cases", "check.parallel_prove"):
+    for module in ("subjects.launches", "check.parallel_prove"):
         monkeypatch.setattr(f"warpproof.{module}.has_second_core", lambda: True)
     monkeypatch.setattr(parallel_prove, "FEWEST_NODES", 0)
     monkeypatch.setattr(os, "fork", lambda: children.append(real_fork()) or children[-1])
@@ -328,7 +328,7 @@ def test_pages_prepared_ahead_keep_their_nodes_and_leave_no_thread(monkeypatch):
     assert np.array_equal(graph.columns[0][1 : graph.size], expected)
 
 
-def test_a_parcel_keeps_its_trees_and_is_refused_if_the_inputs_have_parted():
+def test_a_delta_keeps_its_trees_and_is_refused_if_the_inputs_have_parted():
     add, product = binary("add", F32), dot(F32, F32, F32, F32, 2)
     copy, original = Graph(), Graph()
     for graph in (copy, original):
@@ -338,9 +338,9 @@ def test_a_parcel_keeps_its_trees_and_is_refused_if_the_inputs_have_parted():
     fresh = copy.node(add.code, common, 5)
     root = copy.dot_products(product, ones * fresh, ones * x, np.array([[[common]]])).ravel()
     original.dot_products(product, ones * common, ones * common, np.array([[[0]]]))
-    parcel = Parcel.since(copy, mark)
-    op, (first, *rest) = original.parts(parcel.add_to(original)(root).item())
+    delta = Delta.since(copy, mark)
+    op, (first, *rest) = original.parts(delta.add_to(original)(root).item())
     assert (op, rest) == (product, [first, x, x, common])
     assert original.parts(first) == (add, (common, 5))
     original.sources[0].name = "y"
-    assert parcel.add_to(original) is None
+    assert delta.add_to(original) is None

@@ -23,7 +23,7 @@ _ROUNDINGS = {"rn": "rint", "rz": "trunc", "rm": "floor", "rp": "ceil"}
 _FUNCTIONS = {"ex2": "exp2", "lg2": "log2"} | {
     name: name for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "erf")
 }
-_ARITHMETIC: dict[str, Callable[..., Lanes]] = {
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -56,7 +56,7 @@ def _format(type: Type) -> Any:
 
 
 def _decoded(bits: Lanes, type: Type) -> Lanes:
-    return bits.astype(f"u{type.bits // 8}").view(_format(type)).astype(float)
+    return np.asarray(bits.astype(f"u{type.bits // 8}").view(_format(type)), float)
 
 
 def _encoded(values: Lanes, type: Type) -> Lanes:
@@ -123,7 +123,7 @@ class Doubles:
             return whole if op.type.is_float else self._saturated(whole, op.type)
         if name in _FUNCTIONS:
             return self._function(_FUNCTIONS[name], _nonzero(a) if name in ("log", "lg2") else a)
-        return a if name == "convert" else _ARITHMETIC[name](*operands)
+        return a if name == "convert" else np.asarray(_ARITHMETIC[name](*operands))
 
     def _dot(self, left: Lanes, right: Lanes) -> Lanes:
         return np.asarray(np.einsum("nks,nks->ns", left, right))

@@ -74,8 +74,9 @@ class Proof:
         self.walker.walk()
         for obligation in self.walker.assumed[-1:]:
             if not self._is_possible(obligation.path & obligation.goal):
+                place = obligation.location
                 raise InputError(
-                    f"{obligation.location}: the conditions that `{name}` requires contradict each other"
+                    f"{place}: the conditions that `{name}` requires contradict each other"
                 )
         self._drop_false_guesses()
         owed = {

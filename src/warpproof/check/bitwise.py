@@ -16,6 +16,7 @@ from warpproof.ir.types import PRED, Lanes, Type
 from warpproof.prove.transfer import Template
 
 _NODES_BEFORE_TRANSFERS = 100_000
+_SIDES = "the reference", "the candidate"
 
 
 def require_repeatable(record: Record) -> None:
@@ -48,7 +49,10 @@ def difference(record: Record, sides: Sides, found: Difference, what: str) -> Fi
 
 
 class BitComparison:
-    def __init__(self, record: Record, terms: Terms, targets: Sequence[str]) -> None:
+    def __init__(
+        self, record: Record, terms: Terms, targets: Sequence[str], names: tuple[str, str] = _SIDES
+    ) -> None:
+        self.names = names
         self.record, self.terms, self.checked = record, terms, 0
         made = {it: Forms(terms, record.budget, it, record.library) for it in targets}
         self.forms = made[targets[0]], made[targets[-1]]
@@ -76,7 +80,7 @@ class BitComparison:
             self.checked += len(pair.indices)
             return
         index, roots = int(pair.indices[at]), (left.values.item(at), right.values.item(at))
-        element, sides = pair.array.element(index), Sides(self.forms)
+        element, sides = pair.array.element(index), Sides(self.forms, self.names)
         found = sides.first_difference(((roots[0], type), (roots[1], type)))
         finding = difference(self.record, sides, found, f"`{element}`")
         if finding.verdict == "unknown":

@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 from warpproof.check import formats, parallel_prove, z3_backend
 from warpproof.check.context import Context
 from warpproof.check.outputs import Output, Pair, element_type
-from warpproof.findings import ElementMap, Event, Stop, Witness, count
+from warpproof.findings import ElementMap, Event, Finding, Stop, Witness, count
 from warpproof.graph import show
 from warpproof.ir.types import PRED, Lanes, Type
 from warpproof.launch.model import Array, call_of, on_call
@@ -91,11 +91,7 @@ def _difference(witness: Witness, formulas: list[str], events: list[Event]) -> S
         f"{'not written' if value is None else value} in the {side}"
         for side, value in values.items()
     ]
-    lines = [
-        f"{side}: {formula}"
-        for (side, value), formula in zip(values.items(), formulas)
-        if value is not None
-    ]
-    message = f"`{witness.element}` is {' and '.join(states)}"
-    message += on_call(call_of(witness.array))
-    return Stop("different", message, *events, advice="\n".join(lines), witness=witness)
+    shown = {side: it for side, it in zip(values, formulas) if values[side] is not None}
+    advice = "\n".join(f"{side}: {formula}" for side, formula in shown.items())
+    message = f"`{witness.element}` is {' and '.join(states)}{on_call(call_of(witness.array))}"
+    return Stop.of(Finding("different", message, (*events,), advice, formulas=shown), witness)

@@ -3,13 +3,12 @@
 import gc
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
 import msgspec
-from click import argument, option
+from click import argument
 
 import warpproof
 from warpproof.cli import batch, bench, classes, flesh, litmus, locales, probing, simulation
@@ -98,7 +97,7 @@ def bounds(**options: Any) -> None:
 @commands.command()
 def header() -> None:
     """Print warpproof.h, for builds of code that has contracts."""
-    from warpproof.frontend.cuda.loading import INCLUDE
+    from warpproof.frontend.cuda.includes import INCLUDE
 
     print((INCLUDE / "warpproof.h").read_text(), end="")
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from warpproof.exec.groups import Group
+from warpproof.findings import Event, Location
 from warpproof.graph.refs import BITS, Value, uniform
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Launch, Triple
@@ -82,6 +83,14 @@ class Batch:
         return "block ({},{},{})".format(
             *coordinates(self.blocks[lane // self.stride], self.launch.grid)
         )
+
+    def numbers(self, lane: int) -> tuple[int, int]:
+        """The linear ones of a lane's block and thread."""
+        return self.blocks[lane // self.stride], lane % self.stride
+
+    def event(self, lane: int, action: str, location: Location) -> Event:
+        who = f"{self.thread_name(lane)} of {self.block_name(lane)}"
+        return Event(f"{who} {action}", location, *self.numbers(lane))
 
     def thread_name(self, lane: int) -> str:
         x, y, z = coordinates(lane % self.stride, self.launch.block)

@@ -81,10 +81,7 @@ class Units:
         self.pool.end_batch()
 
     def user(self, instr: Instruction) -> Callable[[int], Event]:
-        batch = self.memory.batch
-        return lambda lane: Event(
-            f"{batch.thread_name(lane)} of {batch.block_name(lane)} uses it", instr.location
-        )
+        return partial(self.memory.batch.event, action="uses it", location=instr.location)
 
     def concrete(self, group: Group, instr: Instruction, position: int, use: str) -> Value:
         return self.record.concrete(
@@ -101,7 +98,7 @@ class Units:
         path = self.graph.as_refs(group[PATH], len(group.lanes))
         if (path != 1).any():
             at = int(np.argmax(path != 1))
-            event = self.memory.event(int(group.lanes[at]), "may reach it", instr.location)
+            event = self.memory.batch.event(int(group.lanes[at]), "may reach it", instr.location)
             raise self.record.needs_values(int(path[at]), "whether a thread synchronises", event)
 
     def step(self, instr: Instruction) -> Step:

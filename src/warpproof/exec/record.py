@@ -104,6 +104,8 @@ class Record:
         self.skipped = graph.add_origin(
             "unknown", lambda _: "what a block outside --blocks may write"
         )
+        self.stored_alike: set[str] = set()
+        """The arrays and variables that have a note of stores of one value."""
         self.assumptions: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         self.notes: dict[str, None] = {}

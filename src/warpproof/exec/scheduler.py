@@ -13,7 +13,7 @@ from warpproof.exec.groups import PATH, Group, merged
 from warpproof.exec.memory.accesses import Step
 from warpproof.exec.record import Fault
 from warpproof.exec.waiting import Released, Waiting
-from warpproof.findings import Event, Finding, Stop
+from warpproof.findings import Finding, Stop
 from warpproof.graph.refs import REFS, Value
 from warpproof.ir import flow
 from warpproof.ir.operations import select
@@ -225,10 +225,7 @@ class Scheduler:
             batch = memory.batch
 
             def finding(lane: int) -> Finding:
-                event = Event(
-                    f"{batch.thread_name(lane)} of {batch.block_name(lane)} reaches it",
-                    instr.location,
-                )
+                event = batch.event(lane, "reaches it", instr.location)
                 if instr.kind == "trap":
                     return Finding("trap", f"{instr.detail} is reached", (event,))
                 return Finding("unsupported", f"{instr.detail} is not modelled", (event,))
@@ -238,7 +235,7 @@ class Scheduler:
 
     def _refuse_to_wait(self, instr: Instruction, group: Group) -> None:
         self.units.require_certain(group, instr)
-        event = self.units.memory.event(int(group.lanes[0]), "reaches it", instr.location)
+        event = self.units.memory.batch.event(int(group.lanes[0]), "reaches it", instr.location)
         raise Stop(
             "unsupported",
             "threads synchronise inside a branch that others take on their inputs",
@@ -251,7 +248,7 @@ class Scheduler:
         self.record.obligations.append(fault.on_paths(fault.lanes, paths[positions]))
 
     def _spin_on_path(self, instr: Instruction, group: Group) -> None:
-        event = self.units.memory.event(int(group.lanes[0]), "loops", instr.location)
+        event = self.units.memory.batch.event(int(group.lanes[0]), "loops", instr.location)
         finding = Finding(
             "unknown",
             "on some inputs, a thread waits in a loop that only another could end",

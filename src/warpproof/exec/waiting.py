@@ -107,7 +107,7 @@ class Waiting:
                 raise Stop(
                     "unknown",
                     message,
-                    self.units.memory.event(int(waiting.lanes[0]), "polls", instr.location),
+                    self.units.memory.batch.event(int(waiting.lanes[0]), "polls", instr.location),
                 )
             passes = self.units.mbarriers.wait(
                 instr, waiting, self.units.each_lane(waiting, instr, 1, "an mbarrier's phase")
@@ -147,7 +147,9 @@ class Waiting:
         memory = self.units.memory
         batch, own = memory.batch, 1 << lanes % WARP
         if (outside := masks & own == 0).any():
-            event = memory.event(int(lanes[np.argmax(outside)]), "executes it", instr.location)
+            event = memory.batch.event(
+                int(lanes[np.argmax(outside)]), "executes it", instr.location
+            )
             raise Stop(
                 "unknown", "a thread is not in its own member mask, which is undefined", event
             )
@@ -188,7 +190,7 @@ class Waiting:
             len(lanes) % WARP
             or (lanes[WARP - 1 :: WARP] - lanes[::WARP] + lanes[::WARP] % WARP != WARP - 1).any()
         ):
-            event = units.memory.event(int(lanes[-1]), "executes it", instr.location)
+            event = units.memory.batch.event(int(lanes[-1]), "executes it", instr.location)
             raise Stop(
                 "unknown",
                 f"`{name}` by a warp that lacks some of its 32 threads is undefined",

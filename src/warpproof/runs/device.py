@@ -17,7 +17,7 @@ from warpproof.launch import arg_syntax
 from warpproof.launch.arg_syntax import Dimensions, Globals
 from warpproof.launch.model import Array, Parameter, Pointer, Scalar
 from warpproof.observations import Hook
-from warpproof.options import File
+from warpproof.options import File, Options
 from warpproof.runtime.budget import Budget
 from warpproof.runtime.collector import without_cycle_collection
 from warpproof.simulator.arrays import Contents, from_numpy, to_numpy
@@ -107,7 +107,7 @@ class Device:
         timeout: float | None = None,
     ) -> Report:
         """Text is spelled as in `--param`. A fault leaves memory as it stood then."""
-        build, runs = build_of(self._arch, includes, defines, False), self._runs
+        build, runs = Options(arch=self._arch, includes=includes, defines=defines).build, self._runs
         launch = arg_syntax.launch(
             Path(file), kernel, grid, block, (), dyn_shared, globals or {}, build
         )

@@ -120,7 +120,7 @@ class ModelFiles:
 
     @contextmanager
     def _loaded(self, sizes: Sizes) -> Iterator[Task]:
-        """Adds to `sizes` what `--shrink` picks. The reference is built before the candidate loads."""
+        """Adds to `sizes` what `--shrink` picks. The reference is built before the other loads."""
         files, classes, options, budget = self.files, self.classes, self.options, self.budget
         with ExitStack() as stack:
             refuse, running = stack.enter_context(_watched(budget, options.arch))
@@ -180,7 +180,7 @@ def _apart(check: Callable[[], Report], budget: Budget) -> Report:
 
 
 def _stale_copy(models: list[Any]) -> Finding | None:
-    """Such a copy keeps its first values while the parameter is symbolic, so it alone may differ."""
+    """Such a copy keeps its values while the parameter is symbolic, so it alone may differ."""
     for copy, parameter in (pair for model in models for pair in _copies_of_parameters(model)):
         message = f"they differ, but `{copy}` is a copy of `{parameter}` that does not follow it"
         return Finding("unknown", message, advice="Make the copy in `forward`.")
@@ -206,10 +206,9 @@ def _built_apart(models: list[Any]) -> Finding | None:
     for name in (it for it in first if it in second and first[it].shape == second[it].shape):
         pair = first[name], second[name]
         if any(isinstance(it, Parameter) for it in pair) and are_built_apart(*pair):
-            message = f"they agree on equal parameters, but under one seed they build `{name}` differently"
-            return Finding(
-                "unknown", message, advice="Initialise the parameters alike, in the same order."
-            )
+            text = f"under one seed they build `{name}` differently"
+            advice = "Initialise the parameters alike, in the same order."
+            return Finding("unknown", f"they agree on equal parameters, but {text}", advice=advice)
     return None
 
 

@@ -153,7 +153,8 @@ class Reference:
             return drawn if symbols.type.is_float else drawn.view(np.int64)
 
         def run(call: Callable[[], Any]) -> Any:
-            with pretend_gpu(self.context.options.arch), _InDoubles() if is_wide else nullcontext():
+            mode = _InDoubles() if is_wide else nullcontext()  # type: ignore[no-untyped-call]
+            with pretend_gpu(self.context.options.arch), mode:
                 return call()
 
         with self.around():

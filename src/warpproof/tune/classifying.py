@@ -101,7 +101,7 @@ def _plain(settings: Mapping[str, Any]) -> dict[str, Setting]:
 
 
 class Reader:
-    def __init__(self, arch: str, budget: Budget, progress: api.Progress | None = None) -> None:
+    def __init__(self, arch: str, budget: Budget, progress: Progress | None = None) -> None:
         self.arch, self.budget, self.progress = arch, budget, progress
         self.scope: dict[str, str] = {}
         self.has_used_values = False

@@ -72,12 +72,13 @@ def proved(descriptor: GemmDescriptor, computed: Computed) -> GemmDescriptor:
     )
     everywhere = np.ones(len(predicted), bool)
     expected = Output(predicted, np.zeros_like(predicted), everywhere, lambda _: None)
-    comparison = BitComparison(computed.record, forms.terms, [forms.target])
+    comparison = BitComparison(
+        computed.record, forms.terms, [forms.target], ("the descriptor", "the kernel")
+    )
     try:
         comparison.run([replace(output, reference=expected)])
     except Stop as end:
-        reason = str(end).replace("the reference", "the descriptor")
-        refuse(reason.replace("the candidate", "the kernel"))
+        refuse(str(end))
     return descriptor
 
 

@@ -39,7 +39,7 @@ def same_bits(reference: int = 0, *, timeout: float = 60.0) -> Hook:
         keywords.pop("warmup", None)
         chosen = configs[reference]
         pruner = _Pruner(kernel, grid, {**named_args, **keywords}, arch, timeout)
-        host = FakeCudaMode.host  # host code that is being checked may itself reach this hook
+        host = Session.current  # host code that is being checked may itself reach this hook
         with host.set_aside() if host else nullcontext(), without_cycle_collection():
             if (wanted := pruner.form(chosen)) is None:
                 message = f"`{name_of(kernel)}` keeps only its reference config, which has no class"
@@ -67,16 +67,6 @@ def _architecture() -> str:
 
     arch = driver.active.get_current_target().arch
     return f"sm_{arch}" if isinstance(arch, int) else str(arch)
-
-
-@contextmanager
-def _outside_any_check() -> Iterator[None]:
-    """The hook may itself be reached by host code that is being checked."""
-    if (host := Session.current) is None:
-        yield
-        return
-    with host.set_aside():
-        yield
 
 
 class _Pruner:

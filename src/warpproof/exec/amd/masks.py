@@ -21,7 +21,7 @@ from warpproof.ir.types import UNSIGNED, Lanes
 
 
 def _user(memory: Memory, instr: Instruction, lane: int) -> Event:
-    return memory.event(lane, "uses it", instr.location)
+    return memory.batch.event(lane, "uses it", instr.location)
 
 
 def _defined(memory: Memory, instr: Instruction, group: Group, use: str) -> Lanes:
@@ -58,7 +58,7 @@ def require(memory: Memory, instr: Instruction) -> Step:
         return Finding(
             instr.detail.verdict,
             instr.detail.message,
-            (memory.event(lane, "reaches it", instr.location),),
+            (memory.batch.event(lane, "reaches it", instr.location),),
         )
 
     def step(group: Group) -> None:

@@ -71,14 +71,9 @@ class Memory:
             if isinstance(storage, Dense):
                 storage.stride = 0
 
-    def event(self, lane: int, action: str, location: Location) -> Event:
-        return Event(
-            f"{self.batch.thread_name(lane)} of {self.batch.block_name(lane)} {action}", location
-        )
-
     def concrete(self, request: Request, value: Value, use: str) -> Value:
         def who(lane: int) -> Event:
-            return self.event(lane, "uses it", request.site.location)
+            return self.batch.event(lane, "uses it", request.site.location)
 
         return self.record.concrete(value, request.lanes, request.condition, use, who)
 
@@ -291,7 +286,7 @@ class Memory:
         first = dict(zip(lanes[::-1].tolist(), addresses[::-1].tolist()))
 
         def finding(lane: int) -> Finding:
-            event = self.event(lane, f"{verb} {count(site.total, 'byte')}", site.location)
+            event = self.batch.event(lane, f"{verb} {count(site.total, 'byte')}", site.location)
             return replace(sites.explain(self.storages, site, first[lane]), events=(event,))
 
         return Fault(np.unique(lanes), finding)
@@ -373,7 +368,7 @@ class Memory:
 
             def finding(at: int, where: Location = store.location, reads: Lanes = reads) -> Finding:
                 what = storage.describe(int(storage.offset_of(positions[reads[at]])))
-                read = self.event(int(lanes[reads[at]]), "reads it by `.nc`", site.location)
+                read = self.batch.event(int(lanes[reads[at]]), "reads it by `.nc`", site.location)
                 advice = "The read-only cache may not see the store. Use a plain load."
                 events = Event("the kernel writes", where), read
                 return Finding("race", f"global memory {what}", events, advice)

@@ -107,7 +107,7 @@ def _gather(
 
     is_input = storage is not None and storage.space in site.spaces and not keys
     if storage is None or not is_input or storage.source is None or site.size < storage.width:
-        user = memory.event(int(lanes[0]), "uses it", site.location)
+        user = memory.batch.event(int(lanes[0]), "uses it", site.location)
         raise memory.record.needs_values(int(addresses[0]), "an address", user)
     type = graph.sources[storage.source].type.storage
     fetch, elements = operation("gather", type, U64, detail=storage.source), []
@@ -150,7 +150,7 @@ def perform(memory: Memory, request: Request, action: Action, is_read: bool) -> 
     graph, site, lanes = memory.graph, request.site, request.lanes
 
     def who(lane: int) -> Event:
-        return memory.event(lane, "uses it", site.location)
+        return memory.batch.event(lane, "uses it", site.location)
 
     address = memory.record.defined(request.address, lanes, request.condition, "an address", who)
     found: dict[int, Alternatives | None] = {}

@@ -72,7 +72,7 @@ class Copies:
             if flight.waited[0] == NEVER and seen <= flight.signalled[0]:
                 message = "a block exits while a bulk copy may still be using its shared memory"
                 advice = "Wait for it first: with `cp.async.bulk.wait_group`, or at its mbarrier."
-                event = memory.event(lane, "starts the copy", location)
+                event = memory.batch.event(lane, "starts the copy", location)
                 memory.record.fault(Finding("race", message, (event,), advice))
 
     def wait(self, lanes: Lanes, queue: str, allowed: int, only_reads: bool) -> None:
@@ -102,7 +102,7 @@ class Copies:
             raise Stop(
                 "unknown",
                 f"a `cp.async` that reads {distinct[-1]} of {total} bytes is undefined",
-                memory.event(int(lanes[0]), "copies", instr.location),
+                memory.batch.event(int(lanes[0]), "copies", instr.location),
             )
         width = min(
             [
@@ -186,7 +186,9 @@ class Copies:
             )
             corner = [S32.signed_value(coordinate) for coordinate in extent]
             if problem := tiling.refuses(corner, is_load):
-                raise Stop(*problem, self.memory.event(int(lanes[0]), "copies", instr.location))
+                raise Stop(
+                    *problem, self.memory.batch.event(int(lanes[0]), "copies", instr.location)
+                )
             addresses, inside = tiling.tile(corner)
             width, fill = (
                 tiling.type.bits // 8,
@@ -205,7 +207,7 @@ class Copies:
                 raise Stop(
                     "misaligned",
                     f"a bulk copy of {extent[0]} bytes: the size must be a multiple of 16",
-                    self.memory.event(int(lanes[0]), "copies", instr.location),
+                    self.memory.batch.event(int(lanes[0]), "copies", instr.location),
                 )
             width, fill = (
                 copy.reduction.type.bits // 8 if copy.reduction else self._width(site, far_address),
@@ -283,6 +285,6 @@ class Copies:
         ]
         tiling = tensor_maps.decode(np.array(words, "<u4").tobytes(), rank)
         if isinstance(tiling, str):
-            event = self.memory.event(int(request.lanes[0]), "copies", request.site.location)
+            event = self.memory.batch.event(int(request.lanes[0]), "copies", request.site.location)
             raise Stop("unsupported", f"{tiling} is not modelled", event)
         return tiling

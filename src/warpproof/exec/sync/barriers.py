@@ -129,7 +129,9 @@ class Barriers:
                 (self._has_arrived if places[0].detail.waits else free)[lanes] = True
 
     def _event(self, arrival: _Arrival) -> Event:
-        return self.memory.event(int(arrival.lanes[0]), "arrives", arrival.instruction.location)
+        return self.memory.batch.event(
+            int(arrival.lanes[0]), "arrives", arrival.instruction.location
+        )
 
     def _admit(self, number: int, arrival: _Arrival) -> None:
         lacks_count = not (arrival.count or arrival.instruction.detail.waits)

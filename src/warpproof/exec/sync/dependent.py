@@ -86,7 +86,7 @@ class Dependency:
             verb = entry.kind if entry.kind in (READ, WRITE) else "updates"
             events = (
                 Event(f"an earlier kernel {footprint.kind}", access.location),
-                self.memory.event(int(entry.lanes[mine[at]]), verb, entry.location),
+                self.memory.batch.event(int(entry.lanes[mine[at]]), verb, entry.location),
             )
             what = storage.describe(int(offsets[mine[at]]))
             advice = "A dependent launch may start early. Put `griddepcontrol.wait` before this."

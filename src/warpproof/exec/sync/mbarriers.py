@@ -69,7 +69,7 @@ class Mbarriers:
         elif (
             is_other := memory.graph.as_refs(memory.read(request)[0], len(lanes)) != self._opaque
         ).any():
-            event = memory.event(int(lanes[np.argmax(is_other)]), "uses it", site.location)
+            event = memory.batch.event(int(lanes[np.argmax(is_other)]), "uses it", site.location)
             raise Stop("uninitialized", "an mbarrier was never set up, or was stored over", event)
         address = np.broadcast_to(
             memory.concrete(request, request.address, "an address"), len(lanes)
@@ -84,7 +84,7 @@ class Mbarriers:
     def find(self, request: Request) -> Iterator[tuple[Mbarrier, Lanes]]:
         for key, chosen in self._touch(request):
             if key not in self._objects:
-                event = self.memory.event(
+                event = self.memory.batch.event(
                     int(request.lanes[chosen][0]), "uses it", request.site.location
                 )
                 raise Stop("uninitialized", "an mbarrier is used after `mbarrier.inval`", event)
@@ -98,10 +98,10 @@ class Mbarriers:
                 continue
             expected, lane = int(counts[chosen][0]), int(request.lanes[chosen][0])
             if not 1 <= expected <= _MOST_ARRIVALS or (counts[chosen] != expected).any():
-                event = self.memory.event(lane, "sets it up", request.site.location)
+                event = self.memory.batch.event(lane, "sets it up", request.site.location)
                 raise Stop("unknown", f"an mbarrier with a count of {expected} is undefined", event)
             if was_valid:
-                event = self.memory.event(lane, "sets it up again", request.site.location)
+                event = self.memory.batch.event(lane, "sets it up again", request.site.location)
                 self.record.doubts("`mbarrier.init` with no `mbarrier.inval` is undefined", event)
             block = self.memory.batch.block_name(lane)
             name = f"the mbarrier at shared offset {key[1] & SHARED_OFFSET_MASK}, {block}"

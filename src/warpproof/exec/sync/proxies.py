@@ -132,8 +132,8 @@ class Proxies:
             what = storage.describe(int(storage.offset_of(first.starts[access])))
             own = "reads" if first.kind == READ else "writes"
             events = (
-                self.memory.event(int(first.lanes[access]), own, first.location),
-                self.memory.event(
+                self.memory.batch.event(int(first.lanes[access]), own, first.location),
+                self.memory.batch.event(
                     int(issuers[position]), f"{verb} by {second.via.value}", second.location
                 ),
             )

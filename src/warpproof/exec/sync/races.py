@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from warpproof.exec.batch import WARP
 from warpproof.exec.memory import benign_races
@@ -268,9 +269,9 @@ class _Accesses:
 
     def _note_same_value(self, access: int) -> None:
         where = self.entries[self.entry[access]].location
-        start = f"Several threads store one value to `{self.storage.name}`"
-        if not any(note.startswith(start) for note in self.record.notes):
-            self.record.notes[f"{start}, as at {where}."] = None
+        if (name := self.storage.name) not in self.record.stored_alike:
+            self.record.stored_alike.add(name)
+            self.record.notes[f"Several threads store one value to `{name}`, as at {where}."] = None
 
     def _warn_of_fusing(self) -> None:
         if self.record.shapes.rounds_apart:
@@ -416,16 +417,11 @@ class _Accesses:
                 entry.moment.batch,
                 int(entry.lanes[self.index[access] % len(entry.lanes)]),
             )
-            who = batch.thread_name(lane) + (
-                "" if in_one_block else f" of {batch.block_name(lane)}"
-            )
-            verb = entry.kind if entry.kind in (READ, WRITE) else "updates"
-            events.append(
-                Event(
-                    f"{who} {verb}" + (f" by {entry.flight.name}" if entry.flight else ""),
-                    entry.location,
-                )
-            )
+            action = entry.kind if entry.kind in (READ, WRITE) else "updates"
+            action += f" by {entry.flight.name}" if entry.flight else ""
+            event = batch.event(lane, action, entry.location)
+            own = replace(event, action=f"{batch.thread_name(lane)} {action}")
+            events.append(own if in_one_block else event)
         what = storage.describe(int(storage.offset_of(int(self.cell[first]) * self.unit)))
         advice = "Nothing orders two blocks of one launch."
         if in_one_block:

@@ -46,8 +46,8 @@ class ReadOnlyLoads:
         def finding(at: int) -> Finding:
             what = storage.describe(int(storage.offset_of(load.starts[reads[at]])))
             events = (
-                memory.event(int(load.lanes[reads[at]]), "reads it by `.nc`", load.location),
-                memory.event(int(store.lanes[writes[at]]), "writes", store.location),
+                memory.batch.event(int(load.lanes[reads[at]]), "reads it by `.nc`", load.location),
+                memory.batch.event(int(store.lanes[writes[at]]), "writes", store.location),
             )
             advice = "ptxas may move such a load past a barrier. Use a plain load."
             return Finding("race", f"global memory {what}", events, advice)

@@ -62,7 +62,7 @@ class RegisterPool:
                 self._grant(requests, self.at_launch)
 
     def _deadlock(self, request: _Request, message: str, advice: str = "") -> Stop:
-        event = self.memory.event(request.lane, "waits at `setmaxnreg`", request.location)
+        event = self.memory.batch.event(request.lane, "waits at `setmaxnreg`", request.location)
         return Stop("deadlock", message, event, advice=advice)
 
     def _require_whole_warpgroups(self, block: int, requests: list[_Request]) -> None:

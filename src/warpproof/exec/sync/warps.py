@@ -27,7 +27,7 @@ class Meeting:
         self.masks = masks if type(masks) is int else masks.astype(REFS)
 
     def who(self, lane: int) -> Event:
-        return self.memory.event(lane, "uses it", self.location)
+        return self.memory.batch.event(lane, "uses it", self.location)
 
     def concrete(self, value: Value, use: str) -> Value:
         bits = self.memory.record.concrete(value, self.lanes, 1, use, self.who)
