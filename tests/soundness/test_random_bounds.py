@@ -48,7 +48,7 @@ def bodies(draw):
     place = draw(st.sampled_from(PLACES)).format(r=draw(st.sampled_from(ROWS)))
     text = f"if (i < n) {draw(st.sampled_from(LOOPS))} total += x[{place}];"
     slips = st.sampled_from([slip for slip in SLIPS if slip[0] in text])
-    return text.replace(*draw(slips), 1) if draw(chance(6)) else text
+    return text.replace(*draw(slips), 1) if draw(chance(8)) else text
 
 
 def faults_at_some_size(file, kernels):
