@@ -66,7 +66,7 @@ def test_wide_constants_gathers_and_named_arrays_survive(tmp_path):
     support.compare(body.format(1), body.format(2), arrays, dump_vcs=(path := tmp_path / "d"))
     assert warpproof.compare(from_dump=path).witness.array == "z"
     assert warpproof.compare(from_dump=path, check=["y"]).verdict == "equivalent"
-    with pytest.raises(InputError, match="the dump has y, z"):
+    with pytest.raises(InputError, match="there are: y, z"):
         warpproof.compare(from_dump=path, check=["x"])
 
 
@@ -100,7 +100,7 @@ def test_a_stored_dump_of_format_1_still_opens(backend):
         (lambda data: data[:10], "cut off"),
         (lambda data: data[:-1], "cut off"),
         (lambda data: data[:900] + bytes([data[900] ^ 1]) + data[901:], "corrupt"),
-        (lambda data: data[:16] + b"\2" + data[17:], "format 2, newer"),
+        (lambda data: data[:16] + b"\3" + data[17:], "format 3, newer"),
     ],
 )
 def test_a_bad_dump_is_refused(tmp_path, spoil, message):

@@ -17,12 +17,9 @@ def test_a_sample_narrows_the_scope_and_says_so():
     assert formulas.compare(*pair, sample=3).verdict == "different"
 
 
-def test_evaluation_catches_a_false_proof(monkeypatch):
-    assert "agrees" in formulas.compare("x / 3.0", "x * 0.3333333333", verify_numeric=True).notes[0]
-    monkeypatch.setattr(Normaliser, "are_equal", lambda *_: True)
-    assert formulas.compare("x, y", "x, -y").verdict == "equivalent"
-    report = formulas.compare("x, y", "x, -y", verify_numeric=True)
-    assert (report.verdict, report.witness.index) == ("different", 1)
+def test_verify_numeric_says_that_evaluation_agrees():
+    report = formulas.compare("x / 3.0", "x * 0.3333333333", verify_numeric=True, audit=False)
+    assert "agrees" in report.notes[-1] and report.coverage.audited == 1
 
 
 @pytest.mark.parametrize(("last", "verdict"), [("s * z", "equivalent"), ("s * y", "different")])

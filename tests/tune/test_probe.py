@@ -93,7 +93,7 @@ def test_a_count_past_what_bf16_holds_is_split():
 
 @pytest.mark.parametrize("shapes", [((24,), (24,)), ((5, 24), (24,)), ((24,), (24, 5))])
 def test_products_of_vectors_are_probed(shapes):
-    order = random_order(24, 0)
+    order = random_order(24, Random(0))
     found = wp.probe(lambda a, b: summed(order, a * b.T), *map(np.zeros, shapes))
     assert (found.order, found.descriptor.instruction) == (order, "mul+add")
 

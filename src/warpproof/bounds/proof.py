@@ -90,13 +90,12 @@ class Proof:
             )
             if solver.proves(obligation.path, obligation.goal):
                 continue
-            place, is_access = (
-                obligation.location,
-                obligation.verdict in ("out-of-bounds", "misaligned"),
-            )
-            if is_access and self.is_asserted(place):
-                text = f"asserted at {place.source_file}:{place.source_line}: {obligation.need}"
-                self.record.warnings[f"Not proved, but {text}."], self.has_assertions = None, True
+            is_access = obligation.verdict in ("out-of-bounds", "misaligned")
+            if is_access and self.is_asserted(where := obligation.location):
+                place, self.has_assertions = f"{where.source_file}:{where.source_line}", True
+                warning = f"Not proved, but asserted at {place}: {obligation.need}."
+                self.record.warnings[warning] = None
+                self.record.assume(f"the access at {place} is in bounds and aligned, as asserted")
                 continue
             self._look_for_fault(obligation)
             unproved.append(obligation)

@@ -86,7 +86,9 @@ def classes(
     """
     from warpproof.tune import classifying, loading
 
-    given = {name: values[0] if len(values) == 1 else values for name, values in sizes.items()}
+    given = {
+        name: values[0] if len(values) == 1 else values for name, values in (sizes or {}).items()
+    }
     with (
         progress_shown() as progress,
         loading.subject(file, inputs, options["arch"]) as (kernel, examples),

@@ -87,6 +87,12 @@ def _call(
         strides = like.contiguous().stride() if 0 in like.stride() else like.stride()
         return torch.empty_strided(like.shape, strides, dtype=dtype).copy_(data.reshape(like.shape))
 
+    def seed(name: str, output: Tensor) -> Tensor:
+        whole = torch.from_numpy(values(name, output)).to(output.dtype)
+        return (
+            whole.as_strided(*layout) if (layout := given.strides[name]) else whole.view_as(output)
+        )
+
     def call() -> dict[str, Any]:
         with torch.set_grad_enabled(bool(variables)):
             found = objects.leaves("output", function(*passed))
@@ -95,7 +101,7 @@ def _call(
         }
         if not (outputs and variables):
             return found
-        seeds = [real(name, output) for name, output in outputs.items()]
+        seeds = [seed(name, output) for name, output in outputs.items()]
         flows = torch.autograd.grad(
             [*outputs.values()], [*variables.values()], seeds, allow_unused=True
         )

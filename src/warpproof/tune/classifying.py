@@ -14,7 +14,7 @@ from warpproof.findings import InputError, Report
 from warpproof.frontend import require_torch
 from warpproof.launch.casefile import Malformed, read_cases
 from warpproof.launch.model import Build
-from warpproof.options import Options, refuse
+from warpproof.options import Options, Progress, refuse
 from warpproof.runtime.budget import Budget
 from warpproof.runtime.collector import without_cycle_collection
 from warpproof.tune.partition import Classes, Setting, partition

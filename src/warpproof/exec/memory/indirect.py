@@ -102,8 +102,8 @@ def _gather(
     storage, batch = memory.storages.get(keys.pop()), memory.batch
 
     def event(at: int) -> Event:
-        who = f"{batch.thread_name(int(lanes[at]))} of {batch.block_name(int(lanes[at]))}"
-        return Event(f"{who} reads {findings.count(site.total, 'byte')}", site.location)
+        action = f"reads {findings.count(site.total, 'byte')}"
+        return batch.event(int(lanes[at]), action, site.location)
 
     is_input = storage is not None and storage.space in site.spaces and not keys
     if storage is None or not is_input or storage.source is None or site.size < storage.width:

@@ -1,0 +1,122 @@
+"""The audit's evaluator agrees with the machine's, in every order of nodes, and cries no wolf."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import warpproof as wp
+from tests.support import EXAMPLES
+from tests.support.randomness import examples
+from warpproof.audit import integers, schedule
+from warpproof.graph.build import Graph
+from warpproof.graph.refs import INDEX_MASK, is_node
+from warpproof.graph.store import Source
+from warpproof.ir.operations import binary, dot, extract, meaning, operation
+from warpproof.ir.types import F32, SIGNED, U32, U64, UNSIGNED
+
+BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "mulhi",
+    "div",
+    "rem",
+    "min",
+    "max",
+    "and",
+    "or",
+    "xor",
+    "shl",
+    "shr",
+    "eq",
+    "lt",
+    "le",
+]
+EDGES = np.array(
+    [0, 1, 2, 7, 31, 32, 63, 64, 2**7, 2**15, 2**31, 2**63, 2**63 - 1, 2**64 - 1, 2**64 - 3],
+    np.uint64,
+)
+
+
+@pytest.mark.parametrize(
+    "type", [table[bits] for table in (SIGNED, UNSIGNED) for bits in (8, 32, 64)], ids=str
+)
+def test_integer_operations_agree_with_the_machines(type):
+    unary = [
+        operation(name, U32 if name != "brev" else type, type) for name in ("popc", "clz", "brev")
+    ]
+    unary += [operation("convert", U64, type), extract(type.bits, 4, 4)]
+    for op in (*unary, *(binary(name, type) for name in BINARY)):
+        grid = [it.ravel() for it in np.meshgrid(EDGES, EDGES)]
+        operands = [bits & own.mask for bits, own in zip(grid, op.operands)]
+        if op.name in ("div", "rem"):
+            operands[1] |= operands[1] == 0
+        with np.errstate(all="ignore"):
+            assert integers.apply(op, *operands).tolist() == meaning(op)(*operands).tolist(), op
+
+
+@examples(60)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["chain", "lanes", "dots"]), st.integers(1, 150)),
+        min_size=1,
+        max_size=6,
+    )
+)
+def test_each_node_is_in_one_batch_and_after_its_operands(parts):
+    graph, add, mul = Graph(), binary("add", F32), binary("mul", F32)
+    latest = graph.add_source(Source("x", F32, 200, str)) + np.arange(4)
+    for kind, size in parts:
+        if kind == "lanes":
+            latest = graph.nodes(add.code, 4 * size, np.resize(latest, 4 * size), 5)[-4:]
+        elif kind == "dots":
+            pairs = latest.reshape(1, 2, 2)
+            latest = graph.dot_products(dot(F32, F32, F32, F32, 2), pairs, pairs, pairs).ravel()
+        for step in range(size if kind == "chain" else 0):
+            op = mul if step % 3 else add
+            latest = np.append(latest[1:], graph.node(op.code, latest.item(-1), latest.item(0)))
+    done = {0}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(schedule, "_WINDOW", 256)
+        for batch in schedule.batches(graph, graph.size):
+            nodes = np.arange(graph.size)[batch].tolist()
+            needed = {
+                it & INDEX_MASK for node in nodes for it in graph.parts(node)[1] if is_node(it)
+            }
+            assert needed <= done and done.isdisjoint(nodes) and len(set(graph.codes[batch])) == 1
+            done.update(nodes)
+    assert len(done) == graph.size
+
+
+def test_every_element_of_the_examples_is_evaluated():
+    reports = [it for it in wp.verify(EXAMPLES / "softmax.toml") if it.verdict == "equivalent"]
+    assert reports and all(it.coverage.audited == it.elements_checked for it in reports)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.log().sum(1),
+        lambda x: (x * 127 / x.abs().amax(1, True)).round(),
+        lambda x: torch.where(x / 3 * 3 == x, x, -x),
+        lambda x: x.half().float() - x,
+        lambda x: torch.nn.functional.rms_norm(x.half() / 64, [5]),
+        lambda x: (x * 100).exp().reciprocal(),
+        lambda x: x * torch.finfo(x.dtype).eps,
+        lambda x: (x.view(torch.int32) >> 23).float(),
+    ],
+)
+def test_rounding_and_ties_are_no_disagreement(function):
+    report = wp.compare(function, function, torch.empty(3, 5))
+    assert report.verdict == "equivalent" and report.coverage.audited == report.elements_checked
+
+
+def test_a_reference_is_really_run_and_left_as_it_was():
+    norm, calls = torch.nn.BatchNorm1d(5), []
+    norm.register_forward_hook(lambda *_: calls.append(None))
+    report = wp.compare(norm, torch.nn.BatchNorm1d(5), torch.empty(3, 5))
+    assert report.verdict == "equivalent" and report.coverage.is_reference_run
+    assert norm.weight.dtype is torch.float32 and norm.running_var.tolist() == [1] * 5
+    assert not calls and norm.num_batches_tracked == 0
