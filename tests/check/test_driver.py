@@ -4,10 +4,11 @@ import inspect
 
 import pytest
 import torch
+import triton
 
 import warpproof as wp
 from tests.support import EXAMPLES
-from tests.support.scaling import X, double, scale, tuned
+from tests.support.scaling import X, double, scale, scale_kernel
 from warpproof.options import COMMANDS
 
 MODEL = EXAMPLES / "rms_norm_model.py"
@@ -27,7 +28,7 @@ def test_a_dump_keeps_what_stands_in_the_way_of_a_proof(tmp_path):
 
 
 def test_one_config_of_several_is_never_dumped(tmp_path):
-    kernel = tuned(32, 64)
+    kernel = triton.autotune([triton.Config({"BLOCK": it}) for it in (32, 64)], [])(scale_kernel)
     with pytest.raises(wp.InputError, match="one run"):
         wp.compare(double, lambda x: scale(x, kernel=kernel), X, dump_vcs=tmp_path / "d")
     assert not (tmp_path / "d").exists()
