@@ -1,6 +1,9 @@
 import pytest
 
 from warpproof.cli.logs import LOG
+from warpproof.frontend.gcn import parser as gcn
+from warpproof.frontend.ptx import lower as ptx
+from warpproof.ir import library, verifier
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -20,3 +23,21 @@ def own_log():
     yield
     LOG.close()
     LOG.__init__()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def verified_programs():
+    """Every program that any test makes, in this process, must be well formed."""
+
+    def checked(lower):
+        def function(*arguments):
+            program = lower(*arguments)
+            assert verifier.problems(program) == []
+            return program
+
+        return function
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in ((ptx, "lower"), (gcn, "lower"), (library, "recognised")):
+            patch.setattr(module, name, checked(getattr(module, name)))
+        yield

@@ -7,7 +7,7 @@ from typing import Any
 from warpproof.check import driver
 from warpproof.findings import Entry, InputError, ModuleSummary, Report
 from warpproof.frontend.cuda.loading import load_file
-from warpproof.frontend.ptx.mangling import demangled
+from warpproof.ir.mangling import demangled
 from warpproof.options import (
     CASE,
     DUMP,

@@ -7,7 +7,21 @@ from warpproof.bounds.terms import FALSE, TRUE, Formula, Polynomial, at_least, e
 from warpproof.bounds.values import Value, anything
 from warpproof.findings import Location, Verdict
 from warpproof.ir import layout
-from warpproof.ir.program import Access, Instruction, MatrixAccess
+from warpproof.ir.instructions import (
+    Access,
+    AsyncCopy,
+    Atomic,
+    Barrier,
+    BulkCopy,
+    Collective,
+    Instr,
+    Load,
+    MatrixAccess,
+    Mbarrier,
+    PhaseWait,
+    Store,
+    Unmodelled,
+)
 from warpproof.ir.types import U32
 
 _MATRIX_ALIGNMENT = 16
@@ -24,14 +38,15 @@ class Obligation(Struct, frozen=True):
     subject: Polynomial | None = None
 
 
-def needed_operands(instr: Instruction) -> tuple[int, ...]:
+def needed_operands(instr: Instr) -> tuple[int, ...]:
     """Those on which an address may depend."""
-    if instr.kind in ("store", "atomic"):
+    if isinstance(instr, Store | Atomic):
         return instr.operands[:1]
-    if instr.kind == "collective" and instr.detail.name != "shfl":
-        is_access = isinstance(mode := instr.detail.mode, MatrixAccess)
-        return instr.operands[1 : 2 + (mode.fragment is not None)] if is_access else ()
-    return () if instr.kind == "barrier" else instr.operands
+    if isinstance(instr, Collective) and isinstance(instr.mode, MatrixAccess):
+        return instr.operands[1 : 2 + (instr.mode.fragment is not None)]
+    if isinstance(instr, Collective) and instr.name != "shfl":
+        return ()
+    return () if isinstance(instr, Barrier) else instr.operands
 
 
 class Accesses:
@@ -39,39 +54,39 @@ class Accesses:
         self.setting, self.values = setting, setting.values
         self.obligations: list[Obligation] = []
 
-    def perform(self, instr: Instruction, operands: list[Value], path: Formula) -> list[Value]:
+    def perform(self, instr: Instr, operands: list[Value], path: Formula) -> list[Value]:
         """Gives its first results. The rest may be anything."""
-        self._path, self._location, detail, values = path, instr.location, instr.detail, self.values
-        if instr.kind == "load":
-            return self._load(detail, operands[0], len(instr.results))
-        if instr.kind == "store":
-            self._check(detail, operands[0], detail.size * (len(instr.operands) - 1), writes=True)
-        elif instr.kind == "atomic":
-            count = len(instr.operands) - 1 - (detail.name == "cas")
-            self._check(detail.access, operands[0], detail.access.size * count, writes=True)
-        elif instr.kind in ("mbarrier", "wait_phase"):
-            self._check(detail[1] if instr.kind == "mbarrier" else detail.access, operands[0], 8)
-        elif instr.kind == "copy":
-            self._check(detail.destination, operands[0], detail.destination.size, writes=True)
-            self._path &= at_least(size := values.exact(operands[2], U32), 1)
-            self._check(detail.source, operands[1], size, detail.source.size)
-        elif instr.kind == "bulk_copy" and not detail.rank:
-            size = values.exact(operands[3], U32)
-            self._check(detail.destination, operands[0], size, 16, writes=True)
-            self._check(detail.source, operands[1], size, 16)
-            self._aligned(TRUE, size, 16, "the copy's end")
-            if detail.destination.space == "shared":
-                self._check(Access("shared", 8), operands[2], 8)
-        elif instr.kind == "bulk_copy" or (instr.kind == "collective" and detail.name == "wgmma"):
-            self.refuse("an access through a descriptor is not covered by `bounds`")
-        elif instr.kind == "unsupported":
-            self.refuse(f"{detail} is not modelled")
-        elif instr.kind == "collective" and isinstance(detail.mode, MatrixAccess):
-            self._matrix(detail.mode, operands, detail.name in ("stmatrix", "wmma.store"))
-        elif instr.kind == "collective" and detail.mode == "idx" and path is TRUE:
-            mask, control = (values.exact(operands[at], U32).constant for at in (0, 3))
-            if mask == U32.mask and control == 31:
-                return [self.setting.shuffled(operands[1], operands[2])]
+        self._path, self._location, values = path, instr.location, self.values
+        match instr:
+            case Load(access=access):
+                return self._load(access, operands[0], len(instr.results))
+            case Store(access=access) | Atomic(access=access):
+                is_swap = isinstance(instr, Atomic) and instr.update.name == "cas"
+                size = access.size * (len(instr.operands) - 1 - is_swap)
+                self._check(access, operands[0], size, writes=True)
+            case Mbarrier(access=access) | PhaseWait(access=access):
+                self._check(access, operands[0], 8)
+            case AsyncCopy(copy=copy):
+                self._check(copy.destination, operands[0], copy.destination.size, writes=True)
+                self._path &= at_least(read := values.exact(operands[2], U32), 1)
+                self._check(copy.source, operands[1], read, copy.source.size)
+            case BulkCopy(copy=copy) if not copy.rank:
+                length = values.exact(operands[3], U32)
+                self._check(copy.destination, operands[0], length, 16, writes=True)
+                self._check(copy.source, operands[1], length, 16)
+                self._aligned(TRUE, length, 16, "the copy's end")
+                if copy.destination.space == "shared":
+                    self._check(Access("shared", 8), operands[2], 8)
+            case BulkCopy() | Collective(name="wgmma"):
+                self.refuse("an access through a descriptor is not covered by `bounds`")
+            case Unmodelled(what=what):
+                self.refuse(f"{what} is not modelled")
+            case Collective(name=name, mode=MatrixAccess() as matrix):
+                self._matrix(matrix, operands, name in ("stmatrix", "wmma.store"))
+            case Collective(name="shfl", mode="idx") if path is TRUE:
+                mask, control = (values.exact(operands[at], U32).constant for at in (0, 3))
+                if mask == U32.mask and control == 31:
+                    return [self.setting.shuffled(operands[1], operands[2])]
         return []
 
     def refuse(self, message: str) -> None:

@@ -29,7 +29,7 @@ from warpproof.bounds.walker import Walker
 from warpproof.exec.record import Record
 from warpproof.exec.setup import limits
 from warpproof.findings import Event, Finding, InputError, Location, Stop, Witness
-from warpproof.frontend.ptx.mangling import demangled
+from warpproof.ir.mangling import demangled
 from warpproof.ir.program import Program, source_name
 from warpproof.ir.types import Type
 from warpproof.launch.gpus import MAX_GRID, Gpu
@@ -92,10 +92,10 @@ class Proof:
                 continue
             is_access = obligation.verdict in ("out-of-bounds", "misaligned")
             if is_access and self.is_asserted(where := obligation.location):
-                place, self.has_assertions = f"{where.source_file}:{where.source_line}", True
-                warning = f"Not proved, but asserted at {place}: {obligation.need}."
+                line, self.has_assertions = f"{where.source_file}:{where.source_line}", True
+                warning = f"Not proved, but asserted at {line}: {obligation.need}."
                 self.record.warnings[warning] = None
-                self.record.assume(f"the access at {place} is in bounds and aligned, as asserted")
+                self.record.assume(f"the access at {line} is in bounds and aligned, as asserted")
                 continue
             self._look_for_fault(obligation)
             unproved.append(obligation)

@@ -5,8 +5,8 @@ from msgspec import Struct
 
 from warpproof.bounds.integers import Integers, limits_of, reduced, unwrapped
 from warpproof.bounds.terms import ZERO, Atom, Formula, Polynomial, at_least, equal, lifted
+from warpproof.ir.instructions import Compute, Instr
 from warpproof.ir.operations import Operation, meaning
-from warpproof.ir.program import Instruction
 from warpproof.ir.types import PRED, SIGNED, U32, UNSIGNED, Type
 
 _RING = frozenset(["add", "sub", "mul"])
@@ -18,7 +18,7 @@ class Number(Struct, eq=False):
 
     term: Polynomial
     bits: int
-    maker: Instruction | None = None
+    maker: Instr | None = None
     operands: tuple["Value", ...] = ()
 
 
@@ -55,8 +55,8 @@ class Values(Integers):
             self.choose(condition, self.raw(yes, bits), self.raw(no, bits)), bits, None, (yes, no)
         )
 
-    def computed(self, instr: Instruction, operands: list[Value]) -> Value:
-        operation, bits = instr.detail, instr.detail.type.bits
+    def computed(self, instr: Compute, operands: list[Value]) -> Value:
+        operation, bits = instr.op, instr.op.type.bits
         if operation.name == "select":
             return self.selected(self.truth(operands[0]), operands[1], operands[2], bits)
         if operation.type is PRED:

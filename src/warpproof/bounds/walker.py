@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warpproof.bounds import loops
 from warpproof.bounds.accesses import Accesses, Obligation, needed_operands
@@ -16,8 +17,9 @@ from warpproof.bounds.terms import FALSE, TRUE, Formula, all_of, any_of, lifted
 from warpproof.bounds.values import Number, Value, anything
 from warpproof.findings import Event, Stop
 from warpproof.ir import flow
+from warpproof.ir.instructions import Arbitrary, Branch, Compute, Instr, Move, Require
 from warpproof.ir.operations import is_arithmetic_on_floats
-from warpproof.ir.program import Block, Instruction
+from warpproof.ir.program import Block
 from warpproof.runtime.budget import Budget
 
 _MOST_UNROLLED = 40
@@ -32,26 +34,27 @@ Edges = dict[int, list[State]]
 """By the block that they lead to."""
 
 
-def _sliced(blocks: list[Block]) -> list[Block]:
-    """Without what no address or branch needs. An effect's `detail` becomes the instruction."""
+def _sliced(blocks: list[Block]) -> tuple[list[Block], dict[Instr, Instr]]:
+    """Without what no address or branch needs; and each effect as it was before."""
+    originals: dict[Instr, Instr] = {}
 
-    def cut(instr: Instruction) -> Instruction:
-        if instr.kind == "compute" and is_arithmetic_on_floats(instr.detail):
-            return Instruction("unknown", instr.results, (), instr.location)
-        if instr.kind in ("compute", "move", "unknown"):
+    def cut(instr: Instr) -> Instr:
+        if isinstance(instr, Compute) and is_arithmetic_on_floats(instr.op):
+            return Arbitrary(instr.results, (), instr.location, "a float")
+        if isinstance(instr, Compute | Move | Arbitrary):
             return instr
-        return Instruction(instr.kind, instr.results, needed_operands(instr), instr.location, instr)
+        originals[own := replace(instr, operands=needed_operands(instr))] = instr
+        return own
 
-    return flow.needed_only(
-        [Block(list(map(cut, it.body)), cut(it.last), it.successors) for it in blocks]
-    )
+    shortened = [Block(list(map(cut, it.body)), cut(it.last), it.successors) for it in blocks]
+    return flow.needed_only(shortened), originals
 
 
 class Walker:
     def __init__(self, setting: Setting, budget: Budget) -> None:
         self.setting, self.values, self.budget = setting, setting.values, budget
         self.program, self.accesses = setting.program, Accesses(setting)
-        self.blocks = _sliced(self.program.blocks)
+        self.blocks, self._originals = _sliced(self.program.blocks)
         self.live = flow.live_registers(self.blocks)
         self.guesses: list[Guess] = []
         self.counters: list[loops.Counter] = []
@@ -124,7 +127,7 @@ class Walker:
         block = self.blocks[number]
         for instr in (*block.body, block.last):
             self._execute(instr, state)
-        if block.last.kind != "branch":
+        if not isinstance(block.last, Branch):
             return {target: [state] for target in block.successors}
         condition, edges = (
             self.values.truth(self._read(state, block.last.operands[0])),
@@ -134,21 +137,21 @@ class Walker:
             edges[target].append(State(state.path & holds, dict(state.registers)))
         return edges
 
-    def _execute(self, instr: Instruction, state: State) -> None:
+    def _execute(self, instr: Instr, state: State) -> None:
         operands, results = [self._read(state, register) for register in instr.operands], []
-        if instr.kind in ("compute", "move"):
+        if isinstance(instr, Compute | Move):
             results = (
-                [self.values.computed(instr, operands)] if instr.kind == "compute" else operands
+                [self.values.computed(instr, operands)] if isinstance(instr, Compute) else operands
             )
-        elif instr.kind == "require":
-            contract, holds = instr.detail.detail, self.values.truth(operands[0])
+        elif isinstance(instr, Require):
+            contract, holds = instr.requirement, self.values.truth(operands[0])
             owed = Obligation(state.path, holds, instr.location, contract.verdict, contract.message)
             is_own = contract.is_precondition and not self.setting.has_launch
             (self.assumed if is_own else self.accesses.obligations).append(owed)
             self.promises.append(holds)
             state.path &= holds
-        elif instr.kind != "unknown":
-            results = self.accesses.perform(instr.detail, operands, state.path)
+        elif not isinstance(instr, Arbitrary):
+            results = self.accesses.perform(self._originals.get(instr, instr), operands, state.path)
         for register in instr.results:
             state.registers.pop(register, None)
         state.registers.update(zip(instr.results, results))

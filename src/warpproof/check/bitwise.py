@@ -12,6 +12,7 @@ from warpproof.check.outputs import Pair, element_type
 from warpproof.exec.record import Record, find_maker
 from warpproof.findings import Event, Finding, Location, Stop, count
 from warpproof.graph.terms import Terms
+from warpproof.ir.instructions import Store
 from warpproof.ir.types import PRED, Lanes, Type
 from warpproof.prove.transfer import Template
 
@@ -34,7 +35,7 @@ def state_scope(record: Record, sides: list[Forms]) -> None:
 
 
 def place(record: Record, ref: int) -> Location | None:
-    steps = [it for it in record.makers or () if it.instruction.kind != "store"]
+    steps = [it for it in record.makers or () if not isinstance(it.instruction, Store)]
     found = find_maker(steps, ref) if ref < 0 else None
     return found[0].instruction.location if found else None
 

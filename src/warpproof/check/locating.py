@@ -9,6 +9,7 @@ from warpproof.check.outputs import Pair, element_type
 from warpproof.exec.record import Made, Record, find_maker
 from warpproof.findings import Divergence, Location, Stop, Witness
 from warpproof.graph.traversal import walk
+from warpproof.ir.instructions import Load, Store
 from warpproof.ir.types import Lanes, Type
 from warpproof.prove.evaluate import Evaluation
 from warpproof.prove.prover import Prover
@@ -87,7 +88,9 @@ def _by_values(record: Record, prover: Prover, pair: Pair, witness: Witness) -> 
     if blamed.node is None:
         found = find_maker([it for it in steps if it.instruction.location == store], roots[1])
     else:
-        found = find_maker([it for it in steps if it.instruction.kind != "store"], blamed.node)
+        found = find_maker(
+            [it for it in steps if not isinstance(it.instruction, Store)], blamed.node
+        )
     if found and blamed.input is not None:
         found = _load(steps, *found, blamed.input) or found
     if found:
@@ -112,5 +115,7 @@ def _launch_of(location: Location | None, steps: list[Made], earlier: int) -> in
 def _load(steps: list[Made], user: Made, lane: int, input: int) -> Found | None:
     """The one that gave a thread the input, last before it used it."""
     end = next(number for number, it in enumerate(steps) if it is user)
-    loads = [it for it in steps[:end] if it.batch is user.batch and it.instruction.kind == "load"]
+    loads = [
+        it for it in steps[:end] if it.batch is user.batch and isinstance(it.instruction, Load)
+    ]
     return find_maker(loads[::-1], input, lane)

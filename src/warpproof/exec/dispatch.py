@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import assert_never
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from warpproof.exec.memory.accesses import Step
 from warpproof.exec.memory.addressing import Memory, pick
 from warpproof.exec.nvidia.copies import Copies
 from warpproof.exec.nvidia.tensor_cores import TensorCores
-from warpproof.exec.ordering import release_acquire
+from warpproof.exec.ordering import happens_before
 from warpproof.exec.record import Made
 from warpproof.exec.sync import warps
 from warpproof.exec.sync.barriers import Barriers
@@ -25,8 +26,35 @@ from warpproof.findings import Event
 from warpproof.graph import idioms
 from warpproof.graph.refs import CLOSED, Value, is_concrete
 from warpproof.ir import flow
+from warpproof.ir.instructions import (
+    ActiveMask,
+    Arbitrary,
+    AsyncCopy,
+    Asynchronous,
+    Atomic,
+    BulkCopy,
+    Commit,
+    Compute,
+    Exchange,
+    Fence,
+    GridTrigger,
+    GridWait,
+    Instr,
+    Load,
+    Masked,
+    Mbarrier,
+    Move,
+    Ordering,
+    ProxyFence,
+    Require,
+    SetRegisters,
+    Store,
+    Terminator,
+    WaitGroup,
+    is_collective,
+)
 from warpproof.ir.operations import COMMUTATIVE, is_arithmetic_on_floats, meaning
-from warpproof.ir.program import Instruction, Program
+from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
 _TICKS = 1000
@@ -42,15 +70,15 @@ class Units:
         self._used = flow.used_registers(program.blocks) if self.record.simulation else set()
         self.polling = [
             any(
-                (instr.kind == "load" and instr.detail.is_volatile)
-                or release_acquire.polls(program, instr, self._used)
+                (isinstance(instr, Load) and instr.access.is_volatile)
+                or happens_before.polls(program, instr, self._used)
                 for instr in block.body
             )
             for block in (program.blocks if self.record.simulation else ())
         ]
         """In a concrete run, the blocks in which a thread may be looking for another's store."""
         self.hands_over = any(
-            release_acquire.polls(program, instr, self._used)
+            happens_before.polls(program, instr, self._used)
             for block, polls in zip(program.blocks, self.polling)
             for instr in (block.body if polls else ())
         )
@@ -59,9 +87,9 @@ class Units:
             self._shuffled.update(
                 instr.results[0]
                 for instr in block.body
-                if instr.kind == "move" and instr.operands[0] in self._shuffled
+                if isinstance(instr, Move) and instr.operands[0] in self._shuffled
             )
-            if block.last.kind == "collective" and block.last.detail.name == "shfl":
+            if is_collective(block.last, "shfl"):
                 self._shuffled.add(block.last.results[0])
 
     def start_batch(self) -> None:
@@ -80,20 +108,20 @@ class Units:
         self.dependency.end_batch()
         self.pool.end_batch()
 
-    def user(self, instr: Instruction) -> Callable[[int], Event]:
+    def user(self, instr: Instr) -> Callable[[int], Event]:
         return partial(self.memory.batch.event, action="uses it", location=instr.location)
 
-    def concrete(self, group: Group, instr: Instruction, position: int, use: str) -> Value:
+    def concrete(self, group: Group, instr: Instr, position: int, use: str) -> Value:
         return self.record.concrete(
             group[instr.operands[position]], group.lanes, group[PATH], use, self.user(instr)
         )
 
-    def each_lane(self, group: Group, instr: Instruction, position: int, use: str) -> Lanes:
+    def each_lane(self, group: Group, instr: Instr, position: int, use: str) -> Lanes:
         return np.broadcast_to(
             np.asarray(self.concrete(group, instr, position, use), np.uint64), len(group.lanes)
         )
 
-    def require_certain(self, group: Group, instr: Instruction) -> None:
+    def require_certain(self, group: Group, instr: Instr) -> None:
         """Synchronisation cannot be merged with `select`, as values can."""
         path = self.graph.as_refs(group[PATH], len(group.lanes))
         if (path != 1).any():
@@ -101,9 +129,9 @@ class Units:
             event = self.memory.batch.event(int(group.lanes[at]), "may reach it", instr.location)
             raise self.record.needs_values(int(path[at]), "whether a thread synchronises", event)
 
-    def step(self, instr: Instruction) -> Step:
+    def step(self, instr: Instr) -> Step:
         plain = self._step(instr)
-        if self.record.makers is None or not (instr.results or instr.kind == "store"):
+        if self.record.makers is None or not (instr.results or isinstance(instr, Store)):
             return plain
 
         def step(group: Group) -> None:
@@ -112,36 +140,48 @@ class Units:
 
         return step
 
-    def note_made(self, instr: Instruction, group: Group) -> None:
+    def note_made(self, instr: Instr, group: Group) -> None:
         results = [group[register] for register in instr.results or instr.operands[1:]]
         if self.record.makers is not None and not all(map(is_concrete, results)):
             made = Made(instr, self.memory.batch, group.lanes, results, len(self.record.visits))
             self.record.makers.append(made)
 
-    def _step(self, instr: Instruction) -> Step:
-        if instr.kind == "compute":
-            return self._compute(instr)
-        if instr.kind == "move":
-            return _move(instr.results[0], instr.operands[0])
-        if instr.kind == "unknown":
-            is_clock = self.record.simulation and instr.detail.startswith(
-                ("`%clock", "`%globaltimer")
-            )
-            return partial(self._clock, instr) if is_clock else self._unknown(instr, instr.detail)
-        if instr.kind == "masked":
-            return masks.masked(self.memory, instr, self.step(instr.detail))
-        if instr.kind in ("exchange", "require"):
-            return (masks.exchange if instr.kind == "exchange" else masks.require)(
-                self.memory, instr
-            )
-        if instr.kind in ("load", "store") and self.program.wave:
-            return masks.access(self.memory, instr)
-        if instr.kind in ("load", "store"):
-            return (accesses.load if instr.kind == "load" else accesses.store)(self.memory, instr)
-        if instr.kind in ("proxy_fence", "grid_wait", "grid_trigger"):
+    def _step(self, instr: Instr) -> Step:
+        memory = self.memory
+        match instr:
+            case Compute():
+                return self._compute(instr)
+            case Move():
+                return _move(instr.results[0], instr.operands[0])
+            case Arbitrary(first_bit=int(first_bit)) if self.record.simulation:
+                return partial(self._clock, instr, first_bit)
+            case Arbitrary():
+                return self._unknown(instr, instr.what)
+            case Load() | Store() if self.program.wave:
+                return masks.access(memory, instr)
+            case Load():
+                return accesses.load(memory, instr)
+            case Store():
+                return accesses.store(memory, instr)
+            case Atomic():
+                return self._atomic(instr)
+            case Masked():
+                return masks.masked(memory, instr, self.step(instr.inner))
+            case Exchange():
+                return masks.exchange(memory, instr)
+            case Require():
+                return masks.require(memory, instr)
+            case Fence():  # alone, it orders nothing between threads
+                return lambda _: None
+        if isinstance(instr, Ordering):
             return partial(self._order, instr)
-        if instr.kind != "atomic":
-            return lambda group: self._asynchronous(instr, group)
+        if isinstance(instr, Asynchronous):
+            return partial(self._asynchronous, instr)
+        if isinstance(instr, Terminator):
+            raise AssertionError("the scheduler runs the end of a block")
+        assert_never(instr)
+
+    def _atomic(self, instr: Atomic) -> Step:
         update = accesses.atomic(self.memory, instr, not self._used.isdisjoint(instr.results))
         if self.record.simulation:
             return update
@@ -153,7 +193,7 @@ class Units:
 
         return atomic
 
-    def _unknown(self, instr: Instruction, what: str) -> Step:
+    def _unknown(self, instr: Instr, what: str) -> Step:
         origin = self.graph.add_origin(
             "unknown", lambda _: f"{what} at {instr.location}, which varies from run to run"
         )
@@ -165,17 +205,17 @@ class Units:
 
         return step
 
-    def _clock(self, instr: Instruction, group: Group) -> None:
+    def _clock(self, instr: Instr, first_bit: int, group: Group) -> None:
         """In a run, time moves on whenever a thread looks."""
         self._unknowns += _TICKS
-        group[instr.results[0]] = self._unknowns >> 32 * instr.detail.endswith("_hi`")
+        group[instr.results[0]] = self._unknowns >> first_bit
 
-    def is_butterfly(self, instr: Instruction) -> bool:
-        is_symmetric = instr.detail.name in COMMUTATIVE and len(instr.operands) == 2
+    def is_butterfly(self, instr: Compute) -> bool:
+        is_symmetric = instr.op.name in COMMUTATIVE and len(instr.operands) == 2
         return is_symmetric and not self._shuffled.isdisjoint(instr.operands)
 
-    def _compute(self, instr: Instruction) -> Step:
-        (result,), operation = instr.results, instr.detail
+    def _compute(self, instr: Compute) -> Step:
+        (result,), operation = instr.results, instr.op
         graph, has_idioms = self.graph, self.program.wave and not self.record.simulation
         function = idioms.recognising(graph, operation) if has_idioms else graph.function(operation)
         if len(instr.operands) == 1:
@@ -225,46 +265,48 @@ class Units:
 
         return binary
 
-    def _order(self, instruction: Instruction, group: Group) -> None:
+    def _order(self, instr: Ordering, group: Group) -> None:
         """A fence or a wait counts only for the threads that run it on every input."""
         is_certain = self.graph.as_refs(group[PATH], len(group.lanes)) == 1
-        if instruction.kind == "grid_trigger":
-            self.dependency.trigger(group.lanes)
-        elif instruction.kind == "grid_wait":
-            self.dependency.wait(group.lanes[is_certain])
-        else:
-            address = self.concrete(group, instruction, 0, "a fence") if instruction.operands else 0
-            self.proxies.fence(
-                group.lanes[is_certain], instruction.detail, pick(address, is_certain)
-            )
+        match instr:
+            case GridTrigger():
+                self.dependency.trigger(group.lanes)
+            case GridWait():
+                self.dependency.wait(group.lanes[is_certain])
+            case ProxyFence():
+                address = self.concrete(group, instr, 0, "a fence") if instr.operands else 0
+                self.proxies.fence(
+                    group.lanes[is_certain], instr.proxies, pick(address, is_certain)
+                )
 
-    def _asynchronous(self, instr: Instruction, group: Group) -> None:
-        lanes = group.lanes
-        if instr.kind == "copy":
-            self.copies.copy(instr, group, self.concrete(group, instr, 2, "the size of a copy"))
-            return
-        self.require_certain(group, instr)
-        if instr.kind == "activemask":
-            group[instr.results[0]] = warps.active_mask(self.memory, lanes)
-        elif instr.kind == "set_registers":
-            self.pool.request(lanes, instr.detail, instr.location)
-        elif instr.kind == "commit":
-            self.copies.queues[instr.detail].commits[lanes] += 1
-        elif instr.kind == "wait_group":
-            self.copies.wait(lanes, *instr.detail)
-        elif instr.kind == "bulk_copy":
-            operands = [
-                self.each_lane(group, instr, n, "a bulk copy").tolist()
-                for n in range(len(instr.operands))
-            ]
-            for position, own in enumerate(zip(*operands)):
-                self.copies.bulk_copy(instr, lanes[position : position + 1], list(own))
-        else:
-            amounts = self.each_lane(group, instr, len(instr.operands) - 1, "an mbarrier's count")
-            if instr.detail[0] == "after_copies":
-                self.copies.arrive_after_copies(instr, group, amounts)
-            else:
-                group.update(zip(instr.results, [self.mbarriers.step(instr, group, amounts)]))
+    def _asynchronous(self, instr: Asynchronous, group: Group) -> None:
+        lanes, copies = group.lanes, self.copies
+        if not isinstance(instr, AsyncCopy):
+            self.require_certain(group, instr)
+        match instr:
+            case AsyncCopy():
+                copies.copy(instr, group, self.concrete(group, instr, 2, "the size of a copy"))
+            case ActiveMask():
+                group[instr.results[0]] = warps.active_mask(self.memory, lanes)
+            case SetRegisters():
+                self.pool.request(lanes, instr.count, instr.location)
+            case Commit():
+                copies.queues[instr.queue].commits[lanes] += 1
+            case WaitGroup():
+                copies.wait(lanes, instr.queue, instr.pending, instr.only_reads)
+            case BulkCopy():
+                positions = range(len(instr.operands))
+                operands = [self.each_lane(group, instr, n, "a bulk copy") for n in positions]
+                for at, own in enumerate(np.array(operands).T.tolist()):
+                    copies.bulk_copy(instr, lanes[at : at + 1], own)
+            case Mbarrier():
+                counts = self.each_lane(group, instr, -1, "an mbarrier's count")
+                if instr.action == "after_copies":
+                    copies.arrive_after_copies(instr, group, counts)
+                else:
+                    group.update(zip(instr.results, [self.mbarriers.step(instr, group, counts)]))
+            case _:
+                assert_never(instr)
 
 
 def _move(result: int, source: int) -> Step:

@@ -8,7 +8,17 @@ from warpproof.exec.groups import Group
 from warpproof.exec.memory.addressing import pick
 from warpproof.exec.simulation import Cause, Executed, Part, Simulation
 from warpproof.graph.refs import Value
-from warpproof.ir.program import WAITING, Instruction, Program
+from warpproof.ir.instructions import (
+    Barrier,
+    Collective,
+    Exit,
+    Instr,
+    Jump,
+    PhaseWait,
+    Wait,
+    is_collective,
+)
+from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
 Arrived = tuple[Lanes, list[Value]]
@@ -21,7 +31,7 @@ class Observation:
         self.memory = units.memory
         self.memory.touches = []
         self._batch: Batch | None = None
-        self._arrivals: dict[tuple[str, int, int], tuple[int, Cause]] = {}
+        self._arrivals: dict[tuple[type, int, int], tuple[int, Cause]] = {}
         """The last at each barrier of a block, or collective of a warp, with its step."""
 
     def executed(self, group: Group, parts: list[Part]) -> None:
@@ -49,23 +59,25 @@ class Observation:
         for observer in self.simulation.observers:
             observer(step)
 
-    def _keys(self, kind: str, lanes: Lanes, operands: list[Value]) -> list[tuple[str, int, int]]:
+    def _keys(
+        self, instr: Instr, lanes: Lanes, operands: list[Value]
+    ) -> list[tuple[type, int, int]]:
         """What each lane arrives at."""
-        units = lanes // (WARP if kind == "collective" else self.memory.batch.stride)
-        numbers = np.broadcast_to(operands[0] if kind == "barrier" else 0, len(lanes))
-        return [(kind, *it) for it in zip(units.tolist(), numbers.tolist())]
+        units = lanes // (WARP if isinstance(instr, Collective) else self.memory.batch.stride)
+        numbers = np.broadcast_to(operands[0] if isinstance(instr, Barrier) else 0, len(lanes))
+        return [(type(instr), *it) for it in zip(units.tolist(), numbers.tolist())]
 
-    def reached(self, instr: Instruction, group: Group) -> list[Value]:
+    def reached(self, instr: Instr, group: Group) -> list[Value]:
         """For the end of a block, before it runs. Returns its operands."""
         operands = [group[register] for register in instr.operands]
-        if instr.kind == "jump":
+        if isinstance(instr, Jump):
             return operands
         if self._batch is not self.memory.batch:
             self._batch, self._arrivals = self.memory.batch, {}
         step = self._step(group, [Part(instr, operands, [])])
-        step.stage = "wait" if instr.kind in WAITING else "whole"
-        if instr.kind in ("barrier", "collective", "exit"):
-            last = dict(zip(self._keys(instr.kind, group.lanes, operands), group.lanes.tolist()))
+        step.stage = "wait" if isinstance(instr, Wait) else "whole"
+        if isinstance(instr, Barrier | Collective | Exit):
+            last = dict(zip(self._keys(instr, group.lanes, operands), group.lanes.tolist()))
             for key, lane in last.items():
                 self._arrivals[key] = step.number, Cause(lane, instr.location)
         self._tell(step)
@@ -79,28 +91,24 @@ class Observation:
             for number, group in parked.items()
         }
 
-    def released(
-        self, instr: Instruction, group: Group, lanes: Lanes, operands: list[Value]
-    ) -> None:
+    def released(self, instr: Instr, group: Group, lanes: Lanes, operands: list[Value]) -> None:
         operands = [pick(value, np.searchsorted(lanes, group.lanes)) for value in operands]
         step = self._step(
             group, [Part(instr, operands, [group[register] for register in instr.results])]
         )
         step.stage = "release"
-        if instr.kind == "wait_phase":
+        if isinstance(instr, PhaseWait):
             step.causes = [self.units.mbarriers.causes.get(lane) for lane in group.lanes.tolist()]
         else:
-            keys = self._keys(instr.kind, group.lanes, operands)
+            keys = self._keys(instr, group.lanes, operands)
             causes = {key: self._cause(key) for key in set(keys)}
             step.causes = [causes[key] for key in keys]
-        if instr.kind == "collective" and instr.detail.name == "shfl":
+        if is_collective(instr, "shfl"):
             step.sources = self.memory.shuffled[group.lanes]
         self._tell(step)
 
-    def _cause(self, key: tuple[str, int, int]) -> Cause:
+    def _cause(self, key: tuple[type, int, int]) -> Cause:
         """A barrier also ends when the last thread that it waits for exits."""
         arrival = self._arrivals[key]
-        leaving = (
-            self._arrivals.get(("exit", key[1], 0), arrival) if key[0] == "barrier" else arrival
-        )
+        leaving = self._arrivals.get((Exit, key[1], 0), arrival) if key[0] is Barrier else arrival
         return max(arrival, leaving, key=lambda it: it[0])[1]

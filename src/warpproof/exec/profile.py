@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from warpproof.ir.instructions import Branch
 from warpproof.ir.program import Program
 
 _OPCODE = re.compile(r"[{\s]*(?:[$\w]+:\s*)?(@!?[%\w]+\s+)?([a-z][a-z0-9_]*)((?:\.[\w:]+)*)")
@@ -17,7 +18,7 @@ def by_kind(program: Program, visits: list[int]) -> Counter[str]:
         for instr in lines.values():
             match = _OPCODE.match(instr.location.text)
             # A guard is a branch of its own. What it guards is counted where that runs.
-            if match and (match[2] == "bra" or instr.kind != "branch"):
+            if match and (match[2] == "bra" or not isinstance(instr, Branch)):
                 space = _SPACE.search(match[3])
                 counts[match[2] + (space[0] if space else "")] += threads
     return counts

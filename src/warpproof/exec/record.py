@@ -14,7 +14,8 @@ from warpproof.graph.refs import CLOSED, REFS, Value, is_input, source_of
 from warpproof.graph.traversal import walk
 from warpproof.graph.undefined import Poison
 from warpproof.graph.value_numbering import ValueNumbering
-from warpproof.ir.program import Instruction, Program
+from warpproof.ir.instructions import Instr
+from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
 
@@ -48,7 +49,7 @@ class Gather(Struct):
 
 
 class Made(Struct):
-    instruction: Instruction
+    instruction: Instr
     batch: Batch
     lanes: Lanes
     results: list[Value]

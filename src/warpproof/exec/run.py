@@ -12,9 +12,8 @@ from warpproof.exec.batch import WARP, Batch, lanes_of
 from warpproof.exec.dispatch import Units
 from warpproof.exec.memory.addressing import InputWritten, Memory
 from warpproof.exec.memory.benign_races import IdleReads, ReadsRace
-from warpproof.exec.ordering.clocks import Clocks
+from warpproof.exec.ordering.happens_before import FENCES, NO_FENCES, HappensBefore
 from warpproof.exec.ordering.log import Log
-from warpproof.exec.ordering.release_acquire import FENCES, NO_FENCES, Handoffs
 from warpproof.exec.record import Record
 from warpproof.exec.scheduler import Scheduler
 from warpproof.exec.setup import kernarg, limits, parameters
@@ -25,7 +24,16 @@ from warpproof.exec.sync import races
 from warpproof.exec.sync.dependent import footprints
 from warpproof.findings import InputError, Stop, count
 from warpproof.ir import layout
-from warpproof.ir.program import Program, Via, source_name
+from warpproof.ir.instructions import (
+    AsyncCopy,
+    BulkCopy,
+    GridTrigger,
+    GridWait,
+    Load,
+    Via,
+    is_collective,
+)
+from warpproof.ir.program import Program, source_name
 from warpproof.launch.model import Launch, Triple
 
 Launches = list[tuple[Program, Launch]]
@@ -57,18 +65,16 @@ class Features(Struct):
 
     @staticmethod
     def of(program: Program, launch: Launch) -> "Features":
-        kinds = {
-            it.detail.name if it.kind == "collective" else it.kind for it in program.instructions()
-        }
+        instructions = list(program.instructions())
+        kinds = set(map(type, instructions))
         return Features(
-            "copy" in kinds,
-            not kinds.isdisjoint(["bulk_copy", "wgmma"]),
+            AsyncCopy in kinds,
+            BulkCopy in kinds or any(is_collective(it, "wgmma") for it in instructions),
             any(
-                instr.kind == "load" and instr.detail.via is Via.READ_ONLY_CACHE
-                for instr in program.instructions()
+                isinstance(it, Load) and it.access.via is Via.READ_ONLY_CACHE for it in instructions
             ),
-            "grid_trigger" in kinds,
-            "grid_wait" in kinds if launch.is_dependent is None else launch.is_dependent,
+            GridTrigger in kinds,
+            GridWait in kinds if launch.is_dependent is None else launch.is_dependent,
         )
 
 
@@ -189,7 +195,10 @@ class Side:
         record, threads = self.record, lanes_of(launch, program.wave)
         for text in sorted(program.assumptions):
             record.assume(text)
-        storages, clocks = self._storages(program, launch), Clocks(-(-threads // WARP) * WARP)
+        storages, clocks = (
+            self._storages(program, launch),
+            HappensBefore(-(-threads // WARP) * WARP),
+        )
         total = blocks.stop - blocks.start
         if refusal := limits.grid_refusal(program, launch):
             if total == math.prod(launch.grid):
@@ -215,7 +224,7 @@ class Side:
         if simulation:
             simulation.launches += 1
         if units.hands_over:
-            clocks.handoffs = Handoffs(total * clocks.stride, program.has_fences)
+            clocks.follow_atomics(total, program.has_fences)
         if simulation:
             from warpproof.exec.runner import Runner
 
@@ -229,7 +238,7 @@ class Side:
             raise
         finally:
             record.visits.append((self.role, program, scheduler.visits))
-        if clocks.handoffs and clocks.handoffs.were_needed:
+        if clocks.needed_atomics:
             if program.has_fences:
                 record.assume(FENCES)
             else:

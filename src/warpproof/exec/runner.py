@@ -17,7 +17,8 @@ from warpproof.exec.simulation import Part, Simulation
 from warpproof.exec.waiting import Released
 from warpproof.findings import Stop
 from warpproof.graph.refs import Value
-from warpproof.ir.program import WAITING, Instruction, Program
+from warpproof.ir.instructions import Branch, Instr, Jump, Wait
+from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
 Place = tuple[int, int]
@@ -62,7 +63,7 @@ class Runner(Scheduler):
         self._laps = self._turns = 0
         self._seen: dict[tuple[int, bytes], tuple[int, list[Value]]] = {}
 
-    def _statements(self, number: int) -> list[list[Instruction]]:
+    def _statements(self, number: int) -> list[list[Instr]]:
         """The last holds the block's end alone."""
         block = self.program.blocks[number]
         runs = itertools.groupby(block.body, lambda instr: self.by_blocks or id(instr.location))
@@ -76,7 +77,7 @@ class Runner(Scheduler):
         written = {r for block in blocks for it in (*block.body, block.last) for r in it.results}
         return _Loop(
             any(self.units.polling[head : end + 1]),
-            any(block.last.kind in WAITING for block in blocks),
+            any(isinstance(block.last, Wait) for block in blocks),
             [register for register in sorted(written) if self._needed[head] >> register & 1],
         )
 
@@ -243,11 +244,11 @@ class Runner(Scheduler):
         block, observation = self.program.blocks[number], self.observation
         last = block.last
         operands = observation.reached(last, group) if observation else []
-        if last.kind == "branch":
+        if isinstance(last, Branch):
             following = self._branch({}, number, group, group[last.operands[0]])
-        elif last.kind == "jump" or self._passes(number, last, group):
+        elif isinstance(last, Jump) or self._passes(number, last, group):
             following = block.successors[0]
-            if observation and last.kind != "jump":
+            if observation and not isinstance(last, Jump):
                 observation.released(last, group, group.lanes, operands)
         else:
             return None

@@ -16,8 +16,9 @@ from warpproof.exec.waiting import Released, Waiting
 from warpproof.findings import Finding, Stop
 from warpproof.graph.refs import REFS, Value
 from warpproof.ir import flow
+from warpproof.ir.instructions import Branch, Exit, Instr, Jump, Load, Trap, Unmodelled, Wait
 from warpproof.ir.operations import select
-from warpproof.ir.program import WAITING, Instruction, Program
+from warpproof.ir.program import Program
 from warpproof.ir.types import UNSIGNED, Lanes
 
 MAX_NESTING = 130
@@ -103,7 +104,7 @@ class Scheduler:
             return Stop.of(self.record.doubt)
         deadlock = self.waiting.deadlock(spinners)
         reads_global = any(
-            instr.kind == "load" and instr.detail.space in ("global", "generic")
+            isinstance(instr, Load) and instr.access.space in ("global", "generic")
             for block in self.program.blocks[
                 min((number for number, _ in spinners), default=len(self.program.blocks)) :
             ]
@@ -165,7 +166,7 @@ class Scheduler:
                 for step in self._warming(number) if steps is None else steps:
                     step(group)
             last = block.last
-            if last.kind == "branch":
+            if isinstance(last, Branch):
                 condition = group[last.operands[0]]
                 if type(condition) is int and condition >= 0:
                     number = block.successors[1 - condition]
@@ -173,7 +174,7 @@ class Scheduler:
                     return
                 else:
                     number = following
-            elif last.kind == "jump" or self._passes(number, last, group):
+            elif isinstance(last, Jump) or self._passes(number, last, group):
                 number = block.successors[0]
             else:
                 return
@@ -209,31 +210,31 @@ class Scheduler:
             not live >> r & 1 or np.array_equal(group[r], before.get(r, ())) for r in changed
         )
 
-    def _passes(self, number: int, instr: Instruction, group: Group) -> bool:
+    def _passes(self, number: int, instr: Instr, group: Group) -> bool:
         memory = self.units.memory
-        if instr.kind in WAITING:
+        if isinstance(instr, Wait):
             if self._nesting:
                 self._refuse_to_wait(instr, group)
             if self.waiting.passes(number, group):
                 self.record.budget.check()
                 return True
             self.waiting.park(number, group)
-        elif instr.kind == "exit":
+        elif isinstance(instr, Exit):
             if not self._nesting:
                 memory.batch.exit(group.lanes)
-        else:
+        elif isinstance(instr, Trap | Unmodelled):
             batch = memory.batch
 
             def finding(lane: int) -> Finding:
                 event = batch.event(lane, "reaches it", instr.location)
-                if instr.kind == "trap":
-                    return Finding("trap", f"{instr.detail} is reached", (event,))
-                return Finding("unsupported", f"{instr.detail} is not modelled", (event,))
+                if isinstance(instr, Trap):
+                    return Finding("trap", f"{instr.what} is reached", (event,))
+                return Finding("unsupported", f"{instr.what} is not modelled", (event,))
 
             self._record_fault(Fault(group.lanes, finding), group)
         return False
 
-    def _refuse_to_wait(self, instr: Instruction, group: Group) -> None:
+    def _refuse_to_wait(self, instr: Instr, group: Group) -> None:
         self.units.require_certain(group, instr)
         event = self.units.memory.batch.event(int(group.lanes[0]), "reaches it", instr.location)
         raise Stop(
@@ -247,7 +248,7 @@ class Scheduler:
         positions = np.searchsorted(group.lanes, fault.lanes)
         self.record.obligations.append(fault.on_paths(fault.lanes, paths[positions]))
 
-    def _spin_on_path(self, instr: Instruction, group: Group) -> None:
+    def _spin_on_path(self, instr: Instr, group: Group) -> None:
         event = self.units.memory.batch.event(int(group.lanes[0]), "loops", instr.location)
         finding = Finding(
             "unknown",

@@ -11,7 +11,8 @@ from warpproof.exec.storage.sites import pointer_name
 from warpproof.findings import Finding, InputError, Location
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import Value
-from warpproof.ir.program import Instruction, Program
+from warpproof.ir.instructions import Instr
+from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
 SCHEDULES = ("lockstep", "run-until-blocked", "sequential", "random")
@@ -33,7 +34,7 @@ class Touch(Struct):
 class Part(Struct):
     """An operation of `ir`, with its values in each lane."""
 
-    instruction: Instruction
+    instruction: Instr
     operands: list[Value]
     results: list[Value]
 

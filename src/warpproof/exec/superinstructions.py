@@ -18,8 +18,9 @@ from warpproof.exec.memory.accesses import Step
 from warpproof.exec.storage.sites import Site, Sites
 from warpproof.graph.refs import CLOSED, REFS, Value, uniform
 from warpproof.graph.store import Nodes
+from warpproof.ir.instructions import Compute, Instr, Load, Move
 from warpproof.ir.operations import Operation, is_arithmetic_on_floats
-from warpproof.ir.program import Block, Instruction
+from warpproof.ir.program import Block
 from warpproof.ir.types import Lanes
 
 _FEWEST_LOADS, _FEWEST_NODES = 3, 6
@@ -52,17 +53,17 @@ def steps_of(units: Units, block: Block, plain: list[Step], live_after: int) -> 
     return steps
 
 
-def _may_move(instr: Instruction) -> bool:
-    if instr.kind == "load":
-        return instr.detail.scope is None and not instr.detail.is_volatile
-    return instr.kind in ("compute", "move")
+def _may_move(instr: Instr) -> bool:
+    if isinstance(instr, Load):
+        return instr.access.scope is None and not instr.access.is_volatile
+    return isinstance(instr, Compute | Move)
 
 
-def _shares_its_base(body: list[Instruction]) -> Iterator[bool]:
+def _shares_its_base(body: list[Instr]) -> Iterator[bool]:
     """For each instruction, whether it is one of several loads from one address plus offsets."""
     versions, keys = Counter[int](), list[object]()
     for instr in body:
-        is_load = instr.kind == "load" and instr.detail.size < 8
+        is_load = isinstance(instr, Load) and instr.access.size < 8
         keys.append((instr.operands, versions[instr.operands[0]]) if is_load else None)
         versions.update(instr.results)
     counts = Counter(key for key, it in zip(keys, body) for _ in it.results)
@@ -84,7 +85,7 @@ class _Plan:
         self.nodes: list[tuple[Operation, list[_Name]]] = []
         self._read: set[int] = set()
 
-    def takes(self, instr: Instruction, step: Step, shares_base: bool) -> bool:
+    def takes(self, instr: Instr, step: Step, shares_base: bool) -> bool:
         if not _may_move(instr):
             return False
         if made := self._tabulate(instr, shares_base):
@@ -99,18 +100,19 @@ class _Plan:
             return False
         return True
 
-    def _tabulate(self, instr: Instruction, shares_base: bool) -> list[_Name]:
+    def _tabulate(self, instr: Instr, shares_base: bool) -> list[_Name]:
         first = self.names.get(instr.operands[0])
-        if instr.kind == "move":
+        if isinstance(instr, Move):
             return [first] if first else []
-        if instr.kind == "load":
+        if isinstance(instr, Load):
             if first or not shares_base:
                 return []
-            key = instr.operands[0], instr.detail.space, instr.detail.size
+            key = instr.operands[0], instr.access.space, instr.access.size
             sites = self.loads.setdefault(key, [])
-            sites.append(Site(instr.detail, len(instr.results), instr.location))
+            sites.append(Site(instr.access, len(instr.results), instr.location))
             return [("load", key, len(sites) - 1, n) for n in range(len(instr.results))]
-        operation = instr.detail
+        assert isinstance(instr, Compute)
+        operation = instr.op
         is_narrow = all(type.bits < 64 for type in (operation.type, *operation.operands))
         if not (is_arithmetic_on_floats(operation) and is_narrow) or self.units.is_butterfly(instr):
             return []

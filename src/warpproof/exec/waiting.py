@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,11 +14,18 @@ from warpproof.exec.sync.warps import EVERYONE, Meeting
 from warpproof.findings import Event, Stop
 from warpproof.graph.refs import BITS, REFS, Value, uniform
 from warpproof.ir import spinning
-from warpproof.ir.program import Instruction, Program
+from warpproof.ir.instructions import Barrier, Collective, PhaseWait
+from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
 Released = list[tuple[int, Group]]
 """Groups that may go on, each with the block that it waited at the end of."""
+Kind = TypeVar("Kind", Barrier, Collective, PhaseWait)
+_WAITS_FOR: dict[type, str] = {
+    Barrier: "for the rest of the barrier's threads",
+    Collective: "for the rest of the member mask",
+    PhaseWait: "for the mbarrier's phase",
+}
 
 
 class Waiting:
@@ -33,15 +41,16 @@ class Waiting:
     def passes(self, number: int, group: Group) -> bool:
         """Executes the instruction that ends a block if no thread of the group need wait."""
         instr, units = self.program.blocks[number].last, self.units
-        if instr.kind == "barrier":
+        if isinstance(instr, Barrier):
             return units.barriers.pass_at_once(instr, group)
-        if instr.kind == "wait_phase":
+        if isinstance(instr, PhaseWait):
             return False
+        assert isinstance(instr, Collective)
         batch, mask = units.memory.batch, group[instr.operands[0]]
         if (
             type(mask) is int
             and mask == EVERYONE
-            and instr.detail.threads == WARP
+            and instr.threads == WARP
             and batch.covers(group, WARP)
         ):
             self._meet([(number, group)], EVERYONE)
@@ -67,9 +76,9 @@ class Waiting:
         self.parked[number] = group.part(~chosen)
         return group.part(chosen)
 
-    def _of_kind(self, kind: str) -> Iterator[tuple[int, Instruction, Group]]:
+    def _of_kind(self, kind: type[Kind]) -> Iterator[tuple[int, Kind, Group]]:
         for number, group in sorted(self.parked.items()):
-            if (instr := self.program.blocks[number].last).kind == kind:
+            if isinstance(instr := self.program.blocks[number].last, kind):
                 yield number, instr, group
 
     def release(self, is_last_resort: bool = True) -> Released:
@@ -81,10 +90,10 @@ class Waiting:
         barriers = self.units.barriers
         released = [
             (number, self.parked.pop(number))
-            for number, instr, group in self._of_kind("barrier")
+            for number, instr, group in self._of_kind(Barrier)
             if barriers.pass_at_once(instr, group)
         ]
-        parked = list(self._of_kind("barrier"))
+        parked = list(self._of_kind(Barrier))
         if not parked:
             return released
         free = barriers.release([(it, group) for _, it, group in parked], is_last_resort)
@@ -99,7 +108,7 @@ class Waiting:
 
     def _phases(self) -> Released:
         released = []
-        for number, instr, waiting in self._of_kind("wait_phase"):
+        for number, instr, waiting in self._of_kind(PhaseWait):
             if number not in self._only_spins:
                 self._only_spins[number] = spinning.only_spins(self.program, number, self._needed)
             if not self._only_spins[number] and self.units.record.simulation is None:
@@ -121,9 +130,9 @@ class Waiting:
         return released
 
     def _collectives(self) -> Released:
-        alike: dict[Hashable, list[tuple[int, Instruction, Group]]] = defaultdict(list)
-        for number, instr, group in self._of_kind("collective"):
-            alike[number if instr.detail.is_aligned else instr.detail].append(
+        alike: dict[Hashable, list[tuple[int, Collective, Group]]] = defaultdict(list)
+        for number, instr, group in self._of_kind(Collective):
+            alike[number if instr.is_aligned else (instr.name, instr.mode)].append(
                 (number, instr, group)
             )
         released = []
@@ -143,7 +152,7 @@ class Waiting:
                 released += meeting
         return released
 
-    def _are_all_here(self, instr: Instruction, lanes: Lanes, masks: Lanes) -> Lanes:
+    def _are_all_here(self, instr: Collective, lanes: Lanes, masks: Lanes) -> Lanes:
         memory = self.units.memory
         batch, own = memory.batch, 1 << lanes % WARP
         if (outside := masks & own == 0).any():
@@ -153,8 +162,8 @@ class Waiting:
             raise Stop(
                 "unknown", "a thread is not in its own member mask, which is undefined", event
             )
-        if instr.detail.threads > WARP:
-            size = instr.detail.threads
+        if instr.threads > WARP:
+            size = instr.threads
             keys = lanes // batch.stride * batch.stride + lanes % batch.stride // size
             is_whole: Lanes = np.bincount(keys)[keys] == size
             return is_whole
@@ -167,6 +176,7 @@ class Waiting:
     def _meet(self, members: Released, masks: Value) -> None:
         (number, group), units, graph = members[0], self.units, self.graph
         instr, lanes = self.program.blocks[number].last, group.lanes
+        assert isinstance(instr, Collective)
         operands = [group[register] for register in instr.operands[1:]]
         if len(members) > 1:
             lanes = np.concatenate([group.lanes for _, group in members])
@@ -182,9 +192,9 @@ class Waiting:
                 lanes[order],
                 [graph.as_value(np.concatenate(column)[order]) for column in zip(*columns)],
             )
-        name, meeting = instr.detail.name, Meeting(units.memory, lanes, masks, instr.location)
-        if name == "wgmma.wait":
-            units.tensor_cores.wait(group, instr.detail.mode, self._live_after(number))
+        name, meeting = instr.name, Meeting(units.memory, lanes, masks, instr.location)
+        if name == "wgmma.wait" and isinstance(instr.mode, int):
+            units.tensor_cores.wait(group, instr.mode, self._live_after(number))
             return
         if name not in warps.EXCHANGES and (
             len(lanes) % WARP
@@ -197,7 +207,7 @@ class Waiting:
                 event,
             )
         results = (warps.EXCHANGES.get(name) or units.tensor_cores.operations[name])(
-            meeting, instr.detail.mode, *operands
+            meeting, instr.mode, *operands
         )
         for number, group in members:
             mine = slice(None) if len(members) == 1 else np.searchsorted(lanes, group.lanes)
@@ -225,20 +235,13 @@ class Waiting:
             )
             if not mine.any():
                 continue
-            action = (
-                {
-                    "barrier": "for the rest of the barrier's threads",
-                    "collective": "for the rest of the member mask",
-                    "wait_phase": "for the mbarrier's phase",
-                }[instr.kind]
-                if group is self.parked.get(number)
-                else "in a loop whose state cannot change"
-            )
+            is_parked = group is self.parked.get(number)
+            action = _WAITS_FOR[type(instr)] if is_parked else "in a loop whose state cannot change"
             verb = "waits" if mine.sum() == 1 else "wait"
             events.append(
                 Event(f"{batch.threads_name(group.lanes[mine])} {verb} {action}", instr.location)
             )
-            if instr.kind == "wait_phase":
+            if isinstance(instr, PhaseWait):
                 advice = self.units.mbarriers.shortfall(instr, group.part(mine))
         return Stop(
             "deadlock", f"threads wait for ever, {batch.block_name(first)}", *events, advice=advice

@@ -1,10 +1,17 @@
 """Emits instructions. Operators on a `Word` emit them too, so lowerings read like the ISA."""
 
+from collections.abc import Callable
+from typing import TypeVarTuple
+
 from warpproof.findings import Location
 from warpproof.ir import operations
+from warpproof.ir.instructions import Arbitrary, Branch, Compute, Instruction, Jump, Move, Registers
 from warpproof.ir.operations import Operation, binary, is_arithmetic_on_floats, meaning, operation
-from warpproof.ir.program import Instruction
 from warpproof.ir.types import PRED, U32, UNSIGNED, Type
+
+Fields = TypeVarTuple("Fields")
+Kind = Callable[[Registers, Registers, Location, *Fields], Instruction]
+"""A class of instructions, with the fields that are its own."""
 
 
 class Builder:
@@ -35,23 +42,23 @@ class Builder:
         return Word(self, self._constant_registers[bits], type)
 
     def emit(
-        self, kind: str, results: "list[Word]", operands: "list[Word]", detail: object = None
+        self, kind: "Kind[*Fields]", results: "list[Word]", operands: "list[Word]", *fields: *Fields
     ) -> None:
-        registers = tuple(it.register for it in results), tuple(it.register for it in operands)
-        self.code.append(Instruction(kind, *registers, self.location, detail))
+        written, read = tuple(it.register for it in results), tuple(it.register for it in operands)
+        self.code.append(kind(written, read, self.location, *fields))
 
     def compute(self, op: Operation, *operands: "Word") -> "Word":
         known = [operand.value for operand in operands]
         if None not in known and not is_arithmetic_on_floats(op) and op.name not in ("div", "rem"):
             return self.constant(meaning(op)(*known), op.type)
         result = self.variable(op.type)
-        self.emit("compute", [result], list(operands), op)
+        self.emit(Compute, [result], list(operands), op)
         self._temporary = result.register
         return result
 
-    def unknown(self, why: str, type: Type) -> "Word":
+    def unknown(self, why: str, type: Type, first_bit: int | None = None) -> "Word":
         result = self.variable(type)
-        self.emit("unknown", [result], [], why)
+        self.emit(Arbitrary, [result], [], why, first_bit)
         return result
 
     def assign(self, target: "Word", value: "Word") -> None:
@@ -62,13 +69,13 @@ class Builder:
         ):
             last.results = (target.register,)
         else:
-            self.emit("move", [target], [value])
+            self.emit(Move, [target], [value])
 
     def jump(self, label: int) -> None:
-        self.emit("jump", [], [], (label,))
+        self.emit(Jump, [], [], (label,))
 
     def branch(self, condition: "Word", when_true: int, when_false: int) -> None:
-        self.emit("branch", [], [condition], (when_true, when_false))
+        self.emit(Branch, [], [condition], (when_true, when_false))
 
 
 class Word:

@@ -6,13 +6,14 @@ into a product likewise, and it ends an approximate division with a product of i
 """
 
 from collections import Counter, defaultdict
-from typing import Literal, get_args
+from typing import Literal, TypeGuard, get_args
 
 from warpproof.ir import floats
 from warpproof.ir.chains import Use
 from warpproof.ir.foresight import Foresight, Unknown, is_shuffle
-from warpproof.ir.operations import COMPARISONS, Operation, is_approximate, is_arithmetic_on_floats
-from warpproof.ir.program import Assembly, Instruction
+from warpproof.ir.instructions import Compute, Instr, Load, Move, Store, operation_of
+from warpproof.ir.operations import COMPARISONS, is_approximate, is_arithmetic_on_floats
+from warpproof.ir.program import Assembly
 from warpproof.ir.types import F32, PRED
 
 Fate = Literal["fused", "rounded", "open"]
@@ -21,20 +22,16 @@ _SCALES = frozenset([0.125, 0.25, 0.5, 2.0, 4.0, 8.0])
 _NEUTRAL = frozenset([1.0, float("inf")])
 
 
-def _operation(instruction: Instruction) -> Operation | None:
-    return instruction.detail if instruction.kind == "compute" else None
-
-
-def is_product(instruction: Instruction) -> bool:
-    operation = _operation(instruction)
+def is_product(instruction: Instr) -> TypeGuard[Compute]:
+    operation = operation_of(instruction)
     if operation is None or not operation.type.is_float:
         return False
     is_quotient = operation.name in ("div", "rcp") and is_approximate(operation)
     return is_quotient or (operation.name == "mul" and operation.flags <= {"ftz"})
 
 
-def is_loose_sum(instruction: Instruction) -> bool:
-    operation = _operation(instruction)
+def is_loose_sum(instruction: Instr) -> bool:
+    operation = operation_of(instruction)
     if operation is None or not operation.type.is_float:
         return False
     return operation.name in ("add", "sub") and operation.flags <= {"ftz"}
@@ -46,7 +43,7 @@ class Contraction:
         self.fates: dict[Use, Fate] = {}
         """For each operand that an instruction might take in, that of the products in it."""
         steps = [it for it in sight.chains.places if it in sight.needed]
-        self._local_loads = [it for it in steps if it.kind == "load" and sight.is_local(it)]
+        self._local_loads = [it for it in steps if isinstance(it, Load) and sight.is_local(it)]
         # Each PTX statement has a location of its own, which its instructions share.
         self._sums = {id(it.location) for it in steps if is_loose_sum(it)}
         fates = {it: self._fate(it) for it in steps if is_product(it)}
@@ -59,18 +56,25 @@ class Contraction:
                 self.fates.update(dict.fromkeys(uses, "open"))
 
     def _direct_uses(
-        self, product: Instruction, through: tuple[str, ...] = ("move", "neg")
+        self, product: Compute, through: tuple[str, ...] = ("move", "neg")
     ) -> tuple[list[Use], bool]:
         """Those beyond such instructions, and whether all lie in the product's own run."""
         found: list[Use] = []
-        pending, seen, is_near = [(product, False)], {product}, True
+        pending: list[tuple[Instr, bool]] = [(product, False)]
+        seen, is_near = set[Instr]([product]), True
         for source, is_packed in pending:
             for user, position in self.sight.uses(source):
-                name = operation.name if (operation := _operation(user)) else user.kind
+                name = (
+                    operation.name
+                    if (operation := operation_of(user))
+                    else "move" * isinstance(user, Move)
+                )
                 packs = name == "pack" and user.location is product.location
                 unpacks = name == "extract" and is_packed and id(user.location) in self._sums
                 is_near &= self.sight.chains.is_near(source, user)
-                flushes = name == "neg" and "ftz" in user.detail.flags - product.detail.flags
+                flushes = (
+                    operation and name == "neg" and "ftz" in operation.flags - product.op.flags
+                )
                 if flushes or not (name in through or packs or unpacks):
                     found.append((user, position))
                     is_near &= self.assembly.is_straight(product.location, user.location)
@@ -79,7 +83,7 @@ class Contraction:
                     pending.append((user, packs or (is_packed and not unpacks)))
         return found, is_near
 
-    def _fate(self, product: Instruction) -> Fate:
+    def _fate(self, product: Compute) -> Fate:
         # For ptxas a negation is an addition, so what uses that needs no rounded product.
         uses = self._direct_uses(product, ("move",))[0]
         if self._is_needed_rounded(
@@ -92,28 +96,28 @@ class Contraction:
         is_plain = (is_summed or is_scaled) and not self._is_needed_rounded(product, uses)
         return "fused" if is_near and is_plain and not self._may_fold(product) else "open"
 
-    def _may_fold(self, product: Instruction) -> bool:
+    def _may_fold(self, product: Compute) -> bool:
         """To a constant, or to one of its operands."""
         operands = [(product, position) for position in range(len(product.operands))]
-        survivors = {"mul": operands, "div": operands[:1], "rcp": []}[product.detail.name]
+        survivors = {"mul": operands, "div": operands[:1], "rcp": []}[product.op.name]
         is_constant = not any(map(self.sight.is_at_run_time, operands))
         return is_constant or any(self._may_be_beside(it, _NEUTRAL) for it in survivors)
 
-    def _is_needed_rounded(self, product: Instruction, uses: list[Use]) -> bool:
+    def _is_needed_rounded(self, product: Compute, uses: list[Use]) -> bool:
         counts = Counter(user for user, _ in uses)
         for use in uses:
             user = use[0]
-            if self._may_take_in(use):
-                own, other = product.detail, user.detail
+            if self._may_take_in(use) and isinstance(user, Compute):
+                own, other = product.op, user.op
                 if own.type is not other.type or ("ftz" in own.flags) != ("ftz" in other.flags):
                     return True
             elif not self._may_vanish(use, is_twice := counts[user] > 1):
-                operation = _operation(user)
+                operation = operation_of(user)
                 if not (is_twice and operation and operation.name in COMPARISONS):  # which folds
                     return True
         return False
 
-    def _competes(self, product: Instruction, uses: list[Use]) -> bool:
+    def _competes(self, product: Compute, uses: list[Use]) -> bool:
         """Whether it may take in a product itself, or one of its several additions another."""
         if any((product, position) in self.fates for position in range(len(product.operands))):
             return True
@@ -123,7 +127,7 @@ class Contraction:
     def _size_beside(self, use: Use) -> float | None:
         """That of the other operand of two, if it is a literal."""
         user, position = use
-        if (operation := _operation(user)) is None or len(user.operands) != 2:
+        if (operation := operation_of(user)) is None or len(user.operands) != 2:
             return None
         bits, type = self.sight.literal((user, 1 - position)), operation.operands[0]
         return abs(floats.decode_one(bits, type)) if bits is not None and type.is_float else None
@@ -134,7 +138,7 @@ class Contraction:
         return not self.sight.is_at_run_time((use[0], 1 - use[1]))
 
     def _may_take_in(self, use: Use) -> bool:
-        operation = _operation(use[0])
+        operation = operation_of(use[0])
         if operation is None or operation.type is not F32 or is_loose_sum(use[0]):
             return is_loose_sum(use[0])
         divides = operation.name == "div" and is_approximate(operation) and use[1] == 0
@@ -143,10 +147,10 @@ class Contraction:
     def _may_vanish(self, use: Use, is_twice: bool) -> bool:
         """Whether ptxas might replace the instruction by this operand, or by all its operands."""
         user = use[0]
-        if (operation := _operation(user)) is None:
+        if (operation := operation_of(user)) is None:
             if is_shuffle(user):
                 return use[1] == 1 and Unknown.LANES not in self.sight.unknown(use)
-            return user.kind == "move" or (user.kind == "store" and self.sight.is_local(user))
+            return isinstance(user, Move) or (isinstance(user, Store) and self.sight.is_local(user))
         if operation.name == "select":
             return is_twice or not self.sight.is_at_run_time((user, 0))
         if not is_arithmetic_on_floats(operation):
@@ -157,31 +161,31 @@ class Contraction:
         is_same_type = operation.type is operation.operands[0]
         return operation.name == "neg" or (operation.name == "convert" and is_same_type)
 
-    def _spread(self, products: list[Instruction], fate: Fate) -> None:
+    def _spread(self, products: list[Instr], fate: Fate) -> None:
         """Notes the fate wherever these products may get to."""
         pending = list(products)
         seen = set(pending)
-        reached: dict[Instruction, set[int]] = defaultdict(set)
+        reached: dict[Instr, set[int]] = defaultdict(set)
         while pending:
             for use in self.sight.uses(pending.pop()):
                 user, position = use
                 reached[user].add(position)
                 if is_loose_sum(user) or (fate != "rounded" and self._may_take_in(use)):
                     self.fates[use] = fate if self.fates.get(use, fate) == fate else "open"
-                name = operation.name if (operation := _operation(user)) else ""
+                name = operation.name if (operation := operation_of(user)) else ""
                 is_twice = len(reached[user]) > 1 and self._has_one_source(user)
                 if name in ("select", "abs") or self._may_vanish(use, is_twice):
-                    holders = self._local_loads if user.kind == "store" else [user]
+                    holders = self._local_loads if isinstance(user, Store) else [user]
                     pending += (fresh := [it for it in holders if it not in seen])
                     seen.update(fresh)
 
-    def _has_one_source(self, user: Instruction) -> bool:
+    def _has_one_source(self, user: Instr) -> bool:
         """Whether its last two operands may be copies of one value."""
-        sources: list[set[Instruction]] = []
+        sources: list[set[Instr]] = []
         for position in range(len(user.operands))[-2:]:
             sources.append(found := set(self.sight.chains.definitions[user, position]))
             for copy in (pending := list(found)):
-                if copy.kind == "move":
+                if isinstance(copy, Move):
                     pending += (fresh := set(self.sight.chains.definitions[copy, 0]) - found)
                     found |= fresh
         return not sources[0].isdisjoint(sources[1])

@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from warpproof.ir import flow
 from warpproof.ir.dominance import immediate_dominators
+from warpproof.ir.instructions import Branch, Compute, Instr, Jump, Move, operation_of
 from warpproof.ir.operations import binary
-from warpproof.ir.program import Block, Instruction, Program
+from warpproof.ir.program import Block, Program
 from warpproof.ir.types import PRED
 
 _MOST_BLOCKS_IN_CHOICE = 12
@@ -84,7 +85,7 @@ class Dataflow:
                     else Expression(register, None)
                 )
             instr = self._instruction(found)
-            if instr is None or instr.kind != "move" or found.since is None:
+            if instr is None or not isinstance(instr, Move) or found.since is None:
                 return found
             register, place = instr.operands[0], Place(found.since.block, found.since.index - 1)
 
@@ -114,7 +115,7 @@ class Dataflow:
             pending += fresh
         return seen
 
-    def _instruction(self, expression: Expression) -> Instruction | None:
+    def _instruction(self, expression: Expression) -> Instr | None:
         if expression.since is None or not 0 < expression.since.index <= len(
             self.blocks[expression.since.block].body
         ):
@@ -128,11 +129,7 @@ class Dataflow:
         """A `select` on a negation comes with its arms swapped instead."""
         if isinstance(it, Choice):
             negated = self._instruction(it.condition)
-            if (
-                negated
-                and negated.detail is binary("xor", PRED)
-                and (inner := self.shape(it.condition))
-            ):
+            if operation_of(negated) is binary("xor", PRED) and (inner := self.shape(it.condition)):
                 plain, mask = inner[2]
                 if self.constant(mask) == 1 and isinstance(plain, Expression):
                     return self.shape(Choice(plain, it.no, it.yes))
@@ -143,13 +140,13 @@ class Dataflow:
             choice = self._choice(it.register, self.dominators[it.since.block], it.since.block, 0)
             return self.shape(choice) if isinstance(choice, Choice) else None
         instruction = self._instruction(it)
-        if instruction is None or instruction.kind != "compute":
+        if instruction is None or not isinstance(instruction, Compute):
             return None
         operands = [
             self.at(register, Place(it.since.block, it.since.index - 1))
             for register in instruction.operands
         ]
-        operation = instruction.detail
+        operation = instruction.op
         if operation.name == "select":
             return self.shape(Choice(*operands))
         name = (
@@ -174,7 +171,7 @@ class Dataflow:
         """The register's value at the join, by the branches from this block on."""
         block, end = self.blocks[number], Place(number, len(self.blocks[number].body))
         if (
-            block.last.kind not in ("jump", "branch")
+            not isinstance(block.last, Jump | Branch)
             or depth > _MOST_BLOCKS_IN_CHOICE
             or max(self.before[join], default=join) >= join
         ):
@@ -197,9 +194,9 @@ def without_dead_code(blocks: list[Block]) -> list[Block]:
     while is_changing:
         live, is_changing = flow.live_registers(blocks), False
         for block in blocks:
-            if block.last.kind == "branch" and len(set(block.successors)) == 1:
+            if isinstance(block.last, Branch) and len(set(block.successors)) == 1:
                 block.last, block.successors = (
-                    Instruction("jump", (), (), block.last.location),
+                    Jump((), (), block.last.location),
                     block.successors[:1],
                 )
                 is_changing = True
@@ -208,7 +205,7 @@ def without_dead_code(blocks: list[Block]) -> list[Block]:
                 needed |= live[target]
             for instr in reversed(block.body):
                 results = sum(1 << register for register in set(instr.results))
-                if instr.kind not in ("compute", "move") or needed & results:
+                if not isinstance(instr, Compute | Move) or needed & results:
                     kept.append(instr)
                     needed = needed & ~results | sum(
                         1 << register for register in set(instr.operands)

@@ -4,33 +4,47 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from warpproof.ir.dominance import immediate_dominators
-from warpproof.ir.program import TERMINATORS, Block, Instruction
+from warpproof.ir.instructions import (
+    Arbitrary,
+    Branch,
+    Compute,
+    Exchange,
+    Exit,
+    Instr,
+    Instruction,
+    Jump,
+    Move,
+    Terminator,
+    Trap,
+    Unmodelled,
+)
+from warpproof.ir.program import Block
 
 Code = Sequence[Instruction | int]
-"""Instructions and the labels between them. A jump's or a branch's `detail` lists its labels."""
-_WITHOUT_EFFECT = frozenset(["compute", "move", "unknown", "exchange"])
+"""Instructions and the labels between them."""
 
 
 def basic_blocks(code: Code) -> list[Block]:
     """`code` must end with an instruction that has no successor."""
     blocks: list[Block] = []
     starts: dict[int, int] = {}
-    body: list[Instruction] = []
+    body: list[Instr] = []
     for item in code:
         if isinstance(item, int):
             if body:
-                blocks.append(Block(body, Instruction("jump", (), (), body[-1].location, (item,))))
+                blocks.append(Block(body, Jump((), (), body[-1].location, (item,))))
                 body = []
             starts[item] = len(blocks)
-        elif item.kind in TERMINATORS:
+        elif isinstance(item, Terminator):
             blocks.append(Block(body, item))
             body = []
         else:
+            assert isinstance(item, Instr)
             body.append(item)
     for number, block in enumerate(blocks):
-        if block.last.kind in ("jump", "branch"):
-            block.successors = tuple(starts[label] for label in block.last.detail)
-        elif block.last.kind not in ("exit", "trap", "unsupported"):
+        if isinstance(block.last, Jump | Branch):
+            block.successors = tuple(starts[label] for label in block.last.labels)
+        elif not isinstance(block.last, Exit | Trap | Unmodelled):
             block.successors = (number + 1,)
     return tidied(blocks)
 
@@ -44,7 +58,9 @@ def _straightened(blocks: list[Block]) -> list[Block]:
 
     def skip(number: int) -> int:
         seen = set()
-        while not blocks[number].body and blocks[number].last.kind == "jump" and number not in seen:
+        while (
+            not blocks[number].body and isinstance(blocks[number].last, Jump) and number not in seen
+        ):
             seen.add(number)
             number = blocks[number].successors[0]
         return number
@@ -55,7 +71,7 @@ def _straightened(blocks: list[Block]) -> list[Block]:
     entries = Counter(target for number in reached for target in blocks[number].successors)
     for number in sorted(reached):
         block = blocks[number]
-        while block.last.kind == "jump":
+        while isinstance(block.last, Jump):
             target = block.successors[0]
             if entries[target] != 1 or target in (0, number):
                 break
@@ -171,7 +187,7 @@ def needed_only(blocks: list[Block], kept: Iterable[Instruction] = ()) -> list[B
         live = set(block.last.operands).union(*(needed[it] for it in block.successors))
         for instr in reversed(block.body):
             if (
-                instr.kind not in _WITHOUT_EFFECT
+                not isinstance(instr, Compute | Move | Arbitrary | Exchange)
                 or id(instr) in roots
                 or not live.isdisjoint(instr.results)
             ):
@@ -188,8 +204,8 @@ def needed_only(blocks: list[Block], kept: Iterable[Instruction] = ()) -> list[B
 def used_registers(blocks: list[Block]) -> set[int]:
     """Those on which something other than a register may depend."""
     instructions = [it for block in blocks for it in (*block.body, block.last)]
-    used = {r for it in instructions if it.kind not in ("compute", "move") for r in it.operands}
-    makers: dict[int, list[Instruction]] = {}
+    used = {r for it in instructions if not isinstance(it, Compute | Move) for r in it.operands}
+    makers: dict[int, list[Instr]] = {}
     for instr in instructions:
         for register in instr.results:
             makers.setdefault(register, []).append(instr)
@@ -207,6 +223,6 @@ def post_dominators(blocks: list[Block]) -> list[int]:
     Paths that end in a trap do not count, since nothing runs after one.
     """
     end = len(blocks)
-    exits = [number for number, block in enumerate(blocks) if block.last.kind == "exit"]
+    exits = [number for number, block in enumerate(blocks) if isinstance(block.last, Exit)]
     meets = immediate_dominators({end: exits, **dict(enumerate(predecessors(blocks)))})
     return [meets.get(number, end) for number in range(end)]

@@ -3,10 +3,22 @@
 from enum import Flag, auto
 from functools import reduce
 from operator import or_
+from typing import TypeGuard
 
 from warpproof.ir.chains import Chains, Use
+from warpproof.ir.instructions import (
+    Arbitrary,
+    Branch,
+    Collective,
+    Compute,
+    Instr,
+    Load,
+    Move,
+    Store,
+    is_collective,
+)
 from warpproof.ir.operations import COMPARISONS, Operation, is_approximate, meaning
-from warpproof.ir.program import Instruction, Program
+from warpproof.ir.program import Program
 from warpproof.ir.types import PRED
 
 
@@ -29,16 +41,16 @@ _SPECIALS = {
 _LANE_BITS = 5
 
 
-def is_shuffle(instruction: Instruction) -> bool:
+def is_shuffle(instruction: Instr) -> TypeGuard[Collective]:
     """Its operands begin with the mask and the value."""
-    return instruction.kind == "collective" and instruction.detail.name == "shfl"
+    return is_collective(instruction, "shfl")
 
 
-def _has_effect(instruction: Instruction) -> bool:
+def _has_effect(instruction: Instr) -> bool:
     """Even a shuffle goes if nothing uses its result."""
-    if instruction.kind == "collective":
+    if isinstance(instruction, Collective):
         return not instruction.results
-    return instruction.kind not in ("compute", "move", "unknown", "load")
+    return not isinstance(instruction, Compute | Move | Arbitrary | Load)
 
 
 def _may_drop_lanes(operation: Operation, values: list[int | None]) -> bool:
@@ -70,9 +82,9 @@ class Foresight:
     def __init__(self, program: Program) -> None:
         self.program, self.chains = program, Chains(program.blocks)
         self._has_locals = any(it.space == "local" for it in program.variables)
-        self._literals: dict[Instruction, int | None] = {}
-        self._unknowns: dict[Instruction, Unknown] = {}
-        effects: list[Instruction] = []
+        self._literals: dict[Instr, int | None] = {}
+        self._unknowns: dict[Instr, Unknown] = {}
+        effects: list[Instr] = []
         reached = {0}
         for number, block in enumerate(program.blocks):
             if number not in reached:
@@ -80,30 +92,30 @@ class Foresight:
             for instruction in (*block.body, block.last):
                 self._learn(instruction)
             effects += filter(_has_effect, (*block.body, block.last))
-            taken = self.literal((block.last, 0)) if block.last.kind == "branch" else None
+            taken = self.literal((block.last, 0)) if isinstance(block.last, Branch) else None
             reached.update(block.successors if taken is None else [block.successors[not taken]])
         self.needed = self._needed_by(effects)
         lasting = [it for it in effects if not self.is_local(it)]
         self.surely_needed = self._needed_by(lasting) if self._has_locals else self.needed
         """Without what only goes to local memory, where nothing may read it."""
 
-    def _learn(self, instruction: Instruction) -> None:
+    def _learn(self, instruction: Instr) -> None:
         uses = [(instruction, position) for position in range(len(instruction.operands))]
         values, unknowns = list(map(self.literal, uses)), list(map(self.unknown, uses))
-        if instruction.kind == "move":
+        if isinstance(instruction, Move):
             self._literals[instruction], self._unknowns[instruction] = values[0], unknowns[0]
-        elif instruction.kind == "compute":
-            operation = instruction.detail
+        elif isinstance(instruction, Compute):
+            operation = instruction.op
             if None not in values and _has_one_result(operation, values[-1]):
                 self._literals[instruction] = int(meaning(operation)(*values))
             self._unknowns[instruction] = _of_result(operation, unknowns, values)
         elif not self.is_local(instruction):
-            lanes = unknowns[0] & Unknown.LANES if instruction.kind == "load" else _NOTHING
-            if is_shuffle(instruction) and instruction.detail.mode != "idx":
+            lanes = unknowns[0] & Unknown.LANES if isinstance(instruction, Load) else _NOTHING
+            if is_shuffle(instruction) and instruction.mode != "idx":
                 lanes = unknowns[1] & Unknown.LANES
             self._unknowns[instruction] = Unknown.VALUE | Unknown.RANGE | lanes
 
-    def _needed_by(self, effects: list[Instruction]) -> set[Instruction]:
+    def _needed_by(self, effects: list[Instr]) -> set[Instr]:
         needed, pending = set(effects), list(effects)
         while pending:
             user = pending.pop()
@@ -113,10 +125,10 @@ class Foresight:
                 pending += fresh
         return needed
 
-    def is_local(self, instruction: Instruction) -> bool:
+    def is_local(self, instruction: Instr) -> bool:
         """Whether it may access local memory, which ptxas keeps in registers where it can."""
         spaces = ("local", "generic") if self._has_locals else ()
-        return instruction.kind in ("load", "store") and instruction.detail.space in spaces
+        return isinstance(instruction, Load | Store) and instruction.access.space in spaces
 
     def literal(self, use: Use) -> int | None:
         definitions = self.chains.definitions.get(use, ())
@@ -136,5 +148,5 @@ class Foresight:
     def is_at_run_time(self, use: Use) -> bool:
         return Unknown.VALUE in self.unknown(use)
 
-    def uses(self, instruction: Instruction) -> list[Use]:
+    def uses(self, instruction: Instr) -> list[Use]:
         return [it for it in self.chains.uses.get(instruction, ()) if it[0] in self.needed]

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from warpproof.ir.dataflow import Choice, Dataflow, Expression, Place, without_dead_code
-from warpproof.ir.operations import COMMUTATIVE, operation
-from warpproof.ir.program import Block, Instruction, Program
+from warpproof.ir.instructions import Compute, Instr, Move
+from warpproof.ir.operations import COMMUTATIVE, Operation, operation
+from warpproof.ir.program import Block, Program
 from warpproof.ir.routines import ADDEND, ANYTHING, IS_HUGE, ONE, SQUARE, Pattern, X, Y, routines
 from warpproof.ir.types import F32
 
@@ -71,7 +72,7 @@ def recognised(program: Program) -> Program:
         Expression(instr.results[0], Place(number, index + 1))
         for number, block in enumerate(program.blocks)
         for index, instr in enumerate(block.body)
-        if instr.kind == "compute" and instr.detail.name in ("mul", "fma", "select")
+        if isinstance(instr, Compute) and instr.op.name in ("mul", "fma", "select")
     ]
     for root in roots:
         for name, pattern in expected:
@@ -85,25 +86,24 @@ class _Editor:
         self.original, self.widths, self.calls = program, dict(program.widths), set[str]()
         self._zero = 1 + max([*program.widths, *program.constants])
         self._one = self._last_register = self._zero + 1
-        self._calls_at: dict[Place, list[Instruction]] = {}
-        self._copies_at: dict[Place, list[Instruction]] = {}
+        self._calls_at: dict[Place, list[Instr]] = {}
+        self._copies_at: dict[Place, list[Instr]] = {}
 
     def _emit(
         self,
-        where: dict[Place, list[Instruction]],
+        where: dict[Place, list[Instr]],
         place: Place,
         result: int | None,
         operands: list[int],
-        it: object,
+        op: Operation | None,
     ) -> int:
         if result is None:
             result = self._last_register = self._last_register + 1
             self.widths[result] = 32
         block = self.original.blocks[place.block]
         location = (*block.body, block.last)[max(place.index - 1, 0)].location
-        where.setdefault(place, []).append(
-            Instruction("compute" if it else "move", (result,), tuple(operands), location, it)
-        )
+        parts = (result,), tuple(operands), location
+        where.setdefault(place, []).append(Compute(*parts, op) if op else Move(*parts))
         return result
 
     def _kept(self, value: Expression | Choice) -> int:
@@ -147,7 +147,7 @@ class _Editor:
     def program(self) -> Program:
         blocks = []
         for number, block in enumerate(self.original.blocks):
-            body: list[Instruction] = []
+            body: list[Instr] = []
             for index in range(len(block.body) + 1):
                 place = Place(number, index)
                 body += (

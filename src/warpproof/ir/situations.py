@@ -13,8 +13,9 @@ from warpproof.findings import Stop
 from warpproof.ir.chains import Use
 from warpproof.ir.contraction import Contraction, Fate, is_product
 from warpproof.ir.foresight import Foresight
+from warpproof.ir.instructions import Compute, Instr
 from warpproof.ir.operations import is_approximate, operation
-from warpproof.ir.program import Assembly, Block, Instruction, Program
+from warpproof.ir.program import Assembly, Block, Program
 
 Knowledge = Literal["literal", "open"]
 _MOST = 4096
@@ -53,30 +54,30 @@ class Situations:
             self._programs[id(program)] = program, replace(program, blocks=blocks)
         return self._programs[id(program)][1]
 
-    def _mark(self, instruction: Instruction, situation: Situation | None) -> Instruction:
-        if situation is None:
+    def _mark(self, instruction: Instr, situation: Situation | None) -> Instr:
+        if situation is None or not isinstance(instruction, Compute):
             return instruction
         if situation not in self._numbers:
             if len(self.numbered) > _MOST:
                 raise Stop("unknown", f"ptxas decides the bits of over {_MOST:,} instructions")
             self._numbers[situation] = len(self.numbered)
             self.numbered.append(situation)
-        plain, number = instruction.detail, self._numbers[situation]
+        plain, number = instruction.op, self._numbers[situation]
         own = operation(plain.name, plain.type, *plain.operands, flags=plain.flags, detail=number)
-        return replace(instruction, detail=own)
+        return replace(instruction, op=own)
 
 
-def _computations(program: Program) -> list[Instruction]:
-    return [it for block in program.blocks for it in block.body if it.kind == "compute"]
+def _computations(program: Program) -> list[Compute]:
+    return [it for block in program.blocks for it in block.body if isinstance(it, Compute)]
 
 
-def _on_amd(program: Program) -> dict[Instruction, Situation]:
+def _on_amd(program: Program) -> dict[Instr, Situation]:
     """Its assembly is final. A division of integers corrects the reciprocal that it starts from."""
     steps = _computations(program)
-    truncates = any((it.detail.name, it.detail.rounding) == ("round", "rz") for it in steps)
+    truncates = any((it.op.name, it.op.rounding) == ("round", "rz") for it in steps)
     divides = truncates or not _DIVISION_SCALES.isdisjoint(program.constants.values())
-    chosen = (it for it in steps if not (divides and it.detail.name == "rcp"))
-    return {it: Situation() for it in chosen if is_approximate(it.detail)}
+    chosen = (it for it in steps if not (divides and it.op.name == "rcp"))
+    return {it: Situation() for it in chosen if is_approximate(it.op)}
 
 
 def _knowledge(sight: Foresight, use: Use) -> Knowledge | None:
@@ -85,9 +86,9 @@ def _knowledge(sight: Foresight, use: Use) -> Knowledge | None:
     return "open" if sight.literal(use) is None else "literal"
 
 
-def _in_ptx(program: Program, assembly: Assembly) -> dict[Instruction, Situation]:
+def _in_ptx(program: Program, assembly: Assembly) -> dict[Instr, Situation]:
     steps = _computations(program)
-    approximations = {it for it in steps if is_approximate(it.detail)}
+    approximations = {it for it in steps if is_approximate(it.op)}
     fuses = assembly.fuses and any(map(is_product, steps))
     if not (approximations or fuses):
         return {}

@@ -3,8 +3,9 @@
 from collections import defaultdict
 
 from warpproof.ir import layout
+from warpproof.ir.instructions import Compute, Instr, Load, Move, Store
 from warpproof.ir.operations import is_arithmetic_on_floats
-from warpproof.ir.program import Instruction, Program, Variable
+from warpproof.ir.program import Program, Variable
 from warpproof.ir.types import Type
 
 _MOVING = frozenset(["select", "bitcast"])
@@ -20,19 +21,19 @@ def element_type(program: Program, variable: Variable) -> Type | None:
     for _ in range(3):  # its values may go through other variables, such as a shared copy
         for instruction in instructions:
             operands = instruction.operands
-            if instruction.kind == "load" and pointees[operands[0]] & tables:
+            if isinstance(instruction, Load) and pointees[operands[0]] & tables:
                 held.update(instruction.results)
                 if variable.name in pointees[operands[0]]:
-                    declared.add(instruction.detail.declared)
-            elif instruction.kind == "store" and not held.isdisjoint(operands[1:]):
+                    declared.add(instruction.access.declared)
+            elif isinstance(instruction, Store) and not held.isdisjoint(operands[1:]):
                 tables |= pointees[operands[0]]
             elif _moves(instruction) and not held.isdisjoint(operands):
                 held.update(instruction.results)
     used = {
         type
         for instr in instructions
-        if instr.kind == "compute" and is_arithmetic_on_floats(instr.detail)
-        for register, type in zip(instr.operands, instr.detail.operands)
+        if isinstance(instr, Compute) and is_arithmetic_on_floats(instr.op)
+        for register, type in zip(instr.operands, instr.op.operands)
         if register in held and type.is_float
     }
     # Halves are loaded as integers, and a compiler may copy floats as integers too.
@@ -40,13 +41,13 @@ def element_type(program: Program, variable: Variable) -> Type | None:
     return types.pop() if len(types) == 1 else None
 
 
-def _moves(instruction: Instruction) -> bool:
-    return instruction.kind == "move" or (
-        instruction.kind == "compute" and instruction.detail.name in _MOVING
+def _moves(instruction: Instr) -> bool:
+    return isinstance(instruction, Move) or (
+        isinstance(instruction, Compute) and instruction.op.name in _MOVING
     )
 
 
-def _pointees(program: Program, instructions: list[Instruction]) -> dict[int, set[str]]:
+def _pointees(program: Program, instructions: list[Instr]) -> dict[int, set[str]]:
     """For each register, the variables from whose addresses it may be computed."""
     pointees: dict[int, set[str]] = defaultdict(set)
     for variable in program.variables:
@@ -57,7 +58,7 @@ def _pointees(program: Program, instructions: list[Instruction]) -> dict[int, se
     has_changed = True
     while has_changed:
         has_changed = False
-        for instruction in (it for it in instructions if it.kind in ("compute", "move")):
+        for instruction in (it for it in instructions if isinstance(it, Compute | Move)):
             names = set[str]().union(*(pointees[it] for it in instruction.operands))
             has_changed |= not names <= pointees[instruction.results[0]]
             pointees[instruction.results[0]] |= names

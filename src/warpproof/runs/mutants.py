@@ -10,11 +10,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from warpproof.check import driver
 from warpproof.findings import FAULT, PROVED, InputError, Location, Report
 from warpproof.frontend.ptx.mutations import KINDS, mutations
+from warpproof.ir.instructions import Jump
 from warpproof.ir.program import Program
 from warpproof.ir.types import TYPES
 from warpproof.launch.model import Case, Launch
@@ -46,8 +47,8 @@ def _by_line(program: Program, visits: Sequence[int]) -> dict[Location, list[obj
     lines: dict[Location, list[object]] = defaultdict(list)
     for block in itertools.compress(program.blocks, visits):
         for instr in (*block.body, block.last):
-            if instr.kind != "jump":
-                lines[instr.location].append((instr.kind, instr.detail, instr.operands))
+            if not isinstance(instr, Jump):
+                lines[instr.location].append((type(instr), instr.operands, astuple(instr)[3:]))
     return dict(lines)
 
 

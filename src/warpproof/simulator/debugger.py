@@ -9,6 +9,7 @@ import numpy as np
 from warpproof.exec.batch import coordinates
 from warpproof.exec.simulation import Executed
 from warpproof.findings import Finding, InputError, Report
+from warpproof.ir.instructions import Jump
 from warpproof.simulator import commands, selection
 from warpproof.simulator.breakpoints import Breakpoint
 from warpproof.simulator.conditions import Condition
@@ -253,7 +254,9 @@ class Debugger:
         assert runner.turn is not None
         instr = runner.statements(runner.turn.place[0])[runner.turn.place[1]][0]
         for number, (_, point) in (
-            self._points.items() if instr.kind != "jump" or "bra" in instr.location.text else ()
+            self._points.items()
+            if not isinstance(instr, Jump) or "bra" in instr.location.text
+            else ()
         ):
             if isinstance(point, Breakpoint):
                 registers = self._stepper.history.registers(runner.program)

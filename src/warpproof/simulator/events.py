@@ -10,6 +10,7 @@ from warpproof.exec.batch import Batch, coordinates
 from warpproof.exec.simulation import Executed, Touch
 from warpproof.exec.storage.cells import Storage
 from warpproof.findings import InputError, Location
+from warpproof.ir.instructions import Branch, Exit
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Array, Triple
 from warpproof.observations import EventKind, Hook, TraceEvent
@@ -19,6 +20,7 @@ from warpproof.simulator.registers import UNDEFINED, Catalogue
 from warpproof.simulator.selection import Region
 
 KINDS: tuple[str, ...] = get_args(EventKind)
+_KINDS: dict[type, str] = {Branch: "branch", Exit: "exit"}
 
 
 class Filter(Struct):
@@ -115,7 +117,7 @@ class Events:
         registers, last = self._registers(step.program), step.parts[-1]
         chosen = np.flatnonzero(self.only.lanes(step.batch, step.lanes))
         pairs = list(zip(chosen.tolist(), step.lanes[chosen].tolist()))
-        kind = last.instruction.kind if step.stage == "whole" else step.stage
+        kind = _KINDS.get(type(last.instruction), "") if step.stage == "whole" else step.stage
         for at, lane in pairs if kind in KINDS and self.only.wants(kind) else ():
             fields: dict[str, Any] = {}
             if kind == "branch":

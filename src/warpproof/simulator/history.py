@@ -11,6 +11,7 @@ from warpproof.exec.batch import Batch
 from warpproof.exec.simulation import Executed, Touch
 from warpproof.exec.storage.cells import Storage
 from warpproof.findings import Location, Number
+from warpproof.ir.instructions import Move
 from warpproof.launch.model import Triple
 from warpproof.simulator.arrays import number
 from warpproof.simulator.registers import UNDEFINED, Catalogue
@@ -158,7 +159,7 @@ class History:
         ):
             source.sources = [self._operand(step, last.operands[1], int(step.sources[at]), depth)]
         else:  # a copy costs no depth
-            is_copy = all(it.instruction.kind == "move" for it in step.parts)
+            is_copy = all(isinstance(it.instruction, Move) for it in step.parts)
             depth -= not is_copy
             source.sources = [self._operand(step, it, lane, depth) for it in operands]
         return source
@@ -202,7 +203,7 @@ class History:
             source.sources = self._loaded(step, reads[-1], lane, which, count, depth)
             return source
         values = last.operands[1:]
-        if last.kind == "store" and values[store.part] in named:
+        if isinstance(last, Store) and values[store.part] in named:
             named = [values[store.part]]
         source.sources = [
             self._operand(step, it, lane, depth) for it in named if it != last.operands[0]

@@ -11,6 +11,7 @@ from warpproof.exec.storage.cells import Dense, Storage
 from warpproof.exec.storage.sites import pointer_name
 from warpproof.findings import InputError, Location, Number
 from warpproof.graph.refs import CLOSED
+from warpproof.ir.instructions import Barrier, Collective, PhaseWait
 from warpproof.ir.types import TYPES, UNSIGNED, Lanes, Type
 from warpproof.launch.model import ELEMENT_BYTES
 from warpproof.simulator.arrays import number
@@ -22,10 +23,10 @@ from warpproof.simulator.stepping import Standing, Stepper
 
 Answer = dict[str, Any]
 _MOST_SHOWN = 1 << 16
-_WAITS_FOR = {
-    "barrier": "at a barrier",
-    "collective": "for its warp",
-    "wait_phase": "for an mbarrier",
+_WAITS: dict[type, tuple[str, str]] = {
+    Barrier: ("barrier", "at a barrier"),
+    Collective: ("collective", "for its warp"),
+    PhaseWait: ("mbarrier", "for an mbarrier"),
 }
 
 
@@ -95,23 +96,18 @@ class Inspection:
             text = f"{self.who} loops, and nothing that it reads has changed, at {place}"
             others = self._groups(np.setdiff1d(self.unit(self.batch.stride), standing.group.lanes))
             return self._blocked("loop", standing, [text], others)
-        kind = standing.instruction.kind
-        lines = [f"{self.who} waits {_WAITS_FOR[kind]}, at {shown(standing.location)}"]
-        among = self.unit(
-            WARP
-            if kind == "collective" and standing.instruction.detail.threads == WARP
-            else self.batch.stride
-        )
-        if kind == "collective" and standing.instruction.detail.threads == WARP:
+        kind, what = _WAITS[type(instr := standing.instruction)]
+        lines = [f"{self.who} waits {what}, at {shown(standing.location)}"]
+        is_in_warp = isinstance(instr, Collective) and instr.threads == WARP
+        among = self.unit(WARP if is_in_warp else self.batch.stride)
+        if is_in_warp:
             mask = self._bits(standing, standing.instruction.operands[0]) or 0
             among = among[mask >> among % WARP & 1 == 1]
-        if kind == "wait_phase":
+        if isinstance(instr, PhaseWait):
             own = standing.group.part(standing.group.lanes == self.lane)
-            lines.append(self.stepper.runner.units.mbarriers.shortfall(standing.instruction, own))
+            lines.append(self.stepper.runner.units.mbarriers.shortfall(instr, own))
         missing = np.setdiff1d(among[self.batch.alive[among]], standing.group.lanes)
-        return self._blocked(
-            kind.replace("wait_phase", "mbarrier"), standing, lines, self._groups(missing)
-        )
+        return self._blocked(kind, standing, lines, self._groups(missing))
 
     def _blocked(
         self, kind: str, standing: Standing, lines: list[str], others: list[Answer]

@@ -18,6 +18,7 @@ from warpproof.exec.batch import WARP, Batch
 from warpproof.exec.simulation import Executed, Touch
 from warpproof.findings import Location, Stop
 from warpproof.graph.refs import BITS, CLOSED, Value
+from warpproof.ir.instructions import Branch, Collective
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
@@ -56,7 +57,7 @@ def _bits(step: Executed, value: Value, count: int) -> Lanes:
 def _fingerprints(step: Executed) -> tuple[Lanes, Lanes]:
     """For each lane, of what it was given; and of that with what it read from memory."""
     batch, count = step.batch, len(step.lanes)
-    what = f"{step.launch} {_opcode(step.location)} {step.parts[-1].instruction.kind}"
+    what = f"{step.launch} {_opcode(step.location)} {type(step.parts[-1].instruction)}"
     threads = step.lanes + batch.blocks.start * batch.stride
     given = mixed((threads << 32 | zlib.crc32(what.encode())).view(BITS))
     for value in (it for part in step.parts for it in part.operands):
@@ -143,11 +144,11 @@ class _Blame:
 
     def _spread(self, step: Executed, blame: Lanes) -> None:
         lanes, last = step.lanes, step.parts[-1].instruction
-        if last.kind == "collective":
+        if isinstance(last, Collective):
             pooled = np.zeros(len(self._control) // WARP, np.int64)
             np.maximum.at(pooled, lanes // WARP, blame)
             blame = np.where(blame, blame, pooled[lanes // WARP])
-        elif last.kind == "branch":
+        elif isinstance(last, Branch):
             self._control[lanes] = np.maximum(self._control[lanes], blame)
         for register in (it for part in step.parts for it in part.instruction.results):
             if register in self._registers or blame.any():

@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from warpproof.exec.batch import Batch
 from warpproof.findings import Divergence, Location, Phase
-from warpproof.ir.program import Instruction, Program, source_name
+from warpproof.ir.instructions import Collective, Compute, Instr, Jump
+from warpproof.ir.program import Program, source_name
 from warpproof.simulator.selection import block_of
 
 Visits = list[tuple[Program, list[int]]]
 """For each launch, how many threads went through each block."""
-_Part = tuple[str, list[Instruction]]
+_Part = tuple[str, list[Instr]]
 
 
 class Culprit(Struct):
@@ -24,10 +25,10 @@ class Culprit(Struct):
     visits: Visits = []
 
 
-def _accumulates(instr: Instruction) -> bool:
-    if instr.kind == "collective":
-        return instr.detail.name in ("mma", "wgmma")
-    return instr.kind == "compute" and instr.detail.name == "fma"
+def _accumulates(instr: Instr) -> bool:
+    if isinstance(instr, Collective):
+        return instr.name in ("mma", "wgmma")
+    return isinstance(instr, Compute) and instr.op.name == "fma"
 
 
 def _parts(program: Program, visits: list[int]) -> list[_Part]:
@@ -41,13 +42,13 @@ def _parts(program: Program, visits: list[int]) -> list[_Part]:
         (head, instr, count)
         for head, block, count in zip(heads, program.blocks, visits)
         for instr in (*block.body, block.last)
-        if count and instr.kind != "jump"
+        if count and not isinstance(instr, Jump)
     ]
     runs = [(head, list(run)) for head, run in itertools.groupby(executed, itemgetter(0))]
     weights = {head: sum(it[2] for it in run) for head, run in runs if head is not None}
     if not weights:
         return _unrolled([it for _, it, _ in executed])
-    main, parts = max(weights, key=weights.__getitem__), []
+    main, parts = max(weights, key=weights.__getitem__), list[_Part]()
     for number, (head, run) in enumerate(runs):
         between = {0: "prologue", len(runs) - 1: "epilogue"}.get(number, "between loops")
         name = between if head is None else "main loop" if head == main else "loop"
@@ -55,7 +56,7 @@ def _parts(program: Program, visits: list[int]) -> list[_Part]:
     return parts
 
 
-def _unrolled(code: list[Instruction]) -> list[_Part]:
+def _unrolled(code: list[Instr]) -> list[_Part]:
     at = [number for number, it in enumerate(code) if _accumulates(it)]
     if len(at) < 2:
         return [("body", code)]

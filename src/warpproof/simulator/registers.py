@@ -6,7 +6,19 @@ from functools import cache
 from warpproof.exec.simulation import Executed
 from warpproof.findings import Number
 from warpproof.graph.refs import Value
-from warpproof.ir.program import Fragment, Instruction, Product, Program
+from warpproof.ir.instructions import (
+    Atomic,
+    Collective,
+    Compute,
+    Fragment,
+    Instr,
+    Load,
+    Move,
+    Product,
+    Store,
+    is_collective,
+)
+from warpproof.ir.program import Program
 from warpproof.ir.types import PRED, SIGNED, TYPES, UNSIGNED, Type
 from warpproof.simulator.arrays import number
 
@@ -97,9 +109,9 @@ class Catalogue:
         return self._known[id(program)]
 
 
-def _moved_floats(instr: Instruction) -> list[tuple[int, Type]]:
+def _moved_floats(instr: Instr) -> list[tuple[int, Type]]:
     """`ir` moves bits, but the PTX may say that they are floats."""
-    named = instr.kind in ("load", "store", "move") and _FLOAT.search(instr.location.text)
+    named = isinstance(instr, Load | Store | Move) and _FLOAT.search(instr.location.text)
     return (
         [(register, TYPES[named[1]]) for register in instr.results or instr.operands[1:]]
         if named
@@ -107,12 +119,12 @@ def _moved_floats(instr: Instruction) -> list[tuple[int, Type]]:
     )
 
 
-def _copied(instr: Instruction) -> tuple[int, ...]:
-    if instr.kind == "compute" and instr.detail.name == "select":
+def _copied(instr: Instr) -> tuple[int, ...]:
+    if isinstance(instr, Compute) and instr.op.name == "select":
         return instr.operands[1:]
-    if instr.kind == "collective" and instr.detail.name == "shfl":
+    if is_collective(instr, "shfl"):
         return instr.operands[1:2]
-    return instr.operands if instr.kind == "move" else ()
+    return instr.operands if isinstance(instr, Move) else ()
 
 
 @cache
@@ -120,19 +132,17 @@ def _each(*fragments: Fragment) -> list[Type]:
     return [it.type for it in fragments for _ in range(it.registers)]
 
 
-def float_uses(instr: Instruction) -> list[tuple[int, Type]]:
+def float_uses(instr: Instr) -> list[tuple[int, Type]]:
     """The registers that it reads or writes as floats, the results last. Some hold several."""
     pairs: list[tuple[int, Type]] = []
-    if instr.kind == "compute":
-        pairs = list(
-            zip((*instr.operands, *instr.results), (*instr.detail.operands, instr.detail.type))
-        )
-    elif instr.kind == "atomic":
+    if isinstance(instr, Compute):
+        pairs = list(zip((*instr.operands, *instr.results), (*instr.op.operands, instr.op.type)))
+    elif isinstance(instr, Atomic):
         pairs = [
-            (register, instr.detail.type) for register in (*instr.operands[1:], *instr.results)
+            (register, instr.update.type) for register in (*instr.operands[1:], *instr.results)
         ]
-    elif instr.kind == "collective" and isinstance(product := instr.detail.mode, Product):
-        if instr.detail.name == "mma":
+    elif isinstance(instr, Collective) and isinstance(product := instr.mode, Product):
+        if instr.name == "mma":
             pairs = list(zip(instr.operands[1:], _each(product.a, product.b, product.c)))
         pairs += zip(instr.results, _each(product.d))
     return [pair for pair in pairs if pair[1].is_float]

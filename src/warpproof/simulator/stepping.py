@@ -11,7 +11,7 @@ from warpproof.exec.groups import Group
 from warpproof.exec.run import Side, chosen_blocks
 from warpproof.exec.runner import Place, Runner
 from warpproof.findings import Location, Stop
-from warpproof.ir.program import Instruction
+from warpproof.ir.instructions import Instr, Jump
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
 from warpproof.simulator.execution import Execution, Job
@@ -26,7 +26,7 @@ class Standing(Struct):
     """`ready`, `waiting` or `spinning`."""
     place: Place
     group: Group
-    instruction: Instruction
+    instruction: Instr
     """The one that it runs next, or waits at."""
 
     @property
@@ -87,12 +87,13 @@ class Stepper:
                 return
             self.runner = runner
 
-    def instruction_at(self, place: Place) -> Instruction:
+    def instruction_at(self, place: Place) -> Instr:
         """Looks through jumps, most of which only join blocks."""
         runner, seen = self.runner, set()
         while (
-            instr := runner.statements(place[0])[place[1]][0]
-        ).kind == "jump" and place not in seen:
+            isinstance(instr := runner.statements(place[0])[place[1]][0], Jump)
+            and place not in seen
+        ):
             seen.add(place)
             place = runner.program.blocks[place[0]].successors[0], 0
         return instr

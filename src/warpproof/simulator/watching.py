@@ -8,6 +8,7 @@ from warpproof.exec.simulation import Executed, Part, Touch
 from warpproof.findings import Event, Finding, Stop
 from warpproof.graph.refs import CLOSED, Value
 from warpproof.ir import floats
+from warpproof.ir.instructions import Collective
 from warpproof.ir.types import Lanes, Type
 from warpproof.launch.model import Array
 from warpproof.simulator.arrays import number
@@ -56,7 +57,7 @@ class Watch:
         def any_of(chosen: list[tuple[int, Type]], values: dict[int, Value]) -> Lanes:
             found = np.zeros(count, bool)
             for register, type in chosen:
-                width = step.program.widths.get(register, 0) if instr.kind == "collective" else 0
+                width = step.program.widths.get(register, 0) if isinstance(instr, Collective) else 0
                 found |= self._holds(step, values[register], type, count, width)
             return found
 
@@ -65,7 +66,7 @@ class Watch:
         if not (has_it := any_of(uses[last:], dict(zip(instr.results, part.results)))).any():
             return None
         had_it = any_of(uses[:last], dict(zip(instr.operands, part.operands)))
-        if instr.kind == "collective":
+        if isinstance(instr, Collective):
             had_it = np.isin(step.lanes // 32, step.lanes[had_it] // 32)
         if (has_it & ~had_it).any():
             verb, has_it = "makes", has_it & ~had_it

@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from warpproof.check import driver
 from warpproof.findings import FAULT, BarrierUse, Location
-from warpproof.ir.program import Block, Instruction, Program
+from warpproof.ir.instructions import Barrier, Collective, Instr, Jump
+from warpproof.ir.program import Block, Program
 from warpproof.launch.model import Case
 from warpproof.options import Options
 from warpproof.runtime.budget import Budget
@@ -12,18 +13,16 @@ from warpproof.subjects.kernels import Kernels
 from warpproof.subjects.launches import CaseLaunches
 
 
-def _only_orders(instr: Instruction) -> bool:
-    if instr.kind == "barrier":
-        return bool(instr.detail.waits and not instr.detail.reduction)
-    return (
-        instr.kind == "collective" and instr.detail.name == "sync" and not instr.detail.is_aligned
-    )
+def _only_orders(instr: Instr) -> bool:
+    if isinstance(instr, Barrier):
+        return bool(instr.waits and not instr.reduction)
+    return isinstance(instr, Collective) and instr.name == "sync" and not instr.is_aligned
 
 
 def _without(program: Program, location: Location) -> Program:
     def edited(block: Block) -> Block:
         is_removed = _only_orders(block.last) and block.last.location == location
-        return replace(block, last=Instruction("jump", (), (), location)) if is_removed else block
+        return replace(block, last=Jump((), (), location)) if is_removed else block
 
     return replace(program, blocks=list(map(edited, program.blocks)))
 

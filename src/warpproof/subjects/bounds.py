@@ -11,9 +11,9 @@ from warpproof.exec.setup.inputs import Inputs
 from warpproof.findings import InputError, Location, Report, Stop
 from warpproof.frontend.cuda.loading import load_file
 from warpproof.frontend.ptx.lower import program_of
-from warpproof.frontend.ptx.mangling import demangled
 from warpproof.frontend.ptx.syntax import Function, Module
 from warpproof.graph.build import Graph
+from warpproof.ir.mangling import demangled
 from warpproof.ir.program import Program, source_name
 from warpproof.launch import arg_syntax, family
 from warpproof.launch.gpus import Gpu, gpu_for

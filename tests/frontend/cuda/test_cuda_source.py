@@ -15,7 +15,7 @@ from warpproof.frontend.cuda import cache
 from warpproof.frontend.cuda.compilers import Nvcc, Nvrtc
 from warpproof.frontend.cuda.headers import STAND_INS
 from warpproof.frontend.cuda.loading import load_file, load_module
-from warpproof.frontend.ptx.mangling import demangled
+from warpproof.ir.mangling import demangled
 from warpproof.launch.model import Build, Launch, Pointer
 from warpproof.subjects.kernels import Kernels
 

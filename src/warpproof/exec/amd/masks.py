@@ -15,16 +15,16 @@ from warpproof.exec.storage.sites import Site
 from warpproof.findings import Event, Finding
 from warpproof.graph import logic
 from warpproof.graph.refs import REFS, Value
+from warpproof.ir.instructions import Exchange, Instr, Load, Masked, Require, Store
 from warpproof.ir.operations import select
-from warpproof.ir.program import Instruction
 from warpproof.ir.types import UNSIGNED, Lanes
 
 
-def _user(memory: Memory, instr: Instruction, lane: int) -> Event:
+def _user(memory: Memory, instr: Instr, lane: int) -> Event:
     return memory.batch.event(lane, "uses it", instr.location)
 
 
-def _defined(memory: Memory, instr: Instruction, group: Group, use: str) -> Lanes:
+def _defined(memory: Memory, instr: Instr, group: Group, use: str) -> Lanes:
     value = group[instr.operands[0]]
     if memory.graph.concrete(value) is None:
         value = memory.record.defined(
@@ -33,8 +33,8 @@ def _defined(memory: Memory, instr: Instruction, group: Group, use: str) -> Lane
     return memory.graph.as_refs(value, len(group.lanes))
 
 
-def exchange(memory: Memory, instr: Instruction) -> Step:
-    function = getattr(Exchanges, instr.detail.name)
+def exchange(memory: Memory, instr: Exchange) -> Step:
+    function = getattr(Exchanges, instr.name)
 
     def step(group: Group) -> None:
         def concrete(value: Value, use: str) -> Value:
@@ -43,21 +43,19 @@ def exchange(memory: Memory, instr: Instruction) -> Step:
             )
 
         exchanges = Exchanges(memory.graph, len(group.lanes), concrete)
-        result = function(
-            exchanges, instr.detail.mode, *(group[register] for register in instr.operands)
-        )
+        result = function(exchanges, instr.mode, *(group[register] for register in instr.operands))
         group.update(zip(instr.results, result if isinstance(result, list) else [result]))
 
     return step
 
 
-def require(memory: Memory, instr: Instruction) -> Step:
+def require(memory: Memory, instr: Require) -> Step:
     graph, (condition,) = memory.graph, instr.operands
 
     def finding(lane: int) -> Finding:
         return Finding(
-            instr.detail.verdict,
-            instr.detail.message,
+            instr.requirement.verdict,
+            instr.requirement.message,
             (memory.batch.event(lane, "reaches it", instr.location),),
         )
 
@@ -75,9 +73,9 @@ def require(memory: Memory, instr: Instruction) -> Step:
     return step
 
 
-def masked(memory: Memory, instr: Instruction, inner: Step) -> Step:
+def masked(memory: Memory, instr: Masked, inner: Step) -> Step:
     graph, guard = memory.graph, instr.operands[0]
-    access = instr.detail.detail.access if instr.detail.kind == "atomic" else instr.detail.detail
+    access = instr.inner.access
     choose = select(UNSIGNED[8 * access.size])
 
     def step(group: Group) -> None:
@@ -107,9 +105,9 @@ def masked(memory: Memory, instr: Instruction, inner: Step) -> Step:
     return step
 
 
-def access(memory: Memory, instr: Instruction) -> Step:
+def access(memory: Memory, instr: Load | Store) -> Step:
     """A load or a store, in pieces as large as its addresses are aligned."""
-    graph, (base, *sources), size = memory.graph, instr.operands, instr.detail.size
+    graph, (base, *sources), size = memory.graph, instr.operands, instr.access.size
     total = size * len(instr.results or sources)
 
     @cache
@@ -117,7 +115,7 @@ def access(memory: Memory, instr: Instruction) -> Step:
         unit = min(alignment, size)
         return [
             Site(
-                replace(instr.detail, size=unit, offset=instr.detail.offset + at),
+                replace(instr.access, size=unit, offset=instr.access.offset + at),
                 alignment // unit,
                 instr.location,
             )
@@ -134,7 +132,7 @@ def access(memory: Memory, instr: Instruction) -> Step:
             if type(known) is int
             else int(np.bitwise_or.reduce(known))
         )
-        bits |= total | instr.detail.offset | 16
+        bits |= total | instr.access.offset | 16
         sites = pieces(bits & -bits)
         unit, each = 8 * sites[0].size, sites[0].count
         if sources:

@@ -8,8 +8,9 @@ import numpy as np
 from warpproof.graph import idioms, logic
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, INDEX_MASK, REFS, Value, is_concrete, uniform
+from warpproof.ir.instructions import Fragment, Product
 from warpproof.ir.operations import Operation, binary, extract, operation, pack, select
-from warpproof.ir.program import WAVE, Fragment, Product
+from warpproof.ir.program import WAVE
 from warpproof.ir.types import F32, F64, PRED, S8, S32, U32, U64, Lanes
 
 Concrete = Callable[[Value, str], Value]

@@ -8,21 +8,21 @@ from warpproof.exec.memory.addressing import Memory, Request
 from warpproof.exec.ordering.log import EXCHANGE
 from warpproof.exec.storage.sites import Site
 from warpproof.graph.refs import Value
-from warpproof.ir.program import Atomic, Instruction
+from warpproof.ir.instructions import Atomic, Load, Scope, Store, Update
 
 Step = Callable[[Group], None]
 
 
-def _site(memory: Memory, instr: Instruction, count: int) -> Site:
+def _site(memory: Memory, instr: Load | Store, count: int) -> Site:
     """In a run that follows locks and flags, `volatile` counts as relaxed."""
-    site = Site(instr.detail, count, instr.location)
-    if instr.detail.is_volatile and memory.clocks.handoffs and memory.clocks.handoffs.has_fences:
-        site.scope = "sys"
-    site.polls = instr.kind == "load"
+    site = Site(instr.access, count, instr.location)
+    if instr.access.is_volatile and memory.clocks.follows_volatile:
+        site.scope = Scope.SYS
+    site.polls = isinstance(instr, Load)
     return site
 
 
-def load(memory: Memory, instr: Instruction) -> Step:
+def load(memory: Memory, instr: Load) -> Step:
     site, (base,), results = _site(memory, instr, len(instr.results)), instr.operands, instr.results
 
     low, high, shift, first, fetch = memory.window(site, None)
@@ -52,7 +52,7 @@ def load(memory: Memory, instr: Instruction) -> Step:
     return step
 
 
-def store(memory: Memory, instr: Instruction) -> Step:
+def store(memory: Memory, instr: Store) -> Step:
     base, *sources = instr.operands
     site = _site(memory, instr, len(sources))
 
@@ -66,7 +66,7 @@ def store(memory: Memory, instr: Instruction) -> Step:
     return step
 
 
-def kind_of(it: Atomic, operands: list[Value]) -> str:
+def kind_of(it: Update, operands: list[Value]) -> str:
     """Atomics commute if they are of one kind."""
     if it.name in ("inc", "dec") and type(operands[0]) is int:
         return f"{it.name} {operands[0]}"
@@ -75,16 +75,16 @@ def kind_of(it: Atomic, operands: list[Value]) -> str:
     return f"{it.name} {it.type if it.name in ('min', 'max') else it.type.storage}"
 
 
-def atomic(memory: Memory, instr: Instruction, is_used: bool) -> Step:
+def atomic(memory: Memory, instr: Atomic, is_used: bool) -> Step:
     """A symbolic run leaves its results to the caller."""
-    detail, (base, *sources) = instr.detail, instr.operands
-    is_swap, combine = detail.name == "cas", atomics.combiner(memory, detail, detail.access.space)
-    site = Site(detail.access, len(sources) - is_swap, instr.location)
+    update, (base, *sources) = instr.update, instr.operands
+    is_swap, combine = update.name == "cas", atomics.combiner(memory, update, update.access.space)
+    site = Site(update.access, len(sources) - is_swap, instr.location)
     site.polls = is_used
 
-    def update(request: Request, values: list[Value]) -> None:
+    def change(request: Request, values: list[Value]) -> None:
         if not is_swap:
-            memory.update(request, kind_of(detail, values), values, combine)
+            memory.update(request, kind_of(update, values), values, combine)
             return
         # Lanes that share a cell make the verdict `unknown`, so they need not take turns.
         result = combine(*memory.read(request), *values)
@@ -94,8 +94,8 @@ def atomic(memory: Memory, instr: Instruction, is_used: bool) -> Step:
         request = Request(site, group.lanes, group[base], group[PATH])
         values = [group[source] for source in sources]
         if memory.record.simulation is None:
-            indirect.change(memory, request, values, update)
+            indirect.change(memory, request, values, change)
         else:
-            group.update(zip(instr.results, atomics.perform(memory, request, detail, values)))
+            group.update(zip(instr.results, atomics.perform(memory, request, update, values)))
 
     return step

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warpproof.exec.memory.benign_races import IdleReads
-from warpproof.exec.ordering.clocks import Clocks
+from warpproof.exec.ordering.happens_before import HappensBefore
 from warpproof.exec.ordering.log import READ, WRITE, Entry, Flight
 from warpproof.exec.record import Fault, Record
 from warpproof.exec.simulation import Touch
@@ -19,8 +19,8 @@ from warpproof.exec.storage.spans import Span, Spans
 from warpproof.findings import Event, Finding, Location, count
 from warpproof.graph.refs import BITS, REFS, Value, is_concrete
 from warpproof.ir import layout
+from warpproof.ir.instructions import Via
 from warpproof.ir.operations import select
-from warpproof.ir.program import Via
 from warpproof.ir.types import UNSIGNED, Lanes
 
 Place = tuple[Storage, Value, Lanes | None]
@@ -50,7 +50,7 @@ def pick(value: Value, chosen: Lanes | None) -> Value:
 
 
 class Memory:
-    def __init__(self, record: Record, clocks: Clocks, storages: list[Storage]) -> None:
+    def __init__(self, record: Record, clocks: HappensBefore, storages: list[Storage]) -> None:
         self.record, self.graph, self.clocks = record, record.graph, clocks
         self.storages = {layout.allocation_key(it.base): it for it in storages}
         self.version = 0
@@ -314,8 +314,8 @@ class Memory:
         self, request: Request, place: Place, kind: Any, values: list[Value], wrote: Any = None
     ) -> None:
         """Tells observers, and those who follow locks. `wrote` picks the lanes that did."""
-        site, handoffs = request.site, self.clocks.handoffs
-        if self.touches is None and not (handoffs and site.scope):
+        site, is_followed = request.site, self.clocks.follows_atomics and request.site.scope
+        if self.touches is None and not is_followed:
             return
         storage, positions, chosen = place
         lanes = pick(request.lanes, chosen)
@@ -324,9 +324,8 @@ class Memory:
             self.touches.append(
                 Touch(kind, storage, lanes, offsets, site.size, values, site.location)
             )
-        if handoffs and site.scope:
-            time = self.clocks.tick() - 1
-            handoffs.access(self.batch, time, lanes, storage.base + offsets, wrote, site.polls)
+        if is_followed:
+            self.clocks.atomic(lanes, storage.base + offsets, wrote, site.polls)
 
     def note_atomic(
         self, request: Request, place: Place, kind: str, values: list[Value], wrote: Lanes

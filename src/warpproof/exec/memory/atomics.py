@@ -7,8 +7,8 @@ import numpy as np
 from warpproof.exec.memory.addressing import Memory, Request, lane_or_lanes, pick, turns
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, REFS, Value, is_concrete
+from warpproof.ir.instructions import Update
 from warpproof.ir.operations import binary, operation, select
-from warpproof.ir.program import Atomic
 from warpproof.ir.types import F32, Lanes
 
 ATOMIC = "updates"
@@ -17,7 +17,7 @@ _FLUSHING = {"global": frozenset(["ftz"]), "generic": frozenset(["ftz", "if_glob
 """NVIDIA's sums of f32 flush subnormal numbers in global memory."""
 
 
-def combiner(memory: Memory, atomic: Atomic, space: str) -> Callable[..., Value]:
+def combiner(memory: Memory, atomic: Update, space: str) -> Callable[..., Value]:
     """What an atomic operation leaves in memory, from the old value and its operands."""
     graph, type, flushes = memory.graph, atomic.type, _FLUSHING.get(space)
     if memory.clocks.now.batch.wave or not (graph.is_bitwise or memory.record.simulation):
@@ -42,7 +42,7 @@ def combiner(memory: Memory, atomic: Atomic, space: str) -> Callable[..., Value]
     )
 
 
-def perform(memory: Memory, request: Request, atomic: Atomic, values: list[Value]) -> list[Value]:
+def perform(memory: Memory, request: Request, atomic: Update, values: list[Value]) -> list[Value]:
     """Returns the old values."""
     graph, site = memory.graph, request.site
     results = np.empty((site.count, len(request.lanes)), REFS)
@@ -77,7 +77,7 @@ def perform(memory: Memory, request: Request, atomic: Atomic, values: list[Value
 
 def _in_turn(
     graph: Graph,
-    atomic: Atomic,
+    atomic: Update,
     combine: Callable[..., Value],
     cells: Lanes,
     first: Value,

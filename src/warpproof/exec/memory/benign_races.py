@@ -15,6 +15,7 @@ from warpproof.findings import Finding, Location, Stop
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, REFS, Value, origin_of
 from warpproof.graph.traversal import walk
 from warpproof.graph.undefined import Poison
+from warpproof.ir.instructions import Load
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
@@ -33,7 +34,9 @@ def _dead_loads(program: Program) -> set[Location]:
     """No thread needs these, so none is spare: they are there for the sake of the access."""
     instructions = [it for block in program.blocks for it in (*block.body, block.last)]
     used = {register for it in instructions for register in it.operands}
-    return {it.location for it in instructions if it.kind == "load" and used.isdisjoint(it.results)}
+    return {
+        it.location for it in instructions if isinstance(it, Load) and used.isdisjoint(it.results)
+    }
 
 
 class ReadsRace(Stop):

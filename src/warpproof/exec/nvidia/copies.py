@@ -21,7 +21,7 @@ from warpproof.exec.sync.mbarriers import Mbarriers
 from warpproof.findings import Finding, Location, Stop
 from warpproof.graph.refs import BITS, REFS, Value
 from warpproof.ir import layout
-from warpproof.ir.program import Access, Copy, Instruction, Via
+from warpproof.ir.instructions import Access, AsyncCopy, BulkCopy, Copy, Mbarrier, Via
 from warpproof.ir.types import S32, Lanes
 
 
@@ -87,13 +87,13 @@ class Copies:
         storage = self.memory.storages.get(layout.allocation_key((first & site.mask) + site.offset))
         return min(storage.granule, 4) if storage and storage.granule != 8 else 4
 
-    def copy(self, instr: Instruction, group: Group, sizes: Value) -> None:
+    def copy(self, instr: AsyncCopy, group: Group, sizes: Value) -> None:
         """`cp.async`. Each lane reads `sizes` bytes, and fills the rest with zeros."""
         memory, lanes, (to, start, _), detail = (
             self.memory,
             group.lanes,
             instr.operands,
-            instr.detail,
+            instr.copy,
         )
         total, pending = detail.source.size, self.queues["cp.async"].add("`cp.async`", group.lanes)
         sizes, owners = np.broadcast_to(sizes, len(lanes)), np.arange(len(lanes))
@@ -139,9 +139,9 @@ class Copies:
             [self.graph.as_value(row) for row in data],
         )
 
-    def arrive_after_copies(self, instr: Instruction, group: Group, counts: Lanes) -> None:
+    def arrive_after_copies(self, instr: Mbarrier, group: Group, counts: Lanes) -> None:
         request = Request(
-            Site(instr.detail[1], 1, instr.location), group.lanes, group[instr.operands[0]]
+            Site(instr.access, 1, instr.location), group.lanes, group[instr.operands[0]]
         )
         for barrier, chosen in self.mbarriers.find(request):
             lanes = group.lanes[chosen]
@@ -161,9 +161,9 @@ class Copies:
                 must_precede=not counts.all(),
             )
 
-    def bulk_copy(self, instr: Instruction, lanes: Lanes, operands: list[int]) -> None:
+    def bulk_copy(self, instr: BulkCopy, lanes: Lanes, operands: list[int]) -> None:
         """For one thread, with concrete operands."""
-        (to, start, barrier, *extent), copy = operands, instr.detail
+        (to, start, barrier, *extent), copy = operands, instr.copy
         is_load = copy.destination.space == "shared"
         near, far = (copy.destination, copy.source) if is_load else (copy.source, copy.destination)
         near_address, far_address = (to, start) if is_load else (start, to)

@@ -6,7 +6,7 @@ import numpy as np
 
 from warpproof.exec.batch import WARP
 from warpproof.exec.nvidia.tensor_maps import swizzled
-from warpproof.ir.program import Fragment
+from warpproof.ir.instructions import Fragment
 from warpproof.ir.types import Lanes
 
 WARP_ROWS = 16

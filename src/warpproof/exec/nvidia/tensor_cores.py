@@ -16,8 +16,8 @@ from warpproof.exec.sync.warps import Meeting
 from warpproof.findings import Stop
 from warpproof.graph.refs import BITS, INDEX_MASK, REFS, Value, is_open, origin_of
 from warpproof.ir import layout
+from warpproof.ir.instructions import Access, Fragment, MatrixAccess, Product, Via
 from warpproof.ir.operations import binary, operation, select
-from warpproof.ir.program import Access, Fragment, MatrixAccess, Product, Via
 from warpproof.ir.types import S32, S64, U32, U64, UNSIGNED, Lanes, Type
 
 _WARPS_IN_GROUP = 4

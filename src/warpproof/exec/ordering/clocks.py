@@ -11,10 +11,9 @@ from contextlib import contextmanager
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from warpproof.exec.batch import WARP, Batch
-from warpproof.exec.ordering.release_acquire import Handoffs
 from warpproof.findings import Location
 from warpproof.ir.types import Lanes
 
@@ -30,6 +29,26 @@ class Moment(Struct, frozen=True, eq=False):
     blocks: Lanes
     warps: Lanes
     rows: Lanes
+
+
+class Points(Struct):
+    """Threads, each at some point of its run, with its clocks there."""
+
+    threads: Lanes
+    """By their numbers in the launch."""
+    times: Lanes
+    blocks: Lanes
+    warps: Lanes
+    rows: Lanes
+
+    @staticmethod
+    def at(moment: Moment, lanes: Lanes) -> "Points":
+        batch, times = moment.batch, np.full(lanes.shape, moment.time)
+        clocks = moment.blocks[lanes // batch.stride], moment.warps[lanes // WARP]
+        return Points(lanes + batch.serial * batch.stride, times, *clocks, moment.rows[lanes])
+
+    def __getitem__(self, chosen: Lanes) -> "Points":
+        return Points(*(column[chosen] for column in astuple(self)))
 
 
 def _with(array: Lanes, where: Lanes, value: int) -> Lanes:
@@ -50,8 +69,6 @@ class Clocks:
         """By batch and time."""
         self.meetings: list[tuple[Moment, Lanes, Location]] = []
         """Each barrier of any kind with the lanes that passed it, to tell a race's history."""
-        self.handoffs: Handoffs | None = None
-        """Only in a concrete run of a kernel that polls."""
 
     def start(self, batch: Batch) -> None:
         blocks, lanes = len(batch.blocks), len(batch.exists)
@@ -62,10 +79,8 @@ class Clocks:
         self._censuses: dict[tuple[bytes, int], tuple[Lanes, Lanes]] = {}
         """For lanes that have met before: which units they touch, and which they fill."""
 
-    def note_meeting(self, lanes: Lanes, at: Location, width: int) -> None:
+    def note_meeting(self, lanes: Lanes, at: Location) -> None:
         self.meetings.append((self.now, lanes, at))
-        if self.handoffs:
-            self.handoffs.meet(self.now.batch, self.tick() - 1, lanes, width)
         if len(self.meetings) > 2 * _MOST_MEETINGS:
             del self.meetings[:_MOST_MEETINGS]
 
@@ -155,14 +170,20 @@ class Clocks:
         finally:
             self.now = before
 
-    def follows(self, moment: Moment, lanes: Lanes, others: Lanes, time: Lanes | int) -> Lanes:
-        """Whether each lane, at the moment, knew of what another of its block did at that time."""
-        known: Lanes = (self.table[moment.rows[lanes], others % self.stride] > time) | (
-            moment.blocks[lanes // self.stride] > time
+    def have_heard(self, points: Points, threads: Lanes, times: Lanes | int) -> Lanes:
+        """Whether synchronisation tells each point of what a thread of its block did then."""
+        heard: Lanes = (points.blocks > times) | (points.threads // WARP == threads // WARP) & (
+            points.warps > times
         )
-        known |= (lanes == others) & (moment.time >= time)
-        known |= (lanes // WARP == others // WARP) & (moment.warps[lanes // WARP] > time)
-        return known
+        if points.rows.any():
+            heard |= self.table[points.rows, threads % self.stride] > times
+        return heard
+
+    def follows(self, moment: Moment, lanes: Lanes, others: Lanes, time: Lanes | int) -> Lanes:
+        """The same, or else program order, for lanes of the moment's batch."""
+        threads = others + moment.batch.serial * self.stride
+        is_own: Lanes = (lanes == others) & (moment.time >= time)
+        return is_own | self.have_heard(Points.at(moment, lanes), threads, time)
 
     def knows(self, lanes: Lanes, others: Lanes, time: int) -> Lanes:
         """For each lane, whether it knows of what all the others of its block did at that time."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from warpproof.exec.ordering.clocks import NEVER, Clocks, Moment
 from warpproof.findings import Location
 from warpproof.graph.refs import Value
-from warpproof.ir.program import Via
+from warpproof.ir.instructions import Scope, Via
 from warpproof.ir.types import Lanes
 
 READ, WRITE = "reads", "writes"
@@ -43,7 +43,7 @@ class Entry(Struct, eq=False):
     moment: Moment
     location: Location
     condition: Value = 1
-    scope: str | None = None
+    scope: Scope | None = None
     values: list[Value] = []
     """What a store wrote, in equal parts."""
     flight: Flight | None = None

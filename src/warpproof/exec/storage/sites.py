@@ -7,7 +7,7 @@ import numpy as np
 from warpproof.exec.storage.cells import Storage
 from warpproof.findings import Finding, Location, StrayAccess
 from warpproof.ir import layout
-from warpproof.ir.program import Access
+from warpproof.ir.instructions import Access
 
 
 class Site:

@@ -14,11 +14,11 @@ from warpproof.exec.storage.cells import Dense
 from warpproof.exec.sync import races
 from warpproof.findings import Event, Stop
 from warpproof.graph.refs import Value
+from warpproof.ir.instructions import Barrier
 from warpproof.ir.operations import binary
-from warpproof.ir.program import Instruction
 from warpproof.ir.types import PRED, U32, Lanes
 
-Parked = list[tuple[Instruction, Group]]
+Parked = list[tuple[Barrier, Group]]
 _BARRIERS = 16
 
 
@@ -26,14 +26,14 @@ class _Arrival(Struct):
     lanes: Lanes
     time: int
     known: Lanes
-    instruction: Instruction
+    instruction: Barrier
     count: int
     votes: Lanes
 
 
 class Barriers:
     def __init__(
-        self, memory: Memory, concrete: Callable[[Group, Instruction, int, str], Value]
+        self, memory: Memory, concrete: Callable[[Group, Barrier, int, str], Value]
     ) -> None:
         self.memory, self.batch, self.clocks, self.record = (
             memory,
@@ -50,7 +50,7 @@ class Barriers:
         self._has_arrived = np.zeros(len(self.batch.exists), bool)
         self.results = np.zeros(len(self.batch.exists), np.int64)
 
-    def pass_at_once(self, instr: Instruction, group: Group) -> bool:
+    def pass_at_once(self, instr: Barrier, group: Group) -> bool:
         """The usual case: whole blocks stand at one barrier."""
         batch, (number, count) = self.batch, (group[register] for register in instr.operands[:2])
         is_plain = (
@@ -58,12 +58,12 @@ class Barriers:
             and 0 <= number < _BARRIERS
             and count in (0, batch.stride)
         )
-        if not (is_plain and instr.detail.waits and batch.covers(group, batch.stride)):
+        if not (is_plain and instr.waits and batch.covers(group, batch.stride)):
             return False
-        if instr.detail.reduction or any(key[1] == number for key in (*self._open, *self._last)):
+        if instr.reduction or any(key[1] == number for key in (*self._open, *self._last)):
             return False
         self.clocks.synchronise_each(group.lanes, batch.stride, instr.location)
-        self.clocks.note_meeting(group.lanes, instr.location, batch.stride)
+        self.clocks.note_meeting(group.lanes, instr.location)
         self._retire(group.lanes)
         return True
 
@@ -85,7 +85,7 @@ class Barriers:
             if self._is_complete(key, arrivals, is_last_resort):
                 self._complete(self._open.pop(key), free)
                 self._last[key] = arrivals
-                if all(it.instruction.detail.waits for it in arrivals) and not arrivals[0].count:
+                if all(it.instruction.waits for it in arrivals) and not arrivals[0].count:
                     del self._last[key]  # everyone has waited, so no later arrival can be early
         return free
 
@@ -96,7 +96,7 @@ class Barriers:
             which[group.lanes] = index
             numbers[group.lanes] = self.concrete(group, instr, 0, "a barrier's number")
             counts[group.lanes] = self.concrete(group, instr, 1, "a barrier's thread count")
-            if instr.detail.reduction:
+            if instr.reduction:
                 votes[group.lanes] = self.record.graph.as_refs(
                     group[instr.operands[2]], len(group.lanes)
                 )
@@ -105,9 +105,7 @@ class Barriers:
         for warp in np.flatnonzero(assembled).tolist():
             lanes = warp * WARP + np.flatnonzero(here[warp])
             places = [parked[index][0] for index in np.unique(which[lanes]).tolist()]
-            if len({it.location.line for it in places}) > 1 and any(
-                it.detail.is_aligned for it in places
-            ):
+            if len({it.location.line for it in places}) > 1 and any(it.is_aligned for it in places):
                 raise self._divergence(lanes, which, parked)
             first = int(lanes[0])
             if (numbers[lanes] == numbers[first]).all():
@@ -119,14 +117,12 @@ class Barriers:
                     int(counts[first]),
                     votes[lanes],
                 )
-                if (counts[lanes] != arrival.count).any() or len(
-                    {it.detail.waits for it in places}
-                ) > 1:
+                if (counts[lanes] != arrival.count).any() or len({it.waits for it in places}) > 1:
                     self.record.doubts(
                         "the threads of a warp disagree about a barrier", self._event(arrival)
                     )
                 self._admit(int(numbers[first]), arrival)
-                (self._has_arrived if places[0].detail.waits else free)[lanes] = True
+                (self._has_arrived if places[0].waits else free)[lanes] = True
 
     def _event(self, arrival: _Arrival) -> Event:
         return self.memory.batch.event(
@@ -134,7 +130,7 @@ class Barriers:
         )
 
     def _admit(self, number: int, arrival: _Arrival) -> None:
-        lacks_count = not (arrival.count or arrival.instruction.detail.waits)
+        lacks_count = not (arrival.count or arrival.instruction.waits)
         if not 0 <= number < _BARRIERS or arrival.count % WARP or lacks_count:
             message = f"barrier {number} with a count of {arrival.count} threads is undefined"
             raise Stop("unknown", message, self._event(arrival))
@@ -171,7 +167,7 @@ class Barriers:
         )
 
     def _complete(self, arrivals: list[_Arrival], free: Lanes) -> None:
-        waiting = [it.lanes for it in arrivals if it.instruction.detail.waits]
+        waiting = [it.lanes for it in arrivals if it.instruction.waits]
         if not waiting:
             return
         lanes, stride = np.sort(np.concatenate(waiting)), self.batch.stride
@@ -179,8 +175,8 @@ class Barriers:
         self.clocks.acquire(lanes, reduce(self.clocks.joined, [it.known for it in arrivals]))
         if len(lanes) == self.batch.alive.reshape(-1, stride)[lanes[0] // stride].sum():
             self.clocks.synchronise_each(lanes, stride, arrivals[0].instruction.location)
-        self.clocks.note_meeting(lanes, arrivals[0].instruction.location, stride)
-        reductions = {it.instruction.detail.reduction for it in arrivals}
+        self.clocks.note_meeting(lanes, arrivals[0].instruction.location)
+        reductions = {it.instruction.reduction for it in arrivals}
         if len(reductions) > 1:
             self.record.doubts(
                 "a barrier mixes a reduction with other arrivals", self._event(arrivals[0])

@@ -13,7 +13,7 @@ from warpproof.exec.ordering.clocks import NEVER
 from warpproof.exec.ordering.log import READ, WRITE, Entry
 from warpproof.exec.storage.cells import Cells, Footprint, Paged, Stored, overlaps
 from warpproof.findings import Event, Finding
-from warpproof.ir.program import Via
+from warpproof.ir.instructions import Via
 from warpproof.ir.types import Lanes
 
 Unfinished = dict[str, list[Footprint]]

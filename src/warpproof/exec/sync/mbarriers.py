@@ -12,8 +12,8 @@ from warpproof.exec.simulation import Cause
 from warpproof.exec.storage.sites import Site
 from warpproof.findings import Event, Location, Stop, count
 from warpproof.graph.refs import Value
+from warpproof.ir.instructions import Mbarrier, PhaseWait
 from warpproof.ir.layout import SHARED_OFFSET_MASK
-from warpproof.ir.program import Instruction
 from warpproof.ir.types import Lanes
 
 _MOST_ARRIVALS = _MOST_BYTES = (1 << 20) - 1
@@ -39,7 +39,7 @@ class _Phase(Struct):
     ended: int = 0
 
 
-class Mbarrier(Struct):
+class MbarrierState(Struct):
     name: str
     column: int
     expected: int
@@ -52,7 +52,7 @@ class Mbarrier(Struct):
 class Mbarriers:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.clocks, self.record = memory, memory.clocks, memory.record
-        self._objects: dict[tuple[int, int], Mbarrier] = {}
+        self._objects: dict[tuple[int, int], MbarrierState] = {}
         self.causes: dict[int, Cause] = {}
         """For observers, what ended the phase that each lane last waited for."""
         self._opaque = memory.graph.add_origin(
@@ -81,7 +81,7 @@ class Mbarriers:
         for key in np.unique(keys).tolist():
             yield divmod(key, 1 << 32), keys == key
 
-    def find(self, request: Request) -> Iterator[tuple[Mbarrier, Lanes]]:
+    def find(self, request: Request) -> Iterator[tuple[MbarrierState, Lanes]]:
         for key, chosen in self._touch(request):
             if key not in self._objects:
                 event = self.memory.batch.event(
@@ -105,7 +105,7 @@ class Mbarriers:
                 self.record.doubts("`mbarrier.init` with no `mbarrier.inval` is undefined", event)
             block = self.memory.batch.block_name(lane)
             name = f"the mbarrier at shared offset {key[1] & SHARED_OFFSET_MASK}, {block}"
-            self._objects[key] = Mbarrier(
+            self._objects[key] = MbarrierState(
                 name, self.clocks.agent(key[1]), expected, expected, [_Phase(self.clocks.nothing())]
             )
 
@@ -114,7 +114,7 @@ class Mbarriers:
             f"{self.memory.batch.thread_name(int(visit.lanes[0]))} {action}", visit.location
         )
 
-    def _know_ended(self, mbarrier: Mbarrier, phase: _Phase, lanes: Lanes) -> Lanes:
+    def _know_ended(self, mbarrier: MbarrierState, phase: _Phase, lanes: Lanes) -> Lanes:
         clocks = self.clocks
         known: Lanes = clocks.table[clocks.now.rows[lanes], mbarrier.column] >= phase.ended
         if not phase.flights and not known.all():
@@ -123,7 +123,7 @@ class Mbarriers:
 
     def signal(
         self,
-        mbarrier: Mbarrier,
+        mbarrier: MbarrierState,
         lanes: Lanes,
         location: Location,
         arrivals: int = 0,
@@ -170,7 +170,7 @@ class Mbarriers:
                 break
         mbarrier.pending = max(mbarrier.pending - arrivals, 0)
 
-    def _end_phase(self, mbarrier: Mbarrier, cause: _Visit) -> None:
+    def _end_phase(self, mbarrier: MbarrierState, cause: _Visit) -> None:
         phase = mbarrier.phases[-1]
         phase.ended = self.clocks.tick()
         phase.known = self.clocks.joined(phase.known, self.clocks.nothing())
@@ -195,7 +195,7 @@ class Mbarriers:
         mbarrier.pending = max(mbarrier.expected, 1)
         mbarrier.phases.append(_Phase(phase.known))
 
-    def _overtaken(self, mbarrier: Mbarrier, wait: _Visit, cause: _Visit) -> Stop:
+    def _overtaken(self, mbarrier: MbarrierState, wait: _Visit, cause: _Visit) -> Stop:
         return Stop(
             "race",
             f"a later phase can overtake a wait on {mbarrier.name}",
@@ -204,9 +204,9 @@ class Mbarriers:
             advice="Nothing orders the wait before the end of the next phase. Check its parity.",
         )
 
-    def step(self, instruction: Instruction, group: Group, amounts: Lanes) -> Value:
+    def step(self, instruction: Mbarrier, group: Group, amounts: Lanes) -> Value:
         """Any operation but a wait. Returns the state that an arrival gives."""
-        name, access = instruction.detail
+        name, access = instruction.action, instruction.access
         location, lanes = instruction.location, group.lanes
         request = Request(Site(access, 1, location), lanes, group[instruction.operands[0]])
         states = np.zeros(len(lanes), np.uint64)
@@ -236,16 +236,16 @@ class Mbarriers:
             )
         return states
 
-    def wait(self, instruction: Instruction, group: Group, awaited: Lanes) -> Lanes:
+    def wait(self, instruction: PhaseWait, group: Group, awaited: Lanes) -> Lanes:
         """Says which lanes pass. A parity names the first such phase that may be current."""
-        detail, location = instruction.detail, instruction.location
+        location = instruction.location
         request = Request(
-            Site(detail.access, 1, location), group.lanes, group[instruction.operands[0]]
+            Site(instruction.access, 1, location), group.lanes, group[instruction.operands[0]]
         )
         passes = np.zeros(len(group.lanes), bool)
         for mbarrier, chosen in self.find(request):
             lanes, targets = group.lanes[chosen], awaited[chosen].astype(np.int64) + 1
-            if detail.by_parity:
+            if instruction.by_parity:
                 seen = np.zeros(len(lanes), np.int64)
                 for number in reversed(range(len(mbarrier.phases) - 1)):
                     if seen.all():
@@ -268,8 +268,8 @@ class Mbarriers:
                     self.causes.update(dict.fromkeys(visit.lanes.tolist(), cause))
         return passes
 
-    def shortfall(self, instruction: Instruction, group: Group) -> str:
-        site = Site(instruction.detail.access, 1, instruction.location)
+    def shortfall(self, instruction: PhaseWait, group: Group) -> str:
+        site = Site(instruction.access, 1, instruction.location)
         mbarrier, _ = next(self.find(Request(site, group.lanes, group[instruction.operands[0]])))
         awaited = f"{count(mbarrier.pending, 'arrival')} and {count(mbarrier.bytes_owed, 'byte')}"
         return f"Phase {len(mbarrier.phases) - 1} of {mbarrier.name}, still awaits {awaited}."

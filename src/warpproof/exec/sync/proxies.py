@@ -20,7 +20,7 @@ from warpproof.exec.ordering.log import READ, Entry
 from warpproof.exec.storage.cells import Cells, overlaps
 from warpproof.findings import Finding
 from warpproof.graph.refs import Value
-from warpproof.ir.program import Proxy, Via
+from warpproof.ir.instructions import Proxy, Via
 from warpproof.ir.types import Lanes
 
 _GENERIC = (Via.THREAD, Via.WARP)
@@ -57,7 +57,7 @@ class Proxies:
         self._floors = np.zeros(len(self.memory.batch.blocks), np.int64)
         """For each block, a time before which shared memory is fenced for all of its threads."""
 
-    def fence(self, lanes: Lanes, proxies: list[Proxy], address: Value) -> None:
+    def fence(self, lanes: Lanes, proxies: tuple[Proxy, ...], address: Value) -> None:
         self.clocks.tick()
         addresses = np.broadcast_to(address, len(lanes))
         for subject in np.unique(addresses).tolist():

@@ -15,13 +15,13 @@ from msgspec.structs import replace
 from warpproof.exec.batch import WARP
 from warpproof.exec.memory import benign_races
 from warpproof.exec.memory.atomics import ATOMIC
-from warpproof.exec.ordering.clocks import NEVER, Clocks
+from warpproof.exec.ordering.clocks import NEVER, Points
+from warpproof.exec.ordering.happens_before import HappensBefore
 from warpproof.exec.ordering.log import EXCHANGE, READ, WRITE, Entry, Log
-from warpproof.exec.ordering.release_acquire import moment_of
 from warpproof.exec.record import Obligation, Record
 from warpproof.exec.storage.cells import Cells, Paged
 from warpproof.findings import Event, Finding, Location, Passage, Stop
-from warpproof.ir.program import Via
+from warpproof.ir.instructions import Scope, Via
 from warpproof.ir.types import Lanes
 
 _PAIRS_AT_ONCE = 1 << 20
@@ -32,9 +32,11 @@ _ROUNDED_APART = (
 )
 _MOST_BETWEEN = 8
 _READ, _WRITE = 0, 1
+_REACH = {None: 0, Scope.CTA: 1, Scope.CLUSTER: 1}
+"""A scope reaches no other thread, its block, or else the grid."""
 
 
-def check(storage: Cells, clocks: Clocks, record: Record) -> None:
+def check(storage: Cells, clocks: HappensBefore, record: Record) -> None:
     log = storage.log
     if log is None or not log.has_news:
         return
@@ -50,7 +52,7 @@ def check(storage: Cells, clocks: Clocks, record: Record) -> None:
             simulation.race = end.finding
 
 
-def _check(storage: Cells, log: Log, clocks: Clocks, record: Record) -> None:
+def _check(storage: Cells, log: Log, clocks: HappensBefore, record: Record) -> None:
     unit = min(8, *(entry.size for entry in log.entries))
     cells = [_cells(entry, unit) for entry in log.entries]
     agents = [_agents(entry, number, unit) for number, entry in enumerate(log.entries)]
@@ -102,7 +104,7 @@ class _Accesses:
     def __init__(
         self,
         storage: Cells,
-        clocks: Clocks,
+        clocks: HappensBefore,
         record: Record,
         unit: int,
         chosen: Lanes,
@@ -113,7 +115,7 @@ class _Accesses:
         self.storage, self.clocks, self.record, self.unit = storage, clocks, record, unit
         self.entries = storage.log.entries
         self.kinds = {READ: _READ, WRITE: _WRITE}
-        table = np.empty((17, len(chosen)), np.int64)
+        table = np.empty((16, len(chosen)), np.int64)
         bounds = np.searchsorted(chosen, starts)
         for number in np.flatnonzero(np.diff(bounds)).tolist():
             span = slice(bounds[number], bounds[number + 1])
@@ -128,7 +130,7 @@ class _Accesses:
         self.cell = cells[order]
         (
             self.entry, self.index, self.kind, self.scope, self.thread, self.condition, self.time,
-            self.block_time, self.warp_time, self.row, self.start, self.only_reads, self.by_warp,
+            self.block_time, self.warp_time, self.row, self.only_reads, self.by_warp,
             self.is_async, self.waited, self.column, self.signalled,
         ) = table[:, order]  # fmt: skip
 
@@ -145,41 +147,35 @@ class _Accesses:
             number,
             indices,
             self.kinds.setdefault(kind, len(self.kinds)),
-            {None: 0, "cta": 1, "cluster": 1}.get(entry.scope, 2),
+            _REACH.get(entry.scope, 2),
             lanes + batch.serial * batch.stride,
             self.record.graph.as_refs(entry.condition, len(entry.lanes))[at],
             moment.time,
             moment.blocks[lanes // batch.stride],
             moment.warps[lanes // WARP],
             moment.rows[lanes],
-            moment_of(batch, 0),
             entry.kind == READ,
             entry.via in (Via.WARP, Via.WGMMA),
             *ending,
         )
 
     def is_ordered(self, first: Lanes, second: Lanes) -> Lanes:
-        stride, table = self.clocks.stride, self.clocks.table
-        mine, theirs, over = self.thread[first], self.thread[second], self.waited[first]
-        row = self.row[second]
-        ordered = (mine == theirs) & ((self.is_async[first] == 0) | (over < self.time[second]))
-        ordered |= over < self.block_time[second]
-        ordered |= (mine // WARP == theirs // WARP) & (over < self.warp_time[second])
-        if wave := self.clocks.now.batch.wave:  # it has one program order
+        clocks, mine, over = self.clocks, self.thread[first], self.waited[first]
+        later = Points(self.thread, self.time, self.block_time, self.warp_time, self.row)[second]
+        theirs = later.threads
+        ordered = (mine == theirs) & ((self.is_async[first] == 0) | (over < later.times))
+        ordered |= clocks.have_heard(later, mine, over)
+        if wave := clocks.now.batch.wave:  # it has one program order
             ordered |= (mine // wave == theirs // wave) & (self.entry[first] < self.entry[second])
         if self.has_warp_accesses:
             ordered |= self._is_ordered_by_warp(first, second)
-        if row.any():
-            ordered |= over < table[row, mine % stride]
-            ordered |= self.signalled[first] < table[row, self.column[first]]
-        result: Lanes = ordered & (mine // stride == theirs // stride)
-        if self.clocks.handoffs:
+        if later.rows.any():
+            ordered |= self.signalled[first] < clocks.table[later.rows, self.column[first]]
+        result: Lanes = ordered & (mine // clocks.stride == theirs // clocks.stride)
+        if clocks.follows_atomics:
             ask = ~result & self._may_conflict(first, second) & (over != NEVER)
             if ask.any():
-                since, until = self.start[first] + over, self.start[second] + self.time[second]
-                result[ask] = self.clocks.handoffs.order(
-                    mine[ask], since[ask], theirs[ask], until[ask]
-                )
+                result[ask] = clocks.through_atomics(mine[ask], over[ask], later[ask])
         return result
 
     def _is_ordered_by_warp(self, first: Lanes, second: Lanes) -> Lanes:

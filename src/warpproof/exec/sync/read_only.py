@@ -12,7 +12,7 @@ from warpproof.exec.memory.addressing import Memory
 from warpproof.exec.ordering.log import READ, Entry
 from warpproof.exec.storage.cells import Cells, overlaps
 from warpproof.findings import Finding
-from warpproof.ir.program import Via
+from warpproof.ir.instructions import Via
 
 
 class ReadOnlyLoads:

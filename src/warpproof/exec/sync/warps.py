@@ -67,7 +67,7 @@ def synchronise(meeting: Meeting, _: None) -> list[Value]:
     else:
         for mask in np.unique(meeting.masks).tolist():
             clocks.synchronise_each(lanes[meeting.masks == mask], WARP)
-    clocks.note_meeting(lanes, meeting.location, WARP)
+    clocks.note_meeting(lanes, meeting.location)
     return []
 
 

@@ -10,10 +10,10 @@ from warpproof.findings import InputError
 from warpproof.frontend.cuda import cache
 from warpproof.frontend.cuda.compilers import Nvcc, Nvrtc
 from warpproof.frontend.cuda.includes import INCLUDE, Sources, gather, line_directive
-from warpproof.frontend.ptx.mangling import demangled
 from warpproof.frontend.ptx.parser import parse_text
 from warpproof.frontend.ptx.syntax import Module, Name
 from warpproof.frontend.ptx.targets import check_target
+from warpproof.ir.mangling import demangled
 from warpproof.launch.model import Build
 
 _REQUEST = "warpproof_requested_kernel"

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from warpproof.findings import InputError
-from warpproof.frontend.ptx.mangling import demangled, listed
 from warpproof.frontend.ptx.parser import parse_text
 from warpproof.frontend.ptx.syntax import Function, Module
+from warpproof.ir.mangling import demangled, listed
 from warpproof.launch.model import Build
 from warpproof.runtime.text import read_text
 

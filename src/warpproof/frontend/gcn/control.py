@@ -4,7 +4,7 @@ import re
 
 from warpproof.frontend.gcn.statement import Statement, integer, lowers
 from warpproof.frontend.ptx.statement import Unsupported
-from warpproof.ir.program import Barrier, Requirement
+from warpproof.ir.instructions import Barrier, Exit, Requirement, Trap
 from warpproof.ir.types import U32
 
 _NO_WAIT = {"vmcnt": 63, "lgkmcnt": 15}
@@ -31,7 +31,7 @@ def _barrier(stmt: Statement) -> None:
     wave.require(
         wave.get("lds written").do("le", wave.get("lds done")), Requirement("unknown", problem)
     )
-    wave.emit("barrier", [], [wave.constant(0)] * 2, Barrier(waits=True, is_aligned=False))
+    wave.emit(Barrier, [], [wave.constant(0)] * 2, True, False)
 
 
 @lowers(r"s_setreg(?:_imm32)?_b32")
@@ -54,4 +54,7 @@ def _no_effect(stmt: Statement, name: str) -> None:
 def _end(stmt: Statement, name: str) -> None:
     """Ending a wave."""
     stmt.operands = []
-    stmt.wave.emit("exit" if name == "endpgm" else "trap", [], [], "`s_trap`")
+    if name == "endpgm":
+        stmt.wave.emit(Exit, [], [])
+    else:
+        stmt.wave.emit(Trap, [], [], "`s_trap`")

@@ -6,7 +6,8 @@ from warpproof.frontend.gcn.registers import Wave
 from warpproof.frontend.ptx.statement import Unsupported
 from warpproof.ir import layout
 from warpproof.ir.builder import Word
-from warpproof.ir.program import Access, Variable
+from warpproof.ir.instructions import Access, Load
+from warpproof.ir.program import Variable
 from warpproof.ir.types import PRED, U8, U32, U64, UNSIGNED
 
 LDS, SCRATCH, KERNARG = map(layout.slot_address, range(3))
@@ -111,5 +112,5 @@ def _user_registers(wave: Wave, settings: dict[str, int]) -> list[Word]:
     first = settings.get("user_sgpr_kernarg_preload_offset", 0)
     for number in range(min(settings.get("user_sgpr_kernarg_preload_length", 0), 32)):
         values.append(wave.variable(U32))
-        wave.emit("load", values[-1:], [pointer], Access("generic", 4, 4 * (first + number)))
+        wave.emit(Load, values[-1:], [pointer], Access("generic", 4, 4 * (first + number)))
     return values

@@ -9,8 +9,8 @@ from warpproof.frontend.gcn.statement import Statement, lowers
 from warpproof.frontend.ptx.statement import Unsupported
 from warpproof.ir import floats
 from warpproof.ir.builder import Word, joined
+from warpproof.ir.instructions import Requirement
 from warpproof.ir.operations import operation
-from warpproof.ir.program import Requirement
 from warpproof.ir.types import (
     E4M3_FNUZ,
     E5M2_FNUZ,

@@ -7,8 +7,8 @@ from warpproof.frontend.gcn.floats import BYTE_FLOATS
 from warpproof.frontend.gcn.statement import Statement, integer, lowers, registers
 from warpproof.frontend.ptx.statement import Unsupported
 from warpproof.ir.builder import Word
+from warpproof.ir.instructions import Exchange, Fragment, Product
 from warpproof.ir.operations import dot
-from warpproof.ir.program import Exchange, Fragment, Product
 from warpproof.ir.types import S8, TF32, TYPES, U32
 
 _MATRIX_TYPES = {"xf32": TF32, "i8": S8, **BYTE_FLOATS}
@@ -118,6 +118,6 @@ def _multiply(
     types = (left, right) if total.is_float else (U32, U32)
     product = Product(a, b, c, c, dot(total, *types, total, depth))
     results = [wave.variable(U32) for _ in range(c.registers)]
-    wave.emit("exchange", results, operands, Exchange("mfma", product))
+    wave.emit(Exchange, results, operands, "mfma", product)
     for name, value in zip(stmt.names(target, c.registers), results):
         wave.write_whole(name, value)

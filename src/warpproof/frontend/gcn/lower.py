@@ -10,6 +10,7 @@ from warpproof.frontend.gcn.statement import Statement, lowering_of
 from warpproof.frontend.ptx.statement import Unsupported
 from warpproof.frontend.ptx.syntax import Function, Instruction, Label, Module, Name
 from warpproof.ir import flow
+from warpproof.ir.instructions import Trap, Unmodelled
 from warpproof.ir.program import WAVE, Program
 from warpproof.ir.types import PRED
 
@@ -48,7 +49,7 @@ def lower(
         elif isinstance(statement, Label) and statement.name in targets:
             wave.code.append(labels[statement.name])
             wave.forget()
-    wave.emit("trap", [], [], "the end of the kernel, with no `s_endpgm`,")
+    wave.emit(Trap, [], [], "the end of the kernel, with no `s_endpgm`,")
     wave.location = location
     wave.resolve_uses()
     return Program(
@@ -85,7 +86,7 @@ def _instruction(stmt: Statement, labels: dict[str, int]) -> None:
         stmt.finish()
     except Unsupported as problem:
         del stmt.wave.code[start:]
-        stmt.wave.emit("unsupported", [], [], str(problem))
+        stmt.wave.emit(Unmodelled, [], [], str(problem))
 
 
 def _branch(stmt: Statement, labels: dict[str, int], tested: str, when: str) -> None:

@@ -6,7 +6,17 @@ from warpproof.frontend.gcn.entry import LDS, SCRATCH
 from warpproof.frontend.gcn.statement import Statement, lowers, registers
 from warpproof.frontend.ptx.statement import Unsupported
 from warpproof.ir.builder import Word, joined
-from warpproof.ir.program import Access, Atomic, Instruction, Requirement
+from warpproof.ir.instructions import (
+    Access,
+    Atomic,
+    Load,
+    Masked,
+    Order,
+    Requirement,
+    Scope,
+    Store,
+    Update,
+)
 from warpproof.ir.types import SIGNED, TYPES, U16, U32, U64, UNSIGNED, Type
 
 _QUEUES = {"flat": ("flat_vm", "flat_lds"), "ds": ("lds",), "s": ("scalar",)}
@@ -24,23 +34,17 @@ class Place(Struct):
 
 
 def _masked(
-    stmt: Statement,
-    place: Place,
-    kind: str,
-    type: Type,
-    count: int,
-    values: list[Word],
-    detail: object,
+    stmt: Statement, place: Place, type: Type, count: int, values: list[Word], how: Access | Update
 ) -> list[Word]:
+    """A load has no values, and a store no results."""
     wave, results = stmt.wave, [stmt.wave.variable(type) for _ in range(count)]
     operands = [place.address, *values]
     written, read = (tuple(word.register for word in words) for words in (results, operands))
-    wave.emit(
-        "masked",
-        results,
-        [place.guard, *operands],
-        Instruction(kind, written, read, wave.location, detail),
-    )
+    if isinstance(how, Update):
+        inner: Load | Store | Atomic = Atomic(written, read, wave.location, how)
+    else:
+        inner = (Store if values else Load)(written, read, wave.location, how)
+    wave.emit(Masked, results, [place.guard, *operands], inner)
     return results
 
 
@@ -86,7 +90,7 @@ def _place(stmt: Statement, family: str, size: int) -> Place:
 def _load(stmt: Statement, family: str, size: int, is_signed: bool, half: str) -> None:
     wave, names = stmt.wave, stmt.names(stmt.next(), -(-size // 4))
     place, type = _place(stmt, family, size), (SIGNED if is_signed else UNSIGNED)[8 * min(size, 4)]
-    values = _masked(stmt, place, "load", type, len(names), [], Access(place.space, type.bits // 8))
+    values = _masked(stmt, place, type, len(names), [], Access(place.space, type.bits // 8))
     wave.issue(*place.queues)
     for name, value in zip(names, values):
         if half:  # with ECC, which gfx942 may have, the other half is not kept
@@ -106,7 +110,7 @@ def _store(stmt: Statement, family: str, size: int, half: str) -> None:
     type = UNSIGNED[8 * min(size, 4)]
     values = [word.field(16 * bool(half), type) for word in _data(stmt, family, -(-size // 4))]
     place = _place(stmt, family, size)
-    _masked(stmt, place, "store", type, 0, values, Access(place.space, type.bits // 8))
+    _masked(stmt, place, type, 0, values, Access(place.space, type.bits // 8))
     _issue_write(stmt, place)
 
 
@@ -149,8 +153,8 @@ def _access_twice(stmt: Statement, verb: str, is_strided: str, bits: str) -> Non
     place, results = _place(stmt, "ds", 0), []
     for number, values in enumerate(data):
         offset = stmt.number(f"offset{number}") * 4 * count * (64 if is_strided else 1)
-        kind, access = "load" if names else "store", Access("shared", 4, offset)
-        results += _masked(stmt, place, kind, U32, len(names) // 2, values, access)
+        access = Access("shared", 4, offset)
+        results += _masked(stmt, place, U32, len(names) // 2, values, access)
     if names:
         wave.issue("lds")
     else:
@@ -168,9 +172,10 @@ def _update(
     values = values[0].fields(type) if type.bits == 16 else [value.view(type) for value in values]
     values = [values[0].like(0) - values[0]] if name == "sub" else values
     place = _place(stmt, family, max(type.bits // 8, 4))
-    access = Access(place.space, type.bits // 8, scope="cta" if family == "ds" else "gpu")
-    detail = Atomic(access, _ATOMICS.get(name, name), type)
-    olds = _masked(stmt, place, "atomic", type, 1 + (type.bits == 16), values, detail)
+    scope = Scope.CTA if family == "ds" else Scope.GPU
+    access = Access(place.space, type.bits // 8, scope=scope, order=Order.RELAXED)
+    detail = Update(access, _ATOMICS.get(name, name), type)
+    olds = _masked(stmt, place, type, 1 + (type.bits == 16), values, detail)
     _issue_write(stmt, place)
     if target:
         parts = stmt.wave.split(joined(olds))

@@ -7,8 +7,8 @@ kept the lane's own bit. Whichever of the two is not used is dropped as dead cod
 
 from warpproof.findings import Location
 from warpproof.ir.builder import Builder, Word
+from warpproof.ir.instructions import Compute, Exchange, Instruction, Move, Require, Requirement
 from warpproof.ir.operations import COMMUTATIVE, Operation, select
-from warpproof.ir.program import Exchange, Instruction, Requirement
 from warpproof.ir.types import PRED, S32, U32, Type
 
 QUEUES = {"vm": "vmcnt", "lds": "lgkmcnt"}
@@ -32,6 +32,13 @@ def mask_of(name: str) -> str | None:
     if name.endswith(("_lo", "_hi")):
         return name[:-3]
     return f"s{int(name[1:]) & ~1}:" if name[0] == "s" else None
+
+
+class _Use(Instruction):
+    """Of a register that a load may still owe. It lasts until `resolve_uses`."""
+
+    name: str
+    behind: tuple[str, ...]
 
 
 class Wave(Builder):
@@ -86,10 +93,16 @@ class Wave(Builder):
     def special(self, name: str) -> Word:
         return self.specials.setdefault(name, self.variable(U32))
 
-    def exchange(self, name: str, type: Type, *operands: Word, mode: object = None) -> Word:
+    def exchange(
+        self,
+        name: str,
+        type: Type,
+        *operands: Word,
+        mode: int | tuple[int, ...] | Operation | None = None,
+    ) -> Word:
         if (key := (name, mode, *(it.register for it in operands))) not in self._computed:
             self._computed[key] = self.variable(type)
-            self.emit("exchange", [self._computed[key]], list(operands), Exchange(name, mode))
+            self.emit(Exchange, [self._computed[key]], list(operands), name, mode)
             if not self._of_division.isdisjoint(key[2:]):
                 self._of_division.add(self._computed[key].register)
         return self._computed[key].view(type)
@@ -101,7 +114,7 @@ class Wave(Builder):
 
     def require(self, condition: Word, requirement: Requirement) -> None:
         if condition.value != 1:
-            self.emit("require", [], [condition], requirement)
+            self.emit(Require, [], [condition], requirement)
 
     def _lasting(self, name: str, type: Type) -> Word:
         if name not in self.state:
@@ -109,7 +122,7 @@ class Wave(Builder):
         return self.state[name]
 
     def _copy(self, name: str, type: Type) -> Word:
-        self.emit("move", [copy := self.variable(type)], [self._lasting(name, type)])
+        self.emit(Move, [copy := self.variable(type)], [self._lasting(name, type)])
         return copy
 
     def get(self, name: str, type: Type = U32) -> Word:
@@ -119,7 +132,7 @@ class Wave(Builder):
         return self._current[name].view(type)
 
     def set(self, name: str, value: Word) -> None:
-        self.emit("move", [self._lasting(name, value.type.storage)], [value])
+        self.emit(Move, [self._lasting(name, value.type.storage)], [value])
         self._current[name] = value
 
     @property
@@ -145,9 +158,7 @@ class Wave(Builder):
         self.await_result(name, tuple(it for it in queues if it in QUEUES))
         if is_vector(name):
             before = self._before.setdefault(name, self.get(name))
-            self.emit(
-                "compute", [self._lasting(name, U32)], [self.exec, value, before], select(U32)
-            )
+            self.emit(Compute, [self._lasting(name, U32)], [self.exec, value, before], select(U32))
             self._current[name] = value
         else:
             self.set(name, value.view(U32))
@@ -197,7 +208,7 @@ class Wave(Builder):
     def await_result(self, name: str, behind: tuple[str, ...] = ()) -> None:
         """Marks the use. Which queues can matter is known only once all has been lowered."""
         if name not in self._awaited:
-            self.emit("use", [], [], (name, behind))
+            self.emit(_Use, [], [], name, behind)
             if not behind:
                 self._awaited.add(name)
 
@@ -208,11 +219,11 @@ class Wave(Builder):
         tickets = [f"{name} in {it}" for name, queues in self.loaded.items() for it in queues]
         for name in (*counts, *tickets, "lds written"):
             self.set(name, zero)
-        for it in code:
-            if isinstance(it, int) or it.kind != "use":
-                self.code.append(it)
+        for item in code:
+            if not isinstance(item, _Use):
+                self.code.append(item)
                 continue
-            self.location, (name, behind) = it.location, it.detail
+            self.location, name, behind = item.location, item.name, item.behind
             for queue in sorted(self.loaded.get(name, set()).difference(behind)):
                 ticket, done = self.state[f"{name} in {queue}"], self.state[f"{queue} done"]
                 counter = (QUEUES | UNORDERED)[queue]

@@ -31,6 +31,7 @@ from warpproof.frontend.ptx.targets import check_target
 from warpproof.frontend.ptx.variables import Variables, function_address, pointed_to
 from warpproof.ir import flow, library
 from warpproof.ir.builder import Builder, Word
+from warpproof.ir.instructions import Exit, Trap, Unmodelled
 from warpproof.ir.program import Program
 from warpproof.ir.types import F32, PRED, U32, U64
 
@@ -133,7 +134,7 @@ class _Lowering:
             parameter.address()
         results = {it.name: self.variables.declare(it) for it in entry.results}
         self._inline(entry, {**parameters, **results})
-        self.builder.emit("exit", [], [])
+        self.builder.emit(Exit, [], [])
         wgmma_fences.require_fences(self.builder)
         variables = self.variables.finish()
         return Program(
@@ -148,7 +149,6 @@ class _Lowering:
             parameters=variables[: len(parameters)],
             signature=f"{entry.name}({', '.join(map(str, entry.parameters))})",
             directives=entry.directives,
-            has_fences=self.context.has_fences,
             prints=self._prints,
             static_shared=self.variables.static_shared,
         )
@@ -161,7 +161,10 @@ class _Lowering:
         if _KNOWN_SPECIAL.fullmatch(name):
             return self.specials.setdefault(name, self.builder.variable(U32))
         if _OPEN_SPECIAL.fullmatch(name):
-            return self.builder.unknown(f"`{name}`", U64)
+            is_clock = name.startswith(("%clock", "%globaltimer"))
+            return self.builder.unknown(
+                f"`{name}`", U64, 32 * name.endswith("_hi") if is_clock else None
+            )
         if (function := self.module.functions.get(name)) and not function.is_entry:
             return self.builder.constant(function_address(function), U64)
         if function or "." in name:
@@ -215,7 +218,7 @@ class _Lowering:
             stmt.finish()
         except Unsupported as problem:
             del builder.code[start:]
-            builder.emit("unsupported", [], [], str(problem))
+            builder.emit(Unmodelled, [], [], str(problem))
         if after is not None:
             builder.code.append(after)
 
@@ -235,8 +238,10 @@ class _Lowering:
             self._call(stmt)
         elif stmt.opcode == "ret":
             self.builder.jump(self.calls[-1][1])
+        elif stmt.opcode == "exit":
+            self.builder.emit(Exit, [], [])
         else:
-            self.builder.emit(stmt.opcode, [], [], "`trap`")
+            self.builder.emit(Trap, [], [], "`trap`")
 
     def _target(self, stmt: Statement, operand: Operand) -> Target:
         target = stmt.scope.get(operand.text) if isinstance(operand, Name) else None
@@ -251,7 +256,7 @@ class _Lowering:
                 index.equals(number), self._target(stmt, Name(name)).label, otherwise
             )
             self.builder.code.append(otherwise)
-        self.builder.emit("trap", [], [], "an index past the branch targets")
+        self.builder.emit(Trap, [], [], "an index past the branch targets")
 
     def _call(self, stmt: Statement) -> None:
         results = (
@@ -294,11 +299,11 @@ class _Lowering:
             except Unsupported as problem:
                 del builder.code[start:], self.calls[depth:]
                 builder.location = location
-                builder.emit("unsupported", [], [], str(problem))
+                builder.emit(Unmodelled, [], [], str(problem))
             builder.jump(after)
             builder.code.append(otherwise)
         self.indirections -= 1
-        builder.emit("unsupported", [], [], "a call to an address with no function of this type")
+        builder.emit(Unmodelled, [], [], "a call to an address with no function of this type")
         builder.code.append(after)
 
     def _fits(
@@ -326,7 +331,7 @@ class _Lowering:
         if function.name == "__symexpf" and len(results) == len(arguments) == 1:
             stmt.write(results[0], stmt.read(arguments[0], F32).apply("exp"))
         elif function.name == "__assertfail":
-            self.builder.emit("trap", [], [], "a failed assertion")
+            self.builder.emit(Trap, [], [], "a failed assertion")
         elif function.name == "vprintf" and results:
             stmt.write(results[0], self.builder.unknown("the result of `printf`", U32))
             self._prints = True

@@ -10,7 +10,7 @@ from warpproof.frontend.ptx.statement import Statement, Unsupported, lowers
 from warpproof.frontend.ptx.syntax import Items, Operand
 from warpproof.ir import operations
 from warpproof.ir.builder import Word
-from warpproof.ir.program import Collective, Fragment, MatrixAccess, Product, Via
+from warpproof.ir.instructions import Collective, Commit, Fragment, MatrixAccess, Mode, Product, Via
 from warpproof.ir.types import F16, F64, PRED, TF32, U32, U64, Type
 
 _SHAPE = re.compile(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})")
@@ -34,13 +34,15 @@ def _register_type(type: Type) -> Type:
 
 def _together(
     stmt: Statement,
+    name: str,
+    mode: Mode,
     results: list[Operand],
     operands: list[Word],
-    what: Collective,
     type: Type = U32,
 ) -> None:
     stmt.flags("sync", "aligned")
-    stmt.emit("collective", results, type, [stmt.constant(-1), *operands], what)
+    threads = _WARPGROUP if name == "wgmma" else 32
+    stmt.emit(Collective, results, type, [stmt.constant(-1), *operands], name, mode, True, threads)
 
 
 def _fragment(
@@ -82,16 +84,16 @@ def _move_matrices(stmt: Statement) -> None:
         stmt.malformed(f"expected {count} registers")
     base, access = stmt.access(address, stmt.space(), 4, SHARED)
     access = replace(access, via=Via.WARP)
-    what = Collective(stmt.opcode, MatrixAccess(access, stmt.has("trans"), count), is_aligned=True)
+    matrix = MatrixAccess(access, stmt.has("trans"), count)
     values = [] if is_load else [stmt.read(register, U32) for register in registers]
-    _together(stmt, registers if is_load else [], [base, *values], what)
+    _together(stmt, stmt.opcode, matrix, registers if is_load else [], [base, *values])
 
 
 @lowers("movmatrix")
 def _transpose(stmt: Statement) -> None:
     """`.m8n8.trans.b16`."""
     stmt.flags("m8n8", "trans", "b16")
-    _together(stmt, [stmt.next()], [stmt.take(U32)], Collective("movmatrix", is_aligned=True))
+    _together(stmt, "movmatrix", None, [stmt.next()], [stmt.take(U32)])
 
 
 @lowers("wmma.load", "wmma.store")
@@ -107,15 +109,9 @@ def _move_fragment(stmt: Statement) -> None:
     base, access = stmt.access(address, space, type.bits // 8, WRITABLE)
     access = replace(access, via=Via.WARP)
     stride = stmt.take(U32) if stmt.operands else stmt.constant(shapes[role][not is_transposed])
-    what = Collective(
-        stmt.opcode, MatrixAccess(access, is_transposed, 1, fragment), is_aligned=True
-    )
-    values = (
-        [] if is_load else [stmt.read(register, _register_type(type)) for register in registers]
-    )
-    _together(
-        stmt, registers if is_load else [], [base, stride, *values], what, _register_type(type)
-    )
+    matrix, held = MatrixAccess(access, is_transposed, 1, fragment), _register_type(type)
+    values = [] if is_load else [stmt.read(register, held) for register in registers]
+    _together(stmt, stmt.opcode, matrix, registers * is_load, [base, stride, *values], held)
 
 
 @lowers("mma", "wmma.mma")
@@ -144,8 +140,7 @@ def _multiply(stmt: Statement) -> None:
     values = [stmt.read(r, _register_type(types[role])) for role in "abc" for r in registers[role]]
     dot = _dot(stmt, a, b, c.type, d.type)
     product = Product(a, b, c, d, dot, saturates=stmt.has("satfinite"), is_xor=stmt.has("xor"))
-    what = Collective("mma", product, is_aligned=True)
-    _together(stmt, registers["d"], values, what, _register_type(d.type))
+    _together(stmt, "mma", product, registers["d"], values, _register_type(d.type))
 
 
 @lowers("wgmma.mma_async")
@@ -175,7 +170,7 @@ def _warpgroup_multiply(stmt: Statement) -> None:
         a, b, d, d, _dot(stmt, a, b, d.type, d.type), transposed, negated, stmt.has("satfinite")
     )
     values = [descriptor, accumulates, *first, *(stmt.read(result, U32) for result in results)]
-    _together(stmt, results, values, Collective("wgmma", product, True, _WARPGROUP))
+    _together(stmt, "wgmma", product, results, values)
 
 
 @lowers("wgmma.fence", "wgmma.commit_group", "wgmma.wait_group")
@@ -183,8 +178,8 @@ def _warpgroup_order(stmt: Statement) -> None:
     """All forms."""
     stmt.flags("sync", "aligned")
     if stmt.opcode == "wgmma.commit_group":
-        stmt.builder.emit("commit", [], [], "wgmma")
+        stmt.builder.emit(Commit, [], [], "wgmma")
     elif stmt.opcode == "wgmma.wait_group":
-        _together(stmt, [], [], Collective("wgmma.wait", stmt.take_integer(), is_aligned=True))
+        _together(stmt, "wgmma.wait", stmt.take_integer(), [], [])
     else:
-        stmt.builder.emit(wgmma_fences.FENCE, [], [])
+        stmt.builder.emit(wgmma_fences.WgmmaFence, [], [])

@@ -6,7 +6,24 @@ from warpproof.frontend.ptx.statement import Memory, Registers, Statement, Unsup
 from warpproof.frontend.ptx.syntax import Address, Items, Name, Operand
 from warpproof.ir import layout
 from warpproof.ir.builder import Word, joined
-from warpproof.ir.program import Access, Atomic, Collective, Copy, Proxy, Via
+from warpproof.ir.instructions import (
+    Access,
+    AsyncCopy,
+    Atomic,
+    BulkCopy,
+    Collective,
+    Commit,
+    Copy,
+    Load,
+    Order,
+    Proxy,
+    ProxyFence,
+    Scope,
+    Store,
+    Update,
+    Via,
+    WaitGroup,
+)
 from warpproof.ir.types import PRED, S32, U32, U64, UNSIGNED, Type
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
@@ -40,7 +57,8 @@ def _load_or_store(stmt: Statement) -> None:
     stmt.flags("weak", "ca", "cg", "cs", "lu", "cv", "wb", "wt")
     is_volatile, via = stmt.has("volatile"), Via.READ_ONLY_CACHE if stmt.has("nc") else Via.THREAD
     is_typed = any(modifier[0] in "fsu" and modifier[1:].isdigit() for modifier in stmt.modifiers)
-    scope = stmt.require(*SCOPES) if stmt.choice(*ORDERINGS) else None
+    order = Order(name) if (name := stmt.choice(*ORDERINGS)) else None
+    scope = Scope(stmt.require(*SCOPES)) if order else None
     space, length, (type, count) = stmt.space(), _vector_length(stmt), stmt.packed_type()
     type = U32 if count > 1 else type
     if type.bits < 8:
@@ -56,15 +74,12 @@ def _load_or_store(stmt: Statement) -> None:
             _through_register(stmt, stmt.target(address.base, type), address.offset, values, type)
             return
     base, access = stmt.access(address, space, type.bits // 8)
-    access = replace(
-        access, scope=scope, is_volatile=is_volatile, via=via, declared=type if is_typed else None
-    )
+    access = replace(access, scope=scope, order=order, is_volatile=is_volatile, via=via)
+    access = replace(access, declared=type) if is_typed else access
     if is_store:
-        stmt.builder.emit(
-            "store", [], [base, *(stmt.read(value, type) for value in values)], access
-        )
+        stmt.builder.emit(Store, [], [base, *(stmt.read(value, type) for value in values)], access)
     else:
-        stmt.emit("load", values, type, [base], access)
+        stmt.emit(Load, values, type, [base], access)
 
 
 def _through_register(
@@ -104,8 +119,8 @@ def _generic_address(stmt: Statement) -> None:
 def _atomic(stmt: Statement) -> None:
     """Every operation, packed and vector forms too. Only a run may use the old value."""
     _drop_hints(stmt)
-    stmt.flags(*ORDERINGS, "noftz")
-    scope, space, name = stmt.choice(*SCOPES) or "gpu", stmt.space(), stmt.require(*_ATOMICS)
+    order, scope = Order(stmt.choice(*ORDERINGS) or "relaxed"), Scope(stmt.choice(*SCOPES) or "gpu")
+    space, name, _ = stmt.space(), stmt.require(*_ATOMICS), stmt.has("noftz")
     length, (type, count) = _vector_length(stmt), stmt.packed_type()
     if type.bits < 16:
         stmt.malformed("an atomic needs at least 16 bits")
@@ -122,7 +137,7 @@ def _atomic(stmt: Statement) -> None:
     if results and len(results) != length:
         stmt.malformed(f"expected a vector of {length}")
     stmt.builder.emit(
-        "atomic", olds, [base, *values], Atomic(replace(access, scope=scope), name, type)
+        Atomic, olds, [base, *values], Update(replace(access, scope=scope, order=order), name, type)
     )
     for number, result in enumerate(results):
         stmt.write(result, joined(olds[number * count : (number + 1) * count]))
@@ -164,19 +179,17 @@ def _copy(stmt: Statement) -> None:
         register = stmt.register(last.text) if isinstance(last, Name) else None
         is_predicate = register is not None and register.type is PRED
         read = (~stmt.read(last, PRED)).choose(read, 0) if is_predicate else stmt.read(last, U32)
-    stmt.builder.emit("copy", [], [to, start, read], Copy(destination, source))
+    stmt.builder.emit(AsyncCopy, [], [to, start, read], Copy(destination, source))
 
 
 @lowers("cp.async.commit_group", "cp.async.wait_group", "cp.async.wait_all")
 def _copy_group(stmt: Statement, queue: str = "cp.async") -> None:
     """All forms."""
     if not stmt.opcode.endswith("wait_group"):
-        stmt.builder.emit("commit", [], [], queue)
+        stmt.builder.emit(Commit, [], [], queue)
     if not stmt.opcode.endswith("commit_group"):
         pending = stmt.take_integer() if stmt.opcode.endswith("wait_group") else 0
-        stmt.builder.emit(
-            "wait_group", [], [], (queue, pending, queue == "bulk" and stmt.has("read"))
-        )
+        stmt.builder.emit(WaitGroup, [], [], queue, pending, queue == "bulk" and stmt.has("read"))
 
 
 @lowers("cp.async.bulk.commit_group", "cp.async.bulk.wait_group")
@@ -198,7 +211,11 @@ def _bulk_copy(stmt: Statement) -> None:
     reduction = None
     if stmt.opcode.startswith("cp.reduce"):
         name = stmt.require(*_ATOMICS[:-2])
-        reduction = Atomic(Access("global", 0, scope="gpu"), name, U32 if rank else stmt.type())
+        reduction = Update(
+            Access("global", 0, scope=Scope.GPU, order=Order.RELAXED),
+            name,
+            U32 if rank else stmt.type(),
+        )
     addresses = stmt.next(), stmt.next()
     (to, destination), (start, source) = (
         stmt.access(address, "generic", 16, _HOLDING_MAPS)
@@ -216,7 +233,7 @@ def _bulk_copy(stmt: Statement) -> None:
         barrier, access = stmt.access(stmt.next(), "shared", 8)
         barrier = barrier.resize(U32) + access.offset
     copy = Copy(destination, source, rank, reduction)
-    stmt.builder.emit("bulk_copy", [], [to, start, barrier, *extent], copy)
+    stmt.builder.emit(BulkCopy, [], [to, start, barrier, *extent], copy)
 
 
 @lowers("tensormap.replace")
@@ -229,7 +246,7 @@ def _replace_field(stmt: Statement) -> None:
     if not 0 <= ordinal < count:
         stmt.malformed(f"there is no dimension {ordinal}")
     access = replace(access, offset=access.offset + offset + ordinal * size)
-    stmt.builder.emit("store", [], [base, stmt.take(stmt.type())], access)
+    stmt.builder.emit(Store, [], [base, stmt.take(stmt.type())], access)
 
 
 @lowers("tensormap.cp_fenceproxy")
@@ -241,12 +258,12 @@ def _publish_map(stmt: Statement) -> None:
     )
     if stmt.take_integer() != layout.TENSOR_MAP_BYTES:
         stmt.malformed("a tensor map has 128 bytes")
-    everyone, meet = [stmt.constant(-1)], Collective("sync", is_aligned=True)
-    stmt.builder.emit("collective", [], everyone, meet)
+    everyone = [stmt.constant(-1)]
+    stmt.builder.emit(Collective, [], everyone, "sync", None, True)
     for offset in range(0, layout.TENSOR_MAP_BYTES, 16):
         words = [stmt.builder.variable(U32) for _ in range(4)]
-        stmt.builder.emit("load", words, [start], replace(source, offset=source.offset + offset))
+        stmt.builder.emit(Load, words, [start], replace(source, offset=source.offset + offset))
         at = replace(destination, offset=destination.offset + offset)
-        stmt.builder.emit("store", [], [to, *words], at)
-    stmt.builder.emit("proxy_fence", [], [], (Proxy.MAP_RELEASE,))
-    stmt.builder.emit("collective", [], everyone, meet)
+        stmt.builder.emit(Store, [], [to, *words], at)
+    stmt.builder.emit(ProxyFence, [], [], (Proxy.MAP_RELEASE,))
+    stmt.builder.emit(Collective, [], everyone, "sync", None, True)

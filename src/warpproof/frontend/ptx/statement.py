@@ -11,8 +11,8 @@ from warpproof.findings import InputError
 from warpproof.frontend.ptx import syntax
 from warpproof.frontend.ptx.syntax import Address, FloatBits, Items, Name, Operand
 from warpproof.ir import floats
-from warpproof.ir.builder import Builder, Word
-from warpproof.ir.program import SPACES, Access
+from warpproof.ir.builder import Builder, Fields, Kind, Word
+from warpproof.ir.instructions import SPACES, Access
 from warpproof.ir.types import F32, F64, PRED, TYPES, U32, U64, Type
 
 
@@ -52,7 +52,6 @@ LOWERINGS: dict[str, Lowering] = {}
 """By opcode. A key such as `cp.async.bulk` takes the longest match."""
 
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})")
-_FENCING = frozenset(["acquire", "release", "acq_rel"])
 _COMPONENTS = {letter: n for letters in ("xyzw", "rgba") for n, letter in enumerate(letters)}
 _SPACES = {
     **{space: space for space in ("global", "shared", "local", "const", "param")},
@@ -92,7 +91,6 @@ class Context(Struct):
     special: Callable[[str], Word | None]
     carry: Word
     names: dict[int, str] = {}
-    has_fences: bool = False
     is_outermost: bool = False
     """Whether the instruction is known to be the entry's own, and not that of a callee."""
 
@@ -107,9 +105,6 @@ class Statement:
                 self.opcode, self.modifiers = longer, self.modifiers[length:]
                 break
         self.operands = list(instruction.operands)
-        context.has_fences |= self.opcode.partition(".")[0] in ("fence", "membar") or (
-            self.opcode in ("ld", "st", "atom", "red") and not _FENCING.isdisjoint(self.modifiers)
-        )
         self.scope, self.context, self.builder = scope, context, context.builder
 
     def finish(self) -> None:
@@ -225,13 +220,18 @@ class Statement:
         return self.register(operand.text) or self.malformed(f"`{operand.text}` is not a register")
 
     def emit(
-        self, kind: str, results: list[Operand], type: Type, operands: list[Word], detail: object
+        self,
+        kind: Kind[*Fields],
+        results: list[Operand],
+        type: Type,
+        operands: list[Word],
+        *fields: *Fields,
     ) -> None:
         """An instruction with several results of one type, which wider registers extend."""
         targets = [self.target(result, type) for result in results]
         if any(target.type.bits < type.bits for target in targets):
             self.malformed("a register is too narrow for its result")
-        self.builder.emit(kind, targets, operands, detail)
+        self.builder.emit(kind, targets, operands, *fields)
         for target in targets:
             if type.is_signed and target.type.bits > type.bits:
                 self.builder.assign(target, target.view(type).resize(target.type))

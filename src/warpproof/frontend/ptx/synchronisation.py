@@ -6,8 +6,27 @@ from warpproof.frontend.ptx.memory import ORDERINGS, SCOPES, SHARED
 from warpproof.frontend.ptx.statement import Statement, Unsupported, lowers
 from warpproof.frontend.ptx.syntax import Name, Operand
 from warpproof.ir.builder import Word
+from warpproof.ir.instructions import (
+    Access,
+    ActiveMask,
+    Barrier,
+    Collective,
+    Fence,
+    GridTrigger,
+    GridWait,
+    Mbarrier,
+    Mode,
+    Order,
+    PhaseWait,
+    Proxy,
+    ProxyFence,
+    Require,
+    Requirement,
+    Scope,
+    SetRegisters,
+    Via,
+)
 from warpproof.ir.operations import binary, operation
-from warpproof.ir.program import Access, Barrier, Collective, PhaseWait, Proxy, Requirement, Via
 from warpproof.ir.types import PRED, U32, U64
 
 
@@ -28,16 +47,16 @@ def _barrier(stmt: Statement) -> None:
         )
         predicate = [stmt.read(stmt.operands.pop() if stmt.operands else stmt.next(), PRED)]
     number, count = stmt.take(U32), stmt.take(U32) if stmt.operands else stmt.constant(0)
-    detail = Barrier(action != "arrive", is_aligned, reduction)
-    stmt.builder.emit("barrier", results, [number, count, *predicate], detail)
+    waits = action != "arrive"
+    stmt.builder.emit(Barrier, results, [number, count, *predicate], waits, is_aligned, reduction)
 
 
 def _together(
-    stmt: Statement, name: str, mode: object, results: list[Operand | None], operands: list[Word]
+    stmt: Statement, name: str, mode: Mode, results: list[Operand | None], operands: list[Word]
 ) -> None:
     stmt.require("sync")
     targets = [stmt.target(result or Name("_"), U32) for result in results]
-    stmt.builder.emit("collective", targets, [stmt.take(U32), *operands], Collective(name, mode))
+    stmt.builder.emit(Collective, targets, [stmt.take(U32), *operands], name, mode)
 
 
 @lowers("bar.warp")
@@ -90,12 +109,22 @@ def _elect(stmt: Statement) -> None:
 @lowers("activemask")
 def _active_mask(stmt: Statement) -> None:
     """Sees a converged warp, and reports that as an assumption."""
-    stmt.emit("activemask", [stmt.next()], stmt.type(), [], None)
+    stmt.emit(ActiveMask, [stmt.next()], stmt.type(), [])
 
 
-@lowers("fence", "membar", "nanosleep", "pmevent")
+@lowers("fence", "membar")
+def _fence(stmt: Statement) -> None:
+    """With its order and scope. Alone, it orders nothing between threads."""
+    order = stmt.choice(*ORDERINGS, "sc") or ("sc" if stmt.opcode == "membar" else "acq_rel")
+    scope = "gpu" if stmt.has("gl") else stmt.require(*SCOPES)
+    restrictions = "mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"
+    if not stmt.flags(*restrictions):  # such a fence is for clusters
+        stmt.builder.emit(Fence, [], [], Order(order), Scope(scope))
+
+
+@lowers("nanosleep", "pmevent")
 def _no_effect(stmt: Statement) -> None:
-    """No effect: a fence alone orders nothing between threads."""
+    """No effect."""
     stmt.modifiers, stmt.operands = [], []
 
 
@@ -106,7 +135,7 @@ def _set_registers(stmt: Statement) -> None:
     stmt.flags("sync", "aligned", "u32")
     if (count := stmt.take_integer()) not in range(24, 257, 8):
         stmt.malformed("the count must be a multiple of 8, from 24 to 256")
-    stmt.builder.emit("set_registers", [], [], count)
+    stmt.builder.emit(SetRegisters, [], [], count)
 
 
 @lowers("fence.proxy", "membar.proxy")
@@ -115,25 +144,25 @@ def _proxy_fence(stmt: Statement) -> None:
     stmt.flags(*SCOPES)
     kind = stmt.require("async", "async::generic", "tensormap::generic", "alias")
     if kind == "async":
-        spaces = {"shared": [Proxy.SHARED], "global": [Proxy.GLOBAL]}
+        spaces = {"shared": (Proxy.SHARED,), "global": (Proxy.GLOBAL,)}
         stmt.builder.emit(
-            "proxy_fence", [], [], spaces.get(stmt.space(), [Proxy.SHARED, Proxy.GLOBAL])
+            ProxyFence, [], [], spaces.get(stmt.space(), (Proxy.SHARED, Proxy.GLOBAL))
         )
     elif kind == "async::generic":
         raise Unsupported("a proxy fence between the blocks of a cluster")
     elif kind != "alias" and stmt.require("acquire", "release") == "release":
-        stmt.builder.emit("proxy_fence", [], [], (Proxy.MAP_RELEASE,))
+        stmt.builder.emit(ProxyFence, [], [], (Proxy.MAP_RELEASE,))
     elif kind != "alias":
         base, access = stmt.access(stmt.next(), "generic", stmt.take_integer())
         address = base.resize(U64) + access.offset
-        stmt.builder.emit("proxy_fence", [], [address], (Proxy.MAP_ACQUIRE,))
+        stmt.builder.emit(ProxyFence, [], [address], (Proxy.MAP_ACQUIRE,))
 
 
 @lowers("griddepcontrol")
 def _grid_dependency(stmt: Statement) -> None:
     """`.wait` and `.launch_dependents`."""
     waits = stmt.require("wait", "launch_dependents") == "wait"
-    stmt.builder.emit("grid_wait" if waits else "grid_trigger", [], [])
+    stmt.builder.emit(GridWait if waits else GridTrigger, [], [])
 
 
 @lowers("warpproof")
@@ -142,7 +171,7 @@ def _contract(stmt: Statement) -> None:
     kind = stmt.require("requires", "ensures", "invariant")
     is_own = kind == "requires" and stmt.context.is_outermost
     contract = Requirement("contract-broken", f"`WP_{kind.upper()}` fails", is_own)
-    stmt.builder.emit("require", [], [~stmt.take(U32).equals(0)], contract)
+    stmt.builder.emit(Require, [], [~stmt.take(U32).equals(0)], contract)
 
 
 def _mbarrier_address(stmt: Statement) -> tuple[Word, Access]:
@@ -155,7 +184,7 @@ def _mbarrier(stmt: Statement, name: str, results: list[Operand], operands: list
     stmt.has("b64")
     if not operands and name != "inval":
         operands = [stmt.take(U32) if stmt.operands else stmt.constant(1)]
-    stmt.emit("mbarrier", results, U64, [base, *operands], (name, access))
+    stmt.emit(Mbarrier, results, U64, [base, *operands], name, access)
 
 
 @lowers("mbarrier.init", "mbarrier.inval", "mbarrier.expect_tx", "mbarrier.complete_tx")
@@ -191,4 +220,4 @@ def _wait(stmt: Statement) -> None:
     phase = stmt.take(U32 if by_parity else U64)
     if stmt.operands:
         stmt.next()  # how long to suspend
-    stmt.emit("wait_phase", [result], PRED, [base, phase], PhaseWait(access, by_parity))
+    stmt.emit(PhaseWait, [result], PRED, [base, phase], access, by_parity)

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from warpproof.findings import InputError, Location
-from warpproof.frontend.ptx.mangling import demangled, listed
+from warpproof.ir.mangling import demangled, listed
 from warpproof.ir.program import Program
 
 

@@ -12,15 +12,26 @@ from msgspec import Struct
 
 from warpproof.findings import Location
 from warpproof.ir.builder import Builder, Word
-from warpproof.ir.program import Instruction, Requirement
+from warpproof.ir.instructions import (
+    Collective,
+    Compute,
+    Instruction,
+    Move,
+    Product,
+    Require,
+    Requirement,
+    is_collective,
+)
 from warpproof.ir.types import PRED
 
-FENCE = "wgmma_fence"
-"""A kind of instruction that lasts only until `require_fences` has run."""
 _COPIES = frozenset(["pack", "extract", "bitcast"])
 _REQUIREMENT = Requirement(
     "race", "a `wgmma` uses registers with no `wgmma.fence` since the kernel last touched them"
 )
+
+
+class WgmmaFence(Instruction):
+    """It lasts only until `require_fences` has run."""
 
 
 class _Operand(Struct, eq=False):
@@ -32,22 +43,18 @@ class _Operand(Struct, eq=False):
     """Whether a fence has come since its last `wgmma`."""
 
 
-def _is_wgmma(instruction: Instruction) -> bool:
-    return instruction.kind == "collective" and instruction.detail.name == "wgmma"
-
-
 def _operands(instruction: Instruction | int) -> Iterator[tuple[int, ...]]:
     """The accumulator's registers, and then those of A."""
-    if isinstance(instruction, Instruction) and _is_wgmma(instruction):
+    if isinstance(instruction, Collective) and instruction.name == "wgmma":
         yield instruction.results
-        if count := instruction.detail.mode.a.registers:
+        if isinstance(instruction.mode, Product) and (count := instruction.mode.a.registers):
             yield instruction.operands[3 : 3 + count]
 
 
 def require_fences(builder: Builder) -> None:
     """Rewrites the builder's code."""
     instructions = (it for it in builder.code if isinstance(it, Instruction))
-    if any(it.kind == FENCE or _is_wgmma(it) for it in instructions):
+    if any(isinstance(it, WgmmaFence) or is_collective(it, "wgmma") for it in instructions):
         _Flags(builder).add()
 
 
@@ -75,7 +82,7 @@ class _Flags:
         for instruction in self.code:
             if isinstance(instruction, int):
                 self._known.clear()
-            elif instruction.kind == FENCE:
+            elif isinstance(instruction, WgmmaFence):
                 self._set_all(1, instruction.location)
                 continue
             else:
@@ -95,11 +102,11 @@ class _Flags:
         builder, results, sources = self.builder, instruction.results, instruction.operands
         own = [self.operands[registers] for registers in _operands(instruction)]
         for operand in own:
-            builder.emit("require", [], [operand.is_ready], _REQUIREMENT)
+            builder.emit(Require, [], [operand.is_ready], _REQUIREMENT)
             builder.assign(operand.is_fenced, builder.constant(0, PRED))
             self._known.pop(operand, None)
-        is_copy = instruction.kind == "move" or (
-            instruction.kind == "compute" and instruction.detail.name in _COPIES
+        is_copy = isinstance(instruction, Move) or (
+            isinstance(instruction, Compute) and instruction.op.name in _COPIES
         )
         is_computed = not is_copy or not self._computed.isdisjoint(sources)
         if not own:

@@ -1,0 +1,326 @@
+"""The instructions of a program. Each docstring has the results, and after `<-` the operands."""
+
+from enum import Enum, StrEnum, auto
+
+from msgspec import Struct
+
+from warpproof.findings import Location, Verdict
+from warpproof.ir.operations import Operation
+from warpproof.ir.types import Type
+
+Registers = tuple[int, ...]
+
+
+class Scope(StrEnum):
+    CTA = auto()
+    CLUSTER = auto()
+    GPU = auto()
+    SYS = auto()
+
+
+class Order(StrEnum):
+    RELAXED = auto()
+    ACQUIRE = auto()
+    RELEASE = auto()
+    ACQ_REL = auto()
+    SC = auto()
+
+
+class Via(Enum):
+    """What makes an access. It decides which synchronisation can order that access."""
+
+    THREAD = "a thread"
+    READ_ONLY_CACHE = "`ld.global.nc`"
+    WARP = "a whole warp"
+    WGMMA = "`wgmma`"
+    BULK_COPY = "a bulk copy"
+    TENSOR_MAP = "a tensor copy's map"
+    MBARRIER = "an mbarrier"
+
+
+class Proxy(Enum):
+    """What a proxy fence orders, with the instruction that asks for it."""
+
+    SHARED = "fence.proxy.async.shared::cta"
+    GLOBAL = "fence.proxy.async.global"
+    MAP_RELEASE = "fence.proxy.tensormap::generic.release"
+    MAP_ACQUIRE = "fence.proxy.tensormap::generic.acquire"
+
+
+SPACES = frozenset(["global", "shared", "local", "const", "param"])
+
+
+class Access(Struct, frozen=True):
+    space: str
+    """A state space, or "generic"."""
+    size: int
+    """Bytes in one value. A vector access has several values."""
+    offset: int = 0
+    scope: Scope | None = None
+    order: Order | None = None
+    """Both are set for a strong access, which every atomic is."""
+    is_volatile: bool = False
+    via: Via = Via.THREAD
+    within: frozenset[str] = SPACES
+    """Where a generic address may point."""
+    declared: Type | None = None
+    """The type that a load names, unless it names only bits."""
+
+    @property
+    def spaces(self) -> frozenset[str]:
+        return self.within if self.space == "generic" else frozenset([self.space])
+
+
+class Update(Struct, frozen=True):
+    """What an atomic, or a copy that reduces, does to memory."""
+
+    access: Access
+    name: str
+    type: Type
+
+
+class Requirement(Struct, frozen=True):
+    """The finding where a condition does not hold."""
+
+    verdict: Verdict
+    message: str
+    is_precondition: bool = False
+    """Whether it is what the outermost function itself requires."""
+
+
+class Fragment(Struct, frozen=True):
+    """One matrix of a tensor-core instruction, spread over the registers of a warp."""
+
+    role: str
+    type: Type
+    rows: int
+    columns: int
+    registers: int
+    layout: str = "mma"
+    """Which table says where its elements lie: see exec/nvidia/fragments.py."""
+
+
+class MatrixAccess(Struct, frozen=True):
+    """`ldmatrix` and `stmatrix`, or with a fragment, `wmma.load` and `wmma.store`."""
+
+    access: Access
+    is_transposed: bool
+    count: int = 1
+    fragment: Fragment | None = None
+
+
+class Product(Struct, frozen=True):
+    """`d = a * b + c`. A fragment with no registers lies in shared memory."""
+
+    a: Fragment
+    b: Fragment
+    c: Fragment
+    d: Fragment
+    dot: Operation
+    transposed: tuple[bool, bool] = (False, False)
+    negated: tuple[bool, bool] = (False, False)
+    saturates: bool = False
+    is_xor: bool = False
+
+
+class Copy(Struct, frozen=True):
+    """An asynchronous copy. `rank` is 0 unless it goes through a tensor map."""
+
+    destination: Access
+    source: Access
+    rank: int = 0
+    reduction: Update | None = None
+
+
+class Instruction(Struct, eq=False):
+    results: Registers
+    operands: Registers
+    location: Location
+
+
+class Compute(Instruction):
+    op: Operation
+
+
+class Move(Instruction):
+    """one <- one"""
+
+
+class Arbitrary(Instruction):
+    """A value that the ISA leaves open. For a clock, `first_bit` says which of its bits."""
+
+    what: str
+    first_bit: int | None = None
+
+
+class Load(Instruction):
+    """values <- address"""
+
+    access: Access
+
+
+class Store(Instruction):
+    """<- address, values"""
+
+    access: Access
+
+
+class Atomic(Instruction):
+    """old values <- address, values"""
+
+    update: Update
+
+    @property
+    def access(self) -> Access:
+        return self.update.access
+
+
+class Masked(Instruction):
+    """AMD's accesses under EXEC: the inner one's <- guard, the inner one's"""
+
+    inner: Load | Store | Atomic
+
+
+class Fence(Instruction):
+    order: Order
+    scope: Scope
+
+
+class ProxyFence(Instruction):
+    """<- a tensor map's address, if it acquires one"""
+
+    proxies: tuple[Proxy, ...]
+
+
+class AsyncCopy(Instruction):
+    """<- destination, source, bytes to read"""
+
+    copy: Copy
+
+
+class BulkCopy(Instruction):
+    """<- destination, source, mbarrier, and a size or else coordinates"""
+
+    copy: Copy
+
+
+class Commit(Instruction):
+    queue: str
+
+
+class WaitGroup(Instruction):
+    queue: str
+    pending: int
+    only_reads: bool
+
+
+class Mbarrier(Instruction):
+    """state? <- address, count"""
+
+    action: str
+    access: Access
+
+
+class GridWait(Instruction):
+    pass
+
+
+class GridTrigger(Instruction):
+    pass
+
+
+class SetRegisters(Instruction):
+    count: int
+
+
+class ActiveMask(Instruction):
+    """mask <-"""
+
+
+class Exchange(Instruction):
+    """A function of all lanes of a wave: see exec/amd/waves.py."""
+
+    name: str
+    mode: int | tuple[int, ...] | Operation | Product | None = None
+
+
+class Require(Instruction):
+    """<- condition"""
+
+    requirement: Requirement
+
+
+class Jump(Instruction):
+    labels: tuple[int, ...] = ()
+
+
+class Branch(Instruction):
+    """<- predicate. Its successors are for true and for false."""
+
+    labels: tuple[int, ...]
+
+
+class Exit(Instruction):
+    pass
+
+
+class Trap(Instruction):
+    what: str
+
+
+class Unmodelled(Instruction):
+    what: str
+
+
+class Barrier(Instruction):
+    """reduced? <- number, count, predicate?"""
+
+    waits: bool
+    is_aligned: bool
+    reduction: str | None = None
+
+
+Mode = str | int | Operation | tuple[str, Operation] | Product | MatrixAccess | None
+
+
+class Collective(Instruction):
+    """What the threads of a warp do together: any <- member mask, any"""
+
+    name: str
+    mode: Mode = None
+    is_aligned: bool = False
+    threads: int = 32
+
+
+class PhaseWait(Instruction):
+    """done <- address, and a parity or a state"""
+
+    access: Access
+    by_parity: bool
+
+
+Wait = Barrier | Collective | PhaseWait
+Terminator = Wait | Jump | Branch | Exit | Trap | Unmodelled
+"""These end a block, since threads may part or wait there."""
+Asynchronous = AsyncCopy | BulkCopy | Commit | WaitGroup | Mbarrier | SetRegisters | ActiveMask
+Ordering = ProxyFence | GridWait | GridTrigger
+Plain = Compute | Move | Arbitrary | Load | Store | Atomic | Masked | Fence | Exchange | Require
+Instr = Plain | Asynchronous | Ordering | Terminator
+Pure = Compute | Move | Arbitrary | Fence | Jump | Branch
+"""These neither touch memory nor wait."""
+
+
+def order_of(instr: Instruction) -> Order | None:
+    if isinstance(instr, Masked):
+        return order_of(instr.inner)
+    if isinstance(instr, Load | Store | Atomic):
+        return instr.access.order
+    return instr.order if isinstance(instr, Fence) else None
+
+
+def is_collective(instr: Instruction, *names: str) -> bool:
+    return isinstance(instr, Collective) and instr.name in names
+
+
+def operation_of(instr: Instruction | None) -> Operation | None:
+    return instr.op if isinstance(instr, Compute) else None
