@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import Field, dataclass, field, fields, replace
 from enum import Flag, auto
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from warpproof.findings import InputError, Report, Witness
 from warpproof.launch.arg_syntax import Dimensions, Globals
@@ -42,17 +44,24 @@ _NAMES = {
 _OWN = "The candidate's, if it differs."
 
 
-def _option(
-    default: Any, usage: str = "", help: str = "", kinds: Kind = _ALL, least: int = 0
-) -> Any:
-    """`usage` has the flags and what follows them. Without one, it is only for Python."""
-    return field(
-        default=default, metadata={"usage": usage, "help": help, "kinds": kinds, "least": least}
-    )
+class Declaration(Struct, frozen=True):
+    default: Any
+    usage: str = ""
+    """Its flags, and what follows them. Without any, the option is only for Python."""
+    help: str = ""
+    kinds: Kind = _ALL
+    least: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
+_declared: list[Declaration] = []
+
+
+def _option(*parts: Any, **more: Any) -> Any:
+    _declared.append(declaration := Declaration(*parts, **more))
+    return declaration.default
+
+
+class Options(Struct, frozen=True, kw_only=True):
     kernel: str | None = _option(None, "-k --kernel NAME", "Default: the first.", KERNELS)
     kernel1: str | None = _option(None, "--kernel1 NAME", "The reference's.", KERNELS)
     kernel2: str | None = _option(None, "--kernel2 NAME", "The candidate's.", KERNELS)
@@ -152,8 +161,8 @@ class Options:
         if self.side not in ("reference", "candidate"):
             raise InputError(f"a side is `reference` or `candidate`, not `{self.side}`")
         for name, option in OPTIONS.items():
-            value, least = getattr(self, name), option.metadata["least"]
-            if option.type in (int, float) and value < least:
+            value, least = getattr(self, name), option.least
+            if TYPES[name] in (int, float) and value < least:
                 raise InputError(f"`{name}` must be {'positive' if least else 'not negative'}")
 
     @staticmethod
@@ -169,7 +178,7 @@ class Options:
     def applied_to(self, kind: Kind) -> "Options":
         """Refuses, by name, an option that is not for this kind of subject."""
         for name, option in OPTIONS.items():
-            if kind not in option.metadata["kinds"]:
+            if kind not in option.kinds:
                 refuse(_NAMES[kind], **{name: self.is_given(name)})
         return self
 
@@ -187,7 +196,8 @@ class Options:
         return Build(self.arch, tuple(map(str, self.includes)), tuple(self.defines), self.nvcc)
 
 
-OPTIONS: dict[str, Field[Any]] = {option.name: option for option in fields(Options)}
+OPTIONS = dict(zip(Options.__struct_fields__, _declared, strict=True))
+TYPES = Options.__annotations__
 _BUILD = "arch includes defines nvcc"
 _SHAPE = "block grid arrays params dyn_shared"
 _LAUNCH = f"{_SHAPE} globals blocks {_BUILD}"
@@ -220,8 +230,10 @@ COMMANDS = {command: names.split() for command, names in _TAKEN.items()}
 def with_options(function: Function) -> Function:
     """Spells the options out in its signature, for `help` and for editors."""
     signature, kind = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
-    taken = (OPTIONS[name] for name in COMMANDS[function.__name__])
-    own = [inspect.Parameter(it.name, kind, default=it.default, annotation=it.type) for it in taken]
+    own = [
+        inspect.Parameter(name, kind, default=OPTIONS[name].default, annotation=TYPES[name])
+        for name in COMMANDS[function.__name__]
+    ]
     *positional, _ = signature.parameters.values()
     vars(function)["__signature__"] = signature.replace(parameters=[*positional, *own])
     return function

@@ -106,8 +106,10 @@ def reduced(term: Polynomial, bits: int) -> Polynomial:
 def unwrapped(term: Polynomial, bits: int) -> Polynomial:
     """The same modulo 2^bits."""
     return term.replaced(
-        lambda it: (
-            unwrapped(it.term, bits) if isinstance(it, Wrap) and it.type.bits >= bits else it.value
+        lambda atom: (
+            unwrapped(atom.term, bits)
+            if isinstance(atom, Wrap) and atom.type.bits >= bits
+            else atom.value
         )
     )
 

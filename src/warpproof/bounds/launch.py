@@ -108,15 +108,22 @@ class Setting:
     def launched(self, family: Family, shaped: ShapedLaunch, launch: Launch) -> None:
         sizes, self.has_launch = self.sizes, True
         self.given = self.allowed = sizes.require(family.requires)
-        for number, it in enumerate(family.arrays):
-            extents = list(map(sizes.term, it.shape))
+        for number, declared in enumerate(family.arrays):
+            extents = list(map(sizes.term, declared.shape))
             self.given &= all_of(at_least(extent, 0) for extent in extents)
-            size = math.prod(extents, start=lifted(ELEMENT_BYTES[it.type]))
-            spelling = " * ".join(f"({text})" if " " in text else text for text in it.shape)
-            contents = tuple(map(sizes.term, it.contents))
+            size = math.prod(extents, start=lifted(ELEMENT_BYTES[declared.type]))
+            spelling = " * ".join(f"({text})" if " " in text else text for text in declared.shape)
+            contents = tuple(map(sizes.term, declared.contents))
             base = layout.array_address(number, None)
             array = Allocation(
-                it.name, "global", base, size, TYPES[it.type], spelling, contents, it.counts
+                declared.name,
+                "global",
+                base,
+                size,
+                TYPES[declared.type],
+                spelling,
+                contents,
+                declared.counts,
             )
             array.shift = Atom(0, 1 << 44).value * 256
             self._add(array)

@@ -130,12 +130,12 @@ class Loop:
         atom = self._irregular[register] = self._unknown(register)
         self.reached &= ~is_first | equal(atom.value, self._signed(self.starts, register))
         self.now[register], term = Number(atom.value, bits), values.raw(end, bits)
-        for it in term.atoms - set(self._heads.values()):
+        for inner in term.atoms - set(self._heads.values()):
             # Only one value in such an atom's range has these bits.
-            if term == it.value + term.offset and it.high - it.low < 1 << bits:
-                middle = int(it.low) + (1 << bits - 1)
+            if term == inner.value + term.offset and inner.high - inner.low < 1 << bits:
+                middle = int(inner.low) + (1 << bits - 1)
                 own = values.wrapped(atom.value - term.offset - middle, SIGNED[bits]) + middle
-                last_lap.setdefault(it, own)
+                last_lap.setdefault(inner, own)
 
     @property
     def is_irregular(self) -> bool:

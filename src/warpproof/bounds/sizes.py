@@ -49,10 +49,10 @@ class Sizes:
         self.names = {name: Atom().value * step for name, step in steps.items()}
         formula = all_of(self._condition(tree) for tree in trees)
         own = {atom for it in self.names.values() for atom in it.atoms}
-        for it in formula.conjuncts * _ROUNDS:
-            for monomial, factor in it.term.terms.items():
+        for conjunct in formula.conjuncts * _ROUNDS:
+            for monomial, factor in conjunct.term.terms.items():
                 if len(monomial) == 1 and monomial[0] in own:
-                    _narrow(monomial[0], factor, it.term)
+                    _narrow(monomial[0], factor, conjunct.term)
         return formula
 
     def term(self, text: str) -> Polynomial:

@@ -147,8 +147,8 @@ class Polynomial:
         return sum(parts, ZERO)
 
 
-def lifted(it: Polynomial | int) -> Polynomial:
-    return it if isinstance(it, Polynomial) else Polynomial({(): int(it)})
+def lifted(term: Polynomial | int) -> Polynomial:
+    return term if isinstance(term, Polynomial) else Polynomial({(): int(term)})
 
 
 ZERO = lifted(0)

@@ -32,19 +32,19 @@ def anything(bits: int) -> Value:
 
 
 class Values(Integers):
-    def raw(self, it: Value, bits: int) -> Polynomial:
+    def raw(self, value: Value, bits: int) -> Polynomial:
         """Right modulo 2^bits."""
-        if isinstance(it, Formula):
-            return self.choose(it, lifted(1), ZERO)
-        if it.bits < bits:
-            return self.wrapped(it.term, UNSIGNED[it.bits], it)
-        return it.term if it.bits == bits else reduced(unwrapped(it.term, bits), bits)
+        if isinstance(value, Formula):
+            return self.choose(value, lifted(1), ZERO)
+        if value.bits < bits:
+            return self.wrapped(value.term, UNSIGNED[value.bits], value)
+        return value.term if value.bits == bits else reduced(unwrapped(value.term, bits), bits)
 
-    def exact(self, it: Value, type: Type) -> Polynomial:
-        return self.wrapped(self.raw(it, type.bits), type, it)
+    def exact(self, value: Value, type: Type) -> Polynomial:
+        return self.wrapped(self.raw(value, type.bits), type, value)
 
-    def truth(self, it: Value) -> Formula:
-        return it if isinstance(it, Formula) else at_least(self.low_bits(it.term, 1), 1)
+    def truth(self, value: Value) -> Formula:
+        return value if isinstance(value, Formula) else at_least(self.low_bits(value.term, 1), 1)
 
     def selected(self, condition: Formula, yes: Value, no: Value, bits: int) -> Value:
         if yes is no:

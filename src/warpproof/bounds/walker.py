@@ -116,9 +116,9 @@ class Walker:
             )
             common = all_of(it for it in state.path.conjuncts if it in shared)
             result.path = common if mine is ~theirs else common & any_of([mine, theirs])
-            for it, value in result.registers.items():
-                result.registers[it] = self.values.selected(
-                    mine, self._read(state, it), value, self.program.widths[it]
+            for register, value in result.registers.items():
+                result.registers[register] = self.values.selected(
+                    mine, self._read(state, register), value, self.program.widths[register]
                 )
         return result
 
@@ -180,9 +180,9 @@ class Walker:
         blocks = self.blocks[head : self._ends[head] + 1]
         written = {r for block in blocks for it in (*block.body, block.last) for r in it.results}
         starts = {it: self._read(entry, it) for it in sorted(written) if self.live[head] >> it & 1}
-        for it in (r for block in blocks for step in block.body for r in step.operands):
-            if it not in written:
-                self._read(entry, it)  # what nothing wrote stays one value throughout
+        for operand in (r for block in blocks for step in block.body for r in step.operands):
+            if operand not in written:
+                self._read(entry, operand)  # what nothing wrote stays one value throughout
         loop, promised = loops.Loop(self.values, self.program.widths, starts), len(self.promises)
         with self._tentatively():
             was_trial, self._is_trial = self._is_trial, True

@@ -35,7 +35,7 @@ def _narrowest(terms: Terms, refs: Lanes, type: Type) -> Type | None:
 def _narrowest_of(operations: set[Operation]) -> Type | None:
     types = {it.type for it in operations if it.type.is_float and it.name not in _KEEP_PRECISION}
     types |= {TF32 for it in operations if it.name == "dot" and it.operands[0] is TF32}
-    return min(types, key=lambda it: (it.precision, it.bits), default=None)
+    return min(types, key=lambda format: (format.precision, format.bits), default=None)
 
 
 def compare(

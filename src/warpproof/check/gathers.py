@@ -134,8 +134,8 @@ class Gathers:
         rest = graph.apply(binary("and", U64), addresses, gather.alignment - 1)
         is_askew = graph.negation(graph.apply(binary("eq", U64), rest, 0))
         faults, strays = (
-            graph.as_refs(graph.both(paths, it), count).tolist()
-            for it in (graph.either(is_outside, is_askew), is_outside)
+            graph.as_refs(graph.both(paths, condition), count).tolist()
+            for condition in (graph.either(is_outside, is_askew), is_outside)
         )
         # What is behind a branch on an undefined value has no range.
         is_tainted = self.record.poison.is_tainted(np.array(faults, REFS))

@@ -42,22 +42,22 @@ def _configs(knobs: tuple[str, ...]) -> list[dict[str, Any]] | None:
     return [dict(zip(choices, point)) for point in points] if choices else None
 
 
-def _text(it: "Classes") -> str:
+def _text(result: "Classes") -> str:
     def label(at: int) -> str:
-        return ", ".join(f"{k}={v}" for k, v in it.configs[at].settings.items()) or it.name
+        return ", ".join(f"{k}={v}" for k, v in result.configs[at].settings.items()) or result.name
 
-    lines = [f"{it.name}: {it.summary}"]
-    for number, members in enumerate(it.classes):
+    lines = [f"{result.name}: {result.summary}"]
+    for number, members in enumerate(result.classes):
         lines += [f"  class {number}", *(f"    {label(at)}" for at in members)]
-    for at, config in enumerate(it.configs):
+    for at, config in enumerate(result.configs):
         if config.number is None:
             lines.append(f"  {label(at)}: {config.report.verdict}: {config.report.summary}")
     for effect, words in _EFFECTS.items():
-        if knobs := [name for name, own in it.knobs.items() if own == effect]:
+        if knobs := [name for name, own in result.knobs.items() if own == effect]:
             lines.append(f"  knobs that {words}: {', '.join(knobs)}")
-    lines += [f"  for {name}: {text}" for name, text in it.scope.items()]
-    lines += [f"  assuming that {text}" for text in it.assumptions]
-    return printable("\n".join(lines + [f"  warning: {text}" for text in it.warnings]))
+    lines += [f"  for {name}: {text}" for name, text in result.scope.items()]
+    lines += [f"  assuming that {text}" for text in result.assumptions]
+    return printable("\n".join(lines + [f"  warning: {text}" for text in result.warnings]))
 
 
 @click.command()

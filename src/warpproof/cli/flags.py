@@ -11,7 +11,7 @@ from click import option
 from warpproof.cli.logs import LEVELS, LOG
 from warpproof.findings import INTERRUPTED, InputError
 from warpproof.launch.arg_syntax import global_flag, size_flag
-from warpproof.options import COMMANDS, OPTIONS, File
+from warpproof.options import COMMANDS, OPTIONS, TYPES, File
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 _PARSERS: dict[str, Callable[[str], tuple[str, Any]]] = {
@@ -36,9 +36,9 @@ def _table(_: click.Context, flag: click.Parameter, texts: tuple[str, ...]) -> o
 
 def flag(name: str, **own: Any) -> Decorator:
     """That of an option, as it is declared. `own` overrides what Click is told."""
-    declared, types = OPTIONS[name], OPTIONS[name].type
-    *names, metavar = declared.metadata["usage"].split()
-    told: dict[str, Any] = {"default": declared.default, "help": declared.metadata["help"]}
+    declared, types = OPTIONS[name], TYPES[name]
+    *names, metavar = declared.usage.split()
+    told: dict[str, Any] = {"default": declared.default, "help": declared.help}
     if types is bool:
         return option(*names, metavar, name, is_flag=True, **told | own)
     if name in _PARSERS:
@@ -46,7 +46,7 @@ def flag(name: str, **own: Any) -> Decorator:
     elif types in (Sequence[str], Sequence[File], Sequence[str] | None):
         told |= {"multiple": True, "callback": lambda _, __, texts: texts or declared.default}
     elif types in (int, int | None):
-        told["type"] = click.IntRange(declared.metadata["least"])
+        told["type"] = click.IntRange(declared.least)
     elif types in (float, float | None):
         told["type"] = click.FloatRange(0)
     elif "|" in metavar:
@@ -60,7 +60,7 @@ def flags(*names: str) -> Decorator:
 
 def flags_of(command: str, **defaults: object) -> Decorator:
     """All that the API's function of this name takes, and `--json`."""
-    names = [name for name in COMMANDS[command] if OPTIONS[name].metadata["usage"]]
+    names = [name for name in COMMANDS[command] if OPTIONS[name].usage]
     own = {name: {"default": value} for name, value in defaults.items()}
     return together(*(flag(name, **own.get(name, {})) for name in names), json_flag)
 

@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from warpproof.flesh.results import FleshSummary, FleshTarget
 
 
-def _tally(it: "FleshSummary | FleshTarget") -> str:
-    crashes = f"{it.crashes:,} crash{'es' * (it.crashes != 1)}"
-    return f"{count(it.tests, 'test')}, {count(it.miscompilations, 'miscompilation')}, {crashes}"
+def _tally(tally: "FleshSummary | FleshTarget") -> str:
+    crashes = f"{tally.crashes:,} crash{'es' * (tally.crashes != 1)}"
+    return (
+        f"{count(tally.tests, 'test')}, {count(tally.miscompilations, 'miscompilation')}, {crashes}"
+    )
 
 
 def _text(summary: "FleshSummary") -> str:

@@ -27,42 +27,42 @@ def _values(values: dict[str, int]) -> str:
     return "  ".join(f"{name}={value}" for name, value in values.items()) or "(no reads)"
 
 
-def _executions(it: "LitmusCheck") -> Iterator[tuple[str, "Execution"]]:
-    for answer in it.answers:
+def _executions(result: "LitmusCheck") -> Iterator[tuple[str, "Execution"]]:
+    for answer in result.answers:
         yield from ((f"{answer.claim}: {answer.verdict}", own) for own in answer.executions)
-    yield from ((_values(own.values), own.execution) for own in it.outcomes)
-    yield from (("forbidden" if own.cycle else "a data race", own) for own in it.executions)
+    yield from ((_values(own.values), own.execution) for own in result.outcomes)
+    yield from (("forbidden" if own.cycle else "a data race", own) for own in result.executions)
 
 
-def _check_text(it: "LitmusCheck", explain: bool) -> str:
+def _check_text(result: "LitmusCheck", explain: bool) -> str:
     from warpproof.vulkan.litmus import drawing
 
     def drawn(executions: list["Execution"]) -> list[str]:
         return [f"      {line}" for own in executions for line in [*drawing.text(own), ""]]
 
-    lines = [f"{it.name}: {it.verdict}: {it.summary}"]
-    for answer in it.answers:
+    lines = [f"{result.name}: {result.verdict}: {result.summary}"]
+    for answer in result.answers:
         lines += [f"  {answer.verdict}: {answer.claim}", f"    {answer.reason}"]
         lines += drawn(answer.executions) if explain or answer.verdict == "fails" else []
-    for outcome in it.outcomes:
+    for outcome in result.outcomes:
         races = ", ".join(f"{first} with {second}" for first, second in outcome.races)
         lines.append(f"  {_values(outcome.values)}  {f'race: {races}' if races else 'no race'}")
         lines += drawn([outcome.execution]) if explain else []
-    if it.racy and it.answers:
+    if result.racy and result.answers:
         lines.append("  note: an allowed execution has a data race")
-    if (explain and it.answers) or not (it.answers or it.outcomes):
-        lines += drawn(it.executions)
-    return "\n".join([*map(str.rstrip, lines), *(f"  warning: {own}" for own in it.warnings)])
+    if (explain and result.answers) or not (result.answers or result.outcomes):
+        lines += drawn(result.executions)
+    return "\n".join([*map(str.rstrip, lines), *(f"  warning: {own}" for own in result.warnings)])
 
 
-def _run_text(it: "LitmusRun") -> str:
-    lines = [f"{it.name}: {it.verdict}: {it.summary}"]
-    lines += [f"  {count(it.runs, 'run')} on {it.device}"] if it.runs else []
+def _run_text(result: "LitmusRun") -> str:
+    lines = [f"{result.name}: {result.verdict}: {result.summary}"]
+    lines += [f"  {count(result.runs, 'run')} on {result.device}"] if result.runs else []
     lines += [
         f"  {own.count:>11,}  {_values(own.values)}  {own.model}{', weak' * own.weak}"
-        for own in it.histogram
+        for own in result.histogram
     ]
-    return "\n".join(lines + [f"  warning: {own}" for own in it.warnings])
+    return "\n".join(lines + [f"  warning: {own}" for own in result.warnings])
 
 
 def _generated_text(test: "LitmusTest") -> str:

@@ -111,4 +111,4 @@ class Observation:
         """A barrier also ends when the last thread that it waits for exits."""
         arrival = self._arrivals[key]
         leaving = self._arrivals.get((Exit, key[1], 0), arrival) if key[0] is Barrier else arrival
-        return max(arrival, leaving, key=lambda it: it[0])[1]
+        return max(arrival, leaving, key=lambda timed: timed[0])[1]

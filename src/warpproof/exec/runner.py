@@ -152,14 +152,14 @@ class Runner(Scheduler):
         if schedule == "lockstep":
             return Turn(place := min(ready), ready.pop(place))
         if schedule == "run-until-blocked":
-            place = min(ready, key=lambda it: ready[it].lanes[0])
+            place = min(ready, key=lambda key: ready[key].lanes[0])
             units = ready[place].lanes // (self.program.wave or 1)
             return Turn(place, self._take(place, units == units[0]))
         if schedule == "sequential":
             if not self._round:
                 self.release(is_last_resort=False)
                 self._wake()
-                self._round = sorted(ready.items(), key=lambda it: -it[1].lanes[0])
+                self._round = sorted(ready.items(), key=lambda item: -item[1].lanes[0])
                 ready.clear()
             return Turn(*self._round.pop(), 1)
         if random.random() < 1 / 4:

@@ -97,11 +97,11 @@ class Waiting:
         if not parked:
             return released
         free = barriers.release([(it, group) for _, it, group in parked], is_last_resort)
-        for number, it, waiting in parked:
+        for number, poll, waiting in parked:
             if free[waiting.lanes].any():
                 group = self._take(number, free[waiting.lanes])
                 group.update(
-                    zip(it.results, [uniform(self.graph.as_value(barriers.results[group.lanes]))])
+                    zip(poll.results, [uniform(self.graph.as_value(barriers.results[group.lanes]))])
                 )
                 released.append((number, group))
         return released

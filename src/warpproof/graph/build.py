@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from warpproof.graph import rewrites
+from warpproof.graph.arrays import distinct
 from warpproof.graph.enclosures import Enclosures
 from warpproof.graph.refs import (
     BITS,
@@ -152,7 +153,7 @@ class Graph(rewrites.Rewritable):
                 return result
             # Their neighbours will be wanted next, as a rule.
             missed = indices[result == 0] & -_NEIGHBOURS
-            starts = np.unique(missed[np.insert(missed[1:] != missed[:-1], 0, True)])
+            starts = distinct(missed[np.insert(missed[1:] != missed[:-1], 0, True)])
             fresh = (starts[:, None] + np.arange(_NEIGHBOURS)).ravel()
             fresh = fresh[fresh < length]
             table[fresh] = convert(fresh + start)

@@ -6,6 +6,7 @@ Nodes, operations and vectors are numbered afresh, so the result owes nothing to
 import numpy as np
 from msgspec import Struct
 
+from warpproof.graph.arrays import distinct
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import (
     BITS,
@@ -59,7 +60,7 @@ def _reached(graph: Graph, roots: Lanes) -> tuple[Lanes, Lanes]:
     lengths, refs, nodes[0] = _lengths(OPERATIONS), roots, True
     while len(refs):
         indices = refs[is_node(refs)] & INDEX_MASK
-        indices = np.unique(indices[~nodes[indices]])
+        indices = distinct(indices[~nodes[indices]])
         nodes[indices] = True
         operands = [column[indices] for column in graph.columns]  # offsets look like constants
         if (is_dot := (own := lengths[graph.codes[indices]]) > 0).any():

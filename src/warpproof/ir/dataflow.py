@@ -122,28 +122,32 @@ class Dataflow:
             return None
         return self.blocks[expression.since.block].body[expression.since.index - 1]
 
-    def constant(self, it: "Expression | Choice | None") -> int | None:
-        return self.program.constants.get(it.register) if isinstance(it, Expression) else None
+    def constant(self, term: "Expression | Choice | None") -> int | None:
+        return self.program.constants.get(term.register) if isinstance(term, Expression) else None
 
-    def shape(self, it: "Expression | Choice") -> Shape | None:
+    def shape(self, term: "Expression | Choice") -> Shape | None:
         """A `select` on a negation comes with its arms swapped instead."""
-        if isinstance(it, Choice):
-            negated = self._instruction(it.condition)
-            if operation_of(negated) is binary("xor", PRED) and (inner := self.shape(it.condition)):
+        if isinstance(term, Choice):
+            negated = self._instruction(term.condition)
+            if operation_of(negated) is binary("xor", PRED) and (
+                inner := self.shape(term.condition)
+            ):
                 plain, mask = inner[2]
                 if self.constant(mask) == 1 and isinstance(plain, Expression):
-                    return self.shape(Choice(plain, it.no, it.yes))
-            return "select", "rn", (it.condition, it.yes, it.no)
-        if it.since is None:
+                    return self.shape(Choice(plain, term.no, term.yes))
+            return "select", "rn", (term.condition, term.yes, term.no)
+        if term.since is None:
             return None
-        if it.since.index == 0:
-            choice = self._choice(it.register, self.dominators[it.since.block], it.since.block, 0)
+        if term.since.index == 0:
+            choice = self._choice(
+                term.register, self.dominators[term.since.block], term.since.block, 0
+            )
             return self.shape(choice) if isinstance(choice, Choice) else None
-        instruction = self._instruction(it)
+        instruction = self._instruction(term)
         if instruction is None or not isinstance(instruction, Compute):
             return None
         operands = [
-            self.at(register, Place(it.since.block, it.since.index - 1))
+            self.at(register, Place(term.since.block, term.since.index - 1))
             for register in instruction.operands
         ]
         operation = instruction.op

@@ -37,9 +37,9 @@ def _matched(
     if pattern.name == "either":
         return next(
             (
-                it
+                matched
                 for option in pattern.operands
-                if (it := _matched(flow, option, value, found)) is not None
+                if (matched := _matched(flow, option, value, found)) is not None
             ),
             None,
         )

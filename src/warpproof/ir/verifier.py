@@ -19,9 +19,9 @@ _MODES: dict[str, type] = {
 
 def problems(program: Program) -> list[str]:
     found = [
-        f"{it.last.location}: bad successors"
-        for it in program.blocks
-        if not _ends_well(it, program)
+        f"{block.last.location}: bad successors"
+        for block in program.blocks
+        if not _ends_well(block, program)
     ]
     known = program.widths.keys() | program.constants.keys()
     for block in program.blocks:

@@ -135,17 +135,23 @@ def _bounds_case(case: _Case, expect: tuple[str, ...] | None, root: Path, build:
     )
 
 
-def _launch(it: _Launch, root: Path, build: Build) -> Launch:
-    file, includes = root / it.file, (*(str(root / name) for name in it.includes), *build.includes)
+def _launch(written: _Launch, root: Path, build: Build) -> Launch:
+    file, includes = (
+        root / written.file,
+        (*(str(root / name) for name in written.includes), *build.includes),
+    )
     build = Build(
-        it.arch or build.arch, includes, (*build.defines, *it.defines), it.nvcc or build.nvcc
+        written.arch or build.arch,
+        includes,
+        (*build.defines, *written.defines),
+        written.nvcc or build.nvcc,
     )
-    grid = ",".join(map(str, it.grid)) if isinstance(it.grid, list) else it.grid
-    shared = arg_syntax.integer(str(it.dyn_shared), "dyn_shared")
+    grid = ",".join(map(str, written.grid)) if isinstance(written.grid, list) else written.grid
+    shared = arg_syntax.integer(str(written.dyn_shared), "dyn_shared")
     launch = arg_syntax.launch(
-        file, it.kernel, grid, it.block, it.params, shared, it.globals, build
+        file, written.kernel, grid, written.block, written.params, shared, written.globals, build
     )
-    return replace(launch, is_dependent=it.dependent)
+    return replace(launch, is_dependent=written.dependent)
 
 
 def _reworded(message: str) -> str:

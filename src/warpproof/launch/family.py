@@ -23,10 +23,12 @@ def expression(text: str | int) -> ast.expr:
         tree = ast.parse(str(text).strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise InputError(f"`{str(text)[:80]}` is not an expression") from None
-    for it in ast.walk(tree):
-        is_extreme = isinstance(it, ast.Call) and ast.unparse(it.func) in ("min", "max") and it.args
-        is_integer = isinstance(it, ast.Constant) and isinstance(it.value, int)
-        if not (is_extreme or is_integer or isinstance(it, _ARITHMETIC + _LOGIC + _STRUCTURE)):
+    for node in ast.walk(tree):
+        is_extreme = (
+            isinstance(node, ast.Call) and ast.unparse(node.func) in ("min", "max") and node.args
+        )
+        is_integer = isinstance(node, ast.Constant) and isinstance(node.value, int)
+        if not (is_extreme or is_integer or isinstance(node, _ARITHMETIC + _LOGIC + _STRUCTURE)):
             raise InputError(f"`{text}`: use integers, names, + - * // %, min, max and comparisons")
     return tree
 

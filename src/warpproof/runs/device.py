@@ -82,13 +82,15 @@ class Device:
         """A NumPy array. What nothing wrote is NaN, or 0."""
         return to_numpy(self._memory[self._array(buffer).name], TYPES[buffer.type], buffer.shape)
 
-    def _parameter(self, it: Any, is_float: bool) -> Parameter:
-        it = it.item() if isinstance(it, np.generic) else it
-        if isinstance(it, str):
-            return arg_syntax.parameter(it)
-        if isinstance(it, int | float):
-            return Scalar(float(it) if is_float or isinstance(it, float) else int(it))
-        return Pointer(self._array(it).name)
+    def _parameter(self, argument: Any, is_float: bool) -> Parameter:
+        argument = argument.item() if isinstance(argument, np.generic) else argument
+        if isinstance(argument, str):
+            return arg_syntax.parameter(argument)
+        if isinstance(argument, int | float):
+            return Scalar(
+                float(argument) if is_float or isinstance(argument, float) else int(argument)
+            )
+        return Pointer(self._array(argument).name)
 
     def launch(
         self,

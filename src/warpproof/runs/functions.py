@@ -74,7 +74,7 @@ class HostRun:
         function, examples = task.functions[side], task.examples
         state = {name: state_of(function)[key] for name, key in examples.state_names[side].items()}
         given = self._given(examples.tensors)
-        arguments = examples.mapped(lambda name, it: given.get(name, it))
+        arguments = examples.mapped(lambda name, example: given.get(name, example))
         inputs = examples.named(arguments) | state
         with (
             _holding([(it, given[name]) for name, it in state.items() if name in given]),
@@ -122,16 +122,16 @@ class HostRun:
         if (witness := self.setup.witness) is not None:
             values |= {name: witness_values(witness, name, it) for name, it in inputs.items()}
         given = {}
-        for name, it in (values | self.setup.loaded()).items():
+        for name, contents in (values | self.setup.loaded()).items():
             if name not in inputs:
                 known = ", ".join(inputs) or "none"
                 raise InputError(f"values were given for `{name}`, but the inputs are: {known}")
             like = inputs[name]
-            if np.size(it) != like.numel() or np.asarray(it).dtype.kind not in "biuf":
+            if np.size(contents) != like.numel() or np.asarray(contents).dtype.kind not in "biuf":
                 raise InputError(f"`{name}` takes {like.numel():,} numbers")
             strides = like.contiguous().stride() if 0 in like.stride() else like.stride()
             given[name] = torch.empty_strided(like.shape, strides, dtype=like.dtype)
-            given[name].copy_(torch.tensor(np.asarray(it)).reshape(like.shape))
+            given[name].copy_(torch.tensor(np.asarray(contents)).reshape(like.shape))
         return given
 
 

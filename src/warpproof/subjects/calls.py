@@ -213,12 +213,14 @@ class Caller:
         returned, seeds = self._returned(arguments, tensors, number)
         before |= {name: self.given.values[name + mark].refs for name in seeds}
         inputs = {
-            name: self._read(name + mark, it)
-            for name, it in (watched | self._held() | seeds).items()
+            name: self._read(name + mark, tensor)
+            for name, tensor in (watched | self._held() | seeds).items()
         }
         changed = {
-            name: it.values.refs != before[name] if it.values.shape == before[name].shape else True
-            for name, it in inputs.items()
+            name: tensor.values.refs != before[name]
+            if tensor.values.shape == before[name].shape
+            else True
+            for name, tensor in inputs.items()
         }
         changed |= {name: changed[name] & is_beside for name, (_, is_beside) in beside.items()}
         after = examples.leaves(arguments)
@@ -231,10 +233,10 @@ class Caller:
             inputs,
             {name: np.broadcast_to(it, inputs[name].values.shape) for name, it in changed.items()},
             {
-                name: self._read(name + mark, it)
+                name: self._read(name + mark, tensor)
                 if name in rebound or name not in inputs
                 else inputs[name]
-                for name, it in after.items()
+                for name, tensor in after.items()
             },
             rebound,
             {name: (it, inputs[name].array.spelling) for name, it in types.items()},
@@ -248,11 +250,11 @@ class Caller:
             },
         )
         own = {it.untyped_storage() for it in (*tensors.values(), *seeds.values())}
-        for name, it in returned.items():
-            if isinstance(it, Tensor) and placement.is_on_cpu(it):
+        for name, output in returned.items():
+            if isinstance(output, Tensor) and placement.is_on_cpu(output):
                 self.host.note_cpu_only(f"`{name}` is left on the CPU", "different")
-            if isinstance(it, Tensor) and it.untyped_storage() not in own:
-                self._outputs[number, name] = it.detach()
+            if isinstance(output, Tensor) and output.untyped_storage() not in own:
+                self._outputs[number, name] = output.detach()
         return results
 
     def _captured(self, name: str, tensor: Tensor) -> tuple[Contents, Lanes] | Tensor:

@@ -66,5 +66,5 @@ def case_form(case: Case, kernels: Kernels, budget: Budget) -> tuple[Form | None
         forms.append(bitwise.whole_form(computed.forms, outputs, given))
 
     alone = replace(case, reference=(), expect=None, blocks="all")
-    report = reading(Options.arch, budget, use)(CaseLaunches(alone, kernels))
+    report = reading(Options().arch, budget, use)(CaseLaunches(alone, kernels))
     return forms[0] if forms else None, report

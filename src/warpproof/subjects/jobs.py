@@ -50,8 +50,8 @@ class Setup(Struct, frozen=True):
 
     def loaded(self) -> dict[str, Any]:
         return {
-            name: _read(Path(it), False) if isinstance(it, str | PathLike) else it
-            for name, it in self.load.items()
+            name: _read(Path(file), False) if isinstance(file, str | PathLike) else file
+            for name, file in self.load.items()
         }
 
 
@@ -141,11 +141,13 @@ def job_of(case: Case, launches: tuple[Launch, ...], kernels: Kernels, setup: Se
     values = {name: it for name, it in replayed.items() if name in starts or name not in arrays}
     symbols = _symbols(case.reference + case.candidate)
     data = Data(setup.seed, {}, Witness({}) if replayed else witness, symbols={})
-    for name, it in (values | setup.loaded()).items():
+    for name, contents in (values | setup.loaded()).items():
         if name in symbols:
-            data.symbols[name] = it
+            data.symbols[name] = contents
         elif (array := arrays.get(name)) is not None:
-            data.given[name] = Contents(from_numpy(it, TYPES[array.type or ""], array.length, name))
+            data.given[name] = Contents(
+                from_numpy(contents, TYPES[array.type or ""], array.length, name)
+            )
         else:
             known = ", ".join([*arrays, *sorted(symbols)]) or "none"
             raise InputError(f"values were given for `{name}`, but the inputs are: {known}")

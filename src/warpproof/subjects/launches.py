@@ -2,7 +2,7 @@
 
 import math
 from copy import copy
-from functools import partial, reduce
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ from warpproof.exec.run import Launches, Side, run_side
 from warpproof.exec.setup.inputs import Inputs, LeftBehind, unset_variables
 from warpproof.exec.storage.cells import Paged
 from warpproof.findings import Coverage, InputError, Report, Stop, Witness
+from warpproof.graph.arrays import distinct
 from warpproof.launch.arg_syntax import blocks_text
 from warpproof.launch.model import CALL_MARK, Array, Case
 from warpproof.report import snippets
@@ -152,7 +153,7 @@ class CaseLaunches(Variant):
     def _paired(self, sides: list[Side]) -> list[Pair]:
         pairs = []
         for array in dict.fromkeys(it for side in sides for it in self._compared(side)):
-            indices = reduce(np.union1d, (written_elements(side, array) for side in sides))
+            indices = distinct(np.concatenate([written_elements(side, array) for side in sides]))
             outputs = [read_output(side, array, indices) for side in sides]
             pairs.append(Pair(sides[0].inputs.marked(array), indices, outputs[0], outputs[-1]))
         return pairs

@@ -246,17 +246,19 @@ def _copies_of_parameters(model: Any) -> Iterator[tuple[str, str]]:
         return
     known = model.state_dict(keep_vars=True).values()
     for prefix, part in model.named_modules():
-        for name, it in (vars(part) | dict(part.named_buffers(recurse=False))).items():
-            if not isinstance(it, Tensor) or not it.is_floating_point():
+        for name, attribute in (vars(part) | dict(part.named_buffers(recurse=False))).items():
+            if not isinstance(attribute, Tensor) or not attribute.is_floating_point():
                 continue
             if any(
-                it.untyped_storage() is other.untyped_storage()
+                attribute.untyped_storage() is other.untyped_storage()
                 for other in known
                 if isinstance(other, Tensor)
             ):
                 continue
             for key, parameter in model.named_parameters():
-                if torch.equal(it.flatten().sort()[0], parameter.to(it.dtype).flatten().sort()[0]):
+                if torch.equal(
+                    attribute.flatten().sort()[0], parameter.to(attribute.dtype).flatten().sort()[0]
+                ):
                     yield f"{prefix}.{name}".lstrip("."), key
 
 
@@ -278,8 +280,8 @@ def _shrunk(file: ModelFile, given: Sizes, budget: Budget) -> Sizes:
 
 def _preamble(files: list[ModelFile], edits: list[dict[int, str]], classes: list[str]) -> str:
     loads = ", ".join(
-        f"run({file.filename!r}, {decoded(file.path)[1]!r}, {it!r})"
-        for file, it in zip(files, edits)
+        f"run({file.filename!r}, {decoded(file.path)[1]!r}, {edit!r})"
+        for file, edit in zip(files, edits)
     )
     lines = [_LOADER, f"files = [{loads}]"]
     for role, name in zip(("reference", "candidate")[-len(classes) :], classes):

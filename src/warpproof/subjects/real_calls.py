@@ -119,9 +119,9 @@ def _call(
             passed = tree_map_only(Tensor, Tensor.numpy, arguments)
         found = inputs | state | copy_context().run(run, call)
         return {
-            k: _flat(it)
-            for k, it in found.items()
-            if isinstance(it, Tensor | np.ndarray | np.generic)
+            k: _flat(tensor)
+            for k, tensor in found.items()
+            if isinstance(tensor, Tensor | np.ndarray | np.generic)
         }
 
 

@@ -221,9 +221,9 @@ class Traced(Variant):
             snippets.Call(
                 [_spelled(name + mark, it) for name, it in zip(examples.names, examples.arguments)],
                 [
-                    snippets.seed(it, given.strides[it])
-                    for it in given.seeds
-                    if call_of(it) == number
+                    snippets.seed(seed, given.strides[seed])
+                    for seed in given.seeds
+                    if call_of(seed) == number
                 ],
                 [name for name in examples.state_names[0] if mark and name + mark in given.values],
             )

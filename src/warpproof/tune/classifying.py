@@ -129,7 +129,9 @@ class Reader:
 
         self._announce(label)
         forms: list[bytes] = []
-        check = reading(self.arch, self.budget, lambda it: forms.append(self._form(it)))
+        check = reading(
+            self.arch, self.budget, lambda execution: forms.append(self._form(execution))
+        )
         functions = Functions(replace(task, most_calls=1), Options(arch=self.arch))
         for report in functions.each_config(check, tuning := Tuning()):
             yield _plain({**settings, **tuning.settings}), forms.pop() if forms else None, report

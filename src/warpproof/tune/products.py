@@ -35,7 +35,7 @@ def for_each_config(
     latest: list[GemmDescriptor] = []
     functions = Functions(Task("gemm", [function], [a, b], most_calls=1), Options(arch=arch))
     check, tuning, reason = (
-        reading(arch, budget, lambda it: latest.append(describe(it))),
+        reading(arch, budget, lambda execution: latest.append(describe(execution))),
         Tuning(),
         "",
     )

@@ -6,6 +6,7 @@ from functools import cache, reduce
 import numpy as np
 
 from warpproof.graph import idioms, logic
+from warpproof.graph.arrays import distinct
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, INDEX_MASK, REFS, Value, is_concrete, uniform
 from warpproof.ir.instructions import Fragment, Product
@@ -118,7 +119,7 @@ class Exchanges:
             return graph.apply(pack(8), byte(codes & 0xFF), byte(codes >> 8))
 
         result = None
-        for codes in np.unique(selector).tolist():
+        for codes in distinct(selector).tolist():
             word = graph.apply(pack(16), half(codes & 0xFFFF), half(codes >> 16))
             is_mine = graph.apply(binary("eq", U32), selector, codes)
             result = word if result is None else graph.apply(select(U32), is_mine, word, result)

@@ -66,13 +66,13 @@ def store(memory: Memory, instr: Store) -> Step:
     return step
 
 
-def kind_of(it: Update, operands: list[Value]) -> str:
+def kind_of(update: Update, operands: list[Value]) -> str:
     """Atomics commute if they are of one kind."""
-    if it.name in ("inc", "dec") and type(operands[0]) is int:
-        return f"{it.name} {operands[0]}"
-    if it.name in ("inc", "dec", "exch", "cas"):
+    if update.name in ("inc", "dec") and type(operands[0]) is int:
+        return f"{update.name} {operands[0]}"
+    if update.name in ("inc", "dec", "exch", "cas"):
         return EXCHANGE
-    return f"{it.name} {it.type if it.name in ('min', 'max') else it.type.storage}"
+    return f"{update.name} {update.type if update.name in ('min', 'max') else update.type.storage}"
 
 
 def atomic(memory: Memory, instr: Atomic, is_used: bool) -> Step:

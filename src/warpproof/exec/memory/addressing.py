@@ -17,6 +17,7 @@ from warpproof.exec.storage.cells import Cells, Contents, Dense, Paged, Storage,
 from warpproof.exec.storage.sites import Site, Sites
 from warpproof.exec.storage.spans import Span, Spans
 from warpproof.findings import Event, Finding, Location, count
+from warpproof.graph.arrays import distinct
 from warpproof.graph.refs import BITS, REFS, Value, is_concrete
 from warpproof.ir import layout
 from warpproof.ir.instructions import Via
@@ -238,8 +239,10 @@ class Memory:
             return None
         if (log := storage.log) is not None:
             now = self.clocks.now
-            for it, at in zip(loads.members, loads.shifts):
-                entry = Entry(READ, lanes, positions, it.total, now, it.location, via=it.via)
+            for member, at in zip(loads.members, loads.shifts):
+                entry = Entry(
+                    READ, lanes, positions, member.total, now, member.location, via=member.via
+                )
                 entry.shift = shift + at
                 log.add(entry)
         if type(positions) is not int:
@@ -268,7 +271,7 @@ class Memory:
         generic = ((address & site.mask) + site.offset % (1 << 64)).view(REFS)
         keys, places = layout.allocation_key(generic), []
         is_bad = generic % site.alignment != 0
-        for key in np.unique(keys).tolist():
+        for key in distinct(keys).tolist():
             storage, chosen = self.storages.get(key), keys == key
             if storage is None or storage.space not in site.spaces:
                 is_bad |= chosen
@@ -289,7 +292,7 @@ class Memory:
             event = self.batch.event(lane, f"{verb} {count(site.total, 'byte')}", site.location)
             return replace(sites.explain(self.storages, site, first[lane]), events=(event,))
 
-        return Fault(np.unique(lanes), finding)
+        return Fault(distinct(lanes), finding)
 
     def _log(self, request: Request, place: Place, kind: str, values: list[Value]) -> None:
         (storage, positions, chosen), site = place, request.site

@@ -19,6 +19,7 @@ from warpproof.exec.ordering.log import READ, Flight
 from warpproof.exec.storage.sites import Site
 from warpproof.exec.sync.mbarriers import Mbarriers
 from warpproof.findings import Finding, Location, Stop
+from warpproof.graph.arrays import distinct
 from warpproof.graph.refs import BITS, REFS, Value
 from warpproof.ir import layout
 from warpproof.ir.instructions import Access, AsyncCopy, BulkCopy, Copy, Mbarrier, Via
@@ -97,22 +98,22 @@ class Copies:
         )
         total, pending = detail.source.size, self.queues["cp.async"].add("`cp.async`", group.lanes)
         sizes, owners = np.broadcast_to(sizes, len(lanes)), np.arange(len(lanes))
-        distinct = np.unique(sizes).tolist()
-        if distinct[-1] > total:
+        lengths = distinct(sizes).tolist()
+        if lengths[-1] > total:
             raise Stop(
                 "unknown",
-                f"a `cp.async` that reads {distinct[-1]} of {total} bytes is undefined",
+                f"a `cp.async` that reads {lengths[-1]} of {total} bytes is undefined",
                 memory.batch.event(int(lanes[0]), "copies", instr.location),
             )
         width = min(
             [
                 self._width(Site(detail.source, 1, instr.location), group[start]),
-                *(size & -size for size in distinct if size),
+                *(size & -size for size in lengths if size),
             ]
         )
         data = np.zeros((total // width, len(lanes)), REFS)
-        for size in filter(None, distinct):
-            chosen = sizes == size if len(distinct) > 1 else None
+        for size in filter(None, lengths):
+            chosen = sizes == size if len(lengths) > 1 else None
             # The log takes sizes that are powers of two, so a short read goes piece by piece.
             for first, count in (
                 [(0, total // width)] if size == total else [(n, 1) for n in range(size // width)]

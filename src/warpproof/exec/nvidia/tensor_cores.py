@@ -14,6 +14,7 @@ from warpproof.exec.ordering.log import READ
 from warpproof.exec.storage.sites import Site
 from warpproof.exec.sync.warps import Meeting
 from warpproof.findings import Stop
+from warpproof.graph.arrays import distinct
 from warpproof.graph.refs import BITS, INDEX_MASK, REFS, Value, is_open, origin_of
 from warpproof.ir import layout
 from warpproof.ir.instructions import Access, Fragment, MatrixAccess, Product, Via
@@ -347,7 +348,7 @@ class TensorCores:
             assert pending.results is not None
             self._has_landed[pending.results].reshape(-1, len(covered))[:, covered] = True
             pending.writes.waited[covered] = 0
-            for column in np.unique(pending.reads.columns[covered]).tolist():
+            for column in distinct(pending.reads.columns[covered]).tolist():
                 known = self.clocks.nothing()
                 known[column] = pending.reads.signalled[0] + 1
                 self.clocks.acquire(

@@ -115,30 +115,32 @@ def decode(data: bytes, rank: int) -> Tiling | str:
     )
 
 
-def encode(it: TensorMap, array: Array, address: int) -> bytes:
+def encode(tensor_map: TensorMap, array: Array, address: int) -> bytes:
     """The bytes of a map that is passed as a parameter."""
-    shape = it.shape or array.shape
-    strides = it.strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    if not 1 <= len(shape) == len(it.box) == len(strides) <= 5 or strides[-1] != 1:
+    shape = tensor_map.shape or array.shape
+    strides = tensor_map.strides or tuple(
+        math.prod(shape[axis + 1 :]) for axis in range(len(shape))
+    )
+    if not 1 <= len(shape) == len(tensor_map.box) == len(strides) <= 5 or strides[-1] != 1:
         raise InputError(
             f"tensor map of `{array.name}`: give box, shape and strides of one rank, "
             "at most 5, with a last stride of 1"
         )
-    if not all(0 <= value < 1 << 32 for value in (*shape, *strides, *it.box)):
+    if not all(0 <= value < 1 << 32 for value in (*shape, *strides, *tensor_map.box)):
         raise InputError(f"tensor map of `{array.name}`: an extent or a stride is out of range")
-    name = (it.type or array.type or "").replace("i", "s")
+    name = (tensor_map.type or array.type or "").replace("i", "s")
     fields = {
         "global_address": [address],
         "global_dim": list(shape[::-1]),
         "global_stride": [stride * array.width for stride in strides[-2::-1]],
-        "box_dim": list(it.box[::-1]),
+        "box_dim": list(tensor_map.box[::-1]),
         "element_stride": [1] * len(shape),
         "rank": [len(shape) - 1],
         "elemtype": [
             _ELEMENT_TYPES.index(name if name in _ELEMENT_TYPES else f"u{8 * array.width}")
         ],
-        "swizzle_mode": [_SWIZZLES.index(it.swizzle)],
-        "fill_mode": [int(it.fill == "nan")],
+        "swizzle_mode": [_SWIZZLES.index(tensor_map.swizzle)],
+        "fill_mode": [int(tensor_map.fill == "nan")],
     }
     data = bytearray(TENSOR_MAP_BYTES)
     for field, values in fields.items():

@@ -15,6 +15,7 @@ from msgspec.structs import astuple, replace
 
 from warpproof.exec.batch import WARP, Batch
 from warpproof.findings import Location
+from warpproof.graph.arrays import distinct
 from warpproof.ir.types import Lanes
 
 NEVER = np.iinfo(np.int64).max
@@ -107,9 +108,9 @@ class Clocks:
     def release(self, lanes: Lanes) -> Lanes:
         """All that these threads of one block know, with all that they have done."""
         time, now = self.tick(), self.now
-        known: Lanes = self.table[np.unique(now.rows[lanes])].max(axis=0)
+        known: Lanes = self.table[distinct(now.rows[lanes])].max(axis=0)
         by_warp = known[: self.stride].reshape(-1, WARP)
-        warps = np.unique(lanes // WARP)
+        warps = distinct(lanes // WARP)
         floor = np.full(len(by_warp), now.blocks[lanes[0] // self.stride])
         floor[warps % len(by_warp)] = np.maximum(floor[0], now.warps[warps])
         np.maximum(by_warp, floor[:, None], out=by_warp)
@@ -118,7 +119,7 @@ class Clocks:
 
     def acquire(self, lanes: Lanes, known: Lanes) -> None:
         rows, before = self.now.rows.copy(), self.now.rows[lanes]
-        for row in np.unique(before).tolist():
+        for row in distinct(before).tolist():
             rows[lanes[before == row]] = self._row(self.joined(self.table[row], known))
         self.now, self._uses_rows = replace(self.now, rows=rows), True
 

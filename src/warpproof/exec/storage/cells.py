@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from warpproof.findings import Location
+from warpproof.graph.arrays import distinct
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import REFS, Value
 from warpproof.ir.types import Lanes, Type
@@ -250,7 +251,7 @@ class Paged(Cells):
                 self._map(np.array([pages]))
             return self._slots.item(pages) << _PAGE_BITS | offsets & (_PAGE - 1)
         if not (slots := self._slots[pages]).all():
-            self._map(np.unique(pages[slots == 0]))
+            self._map(distinct(pages[slots == 0]))
             slots = self._slots[pages]
         return slots.astype(REFS) << _PAGE_BITS | offsets & (_PAGE - 1)
 
@@ -286,7 +287,7 @@ class Paged(Cells):
 
     def written_elements(self) -> Lanes:
         assert self.written is not None
-        return np.unique(self.offset_of(np.flatnonzero(self.written) * self.granule) // self.width)
+        return distinct(self.offset_of(np.flatnonzero(self.written) * self.granule) // self.width)
 
     def has_changed(self) -> bool:
         written = self.written_elements()

@@ -13,6 +13,7 @@ from warpproof.exec.memory.addressing import Memory
 from warpproof.exec.storage.cells import Dense
 from warpproof.exec.sync import races
 from warpproof.findings import Event, Stop
+from warpproof.graph.arrays import distinct
 from warpproof.graph.refs import Value
 from warpproof.ir.instructions import Barrier
 from warpproof.ir.operations import binary
@@ -104,7 +105,7 @@ class Barriers:
         assembled = here.any(axis=1) & (here == batch.alive.reshape(-1, WARP)).all(axis=1)
         for warp in np.flatnonzero(assembled).tolist():
             lanes = warp * WARP + np.flatnonzero(here[warp])
-            places = [parked[index][0] for index in np.unique(which[lanes]).tolist()]
+            places = [parked[index][0] for index in distinct(which[lanes]).tolist()]
             if len({it.location.line for it in places}) > 1 and any(it.is_aligned for it in places):
                 raise self._divergence(lanes, which, parked)
             first = int(lanes[0])
@@ -137,15 +138,15 @@ class Barriers:
         key = int(arrival.lanes[0]) // self.batch.stride, number
         others = self._open[key]
         rivals = [
-            it
-            for it in self._last.get(key, ())
-            if (arrival.known[it.lanes % self.batch.stride] <= it.time).any()
+            earlier
+            for earlier in self._last.get(key, ())
+            if (arrival.known[earlier.lanes % self.batch.stride] <= earlier.time).any()
         ]
         rivals += [it for it in others if it.lanes[0] // WARP == arrival.lanes[0] // WARP]
         rivals += [
-            it
-            for it in others[:1]
-            if (it.count or self.batch.stride) != (arrival.count or self.batch.stride)
+            other
+            for other in others[:1]
+            if (other.count or self.batch.stride) != (arrival.count or self.batch.stride)
         ]
         if rivals or 0 < arrival.count <= len(others) * WARP:
             self.has_surplus = True
@@ -192,7 +193,7 @@ class Barriers:
                 f"{self.batch.threads_name(lanes[which[lanes] == index])} wait",
                 parked[index][0].location,
             )
-            for index in np.unique(which[lanes]).tolist()
+            for index in distinct(which[lanes]).tolist()
         ]
         return Stop(
             "deadlock",

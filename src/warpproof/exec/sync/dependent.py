@@ -13,6 +13,7 @@ from warpproof.exec.ordering.clocks import NEVER
 from warpproof.exec.ordering.log import READ, WRITE, Entry
 from warpproof.exec.storage.cells import Cells, Footprint, Paged, Stored, overlaps
 from warpproof.findings import Event, Finding
+from warpproof.graph.arrays import distinct
 from warpproof.ir.instructions import Via
 from warpproof.ir.types import Lanes
 
@@ -55,7 +56,7 @@ class Dependency:
 
     def _are_early(self, lanes: Lanes) -> Lanes:
         stride, is_early = self.clocks.stride, self._waited[lanes] == NEVER
-        for thread in np.unique(np.flatnonzero(self._waited != NEVER) % stride).tolist():
+        for thread in distinct(np.flatnonzero(self._waited != NEVER) % stride).tolist():
             if not is_early.any():
                 break
             others = lanes // stride * stride + thread

@@ -11,6 +11,7 @@ from warpproof.exec.ordering.log import Flight
 from warpproof.exec.simulation import Cause
 from warpproof.exec.storage.sites import Site
 from warpproof.findings import Event, Location, Stop, count
+from warpproof.graph.arrays import distinct
 from warpproof.graph.refs import Value
 from warpproof.ir.instructions import Mbarrier, PhaseWait
 from warpproof.ir.layout import SHARED_OFFSET_MASK
@@ -78,7 +79,7 @@ class Mbarriers:
             lanes // memory.batch.stride << 32
             | (address.astype(np.int64) + site.offset) & 0xFFFFFFFF
         )
-        for key in np.unique(keys).tolist():
+        for key in distinct(keys).tolist():
             yield divmod(key, 1 << 32), keys == key
 
     def find(self, request: Request) -> Iterator[tuple[MbarrierState, Lanes]]:
@@ -255,7 +256,7 @@ class Mbarriers:
                     ] = number + 1
                 targets = seen + (seen + targets) % 2
             passes[chosen] = targets < len(mbarrier.phases)
-            for target in np.unique(targets[passes[chosen]]).tolist():
+            for target in distinct(targets[passes[chosen]]).tolist():
                 visit = _Visit(lanes[targets == target], self.clocks.now.time, location)
                 if target < len(mbarrier.phases) - 1:
                     raise self._overtaken(mbarrier, visit, mbarrier.phases[target].arrivals[-1])

@@ -19,6 +19,7 @@ from warpproof.exec.ordering.clocks import Moment
 from warpproof.exec.ordering.log import READ, Entry
 from warpproof.exec.storage.cells import Cells, overlaps
 from warpproof.findings import Finding
+from warpproof.graph.arrays import distinct
 from warpproof.graph.refs import Value
 from warpproof.ir.instructions import Proxy, Via
 from warpproof.ir.types import Lanes
@@ -60,7 +61,7 @@ class Proxies:
     def fence(self, lanes: Lanes, proxies: tuple[Proxy, ...], address: Value) -> None:
         self.clocks.tick()
         addresses = np.broadcast_to(address, len(lanes))
-        for subject in np.unique(addresses).tolist():
+        for subject in distinct(addresses).tolist():
             is_here = np.zeros(len(self.memory.batch.exists), bool)
             is_here[lanes[addresses == subject]] = True
             for proxy in proxies:
@@ -113,7 +114,7 @@ class Proxies:
     ) -> None:
         """For some accesses of `first`, each with the lane that starts one that meets it."""
         stride, graph = self.clocks.stride, self.memory.graph
-        at, issuers = np.divmod(np.unique(at << 32 | issuers), 1 << 32)
+        at, issuers = np.divmod(distinct(at << 32 | issuers), 1 << 32)
         in_one_block = first.lanes[at] // stride == issuers // stride  # the rest is a plain race
         at, issuers = at[in_one_block], issuers[in_one_block]
         for fence, fencers in self._candidates(first, kind):
@@ -151,7 +152,7 @@ class Proxies:
             yield fence, lambda own, _: own
             yield fence, lambda _, issuers: issuers
         for fence in later:
-            for thread in np.unique(np.flatnonzero(fence.is_here) % stride).tolist():
+            for thread in distinct(np.flatnonzero(fence.is_here) % stride).tolist():
                 yield fence, partial(_in_same_block, thread, stride)
 
     def _precedes(self, entry: Entry, at: Lanes, moment: Moment, lanes: Lanes) -> Lanes:

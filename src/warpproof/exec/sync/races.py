@@ -21,6 +21,7 @@ from warpproof.exec.ordering.log import EXCHANGE, READ, WRITE, Entry, Log
 from warpproof.exec.record import Obligation, Record
 from warpproof.exec.storage.cells import Cells, Paged
 from warpproof.findings import Event, Finding, Location, Passage, Stop
+from warpproof.graph.arrays import distinct
 from warpproof.ir.instructions import Scope, Via
 from warpproof.ir.types import Lanes
 
@@ -240,10 +241,10 @@ class _Accesses:
             troubled.append(self.cell[first])
         if len(narrow := positions[(self.kind > _WRITE) & (self.scope == 1)]):
             # An atomic of block scope does not excuse another block's.
-            blocks, bounds = self.thread // self.clocks.stride, np.searchsorted(run, np.unique(run))
+            blocks, bounds = self.thread // self.clocks.stride, np.searchsorted(run, distinct(run))
             is_mixed = np.minimum.reduceat(blocks, bounds) != np.maximum.reduceat(blocks, bounds)
             troubled.append(self.cell[narrow[is_mixed[run[narrow]]]])
-        cells = np.unique(np.concatenate(troubled))
+        cells = distinct(np.concatenate(troubled))
         may_race = np.isin(cells, self.cell[self.scope < 2]) if len(cells) else cells != 0
         self._examine_every_pair(cells[may_race])
         self._examine_every_pair(cells[~may_race], until_in_doubt=not self.record.simulation)
@@ -333,9 +334,13 @@ class _Accesses:
     def _named(self, reads: Lanes) -> list[tuple[benign_races.Site, int]]:
         entries = [self.entries[it] for it in self.entry[reads].tolist()]
         starts = [
-            it.shift
-            + (it.positions if type(it.positions) is int else it.positions[at % len(it.lanes)])
-            for it, at in zip(entries, self.index[reads].tolist())
+            entry.shift
+            + (
+                entry.positions
+                if type(entry.positions) is int
+                else entry.positions[at % len(entry.lanes)]
+            )
+            for entry, at in zip(entries, self.index[reads].tolist())
         ]
         keys = benign_races.keys_of(self.thread[reads], self.storage.offset_of(np.array(starts)))
         return [((self.storage.name, it.location), key) for it, key in zip(entries, keys.tolist())]

@@ -13,6 +13,7 @@ from warpproof.exec.batch import WARP
 from warpproof.exec.memory.addressing import Memory
 from warpproof.exec.ordering.clocks import Moment
 from warpproof.findings import Location, Stop
+from warpproof.graph.arrays import distinct
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 from warpproof.launch.gpus import REGISTERS
@@ -51,7 +52,7 @@ class RegisterPool:
 
     def request(self, lanes: Lanes, count: int, location: Location) -> None:
         self.clocks.tick()
-        for lane in (np.unique(lanes // WARP) * WARP).tolist():
+        for lane in (distinct(lanes // WARP) * WARP).tolist():
             request = _Request(lane, count, self.clocks.now, location)
             self._requests.setdefault(lane // self.clocks.stride, []).append(request)
 

@@ -7,6 +7,7 @@ import numpy as np
 from warpproof.exec.batch import WARP
 from warpproof.exec.memory.addressing import Memory
 from warpproof.findings import Event, Location
+from warpproof.graph.arrays import distinct
 from warpproof.graph.refs import BITS, REFS, Value, uniform
 from warpproof.ir.operations import Operation, binary, select
 from warpproof.ir.types import PRED, U32, Lanes
@@ -65,7 +66,7 @@ def synchronise(meeting: Meeting, _: None) -> list[Value]:
     if type(meeting.masks) is int:
         clocks.synchronise_each(lanes, WARP)
     else:
-        for mask in np.unique(meeting.masks).tolist():
+        for mask in distinct(np.asarray(meeting.masks)).tolist():
             clocks.synchronise_each(lanes[meeting.masks == mask], WARP)
     clocks.note_meeting(lanes, meeting.location)
     return []

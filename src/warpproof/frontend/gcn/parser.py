@@ -80,8 +80,13 @@ class _Parser:
 
     def _descriptor(self, kernel: dict[str, Any]) -> Descriptor:
         arguments = [
-            Argument(it.get(".name", ""), it[".value_kind"], int(it[".offset"]), int(it[".size"]))
-            for it in kernel.get(".args", ())
+            Argument(
+                argument.get(".name", ""),
+                argument[".value_kind"],
+                int(argument[".offset"]),
+                int(argument[".size"]),
+            )
+            for argument in kernel.get(".args", ())
         ]
         if not all(0 <= it.offset < it.offset + it.size <= 1 << 16 for it in arguments):
             raise ValueError
