@@ -29,7 +29,8 @@ settings.register_profile(
     settings.get_profile("seeded"),
     max_examples=_USUAL * int(os.environ.get("WARPPROOF_ROUNDS", "1")),
 )
-settings.load_profile("soak" if "WARPPROOF_ROUNDS" in os.environ else "seeded")
+PROFILE = "soak" if "WARPPROOF_ROUNDS" in os.environ else "seeded"
+settings.load_profile(PROFILE)
 
 # For a generator whose own odds matter, or that builds a graph as it draws. It does not shrink.
 RANDOMS = st.randoms(use_true_random=True)

@@ -11,9 +11,11 @@ from itertools import islice
 
 import pytest
 import torch
+from hypothesis import settings
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from tests.support.eager import SEEDS, assert_same, cells, copied, gradients_of, tensors_in, traced
+from tests.support.randomness import PROFILE
 from warpproof.findings import Stop
 
 SAMPLES, SEED = int(os.getenv("OPINFO_SAMPLES", 1)), int(os.getenv("OPINFO_SEED", 0))
@@ -46,6 +48,7 @@ LAID_OUT_FOR_A_GPU = ("scaled_dot_product_attention",)
 def operators():
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
         from torch.testing._internal.common_methods_invocations import op_db
+    settings.load_profile(PROFILE)  # that import loads one of PyTorch's own
 
     usable = [it for it in op_db if not re.search("empty|jiterator", it.name)]
     return [it for it in usable if it.full_name not in LEFT_OUT]
