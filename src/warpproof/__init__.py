@@ -9,10 +9,12 @@ if TYPE_CHECKING:
     from warpproof.api.host_code import assert_equivalent, kernel, pretend_gpu
     from warpproof.api.running import debug, mutate, read_trace, run
     from warpproof.findings import (
+        Accuracy,
         BarrierUse,
         Divergence,
         ElementMap,
         Entry,
+        Errors,
         Event,
         Finding,
         InputError,
@@ -49,8 +51,8 @@ _HOMES = {
     "runs.device": "Buffer Device",
     "api.host_code": "assert_equivalent kernel pretend_gpu",
     "api.running": "debug mutate read_trace run",
-    "findings": "BarrierUse Divergence ElementMap Entry Event Finding InputError Location "
-    "ModuleSummary Passage Phase Query Report Tree Witness",
+    "findings": "Accuracy BarrierUse Divergence ElementMap Entry Errors Event Finding InputError "
+    "Location ModuleSummary Passage Phase Query Report Tree Witness",
     "flesh.campaign": "run_flesh",
     "flesh.results": "FleshSummary",
     "vulkan.litmus.checking": "check_litmus",
@@ -71,6 +73,7 @@ _HOMES = {
 """Each name loads when it is first used, so that a command waits only for what it needs."""
 
 __all__ = [
+    "Accuracy",
     "BarrierUse",
     "Buffer",
     "Classes",
@@ -80,6 +83,7 @@ __all__ = [
     "Divergence",
     "ElementMap",
     "Entry",
+    "Errors",
     "Event",
     "Finding",
     "FleshSummary",

@@ -12,6 +12,7 @@ Verdict = Literal[
     "ran",
     "watched",
     "different",
+    "unstable",
     "bits-differ",
     "race",
     "deadlock",
@@ -44,6 +45,12 @@ PASSING = frozenset(verdict for verdict, status in _STATUS.items() if status == 
 
 Number = int | float | str
 """A value in a report. Infinities and NaN, which JSON lacks, are "inf", "-inf" and "nan"."""
+
+
+Range = tuple[float, float]
+EVERY_INPUT = "*"
+"""As the name of a range: for each float input that has none of its own."""
+DEFAULT_RANGE: Range = (-1e4, 1e4)
 
 
 class Location(Struct, frozen=True):
@@ -125,6 +132,8 @@ class Witness(Struct, frozen=True):
     block: tuple[int, int, int] | None = None
     symbols: dict[str, str] = {}
     """The type of each symbolic parameter."""
+    is_replayed: bool = False
+    """Whether the two values are the simulator's, with a GPU's rounding, and not exact ones."""
 
 
 class BarrierUse(Struct, frozen=True):
@@ -191,11 +200,38 @@ class Coverage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The inputs that are held at their examples' values."""
     ranges: str = ""
     """Those that index inputs must be in."""
+    limits: dict[str, Range] = {}
+    """The ranges that the user gave to inputs."""
+    distance: float | None = None
+    """Where the sides are only proved to be within the tolerance, how far apart they can be."""
     is_sample: bool = False
     audited: int = 0
     """How many of the proved elements the audit evaluated."""
     is_reference_run: bool = False
     """Whether the audit also ran the reference's own code."""
+
+
+class Errors(Struct, frozen=True):
+    """The largest that were seen on one side, against the reference's exact result."""
+
+    ordinary: float
+    """On ordinary inputs, and relative as the tolerance is."""
+    absolute: float
+    """On any input in range."""
+
+
+class Accuracy(Struct, kw_only=True):
+    """What rounding does to one output."""
+
+    tolerance: float
+    elements: int
+    samples: int
+    """So many of its elements were searched, on so many inputs."""
+    reference: Errors | None = None
+    candidate: Errors | None = None
+    is_proved_finite: bool = False
+    bound: float | None = None
+    """Proved, on the candidate's absolute error. Both hold for all elements and inputs in range."""
 
 
 class Report(Struct, kw_only=True):
@@ -215,6 +251,8 @@ class Report(Struct, kw_only=True):
     elements_total: int | None = None
     coverage: Coverage | None = None
     """For a proof."""
+    floats: dict[str, Accuracy] = {}
+    """For each output whose rounding was checked."""
     assumptions: list[str] = []
     warnings: list[str] = []
     notes: list[str] = []
@@ -290,9 +328,9 @@ class Stop(Exception):
         self.finding = Finding(verdict, message, events, advice)
         self.witness = witness
 
-    @staticmethod
-    def of(finding: Finding, witness: Witness | None = None) -> "Stop":
-        stop = Stop(finding.verdict, finding.message, witness=witness)
+    @classmethod
+    def of(cls, finding: Finding, witness: Witness | None = None) -> "Stop":
+        stop = cls(finding.verdict, finding.message, witness=witness)
         stop.finding = finding
         return stop
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from enum import Flag, auto
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,9 +11,10 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.findings import InputError, Report, Witness
+from warpproof.findings import InputError, Range, Report, Witness
 from warpproof.launch.arg_syntax import Dimensions, Globals
 from warpproof.launch.model import Build
+from warpproof.launch.ranges import Ranges, by_name
 from warpproof.observations import Hook
 from warpproof.runtime.budget import Budget
 
@@ -90,7 +92,12 @@ class Options(Struct, frozen=True, kw_only=True):
     backward: bool = _option(False, "--backward", "Take the gradients too.", _HOST)
     require_kernel: bool = _option(False, "--require-kernel", "Fail output of no kernel.", _HOST)
 
-    mode: str = _option("reals", "--mode reals|bits", "What must be equal.")
+    mode: str | None = _option(None, "--mode floats|reals|bits", "What must hold. Default: floats.")
+    ranges: Ranges | None = _option(
+        None, "--range [NAME=]LOW,HIGH", "Of inputs; or one size.", ~DUMP
+    )
+    tolerance: float | None = _option(None, "--tolerance ERROR", "Default: by the output's type.")
+    non_finite: bool = _option(False, "--non-finite", "Try infinities and NaN as inputs too.")
     blocks: str | Sequence[int] | None = _option(
         None, "--blocks WHICH", "all, first, last or X,Y,Z.", ~DUMP
     )
@@ -148,8 +155,16 @@ class Options(Struct, frozen=True, kw_only=True):
     progress: Progress | None = _option(None)
 
     def __post_init__(self) -> None:
-        if self.mode not in ("reals", "bits"):
-            raise InputError(f"no mode is named `{self.mode}`; use reals or bits")
+        if self.mode not in (None, "floats", "reals", "bits"):
+            raise InputError(f"no mode is named `{self.mode}`; use floats, reals or bits")
+        if not self.checks_floats:
+            given = {"tolerance": self.tolerance is not None, "non_finite": self.non_finite}
+            refuse(f"the mode `{self.mode}`", **given, ranges=self.mode == "bits" and self.limits)
+        if not (
+            self.tolerance is None or (isinstance(self.tolerance, Real) and 0 <= self.tolerance < 1)
+        ):
+            raise InputError("`tolerance` must be a number from 0 up to 1")
+        by_name(self.ranges)
         if self.mode == "bits" and (self.backend == "z3" or self.locate):
             raise InputError("--backend z3 and `diff` are for the reals, not for bits")
         if self.mode == "bits":
@@ -192,6 +207,14 @@ class Options(Struct, frozen=True, kw_only=True):
         return Budget(self.timeout, self.max_memory, self.progress)
 
     @property
+    def checks_floats(self) -> bool:
+        return self.mode in (None, "floats")
+
+    @property
+    def limits(self) -> dict[str, Range]:
+        return by_name(self.ranges)
+
+    @property
     def build(self) -> Build:
         return Build(self.arch, tuple(map(str, self.includes)), tuple(self.defines), self.nvcc)
 
@@ -203,9 +226,10 @@ _SHAPE = "block grid arrays params dyn_shared"
 _LAUNCH = f"{_SHAPE} globals blocks {_BUILD}"
 _MODELS = "shrink sizes backward require_kernel"
 _LIMITS = "timeout max_memory progress"
+_FLOATS = "mode ranges tolerance non_finite"
 _CHECK = f"{_LAUNCH} {_MODELS} print_outputs profile html sarif witness {_LIMITS}"
 _COMPARE = (
-    f"kernel1 kernel2 {_CHECK} block2 grid2 params2 dyn_shared2 globals2 check mode sample "
+    f"kernel1 kernel2 {_CHECK} block2 grid2 params2 dyn_shared2 globals2 check {_FLOATS} sample "
     "exact_constants audit verify_numeric backend exp_axiom z3_timeout save_queries "
     "recycle_terms iterations dump_vcs"
 )
@@ -213,11 +237,11 @@ _CONCRETE = f"kernel {_LAUNCH} case root side seed"
 _INPUTS = f"{_CONCRETE} schedule load replay shrink sizes"
 _TAKEN = {
     "parse": _BUILD,
-    "analyze": f"kernel {_CHECK} barriers",
+    "analyze": f"kernel {_CHECK} mode ranges barriers",
     "compare": f"{_COMPARE} from_dump locate",
     "diff": f"{_COMPARE} case root",
     "prove_bounds": f"kernel {_SHAPE} requires {_BUILD} html sarif {_LIMITS}",
-    "verify": f"root only jobs cluster output resume junit mode exact_constants audit blocks "
+    "verify": f"root only jobs cluster output resume junit {_FLOATS} exact_constants audit blocks "
     f"{_BUILD} {_MODELS} html sarif {_LIMITS} on_start on_report keep_reports",
     "run": f"{_INPUTS} save watch hooks filters trace perfetto print_outputs profile {_LIMITS}",
     "debug": f"{_INPUTS} launch_number timeout",

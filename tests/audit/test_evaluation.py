@@ -80,7 +80,7 @@ def test_each_node_is_in_one_batch_and_after_its_operands(parts):
     done = {0}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(schedule, "_WINDOW", 256)
-        for batch in schedule.batches(graph, graph.size):
+        for batch in (one for _, own in schedule.segments(graph, graph.size) for one in own):
             nodes = np.arange(graph.size)[batch].tolist()
             needed = {
                 it & INDEX_MASK for node in nodes for it in graph.parts(node)[1] if is_node(it)

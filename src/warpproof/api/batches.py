@@ -18,7 +18,16 @@ from warpproof.report.files import Files, check_writable
 from warpproof.runtime.budget import Budget
 from warpproof.subjects.selection import paths_in
 
-_FOR_CASES = ["mode", "exact_constants", "audit", "html", "arch"]
+_FOR_CASES = [
+    "mode",
+    "ranges",
+    "tolerance",
+    "non_finite",
+    "exact_constants",
+    "audit",
+    "html",
+    "arch",
+]
 _FOR_MODELS = ["backward", "require_kernel", "shrink", "sizes"]
 
 
@@ -69,7 +78,12 @@ def verify(*files: File, **options: Any) -> list[Report]:
 
 def _work(item: Item, options: Options) -> Work:
     names = _FOR_CASES + [*_FOR_MODELS, "blocks"] * isinstance(item.subject, Path)
-    return Work(item, options.keeping(names), options.timeout, options.max_memory)
+    return Work(
+        item,
+        options.keeping(names).but(ranges=options.limits or None),
+        options.timeout,
+        options.max_memory,
+    )
 
 
 def _results(

@@ -62,6 +62,7 @@ def compare(
         refuse("a dump", files=given)
         files = Files.of([path := Path(chosen.from_dump)], chosen.applied_to(DUMP))
         dump = dumps.decode(dumps.read(path), path)
+        chosen = chosen.but(mode=chosen.mode or dump.mode)
         files.write([report := driver.check(dump, chosen, chosen.budget())])
         return report
     if reference is None:

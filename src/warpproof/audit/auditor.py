@@ -18,11 +18,14 @@ _MOST_PASSES = 3
 _MOST_CONFIRMED = 3
 """For each claim and sample. The largest gaps go first."""
 _TOLERANCE, _TOLERANCE_OF_LITERALS = 1e-9, 1e-5
+_LEAST_MOVE = 2.0**-21
 _MARGIN = 16
 """A gap stands only if it is this many times what rounding can explain."""
 
 Eager = Callable[[int, bool], Lanes | None]
 """From a sample, and whether to compute in doubles, to what the reference's own code gives."""
+Evaluated = list[list[Lanes]]
+"""For each claim and side, a row for each sample."""
 
 
 class Claim(Struct):
@@ -32,6 +35,8 @@ class Claim(Struct):
     candidate: Lanes
     type: Type
     eager: Eager | None = None
+    distance: float = 0.0
+    """How far apart they may be."""
 
 
 class Disagreement(Struct, frozen=True):
@@ -41,6 +46,10 @@ class Disagreement(Struct, frozen=True):
     """The reference's in the graph, and the other."""
     is_with_eager: bool = False
     """If so, the other is what the reference's own code gave. If not, it is the candidate's."""
+
+
+def _roots(claims: Sequence[Claim]) -> Lanes:
+    return np.concatenate([side for it in claims for side in (it.reference, it.candidate)])
 
 
 def _numbers(values: Lanes, type: Type) -> Lanes:
@@ -67,27 +76,44 @@ def _largest(gaps: Lanes, tolerance: float) -> list[int]:
 
 class Auditor:
     def __init__(
-        self, graph: Store, check: Callable[[], None], is_bitwise: bool, reads_literals: bool
+        self, graph: Store, check: Callable[[], None], is_bitwise: bool, move: float
     ) -> None:
-        """`reads_literals` says whether the proofs took some literal for a real close to it."""
+        """`move` is the largest share by which the proofs moved a literal, to read it as a real."""
         self.graph, self.check, self.is_bitwise = graph, check, is_bitwise
-        self.moves_literals = reads_literals or is_bitwise
+        self.move = max(move, _LEAST_MOVE) if move or is_bitwise else 0.0
         self.evaluated: list[int] = []
         """For each claim, how many elements some sample gave a value."""
         self.has_run_eager = False
 
-    def run(self, claims: Sequence[Claim], is_thorough: bool = False) -> Disagreement | None:
-        roots = np.concatenate([side for it in claims for side in (it.reference, it.candidate)])
-        end = int((roots[is_node(roots)] & INDEX_MASK).max(initial=0)) + 1
+    def _passes(self, claims: Sequence[Claim], is_thorough: bool) -> list[Sequence[int]]:
+        roots = _roots(claims)
+        end = int((roots[is_node(roots)] & INDEX_MASK).max(initial=0))
+        if end + len(roots) < _MOST_NODES_FOR_ALL_SAMPLES:
+            return [range(samples.COUNT)]
+        return [[sample] for sample in range(samples.COUNT if is_thorough else _MOST_PASSES)]
+
+    def evaluate(self, claims: Sequence[Claim], chosen: Sequence[int] | None = None) -> Evaluated:
+        """By default for the first pass, which another process may make."""
+        domain = Doubles(chosen or self._passes(claims, False)[0])
+        with np.errstate(all="ignore"):
+            sweep = Sweep(self.graph, domain, self.is_bitwise).run(_roots(claims), self.check)
+            return [
+                [
+                    _numbers(sweep.read(it, claim.type), claim.type).T
+                    for it in (claim.reference, claim.candidate)
+                ]
+                for claim in claims
+            ]
+
+    def run(
+        self, claims: Sequence[Claim], is_thorough: bool = False, first: Evaluated | None = None
+    ) -> Disagreement | None:
         is_open = [np.ones(len(it.reference), bool) for it in claims]
-        passes: list[Sequence[int]] = [range(samples.COUNT)]
-        if end + len(roots) > _MOST_NODES_FOR_ALL_SAMPLES:
-            passes = [[sample] for sample in range(samples.COUNT if is_thorough else _MOST_PASSES)]
         with np.errstate(all="ignore"), gmpy2.context(precision=PRECISION):
-            for chosen in passes:
-                sweep = Sweep(self.graph, Doubles(chosen), self.is_bitwise).run(end, self.check)
-                for number, claim in enumerate(claims):
-                    for found in self._disagreements(number, claim, sweep, chosen, is_open[number]):
+            for chosen in self._passes(claims, is_thorough):
+                values, first = first or self.evaluate(claims, chosen), None
+                for number, (claim, sides) in enumerate(zip(claims, values)):
+                    for found in self._disagreements(number, claim, sides, chosen, is_open[number]):
                         return found
                 self.evaluated = [int((~it).sum()) for it in is_open]
                 if not (is_thorough or any(map(np.any, is_open))):
@@ -95,27 +121,28 @@ class Auditor:
         return None
 
     def _disagreements(
-        self, number: int, claim: Claim, sweep: Sweep, chosen: Sequence[int], is_open: Lanes
+        self, number: int, claim: Claim, sides: list[Lanes], chosen: Sequence[int], is_open: Lanes
     ) -> Iterator[Disagreement]:
         """Also closes the elements that have a value."""
-        type, tolerance = claim.type, _TOLERANCE_OF_LITERALS if self.moves_literals else _TOLERANCE
-        sides = (
-            _numbers(sweep.read(it, type), type).T for it in (claim.reference, claim.candidate)
-        )
+        type, tolerance = claim.type, _TOLERANCE_OF_LITERALS if self.move else _TOLERANCE
         for sample, left, right in zip(chosen, *sides):
             is_new = is_open & (left == left)
             is_open &= ~is_new
-            for at in _largest(_gaps(left, right, type), tolerance):
+            gaps = _gaps(left, right, type)
+            gaps = (
+                np.where(abs(left - right) <= claim.distance, 0, gaps) if claim.distance else gaps
+            )
+            for at in _largest(gaps, tolerance):
                 if values := self._confirmed(claim, at, sample):
                     yield Disagreement(number, at, values)
             if claim.eager and is_new.any():
                 for at, values in self._against_eager(claim, claim.eager, left, sample):
                     yield Disagreement(number, at, values, is_with_eager=True)
 
-    def _precisely(self, roots: list[int], type: Type, sample: int, moves: bool) -> Lanes | None:
+    def _precisely(self, roots: list[int], type: Type, sample: int, move: float) -> Lanes | None:
         """A row for each root, or None if the first has no value or the evaluation cannot tell."""
         graph, refs = cone(self.graph, roots)
-        sweep = Sweep(graph, Precise(sample, moves), self.is_bitwise).run(graph.size, self.check)
+        sweep = Sweep(graph, Precise(sample, move), self.is_bitwise).run(refs, self.check)
         values = sweep.read(refs, type)
         if None in values.ravel().tolist() or (values[0] != values[0]).any():
             return None
@@ -123,11 +150,12 @@ class Auditor:
 
     def _confirmed(self, claim: Claim, at: int, sample: int) -> tuple[float, float] | None:
         roots = [claim.reference.item(at), claim.candidate.item(at)]
-        values = self._precisely(roots, claim.type, sample, self.moves_literals)
+        values = self._precisely(roots, claim.type, sample, self.move)
         if values is None or (values[0] == values[1]).any():
             return None
         gaps = values[0] - values[1]
         noise = _MARGIN * abs(gaps - gaps[0]).max() + (abs(values[0, 0]) + 1) * 2.0**-64
+        noise += claim.distance
         is_explained = claim.type.is_float and gmpy2.is_finite(gaps[0]) and abs(gaps[0]) <= noise
         return None if is_explained else (float(values[0, 0]), float(values[1, 0]))
 
@@ -147,7 +175,7 @@ class Auditor:
         else:
             gaps[own != wide] = 0
         for at in _largest(gaps, _TOLERANCE_OF_LITERALS):
-            values = self._precisely([claim.reference.item(at)], claim.type, sample, True)
+            values = self._precisely([claim.reference.item(at)], claim.type, sample, _LEAST_MOVE)
             if values is not None:
                 noise = _MARGIN * abs(values - values[0, 0]).max()
                 if abs(values[0, 0] - wide.item(at)) > noise + abs(traced.item(at) - values[0, 0]):

@@ -14,6 +14,7 @@ from gmpy2 import mpfr
 
 from warpproof.audit import integers, samples
 from warpproof.graph.refs import BITS
+from warpproof.graph.store import Source
 from warpproof.ir.operations import Operation
 from warpproof.ir.types import F32, F64, Lanes, Type
 
@@ -83,14 +84,15 @@ class Doubles:
         function = np.vectorize(math.erf, [float]) if name == "erf" else getattr(np, name)
         return np.asarray(function(values))
 
-    def inputs(self, refs: Lanes, type: Type) -> Lanes:
-        columns = [samples.values(refs, type, sample) for sample in self.samples]
+    def inputs(self, refs: Lanes, source: Source) -> Lanes:
+        columns = [samples.values(refs, source, sample) for sample in self.samples]
         return self._held(np.stack(columns, 1) if columns[1:] else columns[0][:, None])
 
-    def gather(self, first: int, length: int, type: Type, offsets: Lanes) -> Lanes:
+    def gather(self, first: int, source: Source, offsets: Lanes) -> Lanes:
         """An index wraps around. A proof holds whatever lies past the end."""
-        refs = first + (self._bits(offsets) // max(type.bits // 8, 1) % length).view(np.int64)
-        columns = (samples.values(own, type.storage, n) for own, n in zip(refs.T, self.samples))
+        width = max(source.type.bits // 8, 1)
+        refs = first + (self._bits(offsets) // width % source.length).view(np.int64)
+        columns = (samples.values(own, source, n) for own, n in zip(refs.T, self.samples))
         return self._held(np.stack(list(columns), 1))
 
     def constants(self, bits: Lanes, type: Type) -> Lanes:
@@ -138,12 +140,13 @@ class Doubles:
 class Precise(Doubles):
     """Objects: an `mpfr`, an integer's bits, or None where this evaluation cannot tell.
 
-    Every column has the same sample. In all but the first, the literals are off by about as much
-    as reading them as reals may move them.
+    Every column has the same sample. In all but the first, the literals are off by about `move`,
+    as a share, since reading them as reals may move them so far.
     """
 
-    def __init__(self, sample: int, moves_literals: bool) -> None:
-        super().__init__([sample] * (5 if moves_literals else 1))
+    def __init__(self, sample: int, move: float) -> None:
+        super().__init__([sample] * (5 if move else 1))
+        self._move = move
 
     def empty(self, count: int) -> Lanes:
         return np.empty((count, len(self.samples)), object)
@@ -160,15 +163,15 @@ class Precise(Doubles):
     def _dot(self, left: Lanes, right: Lanes) -> Lanes:
         return np.asarray((left * right).sum(axis=1))
 
-    def gather(self, first: int, length: int, type: Type, offsets: Lanes) -> Lanes:
-        return _unless(_is_unknown(offsets), super().gather(first, length, type, offsets))
+    def gather(self, first: int, source: Source, offsets: Lanes) -> Lanes:
+        return _unless(_is_unknown(offsets), super().gather(first, source, offsets))
 
     def constants(self, bits: Lanes, type: Type) -> Lanes:
         values = super().constants(bits, type)
         if type in (F32, F64) and len(self.samples) > 1:
             up = np.ones(len(bits))
-            random = (samples.values(bits.view(np.int64), F64, sample) for sample in (0, 2))
-            values *= 1 + np.stack([0 * up, up, -up, *random], 1) * 2.0**-21
+            random = (samples.hashed(bits.view(np.int64), F64, sample) for sample in (0, 2))
+            values *= 1 + np.stack([0 * up, up, -up, *random], 1) * self._move
         return values
 
     def reinterpret(self, values: Lanes, source: Type, target: Type) -> Lanes:

@@ -4,7 +4,9 @@ from functools import cache
 
 import numpy as np
 
+from warpproof.graph import ranges
 from warpproof.graph.refs import BITS
+from warpproof.graph.store import Source
 from warpproof.ir.types import Lanes, Type
 
 COUNT = 8
@@ -16,7 +18,7 @@ _INTEGER_BITS = (64, 3, 7, 1, 2, 16, 4, 2)
 """Every other sample has negative integers too."""
 
 
-def _scrambled(numbers: Lanes) -> Lanes:
+def scrambled(numbers: Lanes) -> Lanes:
     """SplitMix64. `numpy.random` would take longer to import than a small audit takes to run."""
     bits = numbers.astype(BITS) * _GOLDEN
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
@@ -26,7 +28,7 @@ def _scrambled(numbers: Lanes) -> Lanes:
 
 @cache
 def _table(type: Type, sample: int) -> Lanes:
-    bits = _scrambled(np.arange(1 << _TABLE_BITS) + (sample + 1 << _TABLE_BITS))
+    bits = scrambled(np.arange(1 << _TABLE_BITS) + (sample + 1 << _TABLE_BITS))
     bits, is_positive = bits.view(BITS if sample % 2 else np.int64), sample % 2
     if not type.is_float:
         return (bits >> 64 - _INTEGER_BITS[sample]).view(BITS) & type.mask
@@ -36,8 +38,17 @@ def _table(type: Type, sample: int) -> Lanes:
     return floats
 
 
-def values(refs: Lanes, type: Type, sample: int) -> Lanes:
-    """Doubles, or else the bits of integers."""
+def values(refs: Lanes, source: Source, sample: int) -> Lanes:
+    """Those of some elements of an input: doubles, or else the bits of integers."""
+    drawn, type = hashed(refs, source.type.storage, sample), source.type
+    if (limits := source.limits) is None:
+        return drawn
+    if not type.is_float:
+        return ranges.folded_bits(drawn, type, limits)
+    return ranges.folded(drawn, type, limits)
+
+
+def hashed(refs: Lanes, type: Type, sample: int) -> Lanes:
     slots = refs.view(BITS) * _GOLDEN
     slots ^= slots >> 29
     slots *= _GOLDEN

@@ -1,7 +1,7 @@
 """Orders a graph's nodes into batches that one NumPy call each can evaluate."""
 
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, product
 
 import numpy as np
 
@@ -12,13 +12,26 @@ from warpproof.ir.types import Lanes
 
 Batch = slice | Lanes
 """Nodes of one operation, whose operands are all in earlier batches."""
-_WINDOW, _MOST_SORTED = 1 << 16, 1 << 21
+SEGMENT, _WINDOW = 1 << 20, 1 << 16
 _NEAR = 32
 """Where more than one node in so many has an operand this near, there are no long runs."""
 
 
-def batches(graph: Store, end: int) -> Iterator[Batch]:
-    """The lanes of a kernel make long runs of independent nodes. One thread's loop does not."""
+def is_local(graph: Store, end: int) -> bool:
+    """Whether each operand is in its user's segment, or the one before."""
+    for start, column in product(range(2 * SEGMENT, end, _WINDOW), graph.columns):
+        indices = (column[start : start + _WINDOW] ^ NODE).view(BITS)
+        indices &= ~np.uint64(CLOSED - NODE)  # which leaves what is no node larger than any index
+        if graph.vectors_size or indices.min() < (start // SEGMENT - 1) * SEGMENT:
+            return False
+    return True
+
+
+def segments(graph: Store, end: int) -> Iterator[tuple[int, Iterator[Batch]]]:
+    """The first node of each, and its batches.
+
+    The lanes of a kernel make long runs of independent nodes. One thread's loop does not.
+    """
     lengths = np.array([len(op.operands) // 2 * (op.name == "dot") for op in OPERATIONS])
     vectors = np.maximum.accumulate(_indices(graph.vectors[: graph.vectors_size]))
 
@@ -31,20 +44,23 @@ def batches(graph: Store, end: int) -> Iterator[Batch]:
         near = np.count_nonzero(latest >= np.arange(start - _NEAR, span.stop - _NEAR))
         return bool(near * _NEAR > len(latest)), start, latest
 
-    windows = map(window, range(1, end, _WINDOW))
-    for (is_chained, _), group in groupby(windows, lambda own: (own[0], own[1] // _MOST_SORTED)):
-        if not is_chained:
-            for _, start, latest in group:
-                yield from _runs(graph, start, latest)
-            continue
-        _, starts, parts = zip(*group)
-        first, latest = starts[0], np.concatenate(parts)
-        is_dot = lengths.take(graph.codes[first : first + len(latest)]) > 0
-        for low, high in pairwise(_changes(is_dot)):
-            if is_dot[low]:
-                yield from _runs(graph, first + low, latest[low:high])
-            else:
-                yield from _levels(graph, first + low, first + high)
+    def batches(begin: int) -> Iterator[Batch]:
+        windows = map(window, range(begin, min(begin + SEGMENT, end), _WINDOW))
+        for is_chained, group in groupby(windows, lambda own: own[0]):
+            if not is_chained:
+                for _, start, latest in group:
+                    yield from _runs(graph, start, latest)
+                continue
+            _, starts, parts = zip(*group)
+            first, latest = starts[0], np.concatenate(parts)
+            is_dot = lengths.take(graph.codes[first : first + len(latest)]) > 0
+            for low, high in pairwise(_changes(is_dot)):
+                if is_dot[low]:
+                    yield from _runs(graph, first + low, latest[low:high])
+                else:
+                    yield from _levels(graph, first + low, first + high)
+
+    return ((begin, batches(begin)) for begin in range(0, end, SEGMENT))
 
 
 def _indices(*columns: Lanes) -> Lanes:

@@ -5,11 +5,15 @@ from typing import Protocol
 
 import numpy as np
 
-from warpproof.audit.schedule import Batch, batches
+from warpproof.audit.schedule import SEGMENT, Batch, is_local, segments
+from warpproof.graph.arrays import distinct
 from warpproof.graph.refs import BITS, INDEX_BITS, INDEX_MASK, INPUT, NODE, REFS, is_node, source_of
-from warpproof.graph.store import BOX, Store
+from warpproof.graph.store import BOX, Source, Store
 from warpproof.ir.operations import OPERATIONS, Operation
 from warpproof.ir.types import Lanes, Type
+from warpproof.runtime import paging
+
+_RING = 2 * SEGMENT
 
 
 class Domain(Protocol):
@@ -17,9 +21,9 @@ class Domain(Protocol):
 
     def empty(self, count: int) -> Lanes: ...
 
-    def inputs(self, refs: Lanes, type: Type) -> Lanes: ...
+    def inputs(self, refs: Lanes, source: Source) -> Lanes: ...
 
-    def gather(self, first: int, length: int, type: Type, offsets: Lanes) -> Lanes:
+    def gather(self, first: int, source: Source, offsets: Lanes) -> Lanes:
         """The elements of an input at these byte offsets. `first` is its first ref."""
 
     def constants(self, bits: Lanes, type: Type) -> Lanes: ...
@@ -36,19 +40,42 @@ class Sweep:
         self.graph, self.domain, self.rounds_constants = graph, domain, rounds_constants
         self._types = list(dict.fromkeys(op.type.storage for op in OPERATIONS))
 
-    def run(self, end: int, check: Callable[[], None]) -> "Sweep":
-        """Evaluates the nodes before `end`. `check` may raise, to end the pass."""
-        self._values, self._kinds = self.domain.empty(end), np.zeros(end, np.uint8)
-        for number, batch in enumerate(batches(self.graph, end)):
-            op = OPERATIONS[self.graph.codes[batch.start if type(batch) is slice else batch[0]]]
-            self._values[batch] = self._evaluate(op, batch)
-            self._kinds[batch] = self._types.index(op.type.storage)
-            if self.rounds_constants and (bits := self.graph.hardware[batch]).any():
-                rounded = self.domain.constants(bits, op.type.storage)
-                self._values[batch] = np.where(bits[:, None], rounded, self._values[batch])
-            if not number % 64:
-                check()
+    def run(self, roots: Lanes, check: Callable[[], None]) -> "Sweep":
+        """Afterwards the roots can be read. `check` may raise, to end the pass."""
+        graph, wanted = self.graph, distinct(roots[is_node(roots)] & INDEX_MASK)
+        end = int(wanted.max(initial=0)) + 1
+        # Where every value is soon dead, they share a ring, and only the roots get their own rows.
+        has_ring = end > 2 * _RING and is_local(graph, end)
+        self._mask = _RING - 1 if has_ring else INDEX_MASK
+        whole = self.domain.empty(end), np.zeros(end, np.uint8)
+        ring = self.domain.empty(_RING * has_ring), np.zeros(_RING * has_ring, np.uint8)
+        self._values, self._kinds = ring if has_ring else whole
+        if end > SEGMENT:
+            paging.prepare([self._values, self._kinds])
+        for begin, batches in segments(graph, end):
+            for number, batch in enumerate(batches):
+                self._store(batch)
+                if not number % 64:
+                    check()
+            own = wanted[slice(*wanted.searchsorted([begin, begin + SEGMENT * has_ring]))]
+            for kept, passing in zip(whole, ring):
+                kept[own] = passing[own & self._mask]
+        (self._values, self._kinds), self._mask = whole, INDEX_MASK
         return self
+
+    def _store(self, batch: Batch) -> None:
+        rows: Batch
+        if isinstance(batch, slice):
+            first = batch.start
+            rows = slice(start := first & self._mask, start + batch.stop - first)
+        else:
+            first, rows = batch[0], batch & self._mask
+        op = OPERATIONS[self.graph.codes[first]]
+        self._values[rows] = self._evaluate(op, batch)
+        self._kinds[rows] = self._types.index(op.type.storage)
+        if self.rounds_constants and (bits := self.graph.hardware[batch]).any():
+            rounded = self.domain.constants(bits, op.type.storage)
+            self._values[rows] = np.where(bits[:, None], rounded, self._values[rows])
 
     def _evaluate(self, op: Operation, batch: Batch) -> Lanes:
         graph, domain = self.graph, self.domain
@@ -66,9 +93,7 @@ class Sweep:
         if op.name != "gather":
             return domain.apply(op, *operands)
         source = graph.sources[op.detail]
-        found = domain.gather(
-            INPUT + (op.detail << INDEX_BITS), source.length, source.type, *operands
-        )
+        found = domain.gather(INPUT + (op.detail << INDEX_BITS), source, *operands)
         return self._as_type(found, source.type.storage, op.type.storage)
 
     def _vectors(self, offsets: Lanes, length: int, type: Type) -> Lanes:
@@ -86,15 +111,15 @@ class Sweep:
         if low >= 0:
             return self.domain.constants(refs.view(BITS), type)
         if low >= NODE and high < 0:
-            indices = refs & INDEX_MASK
+            indices = refs & self._mask
             if (groups := self._kinds.take(indices)).tobytes().count(groups.item(0)) == len(refs):
                 values = self._values.take(indices, axis=0)
                 return self._as_type(values, self._types[groups.item(0)], type)
         elif high < INPUT:  # undefined, and so on a path that is not taken
             return self.domain.constants(np.zeros(len(refs), BITS), type)
         elif high < NODE and source_of(low) == source_of(high):
-            own = self.graph.sources[source_of(low)].type.storage
-            return self._as_type(self.domain.inputs(refs, own), own, type)
+            source = self.graph.sources[source_of(low)]
+            return self._as_type(self.domain.inputs(refs, source), source.type.storage, type)
         else:
             groups = np.where(refs >= NODE, refs >= 0, source_of(refs).clip(-1) + 3)
         values = self.domain.empty(len(refs))

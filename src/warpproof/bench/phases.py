@@ -123,7 +123,7 @@ def generate(settings: Settings, case: Case, store: Store, record: Record) -> Ex
 def load(case: Case, store: Store, record: Record) -> Executed:
     started = time.monotonic()
     path, data = store.load(case.name)
-    executed = execute(dumps.decode(data, path), Options(), Budget())
+    executed = execute(dumps.decode(data, path), Options(mode="reals"), Budget())
     store.check_contents(case.name, executed.context.report.name, _elements(executed))
     record |= {"dump_path": str(path), "dump_load_secs": time.monotonic() - started}
     return executed

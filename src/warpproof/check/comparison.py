@@ -5,20 +5,22 @@ from collections import Counter
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from warpproof.check import formats, parallel_prove, z3_backend
+from warpproof.check import parallel_prove, z3_backend
 from warpproof.check.context import Context
+from warpproof.check.floats import Floats
 from warpproof.check.outputs import Output, Pair, element_type
 from warpproof.findings import ElementMap, Event, Finding, Stop, Witness, count
 from warpproof.graph import show
 from warpproof.ir.types import PRED, Lanes, Type
 from warpproof.launch.model import Array, call_of, on_call
-from warpproof.prove.prover import Outcome
+from warpproof.prove.spreading import Outcome
 
 _MOST_MAPPED = 1 << 24
 
 
 class Comparison:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, floats: Floats) -> None:
+        self.floats = floats
         self.record, self.prover, self.options = context.record, context.prover, context.options
         self.report = context.report
         self.report.queries, self.report.maps = [], {}
@@ -28,7 +30,7 @@ class Comparison:
         self.record.assume("inputs are finite")
         self.record.assume("the reference is defined (no division by zero, no domain error)")
         try:
-            undecided = [reason for pair in pairs for reason in self._array(*astuple(pair))]
+            undecided = [reason for pair in pairs for reason in self._array(pair)]
         finally:
             self.report.outcomes = dict(Counter(query.outcome for query in self.report.queries))
         if undecided:
@@ -54,7 +56,8 @@ class Comparison:
             return z3_backend.decide_all(prover, goals, type, names, options, self.report.queries)
         return parallel_prove.decide_all(prover, goals[0], goals[1], type)
 
-    def _array(self, array: Array, indices: Lanes, left: Output, right: Output) -> list[str]:
+    def _array(self, pair: Pair) -> list[str]:
+        array, indices, left, right = astuple(pair)
         prover, elements = self.prover, count(len(indices), "element")
         type = element_type(prover.terms, array, left.values, right.values)
         self.record.budget.stage = lambda: (
@@ -63,12 +66,13 @@ class Comparison:
         outcome = prover.decide_all(left.unwritten, right.unwritten, PRED)
         both_write = outcome.position is None
         if both_write:
-            outcome = self._decide(array, indices, [left.values, right.values], type)
+            outcome = self.floats.within_tolerance(pair, type) or self.floats.second_look(
+                pair, type, self._decide(array, indices, [left.values, right.values], type)
+            )
             self.report.elements_checked = (self.report.elements_checked or 0) + outcome.proved
         if self.options.html and self.options.backend != "z3" and array.length <= _MOST_MAPPED:
             self._map(array, indices, left, right, outcome)
         if outcome.position is None:
-            formats.compare(self.record, prover.terms, array.name, left.values, right.values, type)
             return []
         index = int(indices[outcome.position])
         element, witness = array.element(index), outcome.witness

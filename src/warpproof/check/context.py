@@ -29,6 +29,8 @@ class Context:
 
     def use(self, graph: Graph) -> None:
         self.graph, self.record = graph, Record(graph, self.budget)
+        graph.ranges.update(self.options.limits)
+        self.record.checks_floats = self.options.checks_floats
         self.record.makers = [] if graph.is_bitwise else None
         self._start_proving()
 
@@ -45,7 +47,7 @@ class Context:
         return other
 
     def before_side(self) -> None:
-        self.record.polls = False
+        self.record.polls = self.record.has_float_atomics = False
         if self.options.locate:
             self.record.makers = []
 

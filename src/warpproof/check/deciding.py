@@ -6,12 +6,15 @@ from msgspec.structs import replace
 from warpproof.check import auditing
 from warpproof.check.comparison import Comparison
 from warpproof.check.context import Context
+from warpproof.check.floats import Floats
 from warpproof.check.outputs import Pair, element_type
 from warpproof.check.subject import Execution, Variant
 from warpproof.findings import Stop
 from warpproof.graph import show
 from warpproof.report.summary import scope
 from warpproof.result import Proved, Result
+
+_DIFFERENCES = ("different", "bits-differ", "unstable")
 
 
 def decide(variant: Variant, execution: Execution, context: Context) -> Result:
@@ -21,7 +24,7 @@ def decide(variant: Variant, execution: Execution, context: Context) -> Result:
         if execution.compares:
             result = _compared(variant, execution, context)
     except Stop as end:
-        if execution.if_different and end.finding.verdict in ("different", "bits-differ"):
+        if execution.if_different and end.finding.verdict in _DIFFERENCES:
             raise Stop.of(execution.if_different) from None
         raise
     if execution.if_proved:
@@ -36,29 +39,42 @@ def _compared(variant: Variant, execution: Execution, context: Context) -> Prove
     pairs = [
         known for pair in execution.pairs if len((known := pair.known(options.sample)).indices)
     ]
-    if context.graph.is_bitwise:
-        from warpproof.check.bitwise import BitComparison
-
-        comparison = BitComparison(context.record, context.prover.terms, execution.targets)
-        try:
-            comparison.run(pairs)
-        finally:
-            report.elements_checked = comparison.checked
-    else:
-        _compare_reals(variant, pairs, context)
     coverage = replace(execution.coverage, is_sample=bool(options.sample))
-    if not report.elements_checked:
-        raise Stop("unknown", f"no element is written by both sides, {scope(coverage)}")
-    if options.audit or options.verify_numeric:
-        coverage = auditing.audited(variant, pairs, coverage, context)
-    return Proved("bit-identical" if context.graph.is_bitwise else "equivalent", coverage)
+    floats = None
+    if not context.graph.is_bitwise:
+        floats = Floats(variant, context, execution.is_as_computed)
+    with auditing.head_start(pairs, context) as evaluated:
+        if floats:
+            _compare_reals(variant, pairs, context, floats)
+            coverage = replace(coverage, distance=floats.distance or None)
+        else:
+            _compare_bits(execution, pairs, context)
+        if not report.elements_checked:
+            raise Stop("unknown", f"no element is written by both sides, {scope(coverage)}")
+        if options.audit or options.verify_numeric:
+            context.budget.stage = lambda: "auditing the proof on random inputs"
+            coverage = auditing.audited(variant, pairs, coverage, context, evaluated())
+    if floats and options.checks_floats:
+        floats.check(pairs)
+    return Proved("equivalent" if floats else "bit-identical", coverage)
 
 
-def _compare_reals(variant: Variant, pairs: list[Pair], context: Context) -> None:
+def _compare_bits(execution: Execution, pairs: list[Pair], context: Context) -> None:
+    from warpproof.check.bitwise import BitComparison
+
+    comparison = BitComparison(context.record, context.prover.terms, execution.targets)
     try:
-        Comparison(context).run(pairs)
+        comparison.run(pairs)
+    finally:
+        context.report.elements_checked = comparison.checked
+
+
+def _compare_reals(variant: Variant, pairs: list[Pair], context: Context, floats: Floats) -> None:
+    try:
+        Comparison(context, floats).run(pairs)
     except Stop as end:
-        if context.options.locate and end.witness and end.witness.index is not None:
+        has_element = end.witness and end.witness.index is not None and not end.witness.is_replayed
+        if context.options.locate and end.witness and has_element:
             from warpproof.check.locating import locate
 
             jobs = variant.jobs(end.witness)

@@ -7,11 +7,12 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.check import witnesses
+from warpproof.check import obligations, witnesses
 from warpproof.check.context import Context
 from warpproof.check.deciding import decide, show_outputs
 from warpproof.check.subject import Execution, Subject, Variant
-from warpproof.findings import InputError, Report, Stop
+from warpproof.findings import EVERY_INPUT, InputError, Report, Stop
+from warpproof.launch.model import call_of
 from warpproof.options import Options
 from warpproof.result import Result
 from warpproof.runtime.atomic_write import write_file
@@ -50,7 +51,11 @@ def execute(variant: Variant, options: Options, budget: Budget) -> Executed:
     context = Context(variant.name, options, budget)
 
     def stage() -> Execution:
-        execution = _picked(variant.execute(context), options)
+        try:
+            execution = _picked(variant.execute(context), options)
+        except obligations.RoundingFault as fault:
+            raise witnesses.confirmed(fault, variant, context) from None
+        execution = _in_ranges(execution, context)
         context.report.side = None
         show_outputs(execution, context)
         if context.record.doubt:
@@ -70,6 +75,15 @@ def _picked(execution: Execution, options: Options) -> Execution:
     if missing := set(options.check) - known.keys():
         raise InputError(f"cannot check `{min(missing)}`; there are: {', '.join(known) or 'none'}")
     return replace(execution, pairs=[it for it in execution.pairs if it.name in options.check])
+
+
+def _in_ranges(execution: Execution, context: Context) -> Execution:
+    limits = context.graph.ranges
+    known = {it.name for it in context.graph.sources if it.is_bounded and not call_of(it.name)}
+    if missing := limits.keys() - known - {EVERY_INPUT}:
+        there = f"the inputs that can have one are: {', '.join(sorted(known)) or 'none'}"
+        raise InputError(f"a range was given for `{min(missing)}`, but {there}")
+    return replace(execution, coverage=replace(execution.coverage, limits=dict(limits)))
 
 
 def solve(executed: Executed, options: Options, budget: Budget, decide: Decide = decide) -> Report:

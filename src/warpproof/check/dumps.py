@@ -49,6 +49,8 @@ class _Header(Struct):
     coverage: Coverage = Coverage()
     if_proved: Finding | None = None
     if_different: Finding | None = None
+    checks_floats: bool = False
+    is_as_computed: bool = False
     scope: str | None = None
     """Format 1 has this sentence in the place of `coverage`."""
 
@@ -83,6 +85,8 @@ def encode(variant: Variant, context: Context, outcome: Execution | Result) -> b
         execution.coverage,
         execution.if_proved,
         execution.if_different,
+        context.options.checks_floats,
+        execution.is_as_computed,
     )
     text = msgspec.msgpack.encode(header)
     blocks = [part for column in columns for part in _compressed(column)]
@@ -142,6 +146,8 @@ class Dump(Variant):
     def __init__(self, header: _Header, columns: list[Lanes]) -> None:
         self.name, self._header, self._graph = header.report.name, header, Graph()
         arrays = {array.name: array for array in header.inputs}
+        self._graph.ranges.update(header.coverage.limits)
+        self.mode = "floats" if header.checks_floats else "reals"
         for name, type, length, is_open in map(astuple, header.sources):
             array = arrays.get(name, Array(name, None, 1, (), "in"))
             self._graph.add_source(Source(name, TYPES[type], length, array.element, is_open))
@@ -174,7 +180,10 @@ class Dump(Variant):
         record.assumptions, record.warnings, record.notes = map(dict.fromkeys, remarks)
         if header.scope not in (None, "over the whole grid"):
             coverage = Coverage(blocks=stored.blocks)
-        return Execution(self.pairs, coverage, True, (), header.if_proved, header.if_different)
+        ends = header.if_proved, header.if_different
+        return Execution(
+            self.pairs, coverage, True, (), *ends, is_as_computed=header.is_as_computed
+        )
 
     def inputs(self, context: Context) -> list[Array]:
         return self._header.inputs

@@ -6,11 +6,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from warpproof.exec.record import Obligation, Record
-from warpproof.findings import Finding, Stop, Witness
+from warpproof.findings import DEFAULT_RANGE, EVERY_INPUT, Finding, Stop, Witness
+from warpproof.graph.build import Graph
 from warpproof.graph.traversal import walk
-from warpproof.ir.operations import select
+from warpproof.ir.operations import OPERATIONS, reads_a_float, select
 from warpproof.ir.types import PRED, UNSIGNED, Lanes, Type
 from warpproof.prove.prover import Prover
+
+
+class RoundingFault(Stop):
+    """One that rounding alone brings about. It counts once the simulator has met it."""
 
 
 def discharge(record: Record, prover: Prover) -> None:
@@ -21,7 +26,8 @@ def discharge(record: Record, prover: Prover) -> None:
         if obligation.values and _have_one_form(record, prover, obligation.values, obligation.bits):
             continue
         record.assume("inputs are finite")
-        record.assume("branches on floats go as they would over the reals")
+        if not record.checks_floats:
+            record.assume("branches on floats go as they would over the reals")
         left, right, type = _goals(record, prover, obligation)
         outcome = prover.decide_all(left, right, type)
         if outcome.position is None and not (
@@ -30,6 +36,7 @@ def discharge(record: Record, prover: Prover) -> None:
             if type.is_float:  # the two zeros are one real
                 outcome = prover.decide_all(left, right, UNSIGNED[type.bits])
             if outcome.position is None:
+                _require_with_rounding(record, prover, obligation, np.stack([left, right]), type)
                 continue
         finding = obligation.finding(outcome.position or 0)
         if outcome.witness is not None:
@@ -37,6 +44,34 @@ def discharge(record: Record, prover: Prover) -> None:
         reason = outcome.reason or "the values are equal over the reals, but their bits may differ"
         message = f"cannot rule out {finding.verdict}: {finding.message}; {reason}"
         record.doubts(message, *finding.events)
+
+
+def _require_with_rounding(
+    record: Record, prover: Prover, obligation: Obligation, goals: Lanes, type: Type
+) -> None:
+    """What holds over the reals must also hold however the floats that decide it are rounded."""
+    if not (record.checks_floats and _has_decisions(record.graph)):
+        return
+    from warpproof.numerics.decisions import Decisions
+
+    outcome = (decisions := Decisions(prover)).spread(goals, type, is_open=goals[0] != goals[1])
+    if decisions.has_rounding and EVERY_INPUT not in record.graph.ranges:
+        record.assume(
+            f"where rounding decides a branch, inputs are at most {DEFAULT_RANGE[1]:,g} in size"
+        )
+    if outcome.position is None:
+        return
+    finding = obligation.finding(outcome.position)
+    if outcome.witness is not None:
+        raise RoundingFault.of(finding, outcome.witness)
+    record.doubts(
+        f"cannot rule out {finding.verdict}: {finding.message}; {outcome.reason}", *finding.events
+    )
+
+
+def _has_decisions(graph: Graph) -> bool:
+    """Whether some float becomes an integer or a truth."""
+    return bool(np.array(list(map(reads_a_float, OPERATIONS)))[graph.codes[: graph.size]].any())
 
 
 def _defined(record: Record, obligation: Obligation) -> Iterator[Obligation]:

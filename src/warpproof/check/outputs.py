@@ -52,7 +52,11 @@ class Pair(Struct):
 
     def known(self, most: int = 0) -> "Pair":
         """The elements that no block outside the check has a say in, or the first so many."""
-        at = np.flatnonzero(self.reference.is_known & self.candidate.is_known)[: most or None]
+        return self.only(
+            np.flatnonzero(self.reference.is_known & self.candidate.is_known)[: most or None]
+        )
+
+    def only(self, at: Lanes) -> "Pair":
         return Pair(self.array, self.indices[at], self.reference.only(at), self.candidate.only(at))
 
 

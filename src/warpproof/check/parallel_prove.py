@@ -7,7 +7,8 @@ import numpy as np
 
 from warpproof.ir.types import Lanes, Type
 from warpproof.prove import literals
-from warpproof.prove.prover import Outcome, Prover
+from warpproof.prove.prover import Prover
+from warpproof.prove.spreading import Outcome
 from warpproof.runtime.fork import beside, has_second_core
 
 FEWEST_ELEMENTS, FEWEST_NODES = 64, 500_000

@@ -31,6 +31,8 @@ class Execution(Struct, frozen=True):
     """Each takes the place of that verdict."""
     plain: dict[str, object] = {}
     """What a function returned besides tensors."""
+    is_as_computed: bool = True
+    """Whether a GPU adds in the graph's order. Atomics and PyTorch's sums may take another."""
 
 
 class Variant(ABC):
@@ -52,6 +54,10 @@ class Variant(ABC):
 
     def jobs(self, witness: Witness) -> "tuple[Job, Job] | None":
         """Both sides, for the simulator to run in step."""
+        return None
+
+    def again(self) -> "Variant | None":
+        """The same one, yet to be executed."""
         return None
 
     def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:

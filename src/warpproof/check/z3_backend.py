@@ -8,7 +8,8 @@ import numpy as np
 from warpproof.findings import Query, Witness
 from warpproof.ir.types import Lanes, Type
 from warpproof.options import Options
-from warpproof.prove.prover import Outcome, Prover
+from warpproof.prove.prover import Prover
+from warpproof.prove.spreading import Outcome
 from warpproof.prove.witness import drawn
 from warpproof.runtime.atomic_write import write_file
 

@@ -103,7 +103,7 @@ def bench(words: tuple[str, ...], **flags: Any) -> None:
     plan = harness.Plan(
         command,
         flags["backend"] or ("both" if flags["z3"] else "decision"),
-        Options(**{name: flags[name] for name in _SOLVING}),
+        Options(mode="reals", **{name: flags[name] for name in _SOLVING}),
         flags["iterations"],
         flags["out_dir"],
         flags["copy"],

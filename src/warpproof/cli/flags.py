@@ -11,6 +11,7 @@ from click import option
 from warpproof.cli.logs import LEVELS, LOG
 from warpproof.findings import INTERRUPTED, InputError
 from warpproof.launch.arg_syntax import global_flag, size_flag
+from warpproof.launch.ranges import range_flag
 from warpproof.options import COMMANDS, OPTIONS, TYPES, File
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -18,6 +19,7 @@ _PARSERS: dict[str, Callable[[str], tuple[str, Any]]] = {
     "globals": global_flag,
     "globals2": global_flag,
     "sizes": size_flag,
+    "ranges": range_flag,
     **dict.fromkeys(["load", "save"], lambda text: text.partition("=")[::2]),
 }
 """For the options that are tables, from one flag to its key and value."""

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from warpproof.exec.batch import Batch
 from warpproof.exec.simulation import Simulation
-from warpproof.findings import Event, Finding, Stop
+from warpproof.findings import Event, Finding, Location, Stop
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, REFS, Value, is_input, source_of
 from warpproof.graph.traversal import walk
@@ -100,6 +100,9 @@ class Record:
         """For a comparison of bits: two float atomics that may come in either order."""
         self.library: dict[int, str] = {}
         """For the same: the nodes that PyTorch's operators gave, each with which one and how."""
+        self.operators: list[tuple[int, int, Location]] = []
+        """With `makers`: for each of PyTorch's, the range of its nodes, and its line."""
+        self.checks_floats = self.has_float_atomics = False
         self.polls = False
         """Whether a load has been atomic, which may order threads in ways that are not modelled."""
         self.skipped = graph.add_origin(

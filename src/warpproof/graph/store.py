@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from warpproof.findings import Verdict
+from warpproof.findings import EVERY_INPUT, InputError, Range, Verdict
+from warpproof.graph import ranges
 from warpproof.graph.refs import (
     BITS,
     CLOSED,
@@ -27,6 +28,7 @@ from warpproof.graph.refs import (
 )
 from warpproof.ir.operations import OPERATIONS, RESULT_BITS, Operation, operation
 from warpproof.ir.types import U64, Lanes, Type
+from warpproof.launch.model import CALL_MARK
 from warpproof.runtime import paging
 
 NOTHING = operation("nothing", U64)
@@ -50,6 +52,18 @@ class Source(Struct):
     """Only its width was given. It takes the type that it is first read as."""
     is_bounded: bool = True
     """Whether its values lie within its type's range, as those of a real array do."""
+    wanted: dict[str, Range] = {}
+    """The user's ranges, for all inputs."""
+
+    @property
+    def limits(self) -> Range | None:
+        """The least and the greatest value, if the user has given it a range."""
+        default = self.wanted.get(EVERY_INPUT) if self.type.is_float else None
+        if (wanted := self.wanted.get(self.name.rstrip(CALL_MARK), default)) is None:
+            return None
+        if (limits := ranges.held(wanted, self.type))[0] > limits[1]:
+            raise InputError(f"`{self.name}` is {self.type}, which has no value in its range")
+        return limits
 
 
 class Origin(Struct):
@@ -87,6 +101,7 @@ class Store:
         self.vectors = np.zeros(_SMALL, REFS)
         self.vectors_size = 0
         self.sources: list[Source] = []
+        self.ranges: dict[str, Range] = {}
         self.origins: list[Origin] = []
         self.has_open_constants = False
         """Whether an operation on constants was left open, because the text leaves its bits so."""
@@ -119,6 +134,7 @@ class Store:
 
     def add_source(self, source: Source) -> int:
         """Returns the ref of its first element."""
+        source.wanted = self.ranges if source.is_bounded else {}
         self.sources.append(source)
         return INPUT + (len(self.sources) - 1 << INDEX_BITS)
 

@@ -136,6 +136,11 @@ def is_arithmetic_on_floats(op: Operation) -> bool:
     return op.name != "select" and (op.type.is_float or op.operands[0].is_float)
 
 
+def reads_a_float(op: Operation) -> bool:
+    """Whether it makes an integer or a truth from one."""
+    return bool(op.operands) and op.operands[0].is_float and not op.type.is_float
+
+
 def is_approximate(op: Operation) -> bool:
     """Whether its bits are those of some hardware, and not of a standard."""
     is_function = op.name in (

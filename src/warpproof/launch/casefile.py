@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.findings import InputError, Verdict
-from warpproof.launch import arg_syntax, family
+from warpproof.findings import EVERY_INPUT, InputError, Verdict
+from warpproof.launch import arg_syntax, family, ranges
 from warpproof.launch.model import Build, Case, Launch
 from warpproof.runtime.text import read_text
 
@@ -19,7 +19,7 @@ from warpproof.runtime.text import read_text
 class _Filled(Struct, forbid_unknown_fields=True):
     type: str
     values: list[int | float] | None = None
-    range: list[int | str] | None = None
+    range: list[int | float | str] | float | None = None
 
 
 class _Launch(Struct, forbid_unknown_fields=True):
@@ -45,7 +45,10 @@ class _Case(Struct, forbid_unknown_fields=True):
     expect: str | list[str] | None = None
     why: str = ""
     category: str = ""
-    mode: Literal["reals", "bits", "bounds"] = "reals"
+    mode: Literal["floats", "reals", "bits", "bounds"] | None = None
+    range: list[float] | float | None = None
+    tolerance: float | None = None
+    non_finite: bool = False
     blocks: str | list[int] = "all"
     check: list[str] | None = None
     requires: list[str] = []
@@ -92,8 +95,11 @@ def _case(table: dict[str, Any], root: Path, build: Build) -> Case:
         raise InputError("the case has no candidate")
     if case.mode == "bounds":
         return _bounds_case(case, None if expect is None else tuple(expect), root, build)
-    if case.requires or any(getattr(it, "range", None) for it in case.arrays.values()):
-        raise InputError('`requires` and `range` need mode = "bounds"')
+    if case.requires:
+        raise InputError('`requires` needs mode = "bounds"')
+    spelled: dict[str, Any] = {name: getattr(it, "range", None) for name, it in case.arrays.items()}
+    spelled[EVERY_INPUT] = case.range
+    limits = ranges.by_name({name: it for name, it in spelled.items() if it is not None})
     return Case(
         name=case.name,
         arrays=tuple(
@@ -109,6 +115,9 @@ def _case(table: dict[str, Any], root: Path, build: Build) -> Case:
         expect=None if expect is None else tuple(expect),
         mode=case.mode,
         category=case.category,
+        ranges=tuple(limits.items()),
+        tolerance=case.tolerance,
+        non_finite=case.non_finite,
     )
 
 
@@ -120,12 +129,17 @@ def _bounds_case(case: _Case, expect: tuple[str, ...] | None, root: Path, build:
         or any(one.globals for one in case.candidate)
     ):
         raise InputError('mode = "bounds" takes no `reference`, `check`, `blocks` or `globals`')
+    if case.range is not None or case.tolerance is not None or case.non_finite:
+        raise InputError(
+            'mode = "bounds" takes no `tolerance` or `non_finite`, and `range` only for an array'
+        )
     arrays = []
     for name, given in case.arrays.items():
         one = _Filled(given) if isinstance(given, str) else given
         if one.values:
             raise InputError(f"array `{name}`: give a `range` in place of `values`")
-        arrays.append(family.array(name, one.type, one.range))
+        ends = msgspec.convert(one.range, list[int | str] | None)
+        arrays.append(family.array(name, one.type, ends))
     shaped = [family.launch(one.grid, one.params, one.dyn_shared) for one in case.candidate]
     plain = (replace(one, grid=1, params=[], dyn_shared=0) for one in case.candidate)
     launches = tuple(_launch(one, root, build) for one in plain)

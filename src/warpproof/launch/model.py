@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from warpproof.findings import InputError
+from warpproof.findings import InputError, Range
 
 ELEMENT_BYTES = {
     "f16": 2,
@@ -176,10 +176,13 @@ class Case(Struct, frozen=True):
     blocks: str | Triple = "all"
     check: tuple[str, ...] | None = None
     expect: tuple[str, ...] | None = None
-    mode: str = "reals"
+    mode: str | None = None
     category: str = ""
     family: Family | None = None
     """In the mode `bounds`. The launches then give only their files, kernels and blocks."""
+    ranges: tuple[tuple[str, Range], ...] = ()
+    tolerance: float | None = None
+    non_finite: bool = False
 
     def __post_init__(self) -> None:
         names = [array.name for array in self.arrays]

@@ -9,7 +9,8 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpfr
 
-from warpproof.graph.refs import INDEX_BITS, INPUT, NODE
+from warpproof.graph import ranges
+from warpproof.graph.refs import BITS, INDEX_BITS, INPUT, NODE
 from warpproof.graph.store import Source
 from warpproof.graph.traversal import Step
 from warpproof.ir import floats
@@ -105,6 +106,17 @@ def _rounded(value: Number, type: Type) -> Number:
     return rounded if abs(rounded) <= floats.largest(type) else rounded * gmpy2.inf()
 
 
+def _in_range(value: Number, source: Source) -> Number:
+    if not source.wanted or (limits := source.limits) is None:
+        return value
+    if not source.type.is_float:
+        return ranges.folded_bits(np.array([value], BITS), source.type, limits).item()
+    is_inside = limits[0] <= value <= limits[1]
+    return (
+        value if is_inside else ranges.folded(np.array([value], float), source.type, limits).item()
+    )
+
+
 def function(op: Operation) -> Callable[..., Number]:
     """For operands that all have values."""
     name, source = op.name, op.operands[0]
@@ -146,8 +158,8 @@ class Evaluation:
         if ref in self.values:
             return self.values[ref]
         if ref < NODE:
-            value = self.inputs(ref, self.sources[(ref - INPUT) >> INDEX_BITS].type)
-            self.used[ref] = value
+            source = self.sources[(ref - INPUT) >> INDEX_BITS]
+            value = self.used[ref] = _in_range(self.inputs(ref, source.type), source)
             self.values[ref] = mpfr(value) if isinstance(value, float) else value
             return self.values[ref]
         if not type.is_float:

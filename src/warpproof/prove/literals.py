@@ -21,6 +21,7 @@ from warpproof.ir.types import F32, F64, Type
 Literal = tuple[int, Type]
 _LARGEST_DENOMINATOR = 1 << 16
 _SHORT_DENOMINATOR, _MOST_FOLDED = 100, 12
+_FARTHEST_READING = 1e-4
 _LOG2E = 1 / math.log(2)
 
 
@@ -75,6 +76,39 @@ def looks_rounded(literal: Literal) -> bool:
     """A significand that ends in many zeros was written as it is."""
     bits, type = literal
     return bits % (1 << type.precision // 3) != 0
+
+
+def uncertainty(literal: Literal) -> float:
+    """How far, as a share of itself, it may lie from the real that was meant. 0 if it is exact.
+
+    One such as `1 - 0.999f` is small, but has the whole error of the scalar that it came from.
+    """
+    size, type = abs(floats.decode_one(*literal)), literal[1]
+    if type in (F32, F64) and 0 < size < 0.5:
+        scalar = floats.encode_one(1 - size, type), type
+        if (
+            1 - floats.decode_one(*scalar) == size
+            and looks_rounded(scalar)
+            and literal[0] % (1 << type.precision - 1)
+        ):
+            return float(2.0 ** -(type.precision + 1) / size)
+    return 2.0**-type.precision * looks_rounded(literal)
+
+
+def largest_move(readings: Idealised) -> float:
+    """The largest share by which one of them changes its literal."""
+    moves = (ideal.value() / floats.decode_one(*literal) - 1 for literal, ideal in readings.items())
+    return float(max(map(abs, moves), default=0))
+
+
+def _by_complement(literal: Literal, relatives: list[IdealConstant]) -> Derived | None:
+    """One side takes a scalar from 1 in f32, and the other does so in doubles."""
+    value, share = floats.decode_one(*literal), uncertainty(literal)
+    for other in relatives if 2.0 ** -literal[1].precision < share else ():
+        gap = abs(other.scale / value - 1)
+        if other.under_root == 1 and 0 < gap <= min(share + 2.0**-23, _FARTHEST_READING):
+            return other, [other]
+    return None
 
 
 def _power_of_two(literal: Literal, real: float, slack: float) -> mpq | None:
@@ -157,11 +191,12 @@ def extend(readings: Idealised, fixed: set[float], sides: tuple[list[Step], list
     """Adds readings for the sides' literals, and says whether it did. `fixed` values get none."""
     count = len(readings)
     open_literals = [
-        [it for it, multiplies in constants(order) if multiplies and looks_rounded(it)]
+        [it for it, multiplies in constants(order) if multiplies and uncertainty(it)]
         for order in sides
     ]
     for literal in open_literals[0] + open_literals[1]:
-        if literal not in readings and (reading := _by_significand(literal)):
+        is_new = literal not in readings and looks_rounded(literal)
+        if is_new and (reading := _by_significand(literal)):
             readings[literal] = reading
 
     def is_free(literal: Literal) -> bool:
@@ -173,12 +208,15 @@ def extend(readings: Idealised, fixed: set[float], sides: tuple[list[Step], list
 
     for own, other in ((1, 0), (0, 1)):
         for literal in filter(is_free, open_literals[own]):
-            if found := _by_relative(literal, _relatives(sides[other], readings)):
+            relatives = _relatives(sides[other], readings)
+            found = _by_relative(literal, relatives) if looks_rounded(literal) else None
+            if found := found or _by_complement(literal, relatives):
                 take(literal, *found)
     # These come last, and only once the others have been tried without success.
     for own, other in ((1, 0), (0, 1)) if len(readings) == count else ():
         theirs = {literal for literal, _ in constants(sides[other])}
-        for literal in (it for it in open_literals[own] if is_free(it) and it not in theirs):
+        rounded = filter(looks_rounded, open_literals[own])
+        for literal in (it for it in rounded if is_free(it) and it not in theirs):
             if found := _by_folding(literal, _relatives(sides[other], readings)):
                 take(literal, *found)
             elif fraction := _as_fraction(literal):

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from contextlib import suppress
 
 import numpy as np
-from msgspec import Struct
 
 from warpproof.findings import Stop, Witness
 from warpproof.graph.build import Graph
@@ -18,7 +17,7 @@ from warpproof.prove.atoms import TooLarge
 from warpproof.prove.cuts import Cuts
 from warpproof.prove.literals import Idealised
 from warpproof.prove.normal import Normaliser
-from warpproof.prove.transfer import Template
+from warpproof.prove.spreading import Outcome, Spreading
 from warpproof.prove.witness import Search, drawn
 from warpproof.runtime.budget import Budget
 
@@ -28,36 +27,24 @@ _SOLVER_NODES = 5_000
 _SOLVER_COST = 50_000
 _NAMES_BEFORE_CUTTING = 32
 _FEWEST_CUTS = 512
-_SPARSEST_ROW = 4
-"""Where transfers closed more of a row than this to each proof, they will do for the next too."""
 _MOST_ROUNDS = 8
 """Of lemmas, for one element."""
 _MOST_UNDECIDED = 3
 """After this many shapes of element with no answer, the search for a witness ends."""
 
 
-class Outcome(Struct):
-    """All are proved if `position` is None. Otherwise that one differs, or has no answer."""
-
-    proved: int
-    is_open: Lanes
-    """Which are not proved."""
-    position: int | None = None
-    witness: Witness | None = None
-    reason: str = ""
-
-
-class Prover:
+class Prover(Spreading):
     def __init__(
         self, graph: Graph, budget: Budget, reads_literals: bool = True, most_terms: int = 0
     ) -> None:
         """Past `most_terms`, unless that is 0, it forgets the normal forms that it has kept."""
-        self.most_terms = most_terms
-        self.graph, self.budget, self.terms = graph, budget, Terms(graph)
+        super().__init__(graph, budget)
+        self.most_terms, self.terms = most_terms, Terms(graph)
         self.reads_literals = reads_literals
         self.readings: Idealised = {}
         """Those that some proof used."""
-        self.proved = 0
+        self.undefined_on: dict[int, int | float] = {}
+        """Inputs on which some candidate had no real value, and its reference had one."""
         self.shrinks = self.has_other_means = True
         self._offered: Idealised = {}
         self._fixed: set[float] = set()
@@ -66,7 +53,7 @@ class Prover:
         self._sampled: set[Hashable] = set()
         self._normalisers = [Normaliser(self.terms, Algebra(budget))]
         """The one that last succeeded is first. A second takes literals as they may be read."""
-        self._work = self._rounds = 0
+        self._rounds = 0
         self._cuts: Cuts | None = None
         """Those that are applied."""
         self._known_cuts: Cuts | None = None
@@ -88,13 +75,14 @@ class Prover:
             return False
         found.apply()
         self._cuts = self._known_cuts = found
+        self._edition += 1
         self._start_afresh()
         return True
 
     def _uncut(self) -> None:
         if self._cuts is not None:
             self._cuts.undo()
-            self._cuts = None
+            self._cuts, self._edition = None, self._edition + 1
             self._start_afresh()
 
     def search(self, reference: int, candidate: int, type: Type) -> Search:
@@ -188,6 +176,9 @@ class Prover:
         self._work += _SOLVER_COST + 10 * len(search.order)
         if witness := search.among(search.first_samples()):
             return witness
+        if search.undefined_on and not search.are_ever_both_defined:  # so no proof can follow
+            self.undefined_on = self.undefined_on or search.undefined_on
+            return search.among(search.more_samples()) or search.doubt
         order = walk(self.terms.parts, search.roots)[0] if self.terms.equals else search.order
         if search.is_ever_defined and self._proves_lemmas(search, order):
             self._rounds += 1
@@ -219,6 +210,7 @@ class Prover:
                 return witness
         if witness := search.among(search.more_samples()):
             return witness
+        self.undefined_on = self.undefined_on or search.undefined_on
         if not search.is_ever_defined:
             return "the reference has no real value on any input that was tried"
         return search.doubt or "no proof was found, and no input on which they differ"
@@ -250,61 +242,18 @@ class Prover:
         type: Type,
         most_undecided: int = _MOST_UNDECIDED,
     ) -> Outcome:
+        is_open = (references != candidates) | (references < 0) | type.is_float
         try:
-            return self._decide_all(references, candidates, type, most_undecided)
+            return self.spread(np.stack([references, candidates]), type, most_undecided, is_open)
         finally:
             self._may_cut |= self._cuts is not None and not self.terms.equals
             self._uncut()
 
-    def _decide_all(
-        self, references: Lanes, candidates: Lanes, type: Type, most_undecided: int
-    ) -> Outcome:
-        goals = np.stack([references, candidates])
-        is_open = (references != candidates) | (references < 0) | type.is_float
-        self.proved = len(is_open) - int(is_open.sum())
-        undecided: list[tuple[int, str]] = []
-        is_undecided, is_stale = np.zeros((2, len(is_open)), bool)
-        row_costs: list[int] = []
-        credit = row_start = position = 0
-        while len(undecided) < most_undecided:
-            if (position := _next_open(is_open, position)) == len(is_open):
-                break
-            kept = sum(len(it.values) + len(it.algebra.table) for it in self._normalisers)
-            if 0 < self.most_terms < kept:
-                self._start_afresh()
-            applied = self._cuts
-            reference, candidate = references.item(position), candidates.item(position)
-            answer = self._decide_and_cut(reference, candidate, type)
-            if isinstance(answer, Witness):
-                return Outcome(self.proved, is_open | is_undecided, position, answer)
-            if self._cuts is not applied:  # a proof transfers only on the graph that it was made on
-                row_costs, is_stale = [], ~is_open
-            before = is_open if answer is None else is_open.copy()
-            is_open[position], cost = False, self._work
-            if answer is not None:  # its instances have no answer either, so they need no look
-                undecided.append((position, answer))
-                self._transfer(goals, is_open, position, 1, cost, is_proved=False)
-                is_undecided |= before & ~is_open
-                continue
-            self.proved += 1
-            # Elements of one row share most of their work, so a costly proof starts a new row.
-            # The row before may then transfer whole, where its elements one by one could not.
-            if not row_costs or cost > 0.8 * row_costs[0]:
-                length = position - row_start
-                is_proved_here = not (undecided or is_stale[row_start:position].any())
-                if 1 < len(row_costs) > length / _SPARSEST_ROW and is_proved_here:
-                    credit += self._transfer(goals, is_open, row_start, length, sum(row_costs))
-                row_start, row_costs = position, []
-            row_costs.append(cost)
-            # Transfers may lose only as much work as proofs have taken.
-            if (credit := credit + cost) > 0:
-                credit += self._transfer(goals, is_open, position, 1, cost)
-        if undecided:
-            position, reason = undecided[0]
-            return Outcome(self.proved, is_open | is_undecided, position, None, reason)
-        return Outcome(self.proved, is_open)
-
-    def _decide_and_cut(self, reference: int, candidate: int, type: Type) -> Witness | str | None:
+    def _settle(self, refs: list[int], type: Type) -> Witness | str | None:
+        reference, candidate = refs
+        kept = sum(len(it.values) + len(it.algebra.table) for it in self._normalisers)
+        if 0 < self.most_terms < kept:
+            self._start_afresh()
         if self._may_cut and self._may_cut_first and self._cuts is None and type.is_float:
             self._may_cut_first = cuts.are_likely(self.graph, _FEWEST_CUTS) and self._cut()
         answer = self.decide(reference, candidate, type)
@@ -314,38 +263,3 @@ class Prover:
             if self._cut():  # a template is cut, so its proof must be
                 return self.decide(reference, candidate, type)
         return answer
-
-    def _transfer(
-        self,
-        goals: Lanes,
-        is_open: Lanes,
-        start: int,
-        length: int,
-        worth: int,
-        is_proved: bool = True,
-    ) -> int:
-        """Closes later runs of goals that are instances of this run. Returns the work saved."""
-        whole_runs = (len(is_open) - start) // length
-        flags = is_open[start : start + whole_runs * length].reshape(-1, length)
-        runs = np.flatnonzero(flags.any(axis=1))
-        if not len(runs) or flags[0].any():
-            return 0
-        columns = goals[:, start : start + whole_runs * length].reshape(2, -1, length)
-        template, saved = Template(self.graph, columns[:, 0].ravel().tolist(), len(runs)), 0
-        width = template.first_width
-        while len(runs):
-            tried, runs, width = runs[:width], runs[width:], 8 * width
-            roots = columns[:, tried].swapaxes(1, 2).reshape(2 * length, -1)
-            matched = tried[template.matches(roots, self.budget)]
-            self.proved += int(flags[matched].sum()) * is_proved
-            flags[matched] = False
-            saved += worth * len(matched)
-            if saved < template.cost or not len(matched):
-                break
-        return saved - template.cost
-
-
-def _next_open(is_open: Lanes, position: int) -> int:
-    rest = is_open[position:]
-    step = int(rest.argmax()) if len(rest) else 0
-    return position + step if len(rest) and rest[step] else len(is_open)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import z3
 
+from warpproof.graph import ranges
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, INPUT, NODE, source_of
 from warpproof.graph.store import Source
 from warpproof.graph.traversal import Step
@@ -177,7 +178,7 @@ class Query:
 
     def term(self, ref: int, type: Type, multiplies: bool = False) -> Term:
         if ref < NODE and ref not in self.terms:
-            self.inputs[ref] = self._fresh_input(f"input{-ref}", self.sources[source_of(ref)].type)
+            self.inputs[ref] = self._fresh_input(f"input{-ref}", self.sources[source_of(ref)])
             self.terms[ref] = Term(self.inputs[ref])
         if ref < 0:
             return self.terms[ref]
@@ -199,11 +200,14 @@ class Query:
         self.facts.append(z3.And(self._log2e > low, self._log2e < high))
         return self._log2e if power > 0 else 1 / self._log2e
 
-    def _fresh_input(self, name: str, type: Type) -> Expression:
-        if not type.is_float:
-            return z3.BitVec(name, type.bits)
-        value, largest = z3.Real(name), _rational(floats.largest(type))
-        self.facts.append(z3.And(-largest <= value, value <= largest))
+    def _fresh_input(self, name: str, source: Source) -> Expression:
+        type, (low, high) = source.type, source.limits or ranges.extent(source.type)
+        if type.is_float:
+            value = z3.Real(name)
+            self.facts.append(z3.And(_rational(low) <= value, value <= _rational(high)))
+            return value
+        value = z3.BitVec(name, type.bits)
+        self.facts += [z3.ULE(value - low, high - low)] if source.limits else []
         return value
 
     def add(self, order: list[Step]) -> None:
@@ -243,7 +247,7 @@ class Query:
     def _gather(self, op: Operation, offset: Expression) -> Term:
         source = self.sources[op.detail]
         width = source.type.bits // 8
-        value = self._fresh_input(f"gathered{len(self._gathers)}", source.type)
+        value = self._fresh_input(f"gathered{len(self._gathers)}", source)
         self.facts += [
             z3.Implies(offset == at, value == other)
             for number, at, other in self._gathers

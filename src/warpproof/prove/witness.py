@@ -84,7 +84,8 @@ class Search:
         self.literals = sorted({literal for literal, _ in literals.constants(self.order)}, key=str)
         self.doubt = ""
         """Why a difference that was seen does not count."""
-        self.is_ever_defined = False
+        self.is_ever_defined = self.are_ever_both_defined = False
+        self.undefined_on: dict[int, int | float] = {}
         self._random = random.Random(0)
 
     def first_samples(self) -> Iterator[Inputs]:
@@ -155,14 +156,15 @@ class Search:
     def _nudged(self, moved: list[Literal], direction: int) -> Literals:
         def read(bits: int, type: Type, _: bool) -> Number:
             value = exactly(bits, type)
-            factor = 1 + direction * mpfr(2) ** -type.precision
-            return value * factor if (bits, type) in moved else value
+            if (bits, type) not in moved:
+                return value
+            return value * (1 + direction * mpfr(literals.uncertainty((bits, type))))
 
         return read
 
     def _movement(self, inputs: Inputs, start: Number) -> tuple[Number, list[Literal]]:
         """How far the rounding of the literals could move the gap, and those that move it."""
-        rounded = [literal for literal in self.literals if literals.looks_rounded(literal)]
+        rounded = list(filter(literals.uncertainty, self.literals))
         total, movers = mpfr(0), list[Literal]()
         for group in filter(None, (rounded[n::_MOST_TRIALS] for n in range(_MOST_TRIALS))):
             directions = (1, -1) if len(self.order) < 10_000 else (1,)
@@ -174,9 +176,9 @@ class Search:
     def among(self, samples: Iterator[Inputs]) -> Witness | None:
         return next(filter(None, map(self.confirm, samples)), None)
 
-    def confirm(self, inputs: Inputs) -> Witness | None:
+    def confirm(self, inputs: Inputs, is_plain: bool = True) -> Witness | None:
         """A witness, with as few and as plain values as still show the difference."""
-        if (witness := self._confirmed(inputs)) is None or not self.shrinks:
+        if (witness := self._confirmed(inputs)) is None or not (self.shrinks and is_plain):
             return witness
         return self._confirmed(drawn(lambda: 0, self._shrunk(inputs))) or witness
 
@@ -206,8 +208,10 @@ class Search:
     def _confirmed(self, inputs: Inputs) -> Witness | None:
         evaluation, values = self._outcome(inputs)
         self.is_ever_defined |= values[0] is not None
+        self.are_ever_both_defined |= None not in values
         if values[0] is not None and values[1] is None:
             self.doubt = self.doubt or _MAY_BE_UNDEFINED
+            self.undefined_on = self.undefined_on or evaluation.used
         if not (gap := self._gap(values)):
             return None
         reals = (value for value in evaluation.values.values() if type(value) is mpfr)
@@ -267,7 +271,8 @@ class Search:
         if not self.type.is_float or not are_numbers:
             return bool(pairs)
         moves = [abs(before - after) for before, after in pairs]
-        if all(move <= 1e-5 * abs(before) for move, (before, _) in zip(moves, pairs)):
+        allowed = max(1e-5, 4 * literals.largest_move(self.readings))
+        if all(move <= allowed * abs(before) for move, (before, _) in zip(moves, pairs)):
             return False
         # The output may be small by cancellation. Rounding the steps then moves it as much.
         rounded = self._outcome(inputs, rounds=True)[1]

@@ -27,6 +27,7 @@ from warpproof.findings import (
     Witness,
     count,
 )
+from warpproof.report import floats
 from warpproof.report.source import file_lines, place_on_disk, ptx_place
 from warpproof.report.text import tally
 
@@ -132,6 +133,12 @@ def _witness(witness: Witness) -> str:
         rows.append((f"Input {label}", _input(name, values, spelling)))
     others = "Other input elements" if witness.inputs else "The inputs"
     return f'{_facts(*rows)}<p class="quiet">{others} may hold anything.</p>'
+
+
+def _rounding(report: Report) -> str:
+    limits = report.coverage.limits if report.coverage else {}
+    parts = (floats.accuracy(*item, limits) for item in report.floats.items() if report.coverage)
+    return _list(_prose(head) + _list(map(_prose, rest)) for head, *rest in parts)
 
 
 def _tree(tree: Tree) -> str:
@@ -404,6 +411,7 @@ class _Page:
             "Sums": _trees(report.finding.trees) if report.finding else "",
             "Witness": _witness(report.witness) if report.witness else "",
             "Output elements": "".join(_map(*item) for item in report.maps.items()),
+            "Rounding": _rounding(report),
             "Formulas": _list(outputs),
             "Barriers": barriers,
             "Runs": _table("runs", ("Run", "Verdict", "Summary"), runs) if report.runs else "",

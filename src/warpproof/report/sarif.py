@@ -23,6 +23,11 @@ _RULES: dict[Verdict, tuple[str, str, str]] = {
         "Differs from the reference",
         "On some input, an output of the candidate differs from that of the reference.",
     ),
+    "unstable": (
+        "error",
+        "Ruined by rounding",
+        "On some input, the candidate gives NaN, an infinity or too large an error.",
+    ),
     "bits-differ": ("error", "Other bits", "The two sides round or associate differently."),
     "race": (
         "error",

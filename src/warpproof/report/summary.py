@@ -2,10 +2,21 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from warpproof.findings import BAD_INPUT, FAULT, NO_ANSWER, PROVED, Coverage, Report, count
+from warpproof.findings import (
+    BAD_INPUT,
+    FAULT,
+    NO_ANSWER,
+    PROVED,
+    Accuracy,
+    Coverage,
+    Errors,
+    Report,
+    count,
+)
 from warpproof.launch.model import on_call
+from warpproof.report import floats
 from warpproof.result import EverySize, Proved, Refuted, Result, Unknown
 
 _WORST_FIRST = (FAULT, BAD_INPUT, NO_ANSWER, PROVED)
@@ -32,10 +43,15 @@ def state(report: Report, result: Result, call: int = 0) -> None:
             amount = (f"{checked:,} of " if is_part else "all " * (total > 1)) + count(
                 total, "element"
             )
-            claim = (
-                f"{amount} {_CLAIMS[verdict]}" if verdict in _CLAIMS else f"{_CLEAN} for any input"
-            )
+            claim = _claim(verdict, amount, coverage) or f"{_CLEAN} for any input"
             report.summary = f"{claim}, {scope(coverage)}"
+
+
+def _claim(verdict: str, amount: str, coverage: Coverage) -> str | None:
+    if coverage.distance:
+        near = f"within the tolerance, at most {floats.rounded_up(coverage.distance)} apart"
+        return f"{amount} proved {near} over the reals"
+    return f"{amount} {_CLAIMS[verdict]}" if verdict in _CLAIMS else None
 
 
 def scope(coverage: Coverage) -> str:
@@ -46,6 +62,7 @@ def scope(coverage: Coverage) -> str:
         parts.append(f"in {which} only (--blocks all checks the whole grid)")
     parts = parts or ["over the whole grid"]
     parts += [f"for {coverage.ranges}"] * bool(coverage.ranges)
+    parts += [f"for {floats.ranges(coverage.limits)}"] * bool(coverage.limits)
     calls = ("two", "three", "four")[coverage.calls - 2]
     return (
         ", ".join(parts)
@@ -72,10 +89,38 @@ def _in_bounds(sizes: EverySize) -> str:
     return text + f"; {contracts}" * bool(sizes.contracts)
 
 
+def _distance(report: Report) -> float:
+    return (report.coverage and report.coverage.distance) or 0.0
+
+
+def _weakest(parts: list[Accuracy]) -> Accuracy:
+    """What holds for all of several runs."""
+
+    def largest(seen: list[Errors]) -> Errors | None:
+        return Errors(*map(max, zip(*map(astuple, seen)))) if seen else None
+
+    bounds = [it.bound for it in parts if it.bound is not None]
+    return Accuracy(
+        tolerance=max(it.tolerance for it in parts),
+        elements=sum(it.elements for it in parts),
+        samples=max(it.samples for it in parts),
+        reference=largest([it.reference for it in parts if it.reference]),
+        candidate=largest([it.candidate for it in parts if it.candidate]),
+        is_proved_finite=all(it.is_proved_finite for it in parts),
+        bound=max(bounds) if len(bounds) == len(parts) else None,
+    )
+
+
 def joined(runs: list[Report], counted: list[Report]) -> Report:
     """The worst of those that count, with what all of them have to say."""
-    worst = min(counted, key=lambda run: _WORST_FIRST.index(run.status))
+    worst = min(counted, key=lambda run: (_WORST_FIRST.index(run.status), -_distance(run)))
     report = replace(worst, runs=runs if len(runs) > 1 else worst.runs)
+    report.floats = {
+        name: _weakest(
+            [run.floats.get(name, Accuracy(tolerance=0, elements=0, samples=0)) for run in counted]
+        )
+        for name in worst.floats
+    }
     for field in ("assumptions", "warnings", "notes", "kernels", "operators"):
         texts = (text for run in runs for text in getattr(run, field))
         setattr(report, field, list(dict.fromkeys(texts)))
@@ -112,12 +157,14 @@ def of_sweep(runs: list[Report]) -> Report:
     coverage = replace(
         report.coverage,
         kept=tuple(sorted({name for part in parts for name in part.kept})),
+        distance=max(part.distance or 0 for part in parts) or None,
         audited=sum(part.audited for part in parts),
     )
     amount = "every element" if checked == total else f"{checked:,} of {total:,} elements"
     amount += " (a sample)" * (checked != total and coverage.is_sample)
-    claim = f"{amount} {_CLAIMS[report.verdict]}" if report.verdict in _CLAIMS else _CLEAN
+    claim = _claim(report.verdict, amount, coverage) or _CLEAN
     report.summary = f"{claim} at each of {count(len(runs), 'size')}{_kept(coverage.kept)}"
     report.summary += f", {scope(Coverage(blocks=coverage.blocks))}" * (coverage.blocks != "all")
+    report.summary += f", for {floats.ranges(coverage.limits)}" * bool(coverage.limits)
     report.elements_checked, report.elements_total = checked or None, total or None
     return replace(report, config=None, sizes={}, coverage=coverage)

@@ -19,6 +19,7 @@ from warpproof.findings import (
 )
 from warpproof.launch.model import Array
 from warpproof.observations import Mutants, TraceEvent
+from warpproof.report import floats
 from warpproof.report.source import ptx_place, source_lines
 
 _MOST_INPUTS = _MOST_KINDS = 8
@@ -166,6 +167,8 @@ def report(result: Report, is_one_of_many: bool = False) -> str:
     lines += [f"{element} = {formula}" for element, formula in result.outputs.items()]
     lines += [line for use in result.barriers or () for line in _barrier(use)]
     lines += ["The kernel has no barrier."] * (result.barriers == [])
+    for name, found in result.floats.items() if result.coverage else ():
+        lines += floats.accuracy(name, found, result.coverage.limits if result.coverage else {})
     lines += _runs(result) + _measurements(result)
     if result.kernels or result.operators:
         lines.append(f"kernels launched: {', '.join(result.kernels) or 'none'}")

@@ -98,7 +98,7 @@ class Mutator:
         self.timeout = DEFAULT_TIMEOUT if options.timeout is None else options.timeout
         original = CaseLaunches(self.case, self.kernels)
         self.original = driver.check(
-            original, Options(), Budget(self.timeout, progress=options.progress)
+            original, Options(mode="reals"), Budget(self.timeout, progress=options.progress)
         )
         self._visits = [counts for *_, counts in original.record.visits]
         self._baselines: list[Execution] = []
@@ -120,7 +120,9 @@ class Mutator:
 
     def label(self, name: str, edit: Edit) -> tuple[Mutant, Report]:
         case, kernels = self.mutated(edit)
-        report = driver.check(CaseLaunches(case, kernels), Options(), Budget(self.timeout))
+        report = driver.check(
+            CaseLaunches(case, kernels), Options(mode="reals"), Budget(self.timeout)
+        )
         mutant = Mutant(
             name=name,
             kind=edit.kind,

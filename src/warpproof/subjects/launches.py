@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from msgspec.structs import replace
 
-from warpproof.check import obligations
+from warpproof.check import obligations, witnesses
 from warpproof.check.context import Context
 from warpproof.check.outputs import Pair, read_output, written_elements
 from warpproof.check.subject import Check, Execution, Variant
@@ -73,7 +73,8 @@ class CaseLaunches(Variant):
             for side in filter(None, (case.reference, case.candidate))
         ]
         pairs = self._run_both_at_once() if self._may_run_both_at_once() else self._run_in_turn()
-        return Execution(pairs, self._coverage, bool(case.reference), tuple(targets))
+        execution = Execution(pairs, self._coverage, bool(case.reference), tuple(targets))
+        return replace(execution, is_as_computed=not self.record.has_float_atomics)
 
     def inputs(self, context: Context) -> list[Array]:
         again = self.case.arrays if self._coverage.calls > 1 else ()
@@ -89,16 +90,22 @@ class CaseLaunches(Variant):
         job = partial(job_of, self.case, kernels=self.kernels, setup=Setup(replay=witness))
         return None if self.edited else (job(self.case.reference), job(self.case.candidate))
 
+    def again(self) -> "CaseLaunches":
+        return CaseLaunches(self.case, self.kernels, self.edited)
+
     def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:
         from warpproof.simulator.execution import Execution
 
         name, values = str(witness.array), []
         for job in self.jobs(witness) or ():
-            if not (run := Execution(job, budget).run()).has_finished:
-                raise Stop(run.report().verdict, run.report().summary)
+            run = Execution(job, budget).run()
+            if run.finding and (witness.index is None or not run.has_finished):
+                raise Stop.of(run.finding)
+            if witness.index is None:
+                continue
             is_written = witness.index in run.written(name) or job.array(name).kind != "out"
             value = run.values(name, np.array([witness.index]))[0]
-            values.append(str(value + 0) if is_written else "not written")
+            values.append(str(value + 0) if is_written else witnesses.NOT_WRITTEN)
         return values
 
     def _run_in_turn(self) -> list[Pair]:

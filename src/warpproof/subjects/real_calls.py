@@ -24,6 +24,7 @@ from warpproof.frontend.torch.examples import Function, held_by, restoring, stat
 from warpproof.frontend.torch.python_state import Snapshot
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.build import Graph
+from warpproof.graph.refs import source_of
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
 from warpproof.subjects.calls import Given
@@ -154,8 +155,10 @@ class Reference:
 
     def _run(self, sample: int, is_wide: bool) -> dict[str, Lanes]:
         def values(name: str, like: Tensor) -> Lanes:
-            symbols = self.given.values[name]
-            drawn = samples.values(symbols.refs.ravel(), symbols.type.storage, sample)
+            if not (symbols := self.given.values[name]).refs.size:
+                return np.zeros(0)
+            source = self.context.graph.sources[source_of(symbols.refs.item(0))]
+            drawn = samples.values(symbols.refs.ravel(), source, sample)
             return drawn if symbols.type.is_float else drawn.view(np.int64)
 
         def run(call: Callable[[], Any]) -> Any:
@@ -205,5 +208,7 @@ def on_witness(
         found = _call(given, function, side, partial(witness_values, witness), run)
     except InputError as error:
         raise Stop("error", str(error)) from None
+    if host.fault and witness.index is None:
+        raise Stop.of(host.fault)
     values = found.get(str(witness.array))
     return None if values is None else values[witness.index] + 0

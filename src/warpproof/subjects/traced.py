@@ -95,7 +95,9 @@ class Traced(Variant):
         if_proved = self._other_class(pairs) or self._lacking_kernel() or task.if_proved
         if_different = self._excuse(is_partial) or task.if_different
         plain = calls[-1][0].plain_values()
-        return Execution(pairs, coverage, compares, targets, if_proved, if_different, plain)
+        is_as_computed = not (self._hosts[len(calls) - 1].reorders or record.has_float_atomics)
+        ends = if_proved, if_different, plain, is_as_computed
+        return Execution(pairs, coverage, compares, targets, *ends)
 
     def _run_sides(self) -> None:
         """All are called as often as any needs."""
@@ -237,8 +239,11 @@ class Traced(Variant):
             preamble, calls, examples.state_names, examples.is_numpy, report
         )
 
+    def again(self) -> "Traced":
+        return Traced(self.task, self.tuning.repeated(), self.given.layout)
+
     def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:
-        if len(self.calls[0]) > 1 or self.given.layout or self.tuning.is_timed:
+        if self.tuning.is_timed or call_of(witness.array):
             return None
         run = partial(real_calls.on_witness, self.given, witness, self.context.options.arch, budget)
         sides = enumerate(self.task.functions)

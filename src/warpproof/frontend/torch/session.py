@@ -63,6 +63,8 @@ class Session(ABC):
         self.are_equal: Callable[[Lanes, Lanes, Type], bool] = lambda *_: False
         """Whether values are proved equal, as the check counts that."""
         self.kernels: dict[str, None] = {}
+        self.reorders = False
+        """Whether an operator has computed in a way that PyTorch's own kernel need not take."""
         self.operators: dict[str, None] = {}
         self.stop: Stop | None = None
         self.has_raw_addresses = self.is_partial = False

@@ -30,6 +30,8 @@ from warpproof.frontend.torch.unwritten import ALLOCATING
 Function = Callable[..., Any]
 Kwargs = dict[str, Any]
 _RULES = GENERAL | WINDOWED | RESIZING
+_IN_ORDER = frozenset(["clone", "_to_copy", "copy", "fill", "zero", "where", "isnan", "any"])
+"""Of the general rules, those that round just as PyTorch's kernels do."""
 _COMPOSITE = DispatchKey.CompositeImplicitAutograd
 _READING_NO_VALUES = frozenset(
     ["zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "is_same_size"]
@@ -296,9 +298,10 @@ class Tracer(TorchDispatchMode):
 
     def _decomposed(self, operator: Operator, function: Function, args: Any, kwargs: Kwargs) -> Any:
         """A decomposition may give other strides than the operator does, or an operand itself."""
-        likes = self._likeness(operator, args, kwargs)
+        likes, start = self._likeness(operator, args, kwargs), self.heap.graph.size
         with self._covering(operator):
             results = self._through(operator, function, args, kwargs)
+        self.host.reorders |= self.heap.graph.size > start
         taken = {it.untyped_storage() for it in tensors_in((args, kwargs))}
 
         def conformed(result: Any, like: Any) -> Any:
@@ -328,6 +331,11 @@ class Tracer(TorchDispatchMode):
                 None if like is None else self._tensor(like, part, sources)
                 for like, part in ([(likes, values)] if is_one else zip(likes, values))
             )
+        if (record := self.host.record).makers is not None:
+            record.operators.append((start, self.heap.graph.size, self.host.location()))
+        self.host.reorders |= (
+            name in _RULES and name not in _IN_ORDER and self.heap.graph.size > start
+        )
         if self.heap.graph.is_bitwise:
             marks.mark(self.host, [*self._active, operator], sources, tensors_in(results), start)
         return results[0] if is_one else results
@@ -413,6 +421,7 @@ class Tracer(TorchDispatchMode):
             at = torch.ops.aten.index(places, given[1]).numpy()
         refs = np.broadcast_to(values.refs, (1,) * len(values.shape) + at.shape).reshape(at.shape)
         if name == "scatter_add" or (name.endswith("index_put") and any(given[3:4])):
+            self.host.reorders = True
             return base.to(compute_type(base.type)).add_at(at, values.with_refs(refs))
         base.refs.flat[at.ravel()] = refs.ravel()
         if (base.refs.flat[at.ravel()] != refs.ravel()).any():

@@ -1,0 +1,127 @@
+"""Replays what a search of the floats found, and reports the fault with the operation to blame."""
+
+from contextlib import suppress
+from itertools import islice
+
+from msgspec.structs import replace
+
+from warpproof.check import witnesses
+from warpproof.check.context import Context
+from warpproof.check.outputs import Pair
+from warpproof.check.subject import Variant
+from warpproof.exec.record import Record, find_maker
+from warpproof.findings import InputError, Location, Stop, Witness
+from warpproof.graph.refs import INDEX_MASK
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import walk
+from warpproof.ir.instructions import Store
+from warpproof.ir.types import Type
+from warpproof.numerics.blame import Blame
+from warpproof.numerics.culprits import Blamed
+from warpproof.numerics.samples import Samples, shown
+from warpproof.numerics.search import Search, Suspect
+from warpproof.numerics.tape import Tape
+from warpproof.report import floats as words
+
+_MOST_REPLAYED = 4
+
+
+class Replays:
+    def __init__(
+        self, variant: Variant, context: Context, pair: Pair, search: Search, positions: list[int]
+    ) -> None:
+        self.variant, self.context, self.pair = variant, context, pair
+        self.search, self.positions = search, positions
+        self.doubt: Stop | None = None
+        """About a suspect that could not be replayed."""
+
+    def suspects(self, hint: dict[int, int | float]) -> list[Suspect]:
+        """Over the reals, only an input on which the candidate has no value is a fault."""
+        options, search = self.context.options, self.search
+        found = search.suspects(hint, options.non_finite)
+        if not options.checks_floats:
+            found = filter(search.is_undefined, found)
+        return list(found if options.non_finite else islice(found, _MOST_REPLAYED))
+
+    def confirm(self, suspect: Suspect) -> None:
+        """Raises the fault if the simulator shows it."""
+        if (witness := self._replayed(suspect)) is None:
+            return
+        plain = self.search.shrunk(suspect)
+        may_count = self.context.options.checks_floats or self.search.is_undefined(plain)
+        witness = (may_count and self._replayed(plain)) or witness
+        is_real = not self.context.options.checks_floats
+        blamed, side, location = self._blamed(witness)
+        at = location or self.pair.candidate.writer(witness.index or 0)
+        finding = words.instability(witness, self.search.tolerance, blamed, side, at, is_real)
+        self.context.report.side = None
+        raise Stop.of(finding, witness)
+
+    def _replayed(self, suspect: Suspect) -> Witness | None:
+        search, array = self.search, self.pair.array
+        index = self.pair.indices.item(self.positions[suspect.element])
+        roots = [side[suspect.element] for side in search.goals]
+        order, uses = walk(search.tape.terms.parts, roots)
+        needs_all = any(op.name == "gather" for _, op, _ in order)
+        witness = search.samples.witness(suspect.inputs, None if needs_all else uses)
+        witness = replace(witness, array=array.name, index=index, element=array.element(index))
+        self.context.budget.stage = lambda: f"replaying inputs that may ruin `{witness.element}`"
+        try:
+            runnable = witnesses.runnable(witness, self.variant, self.context)
+            values = self.variant.replayed(runnable, self.context.budget)
+            reason = "it cannot be replayed here"
+        except Stop as end:
+            values, reason = None, f"its replay ended in `{end.finding.verdict}`: {end}"
+        if not values:
+            message = f"rounding seems to ruin `{witness.element}` on some input, but {reason}"
+            self.doubt = self.doubt or Stop("unknown", message, advice=words.ONLY_THE_REALS)
+        if not values or witnesses.NOT_WRITTEN in values:
+            return None
+        reference, candidate = map(float, values)
+        if not suspect.is_shown_by(reference, candidate, self.context.options.non_finite):
+            return None
+        first, second = (shown(value, search.type) for value in (reference, candidate))
+        return replace(witness, reference=first, candidate=second, is_replayed=True)
+
+    def _blamed(self, witness: Witness) -> tuple[Blamed | None, str, Location | None]:
+        """Only a second execution, which notes who makes each node, has the operation's line."""
+        context, pair = self.context, self.pair
+        if variant := self.variant.again():
+            again = Context(
+                variant.name,
+                context.options.but(
+                    locate=True, backend="decision", exp_axiom=False, save_queries=None
+                ),
+                context.budget,
+            )
+            with suppress(Stop, InputError, StopIteration, MemoryError):
+                pair = next(it for it in variant.execute(again).pairs if it.array == pair.array)
+                context = again
+        blamed, side = _culprit(Terms(context.graph), pair, self.search.type, witness)
+        return blamed, side, _location(context.record, blamed.ref) if blamed else None
+
+
+def _culprit(terms: Terms, pair: Pair, type: Type, witness: Witness) -> tuple[Blamed | None, str]:
+    """On the side that is farther from its exact value: rounding may be the reference's aim."""
+    at = int(pair.indices.searchsorted(witness.index or 0))
+    roots = [terms.read(side.values.item(at), type) for side in (pair.reference, pair.candidate)]
+    samples = Samples(tape := Tape(terms, roots, type))
+    blame = Blame(tape, samples.held(samples.column(witness)[:, None]))
+    if isinstance(witness.reference, str) and not isinstance(witness.candidate, str):
+        rows = [tape.rows[ref] for ref, _, _ in walk(terms.parts, roots[1:])[0]]
+        return blame.swallowing(rows), "candidate"
+    reference, candidate = tape.roots.tolist()
+    if blame.share_lost(reference) > blame.share_lost(candidate) and not isinstance(
+        witness.candidate, str
+    ):
+        return blame.first(reference), "reference"
+    return blame.first(candidate), "candidate"
+
+
+def _location(record: Record, ref: int) -> Location | None:
+    steps = [it for it in record.makers or () if not isinstance(it.instruction, Store)]
+    if found := find_maker(steps, ref):
+        return found[0].instruction.location
+    return next(
+        (at for start, end, at in record.operators if start <= ref & INDEX_MASK < end), None
+    )

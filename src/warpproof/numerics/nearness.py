@@ -1,0 +1,154 @@
+"""Proves that two sides which differ over the reals stay within the tolerance, for inputs in range.
+
+Each side is rid of what hardly matters there: the exponential of a huge negative number, an
+epsilon that the other side lacks, or a threshold past which both arms agree. The analysis bounds
+what that changes, and the prover shows that what is left is equal.
+"""
+
+from collections.abc import Callable
+
+from warpproof.graph.refs import NODE, source_of
+from warpproof.graph.terms import Terms
+from warpproof.graph.traversal import walk
+from warpproof.ir import floats
+from warpproof.ir.operations import Operation
+from warpproof.ir.types import Type
+from warpproof.numerics import intervals, univariate
+from warpproof.numerics.analysis import Analysis
+from warpproof.numerics.intervals import INF, Bound
+from warpproof.numerics.rebuilding import rebuilt
+from warpproof.numerics.samples import limits_of
+from warpproof.numerics.tape import Tape
+from warpproof.prove import literals
+from warpproof.prove.prover import Prover
+from warpproof.prove.spreading import Spreading
+
+_NEGLIGIBLE, _LARGEST_EPSILON = 1e-30, 1e-3
+_SHARE_FOR_A_THRESHOLD = 1 / 20
+"""Of the tolerance."""
+
+
+class _Simplifying(Analysis):
+    """Nothing rounds. What counts as computed is the simpler value."""
+
+    def __init__(
+        self,
+        terms: Terms,
+        check: Callable[[], None],
+        epsilons: set[literals.Literal],
+        tolerance: float,
+    ) -> None:
+        super().__init__(terms, check)
+        self.simpler: dict[int, int] = {}
+        self._epsilons, self._share = epsilons, tolerance * _SHARE_FOR_A_THRESHOLD
+        self._agreeing: dict[tuple[object, ...], bool] = {}
+
+    def _perturbed(self, a: Bound, unit: float, slack: float, keeps_sign: bool = True) -> Bound:
+        return a
+
+    def _fits(self, size: float, type: Type) -> bool:
+        return size < INF
+
+    def _node(self, ref: int, op: Operation, operands: tuple[int, ...]) -> Bound:
+        bounds = list(map(self._operand, operands, op.operands))
+        simpler = [self.simpler.get(operand, operand) for operand in operands]
+        for at in {"add": (0, 1), "sub": (1,), "fma": (2,)}.get(op.name, ()):
+            if (operands[at], op.type) in self._epsilons:
+                bounds[at], simpler[at] = self._dropped(bounds[at]), 0
+        result = self._applied(op, bounds)
+        is_choice = op.name in ("select", "min", "max", "abs")
+        if is_choice and any(result is bound for bound in bounds[op.name == "select" :]):
+            self.simpler[ref] = simpler[len(bounds) - 1 - bounds[::-1].index(result)]
+        elif op.name in ("exp", "ex2") and 0 < result.high < _NEGLIGIBLE and not result.may_be_nan:
+            self.simpler[ref], result = 0, self._dropped(result)
+        elif op.name == "select" and (arm := self._arm_for_both(op, operands, bounds)):
+            self.simpler[ref] = simpler[arm]
+            result = intervals.perturbed(bounds[arm], 2 * self._share, 0.0)
+        elif tuple(simpler) != operands:
+            self.simpler[ref] = rebuilt(self.terms.graph, op, simpler)
+        return result
+
+    def _dropped(self, value: Bound) -> Bound:
+        dropped = Bound(min(value.low, 0), max(value.high, 0), 0.0, value.size)
+        return self._known.setdefault((self._dropped, id(value)), dropped)
+
+    def _arm_for_both(
+        self, op: Operation, operands: tuple[int, ...], bounds: list[Bound]
+    ) -> int | None:
+        """Of a choice at a threshold: an arm that is as good as the other, on that one's side."""
+        if not op.type.is_float or (test := self.threshold(bounds[0])) is None:
+            return None
+        (value, edge, is_below), compared = test, self.terms.parts(operands[0])[1]
+        leaves = {ref for ref in compared if self.bounds.get(ref) is value}
+        sides = [(value.low, edge.high), (edge.low, value.high)][:: 1 if is_below else -1]
+        while leaves:  # the arms may start from what the compared value is made of
+            for kept, other in ((1, 2), (2, 1)):
+                tape = Tape(self.terms, [operands[kept], operands[other]], op.type, leaves)
+                if tape.inputs.tolist() == [*leaves] and self._agree(tape, sides[other - 1]):
+                    return kept
+            parts = [
+                self.terms.parts(ref)[1] for ref in leaves if ref in self.bounds and ref >= NODE
+            ]
+            leaves = {ref for own in parts for ref in own if self.bounds.get(ref) is value}
+        return None
+
+    def _agree(self, tape: Tape, interval: tuple[float, float]) -> bool:
+        steps = ((op, *map(tape.row, refs, op.operands)) for _, op, refs in tape.steps)
+        if (key := (interval, *tape.roots.tolist(), *tape.constants, *steps)) not in self._agreeing:
+            self._agreeing[key] = univariate.is_covered(tape) and (
+                univariate.distance(tape, interval, lambda size: self._share * size) is not None
+            )
+        return self._agreeing[key]
+
+
+class Nearness(Spreading):
+    def __init__(self, prover: Prover, tolerance: float, floor: float) -> None:
+        """An element may be off by the tolerance times the sum of its size and the floor."""
+        super().__init__(prover.graph, prover.budget)
+        self.terms, self.tolerance, self.floor = Terms(prover.graph), tolerance, floor
+        self.prover = Prover(prover.graph, prover.budget, prover.reads_literals)
+        self.prover.terms, self.prover.has_other_means = self.terms, False
+        self.distance = 0.0
+        self._sides: list[_Simplifying] = []
+
+    def _start(self, roots: list[int]) -> None:
+        constants = [
+            {literal for literal, _ in literals.constants(walk(self.terms.parts, [root])[0])}
+            for root in roots
+        ]
+        for own in (constants[0] - constants[1], constants[1] - constants[0]):
+            small = {it for it in own if abs(floats.decode_one(*it)) <= _LARGEST_EPSILON}
+            self._sides.append(_Simplifying(self.terms, self.budget.check, small, self.tolerance))
+
+    def _settle(self, refs: list[int], type: Type) -> str | None:
+        roots = [self.terms.read(ref, type) for ref in refs]
+        if not self._sides:
+            self._start(roots)
+        before = sum(side.work for side in self._sides)
+        bounds = [side.of(root, type) for side, root in zip(self._sides, roots)]
+        self._work = 4 * (sum(side.work for side in self._sides) - before) + 10
+        simpler = [side.simpler.get(root, root) for side, root in zip(self._sides, roots)]
+        distance = 0.0 if simpler == roots else self._between(*bounds)
+        goals = [self.graph.as_ref(ref) for ref in simpler]
+        if distance is None or self.prover.decide(goals[0], goals[1], type) is not None:
+            distance = self._by_pieces(roots, type)
+        self.distance = max(self.distance, distance or 0.0)
+        return "no bound was found" if distance is None else None
+
+    def _between(self, reference: Bound, candidate: Bound) -> float | None:
+        if not (reference.is_finite and candidate.is_finite and candidate.relative < 0.5):
+            return None
+        relative = (reference.relative + candidate.relative) / (1 - candidate.relative)
+        absolute = (reference.absolute + candidate.absolute) / (1 - candidate.relative)
+        sizes = reference.least_size, reference.size
+        is_near = all(
+            relative * it + absolute <= self.tolerance * (it + self.floor) for it in sizes
+        )
+        return relative * reference.size + absolute if is_near else None
+
+    def _by_pieces(self, roots: list[int], type: Type) -> float | None:
+        if not univariate.is_covered(tape := Tape(self.terms, roots, type)):
+            return None
+        self._work += 100_000
+        limits = limits_of(self.graph.sources[source_of(tape.inputs.item())])
+        return univariate.distance(tape, limits, lambda size: self.tolerance * (size + self.floor))
