@@ -56,11 +56,15 @@ def layer_norm_kernel(x, weight, out, columns, BLOCK: tl.constexpr):
     total, squares = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
     for start in range(0, columns, BLOCK):
         at = start + tl.arange(0, BLOCK)
-        values = tl.load(x + at, mask=at < columns, other=0.0).to(tl.float32)
-        total += values
-        squares += values * values
+        total += tl.load(x + at, mask=at < columns, other=0.0).to(tl.float32)
     mean = tl.sum(total) / columns
-    scale = 1 / tl.sqrt(tl.sum(squares) / columns - mean * mean + 1e-5)
+    # A second pass, since the mean of the squares less the squared mean can round to below zero.
+    for start in range(0, columns, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        values = tl.load(x + at, mask=at < columns).to(tl.float32)
+        centred = tl.where(at < columns, values - mean, 0.0)
+        squares += centred * centred
+    scale = 1 / tl.sqrt(tl.sum(squares) / columns + 1e-5)
     for start in range(0, columns, BLOCK):
         at = start + tl.arange(0, BLOCK)
         values = tl.load(x + at, mask=at < columns).to(tl.float32)

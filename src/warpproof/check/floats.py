@@ -1,5 +1,7 @@
 """The stage after the reals: searches each output for inputs that rounding ruins, and bounds it."""
 
+import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from warpproof.check.context import Context
 from warpproof.check.outputs import Pair, element_type
 from warpproof.check.subject import Variant
-from warpproof.findings import Accuracy, Witness
+from warpproof.findings import DEFAULT_RANGE, Accuracy, Witness
 from warpproof.graph.refs import is_node
 from warpproof.graph.terms import Terms
 from warpproof.graph.traversal import walk
@@ -21,9 +23,13 @@ if TYPE_CHECKING:
     from warpproof.numerics.search import Search
     from warpproof.numerics.survey import Survey
 
-_WORK_SEARCHED, _FEWEST_SEARCHED, _MOST_SEARCHED = 8_000, 2, 512
+_WORK_SEARCHED, _MOST_SEARCHED = 8_000, 512
 """In operands, and in elements."""
 _WORK_FOR_BOUNDS, _WORK_IF_ASKED = 40_000, 4_000_000
+_LEAST_DISTANCE = 1e-30
+_TRY_A_RANGE = (
+    "This is slight, or needs huge inputs. With a `--range`, it may be within the tolerance."
+)
 _OUR_FAULT = "A search passed the proved bound of `{}`, which is a fault in warpproof."
 _SLIGHT = "they differ by less than the tolerance on all inputs tried, but that is not proved"
 
@@ -31,12 +37,7 @@ _SLIGHT = "they differ by less than the tolerance on all inputs tried, but that 
 def _spread_out(count: int) -> list[int]:
     """The first and the last, and then ever more between them."""
     shares = np.arange(1, min(4 * count, _MOST_SEARCHED)) * 0.6180339887 % 1
-    return [
-        0,
-        count - 1,
-        *(shares * count).astype(int).tolist(),
-        *range(min(count, _MOST_SEARCHED)),
-    ]
+    return [0, count - 1, *(shares * count).astype(int).tolist()]
 
 
 class Floats:
@@ -53,18 +54,26 @@ class Floats:
         """Of as many elements as is cheap, with their positions."""
         from warpproof.numerics.search import Search
 
-        terms, goals, seen, work = self.terms, list[list[int]]([[], []]), set[int](), 0
-        positions = list(dict.fromkeys(first + _spread_out(len(pair.indices))))[:_MOST_SEARCHED]
-        for count, at in enumerate(positions, 1):
-            for side, output in zip(goals, (pair.reference, pair.candidate)):
-                side.append(terms.read(output.values.item(at), type))
-                order, _ = walk(terms.graph.parts, side[-1:], seen)
-                seen.update(ref for ref, _, _ in order)
-                work += sum(len(operands) for _, _, operands in order)
-            if work > _WORK_SEARCHED and count >= max(_FEWEST_SEARCHED, len(set(first))):
-                break
-        search = Search(terms, goals, type, self.options.tolerance, self.context.budget.check)
-        return search, positions[: len(goals[0])]
+        terms, seen, goals = self.terms, set[int](), dict[int, list[int]]()
+
+        def take(positions: Iterable[int], work: int, fewest: int = 0) -> None:
+            for at in (at for at in positions if at not in goals):
+                if len(goals) == _MOST_SEARCHED or (work < 0 and len(goals) >= fewest):
+                    return
+                goals[at] = [
+                    terms.read(it.values.item(at), type) for it in (pair.reference, pair.candidate)
+                ]
+                for ref, _, operands in walk(terms.graph.parts, goals[at], seen)[0]:
+                    seen.add(ref)
+                    work -= len(operands)
+
+        take(first + _spread_out(len(pair.indices)), _WORK_SEARCHED, max(2, len({*first})))
+        take(
+            range(next(iter(goals)), len(pair.indices)), _WORK_SEARCHED // 4
+        )  # a row shares its work
+        sides = [list(side) for side in zip(*goals.values())]
+        search = Search(terms, sides, type, self.options.tolerance, self.context.budget.check)
+        return search, list(goals)
 
     def _may_accept(self, type: Type) -> bool:
         return bool(type.is_float and self.options.checks_floats and self.context.graph.ranges)
@@ -86,7 +95,8 @@ class Floats:
             nearness = Nearness(quick, search.tolerance, search.floor)
             if (outcome := nearness.spread(goals, type)).position is not None:
                 return None
-            self.distance, quick = max(self.distance, nearness.distance), nearness.prover
+            distance = nearness.distance and max(nearness.distance, _LEAST_DISTANCE)
+            self.distance, quick = max(self.distance, distance), nearness.prover
         prover.readings = prover.readings | quick.readings
         return outcome
 
@@ -96,24 +106,28 @@ class Floats:
         With a range, a difference must also pass the tolerance.
         """
         position, witness, prover = outcome.position, outcome.witness, self.context.prover
-        if position is None or (witness and not self._may_accept(type)):
+        if position is None:
+            return outcome
+        if witness and not self._may_accept(type):
+            if type.is_float and self.options.checks_floats and _is_marginal(witness):
+                self.context.record.notes[_TRY_A_RANGE] = None
             return outcome
         from warpproof.check.instability import Replays
 
         search, positions = self._search(pair, type, [position])
-        if witness and not _is_slight(witness, search):
+        if witness and _gap(witness) > search.tolerance * (_size(witness) + search.floor):
             return outcome
-        for suspect in (
-            replays := Replays(self.variant, self.context, pair, search, positions)
-        ).suspects(prover.undefined_on):
-            at = positions[suspect.element]
-            roots = pair.reference.values.item(at), pair.candidate.values.item(at)
-            inputs = drawn(lambda: 0, search.by_ref(suspect))
-            if np.isfinite(suspect.inputs).all() and (
-                found := prover.search(*roots, type).confirm(inputs, is_plain=not witness)
-            ):
+        replays = Replays(self.variant, self.context, pair, search, positions)
+        for suspect in replays.suspects(prover.undefined_on):
+            at, plain = positions[suspect.element], search.shrunk(suspect)
+            reals = prover.search(
+                pair.reference.values.item(at), pair.candidate.values.item(at), type
+            )
+            reals.shrinks = False  # it would not keep the difference past the tolerance
+            is_real = np.isfinite(plain.inputs).all() and search.is_exact_fault(plain)
+            if is_real and (found := reals.confirm(drawn(lambda: 0, search.by_ref(plain)))):
                 return Outcome(outcome.proved, outcome.is_open, at, found)
-            replays.confirm(suspect)
+            replays.confirm(suspect, plain)
         return (
             Outcome(outcome.proved, outcome.is_open, position, None, _SLIGHT)
             if witness
@@ -173,11 +187,7 @@ class Floats:
         from warpproof.numerics.bounds import Bounds
 
         is_asked = self.context.graph.ranges or self.options.tolerance is not None
-        bounds = Bounds(
-            self.context.graph,
-            self.context.budget,
-            _WORK_IF_ASKED if is_asked else _WORK_FOR_BOUNDS,
-        )
+        bounds = Bounds(self.context.prover, _WORK_IF_ASKED if is_asked else _WORK_FOR_BOUNDS)
         if (position := bounds.spread(refs[None], type).position) is not None:
             return [position]
         accuracy.is_proved_finite, accuracy.bound = True, bounds.error
@@ -192,6 +202,16 @@ class Floats:
         return self._survey.worst(np.stack([pair.reference.values, pair.candidate.values]), type)
 
 
-def _is_slight(witness: Witness, search: "Search") -> bool:
-    reference, candidate = float(witness.reference or 0), float(witness.candidate or 0)
-    return abs(reference - candidate) <= search.tolerance * (abs(reference) + search.floor) < np.inf
+def _size(witness: Witness) -> float:
+    return min(abs(float(witness.reference or 0)), sys.float_info.max / 2)
+
+
+def _gap(witness: Witness) -> float:
+    return abs(float(witness.reference or 0) - float(witness.candidate or 0))
+
+
+def _is_marginal(witness: Witness) -> bool:
+    floats = (it for own in witness.inputs.values() for it in own.values() if isinstance(it, float))
+    return (
+        _gap(witness) < 1e-3 * _size(witness) or max(map(abs, floats), default=0) > DEFAULT_RANGE[1]
+    )

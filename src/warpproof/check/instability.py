@@ -1,7 +1,7 @@
 """Replays what a search of the floats found, and reports the fault with the operation to blame."""
 
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from warpproof.check.outputs import Pair
 from warpproof.check.subject import Variant
 from warpproof.exec.record import Record, find_maker
 from warpproof.findings import InputError, Location, Stop, Witness
-from warpproof.graph.refs import INDEX_MASK
+from warpproof.graph.refs import INDEX_MASK, is_node
 from warpproof.graph.terms import Terms
 from warpproof.graph.traversal import walk
 from warpproof.ir.instructions import Store
@@ -43,11 +43,11 @@ class Replays:
             found = filter(search.is_undefined, found)
         return list(found if options.non_finite else islice(found, _MOST_REPLAYED))
 
-    def confirm(self, suspect: Suspect) -> None:
+    def confirm(self, suspect: Suspect, plain: Suspect | None = None) -> None:
         """Raises the fault if the simulator shows it."""
         if (witness := self._replayed(suspect)) is None:
             return
-        plain = self.search.shrunk(suspect)
+        plain = plain or self.search.shrunk(suspect)
         may_count = self.context.options.checks_floats or self.search.is_undefined(plain)
         witness = (may_count and self._replayed(plain)) or witness
         is_real = not self.context.options.checks_floats
@@ -119,9 +119,15 @@ def _culprit(terms: Terms, pair: Pair, type: Type, witness: Witness) -> tuple[Bl
 
 
 def _location(record: Record, ref: int) -> Location | None:
+    """A compiler gives some instructions no line. That of an operand's is then the nearest."""
     steps = [it for it in record.makers or () if not isinstance(it.instruction, Store)]
     if found := find_maker(steps, ref):
-        return found[0].instruction.location
+        operands = sorted(filter(is_node, record.graph.parts(ref)[1]), reverse=True)
+        makers = chain([found], filter(None, (find_maker(steps, it) for it in operands)))
+        places = (made.instruction.location for made, _ in makers)
+        own = found[0].instruction.location
+        near = next((place for place in places if place.source_line), own)
+        return replace(own, source_file=near.source_file, source_line=near.source_line)
     return next(
         (at for start, end, at in record.operators if start <= ref & INDEX_MASK < end), None
     )

@@ -14,8 +14,9 @@ from warpproof.ir.operations import COMMUTATIVE, COMPARISONS, Operation, is_appr
 from warpproof.ir.types import Type
 from warpproof.numerics import accuracy, intervals
 from warpproof.numerics.intervals import INF, Bound, anything
-from warpproof.numerics.relations import Relations, Weights
+from warpproof.numerics.relations import Overflowing, Relations, Weights
 from warpproof.numerics.samples import limits_of
+from warpproof.prove.literals import Idealised, largest_move
 
 _RATES = {"exp": 1.0, "log": 1.0, "ex2": math.log(2), "lg2": math.log(2)}
 _DEEPEST_SUPPOSITION = 12
@@ -25,8 +26,12 @@ _HUGE_DIVISOR = 2.0**126
 class Analysis:
     """Values that are computed alike have one bound, which is how a relation finds them again."""
 
-    def __init__(self, terms: Terms, check: Callable[[], None]) -> None:
-        self.terms, self.check, self.relations = terms, check, Relations()
+    def __init__(
+        self, terms: Terms, check: Callable[[], None], readings: Idealised | None = None
+    ) -> None:
+        """With `readings`, a literal's exact value may be the real that it is read as."""
+        self.terms, self.check, self.readings = terms, check, readings or {}
+        self.relations = Relations()
         self.bounds: dict[int, Bound] = {}
         self.work = 0
         self._known: dict[tuple[Any, ...], Bound] = {}
@@ -53,14 +58,18 @@ class Analysis:
     def _operand(self, ref: int, type: Type) -> Bound:
         if ref >= 0:
             if (ref, type.storage) not in self._known:
-                value = floats.decode_one(ref, type.storage) if type.is_float else ref
-                self._known[ref, type.storage] = (
-                    Bound(value, value) if value == value else anything()
-                )
+                self._known[ref, type.storage] = self._constant(ref, type.storage)
             return self._known[ref, type.storage]
         if ref < NODE and ref not in self.bounds:
             self.bounds[ref] = self._input(source_of(ref))
         return self.bounds[ref]
+
+    def _constant(self, bits: int, type: Type) -> Bound:
+        value = floats.decode_one(bits, type) if type.is_float else bits
+        if reading := self.readings.get((bits, type)):
+            move = 1.001 * largest_move({(bits, type): reading}) + 2.0**-52
+            return intervals.perturbed(Bound(value, value), move, 0.0)
+        return Bound(value, value) if value == value else anything()
 
     def _input(self, number: int) -> Bound:
         """An integer's bound is on its bits, with no sign."""
@@ -97,7 +106,11 @@ class Analysis:
     def _sum(self, a: Bound, b: Bound) -> Bound:
         if a.is_zero or b.is_zero:
             return b if a.is_zero else a
-        return self._step(intervals.total, self.relations.of_sum, a, b)
+        result = self._step(intervals.total, self.relations.of_sum, a, b)
+        for one, other in ((a, b), (b, a)):
+            if isinstance(one.fact, Overflowing) and other.low >= 0 and other.is_finite:
+                result.fact = Overflowing(intervals.total(one.fact.rest, other), one.fact.huge)
+        return result
 
     def _product(self, a: Bound, b: Bound) -> Bound:
         for one, other in ((a, b), (b, a)):
@@ -109,6 +122,8 @@ class Analysis:
         return self._step(intervals.product, self.relations.of_product, a, b)
 
     def _reciprocal(self, a: Bound) -> Bound:
+        if isinstance(a.fact, Overflowing) and a.low > 0:  # as in a sigmoid
+            return self._perturbed(intervals.reciprocal(a.fact.rest), 0.0, 1 / a.fact.huge)
         return self._step(intervals.reciprocal, self.relations.of_reciprocal, a)
 
     def _root(self, a: Bound) -> Bound:
@@ -136,11 +151,16 @@ class Analysis:
             self.relations.of_rounding(result, a, unit, slack)
         return result
 
-    def _rounded(self, a: Bound, op: Operation) -> Bound:
+    def _rounded(self, a: Bound, op: Operation, is_exact: bool = False) -> Bound:
         unit, slack = accuracy.of_result(op)
-        result = self._perturbed(a, unit, slack, keeps_sign=op.name != "lg2")
+        result = self._perturbed(a, unit * (not is_exact), slack, keeps_sign=op.name != "lg2")
         if result is not a:
             intervals.fit(result, result if is_approximate(op) else a, op.type)
+        if result.high == INF and result.low >= 0 and not result.may_be_nan:
+            known = a.fact if isinstance(a.fact, Overflowing) else Overflowing(a, INF)
+            rest, largest = intervals.perturbed(known.rest, unit, slack), floats.largest(op.type)
+            if rest.relative < 0.1 and rest.absolute < 0.1 * largest:
+                result.fact = Overflowing(rest, min(known.huge, largest / 2))
         return result
 
     def _computed(self, op: Operation, a: Bound, *others: Bound) -> Bound:
@@ -180,7 +200,8 @@ class Analysis:
             and not is_approximate(op)
             and any(result is it for it in (a, *others))
         )
-        return result if is_as_given else self._rounded(result, op)
+        is_exact = name == "mul" and any(map(_is_power_of_two, (a, *others)))
+        return result if is_as_given else self._rounded(result, op, is_exact)
 
     def _flushed(self, type: Type, a: Bound) -> Bound:
         """A subnormal operand becomes zero. That matters only if the bound keeps it from zero."""
@@ -246,8 +267,12 @@ class Analysis:
                 return self._sum(a, self._negated(b) if name == "sub" else b)
             case "mul" | "fma":
                 return self._sum(self._product(a, b), c) if c else self._product(a, b)
-            case "div" if "approx" in op.flags and b.size > _HUGE_DIVISOR:
-                quotient = self._product(a, self._reciprocal(b))  # or else zero
+            case "div" if "approx" in op.flags and b.size > _HUGE_DIVISOR:  # which may give zero
+                if b.low > 0 and a.is_finite:
+                    return self._product(
+                        a, self._perturbed(self._reciprocal(b), 0.0, 2 / _HUGE_DIVISOR)
+                    )
+                quotient = self._product(a, self._reciprocal(b))
                 return Bound(
                     min(quotient.low, 0), max(quotient.high, 0), 0.0, INF, quotient.may_be_nan
                 )
@@ -357,6 +382,10 @@ class Analysis:
             return again(root, _DEEPEST_SUPPOSITION) if narrowed.low <= narrowed.high else root
         finally:
             self._is_supposing = False
+
+
+def _is_power_of_two(a: Bound) -> bool:
+    return a.low == a.high and math.frexp(a.size)[0] == 0.5
 
 
 def _whole(op: Operation, a: Bound, b: Bound | None = None, *others: Bound) -> Bound:

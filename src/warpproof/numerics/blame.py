@@ -80,6 +80,8 @@ class Blame:
                 if not (special or is_pole):
                     return self._blamed(row, "overflow")
                 invalid = invalid or (row if is_pole else None)
+                if is_pole and (vanished := self._vanished(rows[-1])):
+                    return self._blamed(vanished, "underflow")
                 if not (
                     ruined := [it for it in rows if it in special or self.share_lost(it) > 0.5]
                 ):
@@ -92,6 +94,16 @@ class Blame:
             else:
                 row = step
         return None if invalid is None else self._blamed(invalid, "invalid")
+
+    def _vanished(self, row: int) -> int | None:
+        """The exponential that a zero comes from. It may be too small even for `exact` to show."""
+        pending = [row]
+        for own in pending:
+            if self.rounded[own] == 0 and (parts := self._parts(own)) and parts[0].type.is_float:
+                if parts[0].name in ("exp", "ex2") and math.isfinite(self.rounded[parts[1][0]]):
+                    return own
+                pending += set(self._followed(*parts)).difference(pending)
+        return None
 
     def _of_finite(self, row: int, op: Operation, rows: list[int]) -> Blamed | int | None:
         """This operation, or else the operand that brings it most of its error."""

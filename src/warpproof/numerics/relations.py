@@ -115,6 +115,13 @@ class Inverse(Struct, frozen=True):
     slip: float = 0.0
 
 
+class Overflowing(Struct, frozen=True):
+    """Computed as infinite only if it is past `huge`, and otherwise with the errors of `rest`."""
+
+    rest: Bound
+    huge: float
+
+
 class Relations:
     def __init__(self) -> None:
         self.bits = 0

@@ -158,13 +158,18 @@ class Samples:
                     columns[-1][chosen] = value
         return np.array(columns).reshape(len(columns), len(ordinary)).T
 
+    def signs(self, salt: int) -> Lanes:
+        """A random one for each float, and 0 for each integer."""
+        return np.asarray(np.sign(uniform(self.tape.inputs, 999 - salt) - 0.5) * self.is_float)
+
     def moved(self, column: Lanes, least: float) -> Lanes:
         """Near copies, with each float off by an ulp, or by the share `least` if that is more."""
         shares = np.zeros(len(column))
         for source, rows in self.arrays:
             shares[rows] = max(2.0**-source.type.precision * 2, least) * source.type.is_float
-        signs = [np.sign(uniform(self.tape.inputs, -n % 99) - 0.5) for n in (1, 2, 3)]
-        steps = np.stack([np.ones(len(column)), *signs], axis=1) * shares[:, None]
+        steps = (
+            np.stack([np.ones(len(column)), *map(self.signs, (1, 2, 3))], axis=1) * shares[:, None]
+        )
         return np.asarray(column[:, None] * (1 + np.concatenate([steps, -steps], axis=1)))
 
     def column(self, witness: Witness) -> Lanes:

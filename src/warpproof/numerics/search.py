@@ -29,9 +29,9 @@ _MARGIN = 4
 """An error counts only if it is this many times what the reference and its inputs explain."""
 _MOST_NOISE = 0.01
 """Past this share of its size, or past the tolerance, an element is ill-conditioned."""
-_FLOOR = 0.1
-"""No size counts as less than this share of the one that ordinary inputs give."""
 _LEAST_MOVE, _MOVE_OF_TF32 = 2.0**-21, 2.0**-10
+_STEEPEST = 2.0
+"""How far an exponent may move when the inputs take the least move."""
 _MOST_ROUNDS = 12
 _MOST_AIMED, _RUNGS, _PAST_THE_EDGE = 4, 16, 1.2
 
@@ -133,10 +133,11 @@ class Search:
 
     @cached_property
     def floor(self) -> float:
+        """The size of an array on ordinary inputs. On no others does it count as less."""
         expected = self._expected(self.ordinary, is_direct=False)
         sizes = np.sort(_root_mean_square(expected, np.isfinite(expected)))
         least = 2.0 ** floats.least_exponent(self.type) if self.type.is_float else 0
-        return max(_FLOOR * float(sizes[len(sizes) // 2]), least)
+        return max(float(sizes[len(sizes) // 2]), least)
 
     def _expected(self, inputs: Lanes, is_direct: bool) -> Lanes:
         is_exact = self.has_exact and not is_direct
@@ -171,6 +172,7 @@ class Search:
         own_errors = trial.gap(trial.reference)
         looks_wrong = gaps > np.maximum(self.tolerance * trial.size, _MARGIN * own_errors)
         columns = np.flatnonzero(looks_wrong.any(axis=0))
+        columns = columns[~self._are_steep(inputs[:, columns])]
         columns = columns[np.argsort(np.isfinite(gaps[:, columns]).all(axis=0), kind="stable")]
         for column in columns[:_MOST_JUDGED].tolist():
             expected, size, gap = (it[:, column] for it in (trial.expected, trial.size, gaps))
@@ -181,13 +183,40 @@ class Search:
                 noise = np.maximum(noise, _root_mean_square(noise, trial.counts[:, column]))
             allowed = np.maximum(self.tolerance * size, _MARGIN * noise)
             is_calm = noise <= max(self.tolerance, _MOST_NOISE) * size
-            if self.has_exact and not is_direct:  # no conditioning excuses having no value at all
-                is_undefined = np.isinf(gap) & ~np.isfinite(trial.exact[:, column])
-                allowed, is_calm = np.where(is_undefined, size, allowed), is_calm | is_undefined
             excess = np.where(is_calm & (gap > allowed), gap / (allowed + 1e-300), 0)
             if excess[at := int(excess.argmax())]:
                 found[column] = Suspect(inputs[:, column], at, expected[at], allowed[at], is_direct)
+            elif (
+                not is_direct
+                and (lost := np.isinf(gap) & ~np.isfinite(trial.exact[:, column])).any()
+            ):
+                # No conditioning excuses having no value at all.
+                suspect = Suspect(
+                    inputs[:, column], at := int(lost.argmax()), expected[at], size[at]
+                )
+                found[column] = suspect if self.has_exact and self.is_undefined(suspect) else None
         return found
+
+    def _are_steep(self, inputs: Lanes) -> Lanes:
+        """Where an exponent is so large that f32 leaves it no fraction, as a score can be.
+
+        Such a problem is ill-conditioned, even if one weight dwarfs the rest and so nothing moves.
+        """
+        tape, are_steep = self.tape, np.zeros(inputs.shape[1], bool)
+        rows = [
+            tape.rows[refs[0]]
+            for _, op, refs in tape.steps
+            if op.name in ("exp", "ex2") and refs[0] < 0
+        ]
+        step = max(_CELLS_AT_ONCE // (tape.cost + 1), 1)
+        for start in range(0, inputs.shape[1] if rows else 0, step):
+            own = inputs[:, start : start + step]
+            moved = own * (1 + _LEAST_MOVE * self.samples.signs(1)[:, None])
+            before, after = (
+                tape.run(self.samples.held(it), arithmetic.exact)[rows] for it in (own, moved)
+            )
+            are_steep[start : start + step] = (abs(after - before) > _STEEPEST).any(axis=0)
+        return are_steep
 
     def is_undefined(self, suspect: Suspect) -> bool:
         """Whether the candidate has no real value there, in high precision."""
@@ -197,6 +226,11 @@ class Search:
         evaluation = Evaluation(terms.graph.sources, drawn(lambda: 0, self.by_ref(suspect)))
         value = evaluation.run(walk(terms.parts, [root])[0]).value(root, self.type)
         return value is None or not gmpy2.is_finite(value)
+
+    def is_exact_fault(self, suspect: Suspect) -> bool:
+        """Whether the candidate would be as far off with no rounding."""
+        exact = self.values(suspect.inputs[:, None], arithmetic.exact)[1, suspect.element, 0]
+        return bool(abs(exact - suspect.expected) > suspect.allowed / 2)
 
     def by_ref(self, suspect: Suspect) -> dict[int, int | float]:
         return dict(zip(self.tape.inputs.tolist(), suspect.inputs.tolist()))

@@ -21,7 +21,8 @@ from warpproof.ir.types import F32, F64, Type
 Literal = tuple[int, Type]
 _LARGEST_DENOMINATOR = 1 << 16
 _SHORT_DENOMINATOR, _MOST_FOLDED = 100, 12
-_FARTHEST_READING = 1e-4
+_FARTHEST_READING, _NEARLY_ONE_SCALAR = 5e-4, 5e-5
+"""Enough for `1 - 0.9999f`, and for what is worked out from `1 - 0.999f`."""
 _LOG2E = 1 / math.log(2)
 
 
@@ -95,6 +96,17 @@ def uncertainty(literal: Literal) -> float:
     return 2.0**-type.precision * looks_rounded(literal)
 
 
+def uncertainties(first: set[Literal], second: set[Literal]) -> dict[Literal, float]:
+    """For the literals of two sides. Two that nearly agree were worked out in different formats."""
+    shares = {literal: uncertainty(literal) for literal in first | second}
+    own = [sorted(side, key=str)[:_MOST_FOLDED] for side in (first - second, second - first)]
+    for pair in itertools.product(*own):
+        a, b = (abs(floats.decode_one(*literal)) for literal in pair)
+        if (gap := min(abs(a / b - 1), abs(a * b - 1))) <= _NEARLY_ONE_SCALAR:
+            shares |= {it: max(shares[it], gap) for it in pair if shares[it]}
+    return shares
+
+
 def largest_move(readings: Idealised) -> float:
     """The largest share by which one of them changes its literal."""
     moves = (ideal.value() / floats.decode_one(*literal) - 1 for literal, ideal in readings.items())
@@ -106,7 +118,9 @@ def _by_complement(literal: Literal, relatives: list[IdealConstant]) -> Derived 
     value, share = floats.decode_one(*literal), uncertainty(literal)
     for other in relatives if 2.0 ** -literal[1].precision < share else ():
         gap = abs(other.scale / value - 1)
-        if other.under_root == 1 and 0 < gap <= min(share + 2.0**-23, _FARTHEST_READING):
+        if (other.under_root, other.log2e) == (1, 0) and 0 < gap <= min(
+            share + 2.0**-23, _FARTHEST_READING
+        ):
             return other, [other]
     return None
 
@@ -210,7 +224,8 @@ def extend(readings: Idealised, fixed: set[float], sides: tuple[list[Step], list
         for literal in filter(is_free, open_literals[own]):
             relatives = _relatives(sides[other], readings)
             found = _by_relative(literal, relatives) if looks_rounded(literal) else None
-            if found := found or _by_complement(literal, relatives):
+            ideals = [readings[it] for it in open_literals[other] if it in readings]
+            if found := found or _by_complement(literal, relatives + ideals):
                 take(literal, *found)
     # These come last, and only once the others have been tried without success.
     for own, other in ((1, 0), (0, 1)) if len(readings) == count else ():

@@ -4,7 +4,7 @@ import math
 import random
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import gmpy2
 from gmpy2 import mpfr
@@ -88,6 +88,14 @@ class Search:
         self.undefined_on: dict[int, int | float] = {}
         self._random = random.Random(0)
 
+    @cached_property
+    def _uncertainty(self) -> dict[Literal, float]:
+        by_ref = {ref: (op, operands) for ref, op, operands in self.order}
+        orders = (walk(by_ref.__getitem__, [root])[0] for root in self.roots)
+        return literals.uncertainties(
+            *({it for it, _ in literals.constants(own)} for own in orders)
+        )
+
     def first_samples(self) -> Iterator[Inputs]:
         pick = self._random.randint
         yield drawn(lambda: pick(-16, 16) / 8)
@@ -158,13 +166,13 @@ class Search:
             value = exactly(bits, type)
             if (bits, type) not in moved:
                 return value
-            return value * (1 + direction * mpfr(literals.uncertainty((bits, type))))
+            return value * (1 + direction * mpfr(self._uncertainty[bits, type]))
 
         return read
 
     def _movement(self, inputs: Inputs, start: Number) -> tuple[Number, list[Literal]]:
         """How far the rounding of the literals could move the gap, and those that move it."""
-        rounded = list(filter(literals.uncertainty, self.literals))
+        rounded = list(filter(self._uncertainty.get, self.literals))
         total, movers = mpfr(0), list[Literal]()
         for group in filter(None, (rounded[n::_MOST_TRIALS] for n in range(_MOST_TRIALS))):
             directions = (1, -1) if len(self.order) < 10_000 else (1,)
@@ -176,9 +184,9 @@ class Search:
     def among(self, samples: Iterator[Inputs]) -> Witness | None:
         return next(filter(None, map(self.confirm, samples)), None)
 
-    def confirm(self, inputs: Inputs, is_plain: bool = True) -> Witness | None:
+    def confirm(self, inputs: Inputs) -> Witness | None:
         """A witness, with as few and as plain values as still show the difference."""
-        if (witness := self._confirmed(inputs)) is None or not (self.shrinks and is_plain):
+        if (witness := self._confirmed(inputs)) is None or not self.shrinks:
             return witness
         return self._confirmed(drawn(lambda: 0, self._shrunk(inputs))) or witness
 

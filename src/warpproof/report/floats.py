@@ -3,6 +3,8 @@
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from warpproof.findings import (
     DEFAULT_RANGE,
     EVERY_INPUT,
@@ -21,12 +23,14 @@ if TYPE_CHECKING:
 ONLY_THE_REALS = "`--mode reals` leaves rounding out."
 BY_ROUNDING = "This needs a GPU's rounding: it cannot happen over the reals. Clamp the index."
 _IF_NO_SUCH_INPUT = "If such inputs cannot occur, give their `--range`."
+_WHY_NOT_FINITE = "Treat infinities and NaN as the reference does."
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _NAMES = {"ex2": "exp2", "lg2": "log2", "rcp": "1 / "}
 
 
 def _number(value: float) -> str:
-    return f"{value:.8g}"
+    """As few digits as tell it from its neighbours in f32, if it is in that range."""
+    return str(np.float32(value) if 1e-37 < abs(value) < 1e38 else value).removesuffix(".0")
 
 
 def rounded_up(bound: float) -> str:
@@ -62,6 +66,8 @@ def _what_to_try(blamed: "Blamed", side: str) -> str:
         return "Subtract before the terms grow: centre before squaring, or use `expm1`."
     if cause == "overflow" and op.name in ("exp", "ex2"):
         return "Keep the exponent at or below 0: subtract the maximum, or call `tanh` itself."
+    if cause == "underflow" and op.name in ("exp", "ex2") and op.type.bits > 16:
+        return "Subtract the true maximum, so that one exponent is 0. Pad with -inf, not with 0."
     if op.type.precision < 24 or op.operands[0].precision == 11:
         return "Compute this in f32, and round only the result."
     if cause == "rounding":
@@ -71,7 +77,8 @@ def _what_to_try(blamed: "Blamed", side: str) -> str:
 
 def _action(blamed: "Blamed", side: str) -> str:
     formula, result, type = _formula(blamed), _number(blamed.result), blamed.op.type
-    exact = f", where {_number(blamed.exact)} is exact" * math.isfinite(blamed.exact)
+    is_news = math.isfinite(blamed.exact) and _number(blamed.exact) not in (formula, result)
+    exact = f", where {_number(blamed.exact)} is exact" * is_news
     return (
         f"the {side} "
         + {
@@ -102,10 +109,11 @@ def instability(
     events = (Event(action, location),) if location else ()
     advice = [f"{action[0].upper()}{action[1:]}."] * bool(blamed and not location)
     advice += [_what_to_try(blamed, side)] if blamed else []
-    has_extremes = any(
-        abs(float(value)) > 10 for values in witness.inputs.values() for value in values.values()
-    )
-    advice += [_IF_NO_SUCH_INPUT] * has_extremes
+    given = [abs(float(value)) for values in witness.inputs.values() for value in values.values()]
+    if not all(map(math.isfinite, given)):
+        advice += [_WHY_NOT_FINITE] * (not blamed)
+    elif max(given, default=0) > 10:
+        advice += [_IF_NO_SUCH_INPUT]
     return Finding("different" if is_real else "unstable", message, events, "\n".join(advice))
 
 
@@ -121,15 +129,17 @@ def ranges(limits: dict[str, Range]) -> str:
 
 def accuracy(name: str, found: Accuracy, limits: dict[str, Range]) -> list[str]:
     where = ranges(limits if EVERY_INPUT in limits else limits | {EVERY_INPUT: DEFAULT_RANGE})
-    searched = f"{count(found.elements, 'element')} on {count(found.samples, 'input')}"
-    lines = [f"rounding in `{name}`, for {where}:"]
+    proof = "only searched, not proved"
     if found.bound is not None:
-        lines.append(f"  proved: finite, and off by at most {rounded_up(found.bound)}")
-    lines.append(
-        f"  {'searched' if found.is_proved_finite else 'only searched, not proved'}: {searched}"
-    )
-    for side, errors in (("reference", found.reference), ("candidate", found.candidate)):
-        if errors:
-            seen = f"{errors.ordinary:.2g} of its size on ordinary inputs"
-            lines.append(f"  the {side} was off by {seen}, and by {errors.absolute:.2g} at most")
+        proof = f"proved finite, and off by at most {rounded_up(found.bound)}"
+    lines = [f"rounding in `{name}`, for {where}: {proof}"]
+    if found.reference and found.candidate:
+        first, second = (
+            f"{it.absolute:.2g} ({it.ordinary:.2g})" for it in (found.reference, found.candidate)
+        )
+        searched = f"{count(found.elements, 'element')} on {count(found.samples, 'input')}"
+        lines += [
+            f"  largest error in {searched} (and relative, on ordinary ones): "
+            f"reference {first}, candidate {second}"
+        ]
     return lines
