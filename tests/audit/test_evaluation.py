@@ -77,9 +77,10 @@ def test_each_node_is_in_one_batch_and_after_its_operands(parts):
         for step in range(size if kind == "chain" else 0):
             op = mul if step % 3 else add
             latest = np.append(latest[1:], graph.node(op.code, latest.item(-1), latest.item(0)))
-    done = {0}
+    done = set()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(schedule, "_WINDOW", 256)
+        patch.setattr(schedule, "SEGMENT", 512)
         for batch in (one for _, own in schedule.segments(graph, graph.size) for one in own):
             nodes = np.arange(graph.size)[batch].tolist()
             needed = {

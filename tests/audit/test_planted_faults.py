@@ -1,5 +1,7 @@
 """Each test plants a fault that gives a false proof, and the audit must withdraw that proof."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -11,12 +13,13 @@ from warpproof.frontend.torch import escapes, fake_cuda, tracing
 from warpproof.frontend.torch.rules import operators
 from warpproof.graph.terms import Terms
 from warpproof.ir.operations import operation
-from warpproof.prove import cuts, normal, prover, transfer
+from warpproof.prove import cuts, normal, spreading, transfer
 
 X = torch.empty(3, 5)
 
 
 def require_caught(monkeypatch, plant, compare):
+    compare = partial(compare, mode="reals")  # the search of the floats would catch some too
     assert compare().verdict == "different"
     plant(monkeypatch.setattr)
     assert compare(audit=False).verdict == "equivalent"
@@ -83,12 +86,12 @@ def test_a_transfer_that_matches_too_much(monkeypatch, size, at):
 
 
 def test_a_search_that_passes_over_the_last_element(monkeypatch):
-    def next_open(is_open, position, right=prover._next_open):
+    def next_open(is_open, position, right=spreading._next_open):
         found = right(is_open, position)
         return found + (found == len(is_open) - 1)
 
     require_caught(
-        monkeypatch, lambda put: put(prover, "_next_open", next_open), with_one_wrong(9, 8)
+        monkeypatch, lambda put: put(spreading, "_next_open", next_open), with_one_wrong(9, 8)
     )
 
 

@@ -153,13 +153,13 @@ def test_only_the_arrays_named_are_compared():
     assert support.compare(*sides, arrays, check=["y"]).verdict == "equivalent"
 
 
-def test_a_narrower_candidate_gets_a_warning():
+def test_a_narrower_candidate_overflows_and_a_wider_one_is_not_blamed():
     square = "ld.global.f32 %f1, [%x]; {} st.global.f32 [%y], %f1;"
     narrow = "cvt.rn.f16.f32 %h1, %f1; mul.f16 %h1, %h1, %h1; cvt.f32.f16 %f1, %h1;"
     sides = square.format("mul.f32 %f1, %f1, %f1;"), square.format(narrow)
-    report = support.compare(*sides, XY)
-    assert report.verdict == "equivalent" and "f16 in the candidate" in report.warnings[0]
-    assert support.compare(*sides[::-1], XY).warnings == []
+    assert support.compare(*sides, XY).warnings == []
+    assert support.compare(*sides, XY, mode="floats").witness.candidate == "inf"
+    assert support.compare(*sides[::-1], XY, mode="floats").verdict == "equivalent"
 
 
 def test_each_barrier_is_needed_or_not():

@@ -61,6 +61,8 @@ def analyze(body, arrays=None, top="", parameters=None, **options):
 
 
 def compare(reference, candidate, arrays, top="", parameters=None, **options):
+    """Over the reals, unless `mode` says otherwise."""
+    options = {"mode": "reals"} | options
     return _check(warpproof.compare, [reference, candidate], arrays, top, parameters, options)
 
 

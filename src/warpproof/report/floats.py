@@ -1,9 +1,8 @@
 """Puts what rounding does into words: a fault with its culprit, or the errors of a proof."""
 
 import math
+from ctypes import c_float
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from warpproof.findings import (
     DEFAULT_RANGE,
@@ -29,8 +28,10 @@ _NAMES = {"ex2": "exp2", "lg2": "log2", "rcp": "1 / "}
 
 
 def _number(value: float) -> str:
-    """As few digits as tell it from its neighbours in f32, if it is in that range."""
-    return str(np.float32(value) if 1e-37 < abs(value) < 1e38 else value).removesuffix(".0")
+    """As few digits as tell it from its neighbours in f32."""
+    short = (float(f"{value:.{digits}g}") for digits in range(1, 9))
+    single = c_float(value).value
+    return f"{next((it for it in short if single and c_float(it).value == single), value):.9g}"
 
 
 def rounded_up(bound: float) -> str:

@@ -67,9 +67,13 @@ QUOTIENT = "v_rcp_f32 v4, v2 & v_mul_f32 v4, v1, v4"
     ],
 )  # fmt: skip
 def test_a_sequence_is_recognised_only_whole(function, whole, near_misses):
-    assert check(wp.compare, function, whole).verdict == "equivalent"
+    assert check(wp.compare, function, whole, mode="reals").verdict == "equivalent"
     for body in near_misses:
-        assert check(wp.compare, function, body).verdict in ("different", "unknown", "unsupported")
+        assert check(wp.compare, function, body, mode="reals").verdict in (
+            "different",
+            "unknown",
+            "unsupported",
+        )
 
 
 def test_exec_that_depends_on_inputs():

@@ -12,6 +12,7 @@ from warpproof.subjects.kernels import Kernels
 EVERYDAY = re.findall(r"^KERNEL\((\w+)\)", (KERNELS / "everyday.cu").read_text(), re.MULTILINE)
 ROUTINES = re.findall(r"^PAIR\((\w+),", (KERNELS / "library.cu").read_text(), re.MULTILINE)
 IN_DOUBLES = "sigmoid_tanh"
+UNSTABLE = {"layernorm_moments", "mish_rational", "axpy_bf16"}
 
 
 def everyday(build, name, **options):
@@ -30,7 +31,8 @@ def everyday(build, name, **options):
 @pytest.mark.parametrize("build", ["sm80", "fast"])
 @pytest.mark.parametrize("name", [n for n in EVERYDAY if "_plain" not in n and n != IN_DOUBLES])
 def test_everyday_kernels_are_proved(build, name):
-    assert everyday(build, name).verdict == "equivalent"
+    assert everyday(build, name).verdict == ("unstable" if name in UNSTABLE else "equivalent")
+    assert name not in UNSTABLE or everyday(build, name, mode="reals").verdict == "equivalent"
 
 
 def test_a_routine_that_is_not_recognised_is_no_false_alarm():
@@ -60,6 +62,7 @@ def test_a_near_miss_of_online_attention_is_refused(tmp_path, old, new):
         arrays=["a=f32[128]:in", "w=f32[128]:in", "b=f32[128]:out"],
         params=["ptr:a", "ptr:w", "ptr:b"],
         timeout=5,
+        mode="reals",
     )
     assert report.verdict in ("different", "unknown")
 
