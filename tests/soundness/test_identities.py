@@ -243,6 +243,9 @@ def check_witness(witness, pair):
         return float(number) if name in "xyz" else number
 
     both = values(pair, read, witness.index)
+    if witness.is_replayed:  # the candidate has no value there
+        assert both is None and isinstance(witness.candidate, str)
+        return
     assert both is not None
     assert both[0] != both[1]
     for mine, theirs in zip(both, (witness.reference, witness.candidate)):

@@ -79,7 +79,8 @@ def _picked(execution: Execution, options: Options) -> Execution:
 
 def _in_ranges(execution: Execution, context: Context) -> Execution:
     limits = context.graph.ranges
-    known = {it.name for it in context.graph.sources if it.is_bounded and not call_of(it.name)}
+    names = (it.name for it in context.graph.sources if it.is_bounded and not call_of(it.name))
+    known = {name.removesuffix(".storage") for name in names}
     if missing := limits.keys() - known - {EVERY_INPUT}:
         there = f"the inputs that can have one are: {', '.join(sorted(known)) or 'none'}"
         raise InputError(f"a range was given for `{min(missing)}`, but {there}")

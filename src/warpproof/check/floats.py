@@ -115,7 +115,7 @@ class Floats:
         from warpproof.check.instability import Replays
 
         search, positions = self._search(pair, type, [position])
-        if witness and _gap(witness) > search.tolerance * (_size(witness) + search.floor):
+        if witness and _gap(witness) > search.tolerance * max(_size(witness), search.floor):
             return outcome
         replays = Replays(self.variant, self.context, pair, search, positions)
         for suspect in replays.suspects(prover.undefined_on):

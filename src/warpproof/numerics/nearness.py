@@ -103,7 +103,7 @@ class _Simplifying(Analysis):
 
 class Nearness(Spreading):
     def __init__(self, prover: Prover, tolerance: float, floor: float) -> None:
-        """An element may be off by the tolerance times the sum of its size and the floor."""
+        """An element may be off by the tolerance times its size, or times the floor if that is more."""
         super().__init__(prover.graph, prover.budget)
         self.terms, self.tolerance, self.floor = Terms(prover.graph), tolerance, floor
         self.prover = Prover(prover.graph, prover.budget, prover.reads_literals)
@@ -140,9 +140,10 @@ class Nearness(Spreading):
             return None
         relative = (reference.relative + candidate.relative) / (1 - candidate.relative)
         absolute = (reference.absolute + candidate.absolute) / (1 - candidate.relative)
-        sizes = reference.least_size, reference.size
+        least, most = reference.least_size, reference.size
+        sizes = least, min(max(self.floor, least), most), most
         is_near = all(
-            relative * it + absolute <= self.tolerance * (it + self.floor) for it in sizes
+            relative * it + absolute <= self.tolerance * max(it, self.floor) for it in sizes
         )
         return relative * reference.size + absolute if is_near else None
 
@@ -151,4 +152,6 @@ class Nearness(Spreading):
             return None
         self._work += 100_000
         limits = limits_of(self.graph.sources[source_of(tape.inputs.item())])
-        return univariate.distance(tape, limits, lambda size: self.tolerance * (size + self.floor))
+        return univariate.distance(
+            tape, limits, lambda size: self.tolerance * size.clip(self.floor)
+        )

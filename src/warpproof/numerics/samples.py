@@ -145,7 +145,7 @@ class Samples:
         apart[...] = ordinary[:, :1, None]
         for number, rows in enumerate(floating[: apart.shape[2]]):
             apart[rows, :, number] = together[rows]
-        return np.concatenate([together, apart.reshape(len(together), -1)], axis=1)
+        return np.concatenate([together, *apart.swapaxes(0, 1)], axis=1)
 
     def non_finite(self, ordinary: Lanes, numbers: Iterable[int]) -> Lanes:
         """For each of these input arrays: one element is infinite or NaN, and then all are."""

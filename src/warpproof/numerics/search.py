@@ -155,7 +155,7 @@ class Search:
         counts = has_value & (np.isfinite(reference) | ~has_value).all(axis=0)
         if self.type.is_float and self.type.bits > 8:
             counts &= abs(expected) <= floats.largest(self.type) / 2
-        size = abs(expected) + np.maximum(_root_mean_square(expected, counts), self.floor)
+        size = np.maximum(abs(expected), _root_mean_square(expected, counts).clip(self.floor))
         return _Trial(expected, reference, candidate, exact, counts, size)
 
     @np.errstate(all="ignore")
@@ -311,7 +311,7 @@ class Search:
 
         def at(exponents: Lanes) -> Lanes:
             scaled = np.where(is_float, directions * 2.0**exponents, directions)
-            return self.samples.in_range(scaled.reshape(len(inputs), -1))
+            return self.samples.in_range(scaled.reshape(len(inputs), exponents.size))
 
         edge, step = np.zeros((len(columns), 1)), 1.0
         for _ in range(2):

@@ -24,7 +24,7 @@ _SIMPLER: list[Callable[[Lanes], Lanes]] = [
     np.zeros_like,
     np.sign,
     _to_power_of_ten,
-    *(partial(_to_digits, count) for count in (1, 2, 3, 4)),
+    *(partial(_to_digits, count) for count in range(1, 7)),
 ]
 
 
