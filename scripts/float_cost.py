@@ -35,9 +35,7 @@ def main(*files):
             proved += ratios[-1:] if rounds[0][1][1] == "equivalent" else []
     for label, own in (("cases", ratios), ("that are equal over the reals", proved)):
         median, most = statistics.median(own), max(own)
-        print(
-            f"{len(own)} {label}: the median is {median:.2f} times as long, and the worst {most:.2f}"
-        )
+        print(f"{len(own)} {label}: median {median:.2f} times as long, worst {most:.2f}")
 
 
 if __name__ == "__main__":

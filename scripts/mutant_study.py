@@ -58,7 +58,9 @@ def study(case, each, seed, across):
         mutated = replace(mutated, reference=case.reference) if across else mutated
         started = time.monotonic()
         budget = Budget(mutants.DEFAULT_TIMEOUT)
-        report = driver.check(CaseLaunches(mutated, kernels), Options(locate=True), budget)
+        report = driver.check(
+            CaseLaunches(mutated, kernels), Options(mode="reals", locate=True), budget
+        )
         outcome = {PROVED: "equivalent", FAULT: "other fault"}.get(report.status, "NO ANSWER")
         if report.verdict == "different":
             lines, place = (

@@ -24,7 +24,7 @@ from warpproof.subjects.selection import check_case
 
 def outcome(case):
     if "different" in case.expect:
-        report = check_case(case, Options(), Budget())
+        report = check_case(case, Options(mode="reals"), Budget())
         if any(it.startswith("With a GPU's rounding") for it in report.notes):
             return "shows", ""
         said = [it for it in report.warnings + report.notes if it.startswith("Rounding")]

@@ -1,5 +1,6 @@
 """Verdicts, reports and errors, as plain data."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -134,6 +135,11 @@ class Witness(Struct, frozen=True):
     """The type of each symbolic parameter."""
     is_replayed: bool = False
     """Whether the two values are the simulator's, with a GPU's rounding, and not exact ones."""
+
+    def is_within(self, tolerance: float, floor: float = 0.0) -> bool:
+        """Whether the values differ by at most this share of the first, or of the floor."""
+        reference, candidate = float(self.reference or 0), float(self.candidate or 0)
+        return abs(reference - candidate) <= tolerance * max(abs(reference), floor) < math.inf
 
 
 class BarrierUse(Struct, frozen=True):

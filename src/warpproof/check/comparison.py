@@ -7,20 +7,21 @@ from msgspec.structs import astuple, replace
 
 from warpproof.check import parallel_prove, z3_backend
 from warpproof.check.context import Context
-from warpproof.check.floats import Floats
 from warpproof.check.outputs import Output, Pair, element_type
-from warpproof.findings import ElementMap, Event, Finding, Stop, Witness, count
+from warpproof.check.subject import Variant
+from warpproof.findings import DEFAULT_RANGE, ElementMap, Event, Finding, Stop, Witness, count
 from warpproof.graph import show
 from warpproof.ir.types import PRED, Lanes, Type
 from warpproof.launch.model import Array, call_of, on_call
 from warpproof.prove.spreading import Outcome
 
 _MOST_MAPPED = 1 << 24
+_TRY_A_RANGE = "This is slight, or needs huge inputs. Given a `--range`, it may be accepted."
 
 
 class Comparison:
-    def __init__(self, context: Context, floats: Floats) -> None:
-        self.floats = floats
+    def __init__(self, variant: Variant, context: Context) -> None:
+        self.variant, self.context, self.distance = variant, context, 0.0
         self.record, self.prover, self.options = context.record, context.prover, context.options
         self.report = context.report
         self.report.queries, self.report.maps = [], {}
@@ -56,6 +57,26 @@ class Comparison:
             return z3_backend.decide_all(prover, goals, type, names, options, self.report.queries)
         return parallel_prove.decide_all(prover, goals[0], goals[1], type)
 
+    def _settle(self, pair: Pair, type: Type) -> Outcome:
+        """With a range, the sides need only be within the tolerance."""
+        context, count = self.context, len(pair.indices)
+        has_tolerance = type.is_float and self.options.checks_floats
+        may_be_near = has_tolerance and bool(context.graph.ranges)
+        if may_be_near and self.options.backend != "z3":
+            from warpproof.check.tolerance import proved_distance
+
+            if (distance := proved_distance(self.variant, context, pair, type)) is not None:
+                self.distance = max(self.distance, distance)
+                return Outcome(count, np.zeros(count, bool))
+        outcome = self._decide(pair.array, pair.indices, list(pair.goals), type)
+        if outcome.position is not None and (may_be_near or not outcome.witness):
+            from warpproof.check.tolerance import second_look
+
+            return second_look(self.variant, context, pair, type, outcome)
+        if outcome.witness and has_tolerance and _is_marginal(outcome.witness):
+            self.record.notes[_TRY_A_RANGE] = None
+        return outcome
+
     def _array(self, pair: Pair) -> list[str]:
         array, indices, left, right = astuple(pair)
         prover, elements = self.prover, count(len(indices), "element")
@@ -66,9 +87,7 @@ class Comparison:
         outcome = prover.decide_all(left.unwritten, right.unwritten, PRED)
         both_write = outcome.position is None
         if both_write:
-            outcome = self.floats.within_tolerance(pair, type) or self.floats.second_look(
-                pair, type, self._decide(array, indices, [left.values, right.values], type)
-            )
+            outcome = self._settle(pair, type)
             self.report.elements_checked = (self.report.elements_checked or 0) + outcome.proved
         if self.options.html and self.options.backend != "z3" and array.length <= _MOST_MAPPED:
             self._map(array, indices, left, right, outcome)
@@ -87,6 +106,11 @@ class Comparison:
         events = [Event(f"the {side} writes it", at) for side, at in reversed(places.items()) if at]
         witness = replace(witness, array=array.name, index=index, element=element)
         raise _difference(witness, formulas, events)
+
+
+def _is_marginal(witness: Witness) -> bool:
+    floats = (it for own in witness.inputs.values() for it in own.values() if isinstance(it, float))
+    return witness.is_within(1e-3) or max(map(abs, floats), default=0) > DEFAULT_RANGE[1]
 
 
 def _difference(witness: Witness, formulas: list[str], events: list[Event]) -> Stop:

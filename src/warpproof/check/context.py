@@ -47,7 +47,7 @@ class Context:
         return other
 
     def before_side(self) -> None:
-        self.record.polls = self.record.has_float_atomics = False
+        self.record.polls = False
         if self.options.locate:
             self.record.makers = []
 

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 from warpproof.check import auditing
 from warpproof.check.comparison import Comparison
 from warpproof.check.context import Context
-from warpproof.check.floats import Floats
 from warpproof.check.outputs import Pair, element_type
 from warpproof.check.subject import Execution, Variant
 from warpproof.findings import Stop
@@ -40,23 +39,21 @@ def _compared(variant: Variant, execution: Execution, context: Context) -> Prove
         known for pair in execution.pairs if len((known := pair.known(options.sample)).indices)
     ]
     coverage = replace(execution.coverage, is_sample=bool(options.sample))
-    floats = None
-    if not context.graph.is_bitwise:
-        floats = Floats(variant, context, execution.is_as_computed)
     with auditing.head_start(pairs, context) as evaluated:
-        if floats:
-            _compare_reals(variant, pairs, context, floats)
-            coverage = replace(coverage, distance=floats.distance or None)
-        else:
+        if is_bitwise := context.graph.is_bitwise:
             _compare_bits(execution, pairs, context)
+        else:
+            coverage = replace(coverage, distance=_compare_reals(variant, pairs, context) or None)
         if not report.elements_checked:
             raise Stop("unknown", f"no element is written by both sides, {scope(coverage)}")
         if options.audit or options.verify_numeric:
             context.budget.stage = lambda: "auditing the proof on random inputs"
             coverage = auditing.audited(variant, pairs, coverage, context, evaluated())
-    if floats and options.checks_floats:
-        floats.check(pairs)
-    return Proved("equivalent" if floats else "bit-identical", coverage)
+    if options.checks_floats:
+        from warpproof.check.floats import Floats
+
+        Floats(variant, context, pairs, execution.is_as_computed).check()
+    return Proved("bit-identical" if is_bitwise else "equivalent", coverage)
 
 
 def _compare_bits(execution: Execution, pairs: list[Pair], context: Context) -> None:
@@ -69,9 +66,10 @@ def _compare_bits(execution: Execution, pairs: list[Pair], context: Context) -> 
         context.report.elements_checked = comparison.checked
 
 
-def _compare_reals(variant: Variant, pairs: list[Pair], context: Context, floats: Floats) -> None:
+def _compare_reals(variant: Variant, pairs: list[Pair], context: Context) -> float:
+    """Gives the most by which the sides were proved to differ."""
     try:
-        Comparison(context, floats).run(pairs)
+        (comparison := Comparison(variant, context)).run(pairs)
     except Stop as end:
         has_element = end.witness and end.witness.index is not None and not end.witness.is_replayed
         if context.options.locate and end.witness and has_element:
@@ -80,6 +78,7 @@ def _compare_reals(variant: Variant, pairs: list[Pair], context: Context, floats
             jobs = variant.jobs(end.witness)
             context.report.divergence = locate(context, jobs, pairs, end.witness)
         raise
+    return comparison.distance
 
 
 def show_outputs(execution: Execution, context: Context) -> None:

@@ -1,7 +1,8 @@
 """Replays what a search of the floats found, and reports the fault with the operation to blame."""
 
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -18,30 +19,61 @@ from warpproof.ir.instructions import Store
 from warpproof.ir.types import Type
 from warpproof.numerics.blame import Blame
 from warpproof.numerics.culprits import Blamed
+from warpproof.numerics.judging import Suspect
 from warpproof.numerics.samples import Samples, shown
-from warpproof.numerics.search import Search, Suspect
+from warpproof.numerics.search import Search
 from warpproof.numerics.tape import Tape
 from warpproof.report import floats as words
 
+_WORK_SEARCHED, _MOST_SEARCHED = 8_000, 512
+"""In operands, and in elements."""
 _MOST_REPLAYED = 4
+_FOR_EXECUTING = ["arch", "blocks", "mode", "ranges", "exact_constants"]
+_GOLDEN = 0.6180339887
+
+
+def _chosen(terms: Terms, pair: Pair, type: Type, first: list[int]) -> dict[int, list[int]]:
+    """As many elements as are cheap to search, by position, with each side's ref."""
+    goals: dict[int, list[int]] = {}
+    count, seen = len(pair.indices), set[int]()
+
+    def take(positions: Iterable[int], work: int, fewest: int = 0) -> None:
+        for at in (at for at in positions if at not in goals):
+            if len(goals) == _MOST_SEARCHED or (work < 0 and len(goals) >= fewest):
+                return
+            goals[at] = [
+                terms.read(it.values.item(at), type) for it in (pair.reference, pair.candidate)
+            ]
+            for ref, _, operands in walk(terms.graph.parts, goals[at], seen)[0]:
+                seen.add(ref)
+                work -= len(operands)
+
+    spread_out = (int(step * _GOLDEN % 1 * count) for step in range(min(4 * count, _MOST_SEARCHED)))
+    take([*first, 0, count - 1, *spread_out], _WORK_SEARCHED, max(2, len(set(first))))
+    neighbours = range(next(iter(goals)), count)  # which share most of their work, as a rule
+    take(neighbours, _WORK_SEARCHED // 4)
+    return goals
 
 
 class Replays:
+    """A search of some of a pair's elements, with those at the positions `first` among them."""
+
     def __init__(
-        self, variant: Variant, context: Context, pair: Pair, search: Search, positions: list[int]
+        self, variant: Variant, context: Context, pair: Pair, type: Type, first: list[int]
     ) -> None:
         self.variant, self.context, self.pair = variant, context, pair
-        self.search, self.positions = search, positions
+        goals = _chosen(terms := Terms(context.graph), pair, type, first)
+        self.positions, sides = list(goals), list(map(list, zip(*goals.values())))
+        self.search = Search(terms, sides, type, context.options.tolerance, context.budget.check)
         self.doubt: Stop | None = None
         """About a suspect that could not be replayed."""
 
     def suspects(self, hint: dict[int, int | float]) -> list[Suspect]:
         """Over the reals, only an input on which the candidate has no value is a fault."""
         options, search = self.context.options, self.search
-        found = search.suspects(hint, options.non_finite)
-        if not options.checks_floats:
-            found = filter(search.is_undefined, found)
-        return list(found if options.non_finite else islice(found, _MOST_REPLAYED))
+        found = search.run(hint, options.non_finite)
+        found = found if options.checks_floats else list(filter(search.is_undefined, found))
+        return found if options.non_finite else found[:_MOST_REPLAYED]
 
     def confirm(self, suspect: Suspect, plain: Suspect | None = None) -> None:
         """Raises the fault if the simulator shows it."""
@@ -61,10 +93,11 @@ class Replays:
         search, array = self.search, self.pair.array
         index = self.pair.indices.item(self.positions[suspect.element])
         roots = [side[suspect.element] for side in search.goals]
-        order, uses = walk(search.tape.terms.parts, roots)
+        order, uses = walk(search.tape.parts, roots)
         needs_all = any(op.name == "gather" for _, op, _ in order)
         witness = search.samples.witness(suspect.inputs, None if needs_all else uses)
-        witness = replace(witness, array=array.name, index=index, element=array.element(index))
+        element = array.element(index)
+        witness = replace(witness, array=array.name, index=index, element=element, is_replayed=True)
         self.context.budget.stage = lambda: f"replaying inputs that may ruin `{witness.element}`"
         try:
             runnable = witnesses.runnable(witness, self.variant, self.context)
@@ -81,19 +114,14 @@ class Replays:
         if not suspect.is_shown_by(reference, candidate, self.context.options.non_finite):
             return None
         first, second = (shown(value, search.type) for value in (reference, candidate))
-        return replace(witness, reference=first, candidate=second, is_replayed=True)
+        return replace(witness, reference=first, candidate=second)
 
     def _blamed(self, witness: Witness) -> tuple[Blamed | None, str, Location | None]:
         """Only a second execution, which notes who makes each node, has the operation's line."""
         context, pair = self.context, self.pair
         if variant := self.variant.again():
-            again = Context(
-                variant.name,
-                context.options.but(
-                    locate=True, backend="decision", exp_axiom=False, save_queries=None
-                ),
-                context.budget,
-            )
+            options = context.options.keeping(_FOR_EXECUTING).but(locate=True)
+            again = Context(variant.name, options, context.budget)
             with suppress(Stop, InputError, StopIteration, MemoryError):
                 pair = next(it for it in variant.execute(again).pairs if it.array == pair.array)
                 context = again
@@ -111,9 +139,8 @@ def _culprit(terms: Terms, pair: Pair, type: Type, witness: Witness) -> tuple[Bl
         rows = [tape.rows[ref] for ref, _, _ in walk(terms.parts, roots[1:])[0]]
         return blame.swallowing(rows), "candidate"
     reference, candidate = tape.roots.tolist()
-    if blame.share_lost(reference) > blame.share_lost(candidate) and not isinstance(
-        witness.candidate, str
-    ):
+    is_finite = not isinstance(witness.candidate, str)
+    if is_finite and blame.share_lost(reference) > blame.share_lost(candidate):
         return blame.first(reference), "reference"
     return blame.first(candidate), "candidate"
 
@@ -128,6 +155,5 @@ def _location(record: Record, ref: int) -> Location | None:
         own = found[0].instruction.location
         near = next((place for place in places if place.source_line), own)
         return replace(own, source_file=near.source_file, source_line=near.source_line)
-    return next(
-        (at for start, end, at in record.operators if start <= ref & INDEX_MASK < end), None
-    )
+    places = (at for start, end, at in record.operators if start <= ref & INDEX_MASK < end)
+    return next(places, None)

@@ -50,6 +50,11 @@ class Pair(Struct):
         """For an array that declares one."""
         return TYPES[self.array.type or ""]
 
+    @property
+    def goals(self) -> Lanes:
+        """The refs of the two sides, as rows."""
+        return np.stack([self.reference.values, self.candidate.values])
+
     def known(self, most: int = 0) -> "Pair":
         """The elements that no block outside the check has a say in, or the first so many."""
         return self.only(

@@ -71,10 +71,10 @@ def rounded(op: Operation, *operands: Lanes) -> Lanes:
     if op.name == "dot" and op.operands[0] is TF32:
         left, right = ((it.view(np.int64) & _TF32_BITS).view(float) for it in operands[:2])
         operands = left, right, operands[2]
-    if not type.is_float or op.name in ("select", "bitcast"):
-        return exact(op, *operands)
     if flushes := "ftz" in op.flags and op.operands[0] is F32:
         operands = tuple(map(_flushed, operands))
+    if not type.is_float or op.name in ("select", "bitcast"):
+        return exact(op, *operands)
     value = exact(op, *operands)
     if op.name not in _EXACT:
         is_native = type is F32 and op.rounding == "rn"

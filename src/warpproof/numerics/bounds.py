@@ -19,7 +19,7 @@ class Bounds(Spreading):
     def _settle(self, refs: list[int], type: Type) -> str | None:
         if self.work_left < 0:
             return "it would take too long"
-        if self._analysis.relations.bits > _MOST_BITS:
+        if self._analysis.steps.relations.bits > _MOST_BITS:
             self._analysis = Analysis(self.terms, self.budget.check, self._analysis.readings)
         before = self._analysis.work
         bound = self._analysis.of(self.terms.read(refs[0], type), type)

@@ -32,13 +32,12 @@ class _Loosening(Analysis):
         self._stand_ins: dict[tuple[int, Type], int] = {}
         self._next: dict[Type, int] = {}
 
-    def _node(self, ref: int, op: Operation, operands: tuple[int, ...]) -> Bound:
-        bounds = list(map(self._operand, operands, op.operands))
+    def _node(self, ref: int, op: Operation, refs: tuple[int, ...], bounds: list[Bound]) -> Bound:
         result = self._applied(op, bounds)
-        looser = [self.looser.get(operand, operand) for operand in operands]
+        looser = [self.looser.get(operand, operand) for operand in refs]
         if reads_a_float(op) and any(bound.error for bound in bounds):
             self.looser[ref] = self._decision(op, result, bounds, looser)
-        elif tuple(looser) != operands:
+        elif tuple(looser) != refs:
             self.looser[ref] = rebuilt(self.graph, op, looser)
         return result
 

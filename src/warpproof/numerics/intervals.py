@@ -30,9 +30,13 @@ class Bound:
         self.low, self.high, self.may_be_nan = low, high, may_be_nan
         self.relative, self.absolute = relative, INF if may_be_nan else absolute
         self.fact: object = None
-        """What else is known of it. See `relations`."""
+        """What else is known of it. See `facts`."""
         self.bit = 0
         """Stands for it in sets of values, once one needs it."""
+
+    @property
+    def numbers(self) -> tuple[float, float, float, float, bool]:
+        return self.low, self.high, self.relative, self.absolute, self.may_be_nan
 
     @property
     def size(self) -> float:
@@ -189,6 +193,17 @@ def saturating(function: Callable[[float], float], a: Bound) -> Bound:
     if a.relative < 0.5:
         return _rising(function, a, a.relative, 1.13 * a.absolute)
     return _rising(function, a, 0.0, 1.13 * a.error)
+
+
+def saturated(a: Bound) -> Bound:
+    """To the interval from 0 to 1. A NaN becomes 0."""
+    low, high = (min(max(end, 0.0), 1.0) for end in (0 if a.may_be_nan else a.low, a.high))
+    return Bound(low, high, 0.0, a.error)
+
+
+def with_sign(sign: Bound, a: Bound) -> Bound:
+    is_sure = not sign.error or (sign.least_size and not sign.may_be_nan)
+    return Bound(-a.size, a.size, a.relative, a.absolute if is_sure else INF, a.may_be_nan)
 
 
 def wave(a: Bound) -> Bound:

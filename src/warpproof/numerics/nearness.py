@@ -15,7 +15,7 @@ from warpproof.ir.operations import Operation
 from warpproof.ir.types import Type
 from warpproof.numerics import intervals, univariate
 from warpproof.numerics.analysis import Analysis
-from warpproof.numerics.intervals import INF, Bound
+from warpproof.numerics.intervals import Bound
 from warpproof.numerics.rebuilding import rebuilt
 from warpproof.numerics.samples import limits_of
 from warpproof.numerics.tape import Tape
@@ -24,12 +24,15 @@ from warpproof.prove.prover import Prover
 from warpproof.prove.spreading import Spreading
 
 _NEGLIGIBLE, _LARGEST_EPSILON = 1e-30, 1e-3
+_ADDENDS = {"add": (0, 1), "sub": (1,), "fma": (2,)}
 _SHARE_FOR_A_THRESHOLD = 1 / 20
 """Of the tolerance."""
 
 
 class _Simplifying(Analysis):
     """Nothing rounds. What counts as computed is the simpler value."""
+
+    rounds = False
 
     def __init__(
         self,
@@ -41,55 +44,45 @@ class _Simplifying(Analysis):
         super().__init__(terms, check)
         self.simpler: dict[int, int] = {}
         self._epsilons, self._share = epsilons, tolerance * _SHARE_FOR_A_THRESHOLD
+        self._zeros: dict[Bound, Bound] = {}
         self._agreeing: dict[tuple[object, ...], bool] = {}
 
-    def _perturbed(self, a: Bound, unit: float, slack: float, keeps_sign: bool = True) -> Bound:
-        return a
-
-    def _fits(self, size: float, type: Type) -> bool:
-        return size < INF
-
-    def _node(self, ref: int, op: Operation, operands: tuple[int, ...]) -> Bound:
-        bounds = list(map(self._operand, operands, op.operands))
-        simpler = [self.simpler.get(operand, operand) for operand in operands]
-        for at in {"add": (0, 1), "sub": (1,), "fma": (2,)}.get(op.name, ()):
-            if (operands[at], op.type) in self._epsilons:
+    def _node(self, ref: int, op: Operation, refs: tuple[int, ...], bounds: list[Bound]) -> Bound:
+        simpler = [self.simpler.get(operand, operand) for operand in refs]
+        for at in _ADDENDS.get(op.name, ()):
+            if (refs[at], op.type) in self._epsilons:
                 bounds[at], simpler[at] = self._dropped(bounds[at]), 0
-        result = self._applied(op, bounds)
-        is_choice = op.name in ("select", "min", "max", "abs")
-        if is_choice and any(result is bound for bound in bounds[op.name == "select" :]):
-            self.simpler[ref] = simpler[len(bounds) - 1 - bounds[::-1].index(result)]
+        result, arms = self._applied(op, bounds), slice(op.name == "select", None)
+        if op.name in ("select", "min", "max") and result in bounds[arms]:
+            self.simpler[ref] = simpler[arms][bounds[arms].index(result)]
         elif op.name in ("exp", "ex2") and 0 < result.high < _NEGLIGIBLE and not result.may_be_nan:
             self.simpler[ref], result = 0, self._dropped(result)
-        elif op.name == "select" and (arm := self._arm_for_both(op, operands, bounds)):
+        elif op.name == "select" and (arm := self._arm_for_both(op, refs, bounds[0])):
             self.simpler[ref] = simpler[arm]
             result = intervals.perturbed(bounds[arm], 2 * self._share, 0.0)
-        elif tuple(simpler) != operands:
+        elif tuple(simpler) != refs:
             self.simpler[ref] = rebuilt(self.terms.graph, op, simpler)
         return result
 
     def _dropped(self, value: Bound) -> Bound:
         dropped = Bound(min(value.low, 0), max(value.high, 0), 0.0, value.size)
-        return self._known.setdefault((self._dropped, id(value)), dropped)
+        return self._zeros.setdefault(value, dropped)
 
-    def _arm_for_both(
-        self, op: Operation, operands: tuple[int, ...], bounds: list[Bound]
-    ) -> int | None:
+    def _arm_for_both(self, op: Operation, refs: tuple[int, ...], condition: Bound) -> int | None:
         """Of a choice at a threshold: an arm that is as good as the other, on that one's side."""
-        if not op.type.is_float or (test := self.threshold(bounds[0])) is None:
+        if not op.type.is_float or (test := self.threshold(condition)) is None:
             return None
-        (value, edge, is_below), compared = test, self.terms.parts(operands[0])[1]
-        leaves = {ref for ref in compared if self.bounds.get(ref) is value}
-        sides = [(value.low, edge.high), (edge.low, value.high)][:: 1 if is_below else -1]
-        while leaves:  # the arms may start from what the compared value is made of
+        below, above = (test.value.low, test.edge.high), (test.edge.low, test.value.high)
+        sides = {1: below, 2: above} if test.holds_below else {1: above, 2: below}
+        leaf = refs[0]
+        while leaf >= NODE:  # the arms may start from before the value was widened
+            same = (it for it in self.terms.parts(leaf)[1] if self.bounds.get(it) is test.value)
+            if not (leaf := next(same, 0)):
+                break
             for kept, other in ((1, 2), (2, 1)):
-                tape = Tape(self.terms, [operands[kept], operands[other]], op.type, leaves)
-                if tape.inputs.tolist() == [*leaves] and self._agree(tape, sides[other - 1]):
+                tape = Tape(self.terms, [refs[kept], refs[other]], op.type, {leaf})
+                if tape.inputs.tolist() == [leaf] and self._agree(tape, sides[other]):
                     return kept
-            parts = [
-                self.terms.parts(ref)[1] for ref in leaves if ref in self.bounds and ref >= NODE
-            ]
-            leaves = {ref for own in parts for ref in own if self.bounds.get(ref) is value}
         return None
 
     def _agree(self, tape: Tape, interval: tuple[float, float]) -> bool:
@@ -103,7 +96,7 @@ class _Simplifying(Analysis):
 
 class Nearness(Spreading):
     def __init__(self, prover: Prover, tolerance: float, floor: float) -> None:
-        """An element may be off by the tolerance times its size, or times the floor if that is more."""
+        """An element may be off by the tolerance times its size, or at least the floor."""
         super().__init__(prover.graph, prover.budget)
         self.terms, self.tolerance, self.floor = Terms(prover.graph), tolerance, floor
         self.prover = Prover(prover.graph, prover.budget, prover.reads_literals)

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from warpproof.graph.refs import BITS, INDEX_BITS, INPUT, NODE, REFS, source_of
 from warpproof.graph.terms import Terms
-from warpproof.graph.traversal import Step, walk
+from warpproof.graph.traversal import Parts, Step, walk
 from warpproof.ir import floats
-from warpproof.ir.operations import Operation
+from warpproof.ir.operations import Operation, reads_a_float
 from warpproof.ir.types import Lanes, Type
 
 Arithmetic = Callable[..., Lanes]
@@ -52,6 +52,7 @@ class Tape:
         self._batches = [self._batch(op, list(steps)) for (_, op), steps in groups]
         self.roots = np.array([self.row(ref, type) for ref in roots])
         self._literals = np.array([_value(*constant) for constant in self.constants])
+        self.has_floats = any(it.op.type.is_float or reads_a_float(it.op) for it in self._batches)
         self.cost = len(refs) + sum(len(operands) for _, _, operands in order)
         """Of one column, in cells that are read or written."""
 
@@ -73,6 +74,9 @@ class Tape:
             [table[:, :half], table[:, half:-1], table[:, -1]] if op.name == "dot" else table.T
         )
         return _Batch(op, slice(first, first + len(steps)), list(operands))
+
+    def parts(self, ref: int) -> Parts:
+        return self.steps[self.rows[ref] - len(self.inputs)][1:]
 
     def step_at(self, row: int) -> Step | None:
         return (

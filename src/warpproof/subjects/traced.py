@@ -243,7 +243,8 @@ class Traced(Variant):
         return Traced(self.task, self.tuning.repeated(), self.given.layout)
 
     def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:
-        if self.tuning.is_timed or call_of(witness.array):
+        # The timing launches are not replayed. They can make a difference, but no rounding error.
+        if call_of(witness.array) or (self.tuning.is_timed and not witness.is_replayed):
             return None
         run = partial(real_calls.on_witness, self.given, witness, self.context.options.arch, budget)
         sides = enumerate(self.task.functions)

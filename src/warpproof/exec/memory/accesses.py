@@ -81,7 +81,6 @@ def atomic(memory: Memory, instr: Atomic, is_used: bool) -> Step:
     is_swap, combine = update.name == "cas", atomics.combiner(memory, update, update.access.space)
     site = Site(update.access, len(sources) - is_swap, instr.location)
     site.polls = is_used
-    memory.record.has_float_atomics |= update.type.is_float and update.name == "add"
 
     def change(request: Request, values: list[Value]) -> None:
         if not is_swap:

@@ -20,6 +20,7 @@ _FLUSHING = {"global": frozenset(["ftz"]), "generic": frozenset(["ftz", "if_glob
 def combiner(memory: Memory, atomic: Update, space: str) -> Callable[..., Value]:
     """What an atomic operation leaves in memory, from the old value and its operands."""
     graph, type, flushes = memory.graph, atomic.type, _FLUSHING.get(space)
+    memory.record.has_float_atomics |= type.is_float and atomic.name == "add"
     if memory.clocks.now.batch.wave or not (graph.is_bitwise or memory.record.simulation):
         flushes = None
 
