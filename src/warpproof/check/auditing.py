@@ -17,7 +17,7 @@ from warpproof.findings import Coverage, Stop
 from warpproof.graph.traversal import walk
 from warpproof.ir.types import PRED
 from warpproof.prove import literals
-from warpproof.runtime.fork import beside, has_second_core
+from warpproof.runtime.fork import forked, has_second_core
 
 _FEWEST_NODES = 300_000
 _ADVICE = "Please report it, with the kernels and the command. The kernels may be right or wrong."
@@ -64,7 +64,7 @@ def head_start(pairs: list[Pair], context: Context) -> Iterator[Callable[[], Eva
             return list(values) if theirs == types() else None
         return None
 
-    with beside(evaluate, budget.check) as answer:
+    with forked(evaluate, budget.check) as answer:
         yield taken
 
 

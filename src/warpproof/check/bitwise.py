@@ -9,7 +9,7 @@ from warpproof.bits import examples
 from warpproof.bits.first_difference import Difference, Sides
 from warpproof.bits.forms import Form, Forms, digest, named
 from warpproof.check.outputs import Pair, element_type
-from warpproof.exec.record import Record, find_maker
+from warpproof.exec.record import Record, find_provenance
 from warpproof.findings import Event, Finding, Location, Stop, count
 from warpproof.graph.terms import Terms
 from warpproof.ir.instructions import Store
@@ -35,8 +35,8 @@ def state_scope(record: Record, sides: list[Forms]) -> None:
 
 
 def place(record: Record, ref: int) -> Location | None:
-    steps = [it for it in record.makers or () if not isinstance(it.instruction, Store)]
-    found = find_maker(steps, ref) if ref < 0 else None
+    steps = [it for it in record.provenance or () if not isinstance(it.instruction, Store)]
+    found = find_provenance(steps, ref) if ref < 0 else None
     return found[0].instruction.location if found else None
 
 

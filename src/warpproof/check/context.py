@@ -31,7 +31,7 @@ class Context:
         self.graph, self.record = graph, Record(graph, self.budget)
         graph.ranges.update(self.options.limits)
         self.record.checks_floats = self.options.checks_floats
-        self.record.makers = [] if graph.is_bitwise else None
+        self.record.provenance = [] if graph.is_bitwise else None
         self._start_proving()
 
     def _start_proving(self) -> None:
@@ -49,7 +49,7 @@ class Context:
     def before_side(self) -> None:
         self.record.polls = False
         if self.options.locate:
-            self.record.makers = []
+            self.record.provenance = []
 
     def attempt(self, stage: Callable[[], T]) -> T | Result:
         """What the stage gives, or else why it stopped."""

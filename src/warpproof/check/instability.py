@@ -10,7 +10,7 @@ from warpproof.check import witnesses
 from warpproof.check.context import Context
 from warpproof.check.outputs import Pair
 from warpproof.check.subject import Variant
-from warpproof.exec.record import Record, find_maker
+from warpproof.exec.record import Record, find_provenance
 from warpproof.findings import InputError, Location, Stop, Witness
 from warpproof.graph.refs import INDEX_MASK, is_node
 from warpproof.graph.terms import Terms
@@ -147,11 +147,11 @@ def _culprit(terms: Terms, pair: Pair, type: Type, witness: Witness) -> tuple[Bl
 
 def _location(record: Record, ref: int) -> Location | None:
     """A compiler gives some instructions no line. That of an operand's is then the nearest."""
-    steps = [it for it in record.makers or () if not isinstance(it.instruction, Store)]
-    if found := find_maker(steps, ref):
+    steps = [it for it in record.provenance or () if not isinstance(it.instruction, Store)]
+    if found := find_provenance(steps, ref):
         operands = sorted(filter(is_node, record.graph.parts(ref)[1]), reverse=True)
-        makers = chain([found], filter(None, (find_maker(steps, it) for it in operands)))
-        places = (made.instruction.location for made, _ in makers)
+        provenance = chain([found], filter(None, (find_provenance(steps, it) for it in operands)))
+        places = (made.instruction.location for made, _ in provenance)
         own = found[0].instruction.location
         near = next((place for place in places if place.source_line), own)
         return replace(own, source_file=near.source_file, source_line=near.source_line)

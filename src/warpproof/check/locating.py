@@ -6,7 +6,7 @@ import numpy as np
 
 from warpproof.check.context import Context
 from warpproof.check.outputs import Pair, element_type
-from warpproof.exec.record import Made, Record, find_maker
+from warpproof.exec.record import Provenance, Record, find_provenance
 from warpproof.findings import Divergence, Location, Stop, Witness
 from warpproof.graph.traversal import walk
 from warpproof.ir.instructions import Load, Store
@@ -19,7 +19,7 @@ from warpproof.simulator.phases import Culprit
 from warpproof.simulator.samples import are_near
 
 _MOST_EVALUATED, _DOT_WEIGHT = 500_000, 8
-Found = tuple[Made, int]
+Found = tuple[Provenance, int]
 """A step and a lane."""
 
 
@@ -73,8 +73,8 @@ def locate(
 
 
 def _by_values(record: Record, prover: Prover, pair: Pair, witness: Witness) -> Culprit:
-    assert witness.index is not None and record.makers is not None
-    at, steps = int(np.searchsorted(pair.indices, witness.index)), record.makers
+    assert witness.index is not None and record.provenance is not None
+    at, steps = int(np.searchsorted(pair.indices, witness.index)), record.provenance
     roots = pair.reference.values.item(at), pair.candidate.values.item(at)
     earlier = sum(role == "the reference" for role, *_ in record.visits)
     visits = [(program, counts) for _, program, counts in record.visits[earlier:]]
@@ -86,9 +86,9 @@ def _by_values(record: Record, prover: Prover, pair: Pair, witness: Witness) -> 
         blamed = cones.locate(prover.terms, roots, type, witness)
     store = pair.candidate.writer(witness.index)
     if blamed.node is None:
-        found = find_maker([it for it in steps if it.instruction.location == store], roots[1])
+        found = find_provenance([it for it in steps if it.instruction.location == store], roots[1])
     else:
-        found = find_maker(
+        found = find_provenance(
             [it for it in steps if not isinstance(it.instruction, Store)], blamed.node
         )
     if found and blamed.input is not None:
@@ -108,14 +108,14 @@ def _by_values(record: Record, prover: Prover, pair: Pair, witness: Witness) -> 
     return Culprit(blamed.reason, store, launch=_launch_of(store, steps, earlier), visits=visits)
 
 
-def _launch_of(location: Location | None, steps: list[Made], earlier: int) -> int | None:
+def _launch_of(location: Location | None, steps: list[Provenance], earlier: int) -> int | None:
     return next((it.launch - earlier for it in steps if it.instruction.location == location), None)
 
 
-def _load(steps: list[Made], user: Made, lane: int, input: int) -> Found | None:
+def _load(steps: list[Provenance], user: Provenance, lane: int, input: int) -> Found | None:
     """The one that gave a thread the input, last before it used it."""
     end = next(number for number, it in enumerate(steps) if it is user)
     loads = [
         it for it in steps[:end] if it.batch is user.batch and isinstance(it.instruction, Load)
     ]
-    return find_maker(loads[::-1], input, lane)
+    return find_provenance(loads[::-1], input, lane)

@@ -9,7 +9,7 @@ from warpproof.ir.types import Lanes, Type
 from warpproof.prove import literals
 from warpproof.prove.prover import Prover
 from warpproof.prove.spreading import Outcome
-from warpproof.runtime.fork import beside, has_second_core
+from warpproof.runtime.fork import forked, has_second_core
 
 FEWEST_ELEMENTS, FEWEST_NODES = 64, 500_000
 
@@ -30,7 +30,7 @@ def decide_all(prover: Prover, references: Lanes, candidates: Lanes, type: Type)
         if prover.decide_all(references[half:], candidates[half:], type).position is None:
             pipe.write(terms())
 
-    with beside(second_half, budget.check) as answer:
+    with forked(second_half, budget.check) as answer:
         first = prover.decide_all(references[:half], candidates[:half], type)
         rest = len(references) - half
         if first.witness is not None:

@@ -14,7 +14,7 @@ from warpproof.exec.memory.addressing import Memory, pick
 from warpproof.exec.nvidia.copies import Copies
 from warpproof.exec.nvidia.tensor_cores import TensorCores
 from warpproof.exec.ordering import happens_before
-from warpproof.exec.record import Made
+from warpproof.exec.record import Provenance
 from warpproof.exec.sync import warps
 from warpproof.exec.sync.barriers import Barriers
 from warpproof.exec.sync.dependent import Dependency, Unfinished
@@ -61,7 +61,7 @@ _TICKS = 1000
 _LANES_REMEMBERED = 1 << 13
 
 
-class Units:
+class Dispatcher:
     def __init__(self, memory: Memory, program: Program, earlier: Unfinished) -> None:
         self.proxies, self.dependency = Proxies(memory), Dependency(memory, earlier)
         self.read_only, self.pool = ReadOnlyLoads(memory), RegisterPool(memory, program)
@@ -131,20 +131,22 @@ class Units:
 
     def step(self, instr: Instr) -> Step:
         plain = self._step(instr)
-        if self.record.makers is None or not (instr.results or isinstance(instr, Store)):
+        if self.record.provenance is None or not (instr.results or isinstance(instr, Store)):
             return plain
 
         def step(group: Group) -> None:
             plain(group)
-            self.note_made(instr, group)
+            self.note_provenance(instr, group)
 
         return step
 
-    def note_made(self, instr: Instr, group: Group) -> None:
+    def note_provenance(self, instr: Instr, group: Group) -> None:
         results = [group[register] for register in instr.results or instr.operands[1:]]
-        if self.record.makers is not None and not all(map(is_concrete, results)):
-            made = Made(instr, self.memory.batch, group.lanes, results, len(self.record.visits))
-            self.record.makers.append(made)
+        if self.record.provenance is not None and not all(map(is_concrete, results)):
+            made = Provenance(
+                instr, self.memory.batch, group.lanes, results, len(self.record.visits)
+            )
+            self.record.provenance.append(made)
 
     def _step(self, instr: Instr) -> Step:
         memory = self.memory

@@ -3,7 +3,7 @@
 import numpy as np
 
 from warpproof.exec.batch import WARP, Batch
-from warpproof.exec.dispatch import Units
+from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.groups import Group
 from warpproof.exec.memory.addressing import pick
 from warpproof.exec.simulation import Cause, Executed, Part, Simulation
@@ -26,9 +26,9 @@ Arrived = tuple[Lanes, list[Value]]
 
 
 class Observation:
-    def __init__(self, program: Program, units: Units, simulation: Simulation) -> None:
-        self.program, self.units, self.simulation = program, units, simulation
-        self.memory = units.memory
+    def __init__(self, program: Program, dispatcher: Dispatcher, simulation: Simulation) -> None:
+        self.program, self.dispatcher, self.simulation = program, dispatcher, simulation
+        self.memory = dispatcher.memory
         self.memory.touches = []
         self._batch: Batch | None = None
         self._arrivals: dict[tuple[type, int, int], tuple[int, Cause]] = {}
@@ -63,9 +63,9 @@ class Observation:
         self, instr: Instr, lanes: Lanes, operands: list[Value]
     ) -> list[tuple[type, int, int]]:
         """What each lane arrives at."""
-        units = lanes // (WARP if isinstance(instr, Collective) else self.memory.batch.stride)
+        dispatcher = lanes // (WARP if isinstance(instr, Collective) else self.memory.batch.stride)
         numbers = np.broadcast_to(operands[0] if isinstance(instr, Barrier) else 0, len(lanes))
-        return [(type(instr), *it) for it in zip(units.tolist(), numbers.tolist())]
+        return [(type(instr), *it) for it in zip(dispatcher.tolist(), numbers.tolist())]
 
     def reached(self, instr: Instr, group: Group) -> list[Value]:
         """For the end of a block, before it runs. Returns its operands."""
@@ -98,7 +98,9 @@ class Observation:
         )
         step.stage = "release"
         if isinstance(instr, PhaseWait):
-            step.causes = [self.units.mbarriers.causes.get(lane) for lane in group.lanes.tolist()]
+            step.causes = [
+                self.dispatcher.mbarriers.causes.get(lane) for lane in group.lanes.tolist()
+            ]
         else:
             keys = self._keys(instr, group.lanes, operands)
             causes = {key: self._cause(key) for key in set(keys)}

@@ -48,7 +48,7 @@ class Gather(Struct):
     """Takes a read's position."""
 
 
-class Made(Struct):
+class Provenance(Struct):
     instruction: Instr
     batch: Batch
     lanes: Lanes
@@ -57,7 +57,9 @@ class Made(Struct):
     launch: int
 
 
-def find_maker(steps: list[Made], ref: int, lane: int | None = None) -> tuple[Made, int] | None:
+def find_provenance(
+    steps: list[Provenance], ref: int, lane: int | None = None
+) -> tuple[Provenance, int] | None:
     """The first step that has the ref among its results, and its lane."""
     for step in steps:
         for value in step.results:
@@ -85,7 +87,7 @@ class Fault(Exception):
 class Record:
     def __init__(self, graph: Graph, budget: Budget, simulation: Simulation | None = None) -> None:
         self.graph, self.budget, self.simulation = graph, budget, simulation
-        self.makers: list[Made] | None = None
+        self.provenance: list[Provenance] | None = None
         """If a list, each step of a symbolic run adds what it computed or loaded."""
         self.poison, self.shapes = Poison(graph), ValueNumbering(graph)
         self.obligations: list[Obligation] = []
@@ -101,7 +103,7 @@ class Record:
         self.library: dict[int, str] = {}
         """For the same: the nodes that PyTorch's operators gave, each with which one and how."""
         self.operators: list[tuple[int, int, Location]] = []
-        """With `makers`: for each of PyTorch's, the range of its nodes, and its line."""
+        """With `provenance`: for each of PyTorch's, the range of its nodes, and its line."""
         self.checks_floats = self.has_float_atomics = False
         self.polls = False
         """Whether a load has been atomic, which may order threads in ways that are not modelled."""

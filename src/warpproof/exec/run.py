@@ -9,9 +9,9 @@ from functools import partial
 from msgspec import Struct
 
 from warpproof.exec.batch import WARP, Batch, lanes_of
-from warpproof.exec.dispatch import Units
+from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.memory.addressing import InputWritten, Memory
-from warpproof.exec.memory.benign_races import IdleReads, ReadsRace
+from warpproof.exec.memory.benign_races import BenignRaces, ReadsRace
 from warpproof.exec.ordering.happens_before import FENCES, NO_FENCES, HappensBefore
 from warpproof.exec.ordering.log import Log
 from warpproof.exec.record import Record
@@ -94,11 +94,11 @@ def run_side(
     written_inputs |= _watched(inputs, launches)
     obligations, visits, gathers = len(record.obligations), len(record.visits), len(record.gathers)
     earlier = record.simulation.launches if record.simulation else 0
-    idle, doubt = IdleReads(record), record.doubt
+    benign, doubt = BenignRaces(record), record.doubt
     while True:
-        started(side := Side(record, inputs, written_inputs, role, idle))
+        started(side := Side(record, inputs, written_inputs, role, benign))
         try:
-            for idle.launch, (program, launch) in enumerate(launches):
+            for benign.launch, (program, launch) in enumerate(launches):
                 side.launch(program, launch, chosen_blocks(launch, blocks))
         except InputWritten as surprise:
             if inputs.are_declared and surprise.name in inputs.arrays:
@@ -109,12 +109,12 @@ def run_side(
             written_inputs.add(surprise.name)
         except Stop as end:
             shows_values = record.simulation or any(program.prints for program, _ in launches)
-            if shows_values or not (idle or isinstance(end, ReadsRace)):
+            if shows_values or not (benign or isinstance(end, ReadsRace)):
                 raise
-            idle.try_without(end, launches[idle.launch][0])
+            benign.try_without(end, launches[benign.launch][0])
             record.doubt = doubt
         else:
-            idle.warn()
+            benign.warn()
             return side
         del record.obligations[obligations:], record.visits[visits:], record.gathers[gathers:]
         if record.simulation:
@@ -137,9 +137,9 @@ class Side:
         inputs: Inputs,
         written_inputs: set[str],
         role: str,
-        idle: IdleReads | None = None,
+        benign: BenignRaces | None = None,
     ) -> None:
-        self.idle = idle
+        self.benign = benign
         self.record, self.inputs, self.graph, self.role = record, inputs, record.graph, role
         self.arrays = {name: self._array(name, name in written_inputs) for name in inputs.arrays}
         self.is_partial = False
@@ -205,30 +205,34 @@ class Side:
                 raise Stop("unable-to-launch", refusal)
             record.warnings[f"A GPU would refuse the whole launch: {refusal}."] = None
         memory, features = Memory(record, clocks, storages), Features.of(program, launch)
-        memory.idle, simulation = self.idle, record.simulation
+        memory.benign, simulation = self.benign, record.simulation
         earlier = self.unfinished if features.is_dependent else {}
         if self._has_triggered and launch.is_dependent is None and not features.is_dependent:
             record.assume(f"`{source_name(program.name)}` is not launched as a dependent")
         self._has_triggered = features.triggers
-        units = Units(memory, program, earlier)
-        monitors = [units.proxies.see] * features.has_proxies + [units.dependency.see] * bool(
-            earlier
-        )
+        dispatcher = Dispatcher(memory, program, earlier)
+        monitors = [dispatcher.proxies.see] * features.has_proxies + [
+            dispatcher.dependency.see
+        ] * bool(earlier)
         logged = [it for it in storages if isinstance(it, Cells) and it.space != "local"]
         for storage in logged:
             others = threads * (total if storage.space == "global" else 1) > 1
             is_needed = others or monitors or features.is_asynchronous or features.triggers
             is_cached = features.has_read_only_loads and storage.space == "global"
-            watchers = monitors + [units.read_only.see] * is_cached
+            watchers = monitors + [dispatcher.read_only.see] * is_cached
             storage.log = Log([partial(it, storage) for it in watchers]) if is_needed else None
         if simulation:
             simulation.launches += 1
-        if units.hands_over:
+        if dispatcher.hands_over:
             clocks.follow_atomics(total, program.has_fences)
         if simulation:
             from warpproof.exec.runner import Runner
 
-        scheduler = Runner(program, units, simulation) if simulation else Scheduler(program, units)
+        scheduler = (
+            Runner(program, dispatcher, simulation)
+            if simulation
+            else Scheduler(program, dispatcher)
+        )
         try:
             yield self._batches(scheduler, launch, blocks, logged)
         except Stop:
@@ -248,7 +252,7 @@ class Side:
         for storage, positions, size in memory.updated if is_partial else ():
             cells = [record.skipped + positions + at for at in range(0, size, storage.granule)]
             storage.write(positions, storage.granule, cells)
-        self.may_overtake = features.is_dependent and not units.dependency.holds_back
+        self.may_overtake = features.is_dependent and not dispatcher.dependency.holds_back
         earlier = earlier if self.may_overtake else {}
         self.unfinished = {}
         for storage in logged:
@@ -261,7 +265,7 @@ class Side:
     def _batches(
         self, scheduler: Scheduler, launch: Launch, blocks: range, logged: list[Cells]
     ) -> Iterator[Scheduler]:
-        record, memory, wave = self.record, scheduler.units.memory, scheduler.program.wave
+        record, memory, wave = self.record, scheduler.dispatcher.memory, scheduler.program.wave
         threads = lanes_of(launch, wave)
         private = sum(
             storage.size * (threads if storage.space == "local" else 1)
@@ -269,7 +273,7 @@ class Side:
             if isinstance(storage, Dense)
         )
         lanes = _LANES_IN_BATCH
-        if any(scheduler.units.polling):  # blocks may wait for each other
+        if any(scheduler.dispatcher.polling):  # blocks may wait for each other
             lanes = _LANES_ON_A_GPU
         elif record.simulation and record.simulation.schedule == "run-until-blocked":
             lanes = threads
@@ -291,12 +295,12 @@ class Side:
             )
             memory.clocks.start(Batch(launch, range(first, first + size), done, wave))
             yield scheduler
-            scheduler.units.end_batch()
+            scheduler.dispatcher.end_batch()
             done += size
             is_due = done >= 2 * checked or done == total
             checked = done if is_due else checked
-            if self.idle and is_due:
-                self.idle.check(logged)
+            if self.benign and is_due:
+                self.benign.check(logged)
             for storage in logged:
                 if storage.log and (is_due or storage.space == "shared"):
                     races.check(storage, memory.clocks, record)

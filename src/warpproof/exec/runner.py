@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from msgspec import Struct
 
-from warpproof.exec.dispatch import Units
+from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.groups import Group, merged
 from warpproof.exec.memory.accesses import Step
 from warpproof.exec.observation import Observation
@@ -43,10 +43,12 @@ class _Loop(Struct):
 class Runner(Scheduler):
     """A *statement* is what one PTX instruction lowered to, within one block."""
 
-    def __init__(self, program: Program, units: Units, simulation: Simulation) -> None:
-        super().__init__(program, units)
+    def __init__(self, program: Program, dispatcher: Dispatcher, simulation: Simulation) -> None:
+        super().__init__(program, dispatcher)
         self.simulation, self._needed = simulation, list(self.live)
-        self.observation = Observation(program, units, simulation) if simulation.observers else None
+        self.observation = (
+            Observation(program, dispatcher, simulation) if simulation.observers else None
+        )
         self._everything = (2 << max(program.widths, default=0)) - 1
         if self.observation:  # a debugger shows dead registers too
             self.live[:] = [self._everything] * len(self.live)
@@ -70,13 +72,13 @@ class Runner(Scheduler):
         return [*(list(run) for _, run in runs), [block.last]]
 
     def _steps_of(self, place: Place) -> list[Step]:
-        return [self.units.step(it) for it in self.statements(place[0])[place[1]]]
+        return [self.dispatcher.step(it) for it in self.statements(place[0])[place[1]]]
 
     def _loop_of(self, head: int, end: int) -> _Loop:
         blocks = self.program.blocks[head : end + 1]
         written = {r for block in blocks for it in (*block.body, block.last) for r in it.results}
         return _Loop(
-            any(self.units.polling[head : end + 1]),
+            any(self.dispatcher.polling[head : end + 1]),
             any(isinstance(block.last, Wait) for block in blocks),
             [register for register in sorted(written) if self._needed[head] >> register & 1],
         )
@@ -153,8 +155,8 @@ class Runner(Scheduler):
             return Turn(place := min(ready), ready.pop(place))
         if schedule == "run-until-blocked":
             place = min(ready, key=lambda key: ready[key].lanes[0])
-            units = ready[place].lanes // (self.program.wave or 1)
-            return Turn(place, self._take(place, units == units[0]))
+            dispatcher = ready[place].lanes // (self.program.wave or 1)
+            return Turn(place, self._take(place, dispatcher == dispatcher[0]))
         if schedule == "sequential":
             if not self._round:
                 self.release(is_last_resort=False)
@@ -166,16 +168,18 @@ class Runner(Scheduler):
             self.release(is_last_resort=False)
             self._wake()
         place = sorted(ready)[random.integers(len(ready))]
-        batch = self.units.memory.batch
-        units = ready[place].lanes // random.choice([batch.wave or 1, batch.warp, batch.stride])
-        coins = random.random(units[-1] + 1) < 1 / 2
-        chosen = coins[units] == coins[random.choice(units)]
+        batch = self.dispatcher.memory.batch
+        dispatcher = ready[place].lanes // random.choice(
+            [batch.wave or 1, batch.warp, batch.stride]
+        )
+        coins = random.random(dispatcher[-1] + 1) < 1 / 2
+        chosen = coins[dispatcher] == coins[random.choice(dispatcher)]
         return Turn(place, self._take(place, chosen), random.geometric(1 / _MEAN_RANDOM_TURN))
 
     def _wake(self, even_if_stuck: bool = False) -> None:
         spinners, self._spinners = self._spinners, []
         for version, number, group in spinners:
-            if version == self.units.memory.version and not even_if_stuck:
+            if version == self.dispatcher.memory.version and not even_if_stuck:
                 self._spinners.append((version, number, group))
             else:
                 self._put((number, 0), group)
@@ -196,7 +200,7 @@ class Runner(Scheduler):
             self._put((self.program.blocks[number].successors[0], 0), group)
 
     def _stuck(self, spinners: Released) -> Stop:
-        batch = self.units.memory.batch
+        batch = self.dispatcher.memory.batch
         if spinners and len(batch.blocks) == math.prod(batch.launch.grid):
             return self.waiting.deadlock(spinners)
         return super()._stuck(spinners) if spinners else self.waiting.deadlock(spinners)
@@ -262,7 +266,7 @@ class Runner(Scheduler):
 
     def _yields(self, head: int, end: int, group: Group) -> bool:
         """At the end of a lap. A loop that polls lets others run, and one that is stuck stops."""
-        loop, memory = self._loop(head, end), self.units.memory
+        loop, memory = self._loop(head, end), self.dispatcher.memory
         self._laps += 1
         if not loop.polls and self._laps % _LAPS_BETWEEN_LOOKS > 1:
             return False

@@ -8,7 +8,7 @@ import numpy as np
 
 from warpproof.exec import superinstructions
 from warpproof.exec.amd import waves
-from warpproof.exec.dispatch import Units
+from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.groups import PATH, Group, merged
 from warpproof.exec.memory.accesses import Step
 from warpproof.exec.record import Fault
@@ -35,18 +35,18 @@ Ready = dict[int, Group]
 class Scheduler:
     """Runs the group at the lowest block, so that groups that parted meet again."""
 
-    def __init__(self, program: Program, units: Units) -> None:
-        self.program, self.units, self.graph, self.record = (
+    def __init__(self, program: Program, dispatcher: Dispatcher) -> None:
+        self.program, self.dispatcher, self.graph, self.record = (
             program,
-            units,
-            units.graph,
-            units.record,
+            dispatcher,
+            dispatcher.graph,
+            dispatcher.record,
         )
         self.live = [*flow.live_registers(program.blocks), 0]
-        self.waiting = Waiting(program, self.live, units)
+        self.waiting = Waiting(program, self.live, dispatcher)
         self._steps: list[list[Step] | None] = [None] * len(program.blocks)
         self._hot: list[list[Step] | None] = [None] * len(program.blocks)
-        """The same with stretches, once a block has run often enough to pay for them."""
+        """The same with superinstructions, once a block has run often enough to pay for them."""
         self._entries = [0] * len(program.blocks)
         self._unwritten = self.graph.add_origin(
             "uninitialized",
@@ -65,8 +65,8 @@ class Scheduler:
 
     def _everyone(self) -> Group:
         """Starts a batch."""
-        self.units.start_batch()
-        memory = self.units.memory
+        self.dispatcher.start_batch()
+        memory = self.dispatcher.memory
         everyone = Group(
             self.graph, memory.batch.lanes, lambda register: self._unwritten + register
         )
@@ -81,7 +81,7 @@ class Scheduler:
         return everyone
 
     def run_batch(self) -> None:
-        memory, blocks, ready = self.units.memory, self.program.blocks, {0: self._everyone()}
+        memory, blocks, ready = self.dispatcher.memory, self.program.blocks, {0: self._everyone()}
         while ready:
             try:
                 self._run(ready, len(blocks))
@@ -99,8 +99,8 @@ class Scheduler:
             raise self._stuck([(number, group) for _, number, group in self._spinners])
 
     def _stuck(self, spinners: Released) -> Stop:
-        memory = self.units.memory
-        if self.record.doubt and self.units.barriers.has_surplus:
+        memory = self.dispatcher.memory
+        if self.record.doubt and self.dispatcher.barriers.has_surplus:
             return Stop.of(self.record.doubt)
         deadlock = self.waiting.deadlock(spinners)
         reads_global = any(
@@ -134,7 +134,7 @@ class Scheduler:
     def _plain_steps(self, number: int) -> list[Step]:
         if (steps := self._steps[number]) is None:
             steps = self._steps[number] = list(
-                map(self.units.step, self.program.blocks[number].body)
+                map(self.dispatcher.step, self.program.blocks[number].body)
             )
         return steps
 
@@ -143,9 +143,9 @@ class Scheduler:
         self._entries[number] += 1
         if self._entries[number] < ENTRIES_BEFORE_STRETCHES:
             return steps
-        if not (self.record.simulation or self.program.wave or self.record.makers is not None):
+        if not (self.record.simulation or self.program.wave or self.record.provenance is not None):
             live = reduce(or_, (self.live[it] for it in block.successors), 0)
-            steps = superinstructions.steps_of(self.units, block, steps, live)
+            steps = superinstructions.steps_of(self.dispatcher, block, steps, live)
         self._hot[number] = steps
         return steps
 
@@ -185,7 +185,7 @@ class Scheduler:
             if fuel > 0:
                 continue
             # Now and then, watch one turn of the loop to see whether anything changes.
-            version = self.units.memory.version
+            version = self.dispatcher.memory.version
             if watched is None:
                 watched = number, version, dict(group)
             elif number == watched[0] or fuel < -_BLOCKS_BETWEEN_LOOKS:
@@ -211,7 +211,7 @@ class Scheduler:
         )
 
     def _passes(self, number: int, instr: Instr, group: Group) -> bool:
-        memory = self.units.memory
+        memory = self.dispatcher.memory
         if isinstance(instr, Wait):
             if self._nesting:
                 self._refuse_to_wait(instr, group)
@@ -235,8 +235,10 @@ class Scheduler:
         return False
 
     def _refuse_to_wait(self, instr: Instr, group: Group) -> None:
-        self.units.require_certain(group, instr)
-        event = self.units.memory.batch.event(int(group.lanes[0]), "reaches it", instr.location)
+        self.dispatcher.require_certain(group, instr)
+        event = self.dispatcher.memory.batch.event(
+            int(group.lanes[0]), "reaches it", instr.location
+        )
         raise Stop(
             "unsupported",
             "threads synchronise inside a branch that others take on their inputs",
@@ -249,7 +251,7 @@ class Scheduler:
         self.record.obligations.append(fault.on_paths(fault.lanes, paths[positions]))
 
     def _spin_on_path(self, instr: Instr, group: Group) -> None:
-        event = self.units.memory.batch.event(int(group.lanes[0]), "loops", instr.location)
+        event = self.dispatcher.memory.batch.event(int(group.lanes[0]), "loops", instr.location)
         finding = Finding(
             "unknown",
             "on some inputs, a thread waits in a loop that only another could end",
@@ -277,19 +279,19 @@ class Scheduler:
         taken = graph.concrete(condition)
         if taken is None and not self._may_go_either_way(graph.as_refs(condition, 1)):
             condition = self.record.defined(
-                condition, group.lanes, group[PATH], "a branch", self.units.user(block.last)
+                condition, group.lanes, group[PATH], "a branch", self.dispatcher.user(block.last)
             )
             taken = graph.concrete(condition)
         if taken is None:
             survivors = self._explore(number, group, graph.as_refs(condition, len(group.lanes)))
             if self._meeting_points[number] == len(self.program.blocks):
                 if not self._nesting:
-                    self.units.memory.batch.exit(group.lanes)
+                    self.dispatcher.memory.batch.exit(group.lanes)
                 return None
             if survivors.all():
                 return self._meeting_points[number]
             if not self._nesting:
-                self.units.memory.batch.exit(group.lanes[~survivors])
+                self.dispatcher.memory.batch.exit(group.lanes[~survivors])
             if survivors.any():
                 self._enqueue(ready, self._meeting_points[number], group.part(survivors))
             return None
@@ -316,7 +318,7 @@ class Scheduler:
         block, graph, goal = self.program.blocks[number], self.graph, self._meeting_points[number]
         self._explored = self._explored + 1 if self._nesting else 0
         if self._nesting == MAX_NESTING or self._explored == MAX_PATHS:
-            event = self.units.user(block.last)(int(group.lanes[0]))
+            event = self.dispatcher.user(block.last)(int(group.lanes[0]))
             tainted = condition[self.record.poison.is_tainted(condition)]
             culprit = tainted[0] if len(tainted) else condition.min()
             raise self.record.needs_values(int(culprit), "a loop's bound", event)

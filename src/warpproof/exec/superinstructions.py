@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from warpproof.exec.dispatch import Units
+from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.groups import Group
 from warpproof.exec.memory.accesses import Step
 from warpproof.exec.storage.sites import Site, Sites
@@ -33,11 +33,13 @@ _Name = tuple[Any, ...]
 _ZERO: _Name = ("zero",)
 
 
-def steps_of(units: Units, block: Block, plain: list[Step], live_after: int) -> list[Step]:
+def steps_of(
+    dispatcher: Dispatcher, block: Block, plain: list[Step], live_after: int
+) -> list[Step]:
     """The block's steps, with one in the place of each stretch."""
     last_read = {r: at for at, it in enumerate([*block.body, block.last]) for r in it.operands}
     steps: list[Step] = []
-    plan, start = _Plan(units), 0
+    plan, start = _Plan(dispatcher), 0
     for at, is_shared in enumerate([*_shares_its_base(block.body), None]):
         while is_shared is None or not plan.takes(block.body[at], plain[at], is_shared):
             if len(plan.nodes) < _FEWEST_NODES:
@@ -45,7 +47,7 @@ def steps_of(units: Units, block: Block, plain: list[Step], live_after: int) -> 
             else:
                 live = [r for r in plan.names if last_read.get(r, -1) >= at or live_after >> r & 1]
                 steps += [*plan.before, _Stretch(plan, live)]
-            plan, start = _Plan(units), at
+            plan, start = _Plan(dispatcher), at
             if is_shared is None or not _may_move(block.body[at]):
                 steps += plain[at : at + 1]
                 start = at + 1
@@ -73,8 +75,8 @@ def _shares_its_base(body: list[Instr]) -> Iterator[bool]:
 class _Plan:
     """Sorts instructions into those of the table, and others that can run before them all."""
 
-    def __init__(self, units: Units) -> None:
-        self.units = units
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
         self.before: list[Step] = []
         self.one_by_one: list[Step] = []
         self.names: dict[int, _Name] = {}
@@ -114,7 +116,9 @@ class _Plan:
         assert isinstance(instr, Compute)
         operation = instr.op
         is_narrow = all(type.bits < 64 for type in (operation.type, *operation.operands))
-        if not (is_arithmetic_on_floats(operation) and is_narrow) or self.units.is_butterfly(instr):
+        if not (is_arithmetic_on_floats(operation) and is_narrow) or self.dispatcher.is_butterfly(
+            instr
+        ):
             return []
         if operation.name == "convert" and not first:
             return []
@@ -129,7 +133,7 @@ class _Plan:
 
 class _Stretch:
     def __init__(self, plan: _Plan, results: list[int]) -> None:
-        self.memory, self.graph = plan.units.memory, plan.units.graph
+        self.memory, self.graph = plan.dispatcher.memory, plan.dispatcher.graph
         self.found, self.one_by_one = list(plan.found), plan.one_by_one
         self.loads = [(key[0], Sites(sites)) for key, sites in plan.loads.items()]
         names = [_ZERO, *(("found", register) for register in plan.found)]

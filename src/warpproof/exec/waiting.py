@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from warpproof.exec.batch import WARP
-from warpproof.exec.dispatch import Units
+from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.groups import Group, merged
 from warpproof.exec.sync import warps
 from warpproof.exec.sync.warps import EVERYONE, Meeting
@@ -29,8 +29,13 @@ _WAITS_FOR: dict[type, str] = {
 
 
 class Waiting:
-    def __init__(self, program: Program, live: list[int], units: Units) -> None:
-        self.program, self.live, self.units, self.graph = program, live, units, units.graph
+    def __init__(self, program: Program, live: list[int], dispatcher: Dispatcher) -> None:
+        self.program, self.live, self.dispatcher, self.graph = (
+            program,
+            live,
+            dispatcher,
+            dispatcher.graph,
+        )
         self.parked: dict[int, Group] = {}
         self._only_spins: dict[int, bool] = {}
         self._needed = list(live)
@@ -40,13 +45,13 @@ class Waiting:
 
     def passes(self, number: int, group: Group) -> bool:
         """Executes the instruction that ends a block if no thread of the group need wait."""
-        instr, units = self.program.blocks[number].last, self.units
+        instr, dispatcher = self.program.blocks[number].last, self.dispatcher
         if isinstance(instr, Barrier):
-            return units.barriers.pass_at_once(instr, group)
+            return dispatcher.barriers.pass_at_once(instr, group)
         if isinstance(instr, PhaseWait):
             return False
         assert isinstance(instr, Collective)
-        batch, mask = units.memory.batch, group[instr.operands[0]]
+        batch, mask = dispatcher.memory.batch, group[instr.operands[0]]
         if (
             type(mask) is int
             and mask == EVERYONE
@@ -55,7 +60,7 @@ class Waiting:
         ):
             self._meet([(number, group)], EVERYONE)
             return True
-        masks = units.each_lane(group, instr, 0, "a member mask").astype(REFS)
+        masks = dispatcher.each_lane(group, instr, 0, "a member mask").astype(REFS)
         if self._are_all_here(instr, group.lanes, masks).all():
             self._meet([(number, group)], uniform(masks))
             return True
@@ -87,7 +92,7 @@ class Waiting:
         return released or (self._barriers(True) if is_last_resort else [])
 
     def _barriers(self, is_last_resort: bool) -> Released:
-        barriers = self.units.barriers
+        barriers = self.dispatcher.barriers
         released = [
             (number, self.parked.pop(number))
             for number, instr, group in self._of_kind(Barrier)
@@ -111,15 +116,17 @@ class Waiting:
         for number, instr, waiting in self._of_kind(PhaseWait):
             if number not in self._only_spins:
                 self._only_spins[number] = spinning.only_spins(self.program, number, self._needed)
-            if not self._only_spins[number] and self.units.record.simulation is None:
+            if not self._only_spins[number] and self.dispatcher.record.simulation is None:
                 message = "an mbarrier is polled outside a loop that only spins, so timing matters"
                 raise Stop(
                     "unknown",
                     message,
-                    self.units.memory.batch.event(int(waiting.lanes[0]), "polls", instr.location),
+                    self.dispatcher.memory.batch.event(
+                        int(waiting.lanes[0]), "polls", instr.location
+                    ),
                 )
-            passes = self.units.mbarriers.wait(
-                instr, waiting, self.units.each_lane(waiting, instr, 1, "an mbarrier's phase")
+            passes = self.dispatcher.mbarriers.wait(
+                instr, waiting, self.dispatcher.each_lane(waiting, instr, 1, "an mbarrier's phase")
             )
             if not self._only_spins[number]:  # the kernel itself deals with a failure
                 released.append((number, self.parked.pop(number)))
@@ -139,7 +146,10 @@ class Waiting:
         for parked in alike.values():
             lanes = np.concatenate([group.lanes for *_, group in parked])
             masks = np.concatenate(
-                [self.units.each_lane(group, it, 0, "a member mask") for _, it, group in parked]
+                [
+                    self.dispatcher.each_lane(group, it, 0, "a member mask")
+                    for _, it, group in parked
+                ]
             ).astype(REFS)
             ready = self._are_all_here(parked[0][1], lanes, masks)
             parts = np.split(ready, np.cumsum([len(group.lanes) for *_, group in parked])[:-1])
@@ -153,7 +163,7 @@ class Waiting:
         return released
 
     def _are_all_here(self, instr: Collective, lanes: Lanes, masks: Lanes) -> Lanes:
-        memory = self.units.memory
+        memory = self.dispatcher.memory
         batch, own = memory.batch, 1 << lanes % WARP
         if (outside := masks & own == 0).any():
             event = memory.batch.event(
@@ -174,7 +184,7 @@ class Waiting:
         return result
 
     def _meet(self, members: Released, masks: Value) -> None:
-        (number, group), units, graph = members[0], self.units, self.graph
+        (number, group), dispatcher, graph = members[0], self.dispatcher, self.graph
         instr, lanes = self.program.blocks[number].last, group.lanes
         assert isinstance(instr, Collective)
         operands = [group[register] for register in instr.operands[1:]]
@@ -192,21 +202,21 @@ class Waiting:
                 lanes[order],
                 [graph.as_value(np.concatenate(column)[order]) for column in zip(*columns)],
             )
-        name, meeting = instr.name, Meeting(units.memory, lanes, masks, instr.location)
+        name, meeting = instr.name, Meeting(dispatcher.memory, lanes, masks, instr.location)
         if name == "wgmma.wait" and isinstance(instr.mode, int):
-            units.tensor_cores.wait(group, instr.mode, self._live_after(number))
+            dispatcher.tensor_cores.wait(group, instr.mode, self._live_after(number))
             return
         if name not in warps.EXCHANGES and (
             len(lanes) % WARP
             or (lanes[WARP - 1 :: WARP] - lanes[::WARP] + lanes[::WARP] % WARP != WARP - 1).any()
         ):
-            event = units.memory.batch.event(int(lanes[-1]), "executes it", instr.location)
+            event = dispatcher.memory.batch.event(int(lanes[-1]), "executes it", instr.location)
             raise Stop(
                 "unknown",
                 f"`{name}` by a warp that lacks some of its 32 threads is undefined",
                 event,
             )
-        results = (warps.EXCHANGES.get(name) or units.tensor_cores.operations[name])(
+        results = (warps.EXCHANGES.get(name) or dispatcher.tensor_cores.operations[name])(
             meeting, instr.mode, *operands
         )
         for number, group in members:
@@ -220,11 +230,11 @@ class Waiting:
                     if value.dtype is BITS
                     else graph.as_value(value[mine])
                 )
-            if units.record.makers is not None:
-                units.note_made(self.program.blocks[number].last, group)
+            if dispatcher.record.provenance is not None:
+                dispatcher.note_provenance(self.program.blocks[number].last, group)
 
     def deadlock(self, spinners: Released) -> Stop:
-        batch = self.units.memory.batch
+        batch = self.dispatcher.memory.batch
         stuck = sorted([*self.parked.items(), *spinners], key=lambda pair: pair[0])
         first = min(int(group.lanes[0]) for _, group in stuck)
         events, advice = [], ""
@@ -242,7 +252,7 @@ class Waiting:
                 Event(f"{batch.threads_name(group.lanes[mine])} {verb} {action}", instr.location)
             )
             if isinstance(instr, PhaseWait):
-                advice = self.units.mbarriers.shortfall(instr, group.part(mine))
+                advice = self.dispatcher.mbarriers.shortfall(instr, group.part(mine))
         return Stop(
             "deadlock", f"threads wait for ever, {batch.block_name(first)}", *events, advice=advice
         )

@@ -36,7 +36,7 @@ def _serve(work: Callable[[BinaryIO, Callable[[], None]], None], end: int, owner
 
 
 @contextmanager
-def beside(
+def forked(
     work: Callable[[BinaryIO, Callable[[], None]], None], while_waiting: Callable[[], None]
 ) -> Iterator[Callable[[], BinaryIO]]:
     """Gives a function that waits for what `work` writes, which may be cut short or empty.

@@ -44,7 +44,10 @@ class Inspection:
     def __init__(self, stepper: Stepper, lane: int) -> None:
         self.stepper, self.history = stepper, stepper.history
         self.batch, self.lane = stepper.batch, lane
-        self.graph, self.storages = stepper.execution.graph, stepper.runner.units.memory.storages
+        self.graph, self.storages = (
+            stepper.execution.graph,
+            stepper.runner.dispatcher.memory.storages,
+        )
         self.catalogue = self.history.registers(stepper.runner.program)
         self.standing = stepper.standing(lane)
         self.who = f"{self.batch.thread_name(lane)} of {self.batch.block_name(lane)}"
@@ -105,7 +108,7 @@ class Inspection:
             among = among[mask >> among % WARP & 1 == 1]
         if isinstance(instr, PhaseWait):
             own = standing.group.part(standing.group.lanes == self.lane)
-            lines.append(self.stepper.runner.units.mbarriers.shortfall(instr, own))
+            lines.append(self.stepper.runner.dispatcher.mbarriers.shortfall(instr, own))
         missing = np.setdiff1d(among[self.batch.alive[among]], standing.group.lanes)
         return self._blocked(kind, standing, lines, self._groups(missing))
 
@@ -198,7 +201,9 @@ class Inspection:
     def _read(self, storage: Storage, offsets: Lanes, width: int) -> list[int | None]:
         if not len(offsets) or (isinstance(storage, Dense) and not storage.stride):
             return [None] * len(offsets)
-        own = self.stepper.runner.units.memory.copy_starts(storage, np.array([self.lane]), width)
+        own = self.stepper.runner.dispatcher.memory.copy_starts(
+            storage, np.array([self.lane]), width
+        )
         refs = storage.refs(storage.locate(offsets) + own, width)
         return [None if ref < CLOSED else self.graph.concrete(ref) for ref in refs.tolist()]
 

@@ -60,7 +60,7 @@ class Stepper:
 
     @property
     def batch(self) -> Batch:
-        return self.runner.units.memory.batch
+        return self.runner.dispatcher.memory.batch
 
     def make(self, move: Move) -> None:
         self.moves.append(move)

@@ -17,7 +17,7 @@ from warpproof.check.outputs import Output
 from warpproof.graph.delta import Delta
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
-from warpproof.runtime.fork import beside
+from warpproof.runtime.fork import forked
 
 Written = list[tuple[Lanes, Output]]
 """For each array, the elements that a side wrote."""
@@ -73,5 +73,5 @@ def forked_reference(
             for indices, own in result.written
         ]
 
-    with beside(work, context.budget.check) as answer:
+    with forked(work, context.budget.check) as answer:
         yield take_over

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.exec.memory.benign_races import IdleReads
+from warpproof.exec.memory.benign_races import BenignRaces
 from warpproof.exec.ordering.happens_before import HappensBefore
 from warpproof.exec.ordering.log import READ, WRITE, Entry, Flight
 from warpproof.exec.record import Fault, Record
@@ -60,7 +60,7 @@ class Memory:
         """Where atomics went."""
         self.touches: list[Touch] | None = None
         """If a list, every access is added to it, for a run's observers."""
-        self.idle: IdleReads | None = None
+        self.benign: BenignRaces | None = None
         self._spans = Spans()
 
     def start_batch(self) -> None:
@@ -346,8 +346,8 @@ class Memory:
             values = storage.read(positions, site.size, site.count)
             if site.via is Via.READ_ONLY_CACHE and isinstance(storage, Paged):
                 self._require_fresh(request, storage, positions, chosen)
-            if self.idle and type(storage) is Paged and storage.log is not None:
-                values = self._unless_idle(self.idle, request, place, values)
+            if self.benign and type(storage) is Paged and storage.log is not None:
+                values = self._unless_benign(self.benign, request, place, values)
             elif storage.log is not None:
                 self._log(request, place, READ, [])
             self._note(request, place, "read", values)
@@ -378,13 +378,13 @@ class Memory:
             both = graph.both(graph.as_value(paths[reads]), graph.as_value(conditions))
             self.record.fault_if(graph.as_refs(both, len(reads)), finding)
 
-    def _unless_idle(
-        self, idle: IdleReads, request: Request, place: Place, values: list[Value]
+    def _unless_benign(
+        self, benign: BenignRaces, request: Request, place: Place, values: list[Value]
     ) -> list[Value]:
         """Logs the reads that are not known to race. Those that are give no value."""
         (storage, positions, chosen), batch, graph = place, self.batch, self.graph
         threads = pick(request.lanes, chosen) + batch.serial * batch.stride
-        refs = idle.refs(
+        refs = benign.refs(
             (storage.name, request.site.location), threads, storage.offset_of(positions)
         )
         if refs is None:

@@ -49,7 +49,7 @@ class ReadsRace(Stop):
         self.finding, self.reads, self.finding_of = finding, reads, of
 
 
-class IdleReads:
+class BenignRaces:
     """Those of one side. They are told apart by launch, load, thread and address."""
 
     def __init__(self, record: Record) -> None:

@@ -299,9 +299,9 @@ class _Accesses:
             return
         finding = self._finding(*pairs[:, np.argmin(self.entry[pairs[1]])].tolist())
         is_plain = (self.only_reads[reads] == 1) & (self.scope[reads] + self.is_async[reads] == 0)
-        may_be_idle = isinstance(self.storage, Paged) and finding.verdict == "race"
-        may_be_idle &= is_plain.all() and self.thread.max() < benign_races.MOST_THREADS
-        if not (may_be_idle and self._are_spare(reads, pairs.sum(0) - reads)):
+        may_be_benign = isinstance(self.storage, Paged) and finding.verdict == "race"
+        may_be_benign &= is_plain.all() and self.thread.max() < benign_races.MOST_THREADS
+        if not (may_be_benign and self._are_spare(reads, pairs.sum(0) - reads)):
             raise Stop.of(finding)
         raise benign_races.ReadsRace(
             finding, self._named(reads), lambda at: self._finding(*pairs[:, at].tolist())

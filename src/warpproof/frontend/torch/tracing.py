@@ -331,7 +331,7 @@ class Tracer(TorchDispatchMode):
                 None if like is None else self._tensor(like, part, sources)
                 for like, part in ([(likes, values)] if is_one else zip(likes, values))
             )
-        if (record := self.host.record).makers is not None:
+        if (record := self.host.record).provenance is not None:
             record.operators.append((start, self.heap.graph.size, self.host.location()))
         self.host.reorders |= (
             name in _RULES and name not in _IN_ORDER and self.heap.graph.size > start
