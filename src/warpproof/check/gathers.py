@@ -37,6 +37,7 @@ class _Read(Struct):
     """The condition under which it is one."""
     stray: int
     """The same, for its bounds alone."""
+    has_floats: bool = False
 
 
 _Owed = tuple[list[_Read], list[int]]
@@ -122,7 +123,8 @@ class Gathers:
             group = groups.setdefault(frozenset(names.values()), _Group())
             group.reads.append(read)
             group.names |= names
-            group.has_floats |= read.fault in floats or not names
+            read.has_floats = read.fault in floats
+            group.has_floats |= read.has_floats or not names
         return list(groups.values())
 
     def _reads(self, gather: Gather) -> Iterator[_Read]:
@@ -204,10 +206,13 @@ class Gathers:
         given = [self._given(owed[number][1], it) for (_, number), it in zip(chunks, faults)]
         conditions = np.concatenate([np.zeros(0, REFS), *given])
         outcome = self.prover.decide_all(0 * conditions, conditions, PRED, most_undecided=1)
-        if outcome.position is None:
-            return []
-        left = dict.fromkeys([outcome.position, *np.flatnonzero(outcome.is_open).tolist()])
-        return [chunks[at] for at in left]
+        left = [] if outcome.position is None else [outcome.position]
+        left += np.flatnonzero(outcome.is_open).tolist()
+        if self.record.checks_floats:  # what holds over the reals may fail with rounding
+            left += [
+                at for at, (reads, _) in enumerate(chunks) if any(it.has_floats for it in reads)
+            ]
+        return [chunks[at] for at in dict.fromkeys(left)]
 
     def _oblige(self, reads: list[_Read], premises: list[int]) -> None:
         for is_stray in (True, False) if reads else ():

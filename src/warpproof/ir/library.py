@@ -5,12 +5,13 @@ recognised only whole, constants included; a near miss stays as it is.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
 from warpproof.ir.dataflow import Choice, Dataflow, Expression, Place, without_dead_code
 from warpproof.ir.instructions import Compute, Instr, Move
-from warpproof.ir.operations import COMMUTATIVE, Operation, operation
+from warpproof.ir.operations import COMMUTATIVE, INNER, Operation, operation
 from warpproof.ir.program import Block, Program
 from warpproof.ir.routines import ADDEND, ANYTHING, IS_HUGE, ONE, SQUARE, Pattern, X, Y, routines
 from warpproof.ir.types import F32
@@ -117,22 +118,23 @@ class _Editor:
         assert root.since is not None
         place, arguments = root.since, [self._kept(found[it]) for it in (X, Y) if it in found]
 
-        def do(name: str, *operands: int) -> int:
-            op = operation(name, F32, *[F32] * len(operands))
+        def do(name: str, *operands: int, flags: frozenset[str] = frozenset()) -> int:
+            op = operation(name, F32, *[F32] * len(operands), flags=flags)
             return self._emit(self._calls_at, place, None, list(operands), op)
 
         def halved(x: int) -> int:
             return do("div", x, do("add", self._one, self._one))
 
+        inner = partial(do, flags=INNER)
         compound: dict[str, Callable[[int], int]] = {
             "-exp": lambda x: do("exp", do("neg", x)),
-            "expm1": lambda x: do("sub", do("exp", x), self._one),
-            "log1p": lambda x: do("log", do("add", x, self._one)),
+            "expm1": lambda x: do("sub", inner("exp", x), self._one),
+            "log1p": lambda x: do("log", inner("add", x, self._one)),
             "log2": lambda x: do("lg2", x),
             "-log": lambda x: do("neg", do("log", x)),
             "-log2": lambda x: do("neg", do("lg2", x)),
             "cosh": lambda x: halved(do("add", do("exp", x), do("exp", do("neg", x)))),
-            "sinh": lambda x: halved(do("sub", do("exp", x), do("exp", do("neg", x)))),
+            "sinh": lambda x: halved(do("sub", inner("exp", x), inner("exp", do("neg", x)))),
         }
         result = compound[name](*arguments) if name in compound else do(name, *arguments)
         if ADDEND in found:

@@ -25,6 +25,8 @@ COMMUTATIVE = frozenset(
     ["add", "mul", "mulhi", "min", "max", "and", "or", "xor", "eq", "unordered", "fma"]
 )
 """Their first two operands can swap without changing a bit."""
+INNER = frozenset(["inner"])
+"""The flag of a step within `expm1` or the like, whose real routine does not lose its last bits."""
 COMPARISONS = frozenset(["eq", "lt", "le", "unordered"])
 
 

@@ -26,8 +26,8 @@ def by_name(given: Ranges | None) -> dict[str, Range]:
 
 def _range(name: str, spelled: object) -> Range:
     match spelled:
-        case Real() if float(spelled) >= 0:
-            return _range(name, [-float(spelled), spelled])
+        case Real() if not spelled < 0 and spelled == spelled:
+            return -_finite(spelled), _finite(spelled)
         case [Real() as low, Real() as high] if low <= high:
             return _finite(low), _finite(high)
     whose = "the range" if name == EVERY_INPUT else f"the range of `{name}`"

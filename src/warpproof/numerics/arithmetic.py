@@ -10,7 +10,7 @@ import numpy as np
 
 from warpproof.graph.refs import BITS
 from warpproof.ir import floats
-from warpproof.ir.operations import Operation, meaning
+from warpproof.ir.operations import INNER, Operation, meaning
 from warpproof.ir.types import F32, TF32, Lanes, Type
 
 _FUNCTIONS: dict[str, Callable[..., Lanes]] = floats.IN_DOUBLES | {
@@ -76,7 +76,9 @@ def rounded(op: Operation, *operands: Lanes) -> Lanes:
     if not type.is_float or op.name in ("select", "bitcast"):
         return exact(op, *operands)
     value = exact(op, *operands)
-    if op.name not in _EXACT:
+    if op.name == "div" and "approx" in op.flags:
+        value = np.where(abs(operands[1]) > 2.0**126, 0 * operands[0], value)
+    if op.name not in _EXACT and op.flags != INNER:
         is_native = type is F32 and op.rounding == "rn"
         value = (
             value.astype("f4").astype(float)

@@ -12,7 +12,7 @@ from warpproof.numerics.culprits import Blamed, Cause
 from warpproof.numerics.tape import Tape
 
 _POLES = frozenset(["div", "rcp", "rsqrt", "log", "lg2"])
-_CANCELS = 8
+_NARROW, _CANCELS = 24, 8
 """A sum that is so many times smaller than its terms has lost their leading bits."""
 
 
@@ -125,7 +125,17 @@ class Blame:
             return None
         worst = rows[max(off, key=effects.item)]
         is_sum = op.name in ("add", "sub", "fma", "dot")
-        if is_sum and self.share_lost(row) > _CANCELS * max(map(self.share_lost, rows)):
+        # Where an operand was cut to a narrow format, that is more to the point than the sum.
+        is_narrowed = (
+            (made := self._parts(worst))
+            and made[0].type.precision < _NARROW
+            and made[0].name == "convert"
+        )
+        if (
+            is_sum
+            and not is_narrowed
+            and self.share_lost(row) > _CANCELS * max(map(self.share_lost, rows))
+        ):
             return self._blamed(row, "cancellation")
         return worst
 

@@ -111,7 +111,7 @@ def _searched(tape: Tape) -> Witness | None:
         return list((left != right).tolist())
 
     ordinary = samples.ordinary()
-    inputs = np.concatenate([ordinary, samples.hostile(ordinary)], axis=1)
+    inputs = np.hstack([ordinary, samples.hostile(ordinary), samples.edges()])
     if not any(found := differ(inputs)):
         return None
     column = shrunk(inputs[:, found.index(True)], samples.in_range, differ, _ROUNDS_OF_SHRINKING)

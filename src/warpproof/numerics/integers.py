@@ -9,6 +9,10 @@ from warpproof.numerics.intervals import INF, Bound
 
 
 def result_of(op: Operation, *operands: Bound) -> Bound:
+    if op.type.bits == 1 and op.name in ("and", "or"):  # one that cannot matter drops out
+        for one, other in (operands, operands[::-1]):
+            if other.low == other.high == (op.name == "and"):
+                return one
     low, high = _ends(op, operands[0], operands[-1])
     is_exact = low == high or not any(operand.error for operand in operands)
     return Bound(low, high, 0.0, 0.0 if is_exact else INF)

@@ -20,6 +20,8 @@ from warpproof.prove.evaluate import Evaluation
 from warpproof.prove.witness import drawn
 
 _CELLS_AT_ONCE = 2_000_000
+_MANY = 24
+"""With fewer elements than this, there are as many ordinary samples, to tell their size."""
 _MOST_JUDGED = 16
 """Of the columns that look wrong. Each takes eight more, to see how it is conditioned."""
 _MARGIN = 4
@@ -96,7 +98,7 @@ class Judge:
         self.terms, self.goals, self.type, self.check = terms, goals, type, check
         self.tape = tape = Tape(terms, goals[0] + goals[1], type)
         self.samples = Samples(tape)
-        self.ordinary = self.samples.ordinary()
+        self.ordinary = self.samples.ordinary(6 if len(goals[0]) >= _MANY else _MANY)
         self.input_types = [source.type for source, _ in self.samples.arrays]
         default = tolerances.default(type, self.input_types)
         self.tolerance = default if tolerance is None or not type.is_float else tolerance
@@ -112,7 +114,7 @@ class Judge:
         expected = self._expected(self.ordinary, is_direct=False)
         sizes = np.sort(_root_mean_square(expected, np.isfinite(expected)))
         least = 2.0 ** floats.least_exponent(self.type) if self.type.is_float else 0
-        return max(float(sizes[len(sizes) // 2]), least)
+        return max(float(sizes[len(sizes) * 3 // 5]), least)
 
     @cached_property
     def _move(self) -> float:
@@ -167,7 +169,9 @@ class Judge:
         inputs, expected, size = (
             it[:, column] for it in (trial.inputs, trial.expected, trial.size)
         )
-        near = self._expected(self.samples.moved(inputs, self._move), trial.is_direct)
+        moved = self.samples.moved(inputs, self._move)
+        # Its rounded results there show if the reference is accurate only by chance.
+        near = np.hstack([self._expected(moved, it) for it in {trial.is_direct, True}])
         noise = noise + _distance(near, expected[:, None]).max(axis=1)
         if not trial.is_direct:
             noise = np.maximum(noise, _root_mean_square(noise, trial.counts[:, column]))

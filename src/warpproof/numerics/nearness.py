@@ -74,12 +74,11 @@ class _Simplifying(Analysis):
             return None
         below, above = (test.value.low, test.edge.high), (test.edge.low, test.value.high)
         sides = {1: below, 2: above} if test.holds_below else {1: above, 2: below}
-        leaf = refs[0]
-        while leaf >= NODE:  # the arms may start from before the value was widened
-            same = (it for it in self.terms.parts(leaf)[1] if self.bounds.get(it) is test.value)
-            if not (leaf := next(same, 0)):
-                break
-            for kept, other in ((1, 2), (2, 1)):
+        alike = [refs[0]]
+        for leaf in alike:  # the arms may start from before the value was widened
+            operands = self.terms.parts(leaf)[1] if leaf >= NODE else ()
+            alike += (it for it in operands if self.bounds.get(it) in (condition, test.value))
+            for kept, other in ((1, 2), (2, 1)) if self.bounds[leaf] is test.value else ():
                 tape = Tape(self.terms, [refs[kept], refs[other]], op.type, {leaf})
                 if tape.inputs.tolist() == [leaf] and self._agree(tape, sides[other]):
                     return kept

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Container, Iterable
+from itertools import product
 
 import numpy as np
 
@@ -15,10 +16,9 @@ from warpproof.ir.types import Lanes, Type
 from warpproof.numerics import arithmetic
 from warpproof.numerics.tape import Tape
 
-ORDINARY = 6
-"""So many columns come first. Most are standard normal, and two are between 0 and 1."""
 _MOST_LITERALS = 6
-_DEFAULT_INTEGERS = (-100, 100)
+_ORDINARY_INTEGERS = (-100, 100)
+_OPPOSED = 200
 
 
 def limits_of(source: Source, default: Range = DEFAULT_RANGE) -> Range:
@@ -51,6 +51,11 @@ def _affine(scale: float, offset: float = 0.0) -> Style:
     return lambda draw: draw.normal * scale + offset
 
 
+def _first(value: float) -> Style:
+    """A narrow sum that starts so large gains nothing from the ones."""
+    return lambda draw: np.where(draw.place == 0, value, 1)
+
+
 def _one_sided(scale: float) -> Style:
     return lambda draw: abs(draw.normal) * scale
 
@@ -66,6 +71,8 @@ _HOSTILE: list[Style] = [
     lambda draw: draw.one(draw.high, draw.normal),
     lambda draw: draw.one(draw.low, draw.normal),
     lambda draw: draw.one(300, 0),
+    *(_first(value) for value in (300, 5000)),
+    lambda draw: np.where(draw.place == 1, 300, draw.normal),
     lambda draw: draw.normal * (draw.share < 0.5),
     lambda draw: np.where(draw.place < 0.5, draw.low, draw.normal),
     lambda draw: np.where(draw.place < 0.5, draw.high, draw.low),
@@ -97,11 +104,13 @@ class Samples:
         for source, rows in self.arrays:
             self.is_float[rows] = source.type.is_float
 
-    def _drawn(self, salt: int, style: Style, whole: Style) -> Lanes:
+    def _drawn(
+        self, salt: int, style: Style, whole: Style, integers: Range = DEFAULT_RANGE
+    ) -> Lanes:
         column = np.empty(len(self.tape.inputs))
         for source, rows in self.arrays:
             is_float = source.type.is_float
-            limits = limits_of(source, DEFAULT_RANGE if is_float else _DEFAULT_INTEGERS)
+            limits = limits_of(source, DEFAULT_RANGE if is_float else integers)
             column[rows] = (style if is_float else whole)(
                 Draw(self.tape.inputs[rows], salt, limits)
             )
@@ -125,27 +134,57 @@ class Samples:
     def _columns(self, columns: Iterable[Lanes]) -> Lanes:
         return self.in_range(np.nan_to_num(np.stack(list(columns), axis=1)))
 
-    def ordinary(self) -> Lanes:
-        styles = [_affine(1)] * (ORDINARY - 2) + [lambda draw: draw.share] * 2
-        return self._columns(self._drawn(n, it, _WHOLE[n % 2]) for n, it in enumerate(styles))
+    def ordinary(self, count: int = 6) -> Lanes:
+        """The last two are from 0 to 1, and the rest standard normal."""
+        styles = [_affine(1)] * (count - 2) + [lambda draw: draw.share] * 2
+        drawn = (
+            self._drawn(100 + n, it, _WHOLE[n % 2], _ORDINARY_INTEGERS)
+            for n, it in enumerate(styles)
+        )
+        return self._columns(drawn)
+
+    def _literals(self) -> list[float]:
+        """The largest, with either sign."""
+        literals = (floats.decode_one(*it) for it in self.tape.constants if it[1].is_float)
+        sizes = sorted({abs(it) for it in literals if 0 < abs(it) < math.inf} - {1}, reverse=True)
+        return [size * sign for size in sizes[:_MOST_LITERALS] for sign in (1, -1)]
+
+    def edges(self) -> Lanes:
+        """All inputs just short of a literal, of 1, or of 0."""
+        shares = {1 - 2.0**-source.type.precision for source, _ in self.arrays} - {0}
+        values = [edge * share for edge in (*self._literals(), 1, -1) for share in shares]
+        return self._columns(
+            self._drawn(0, _affine(0, it), _WHOLE[0]) for it in (*values, 1e-9, -1e-9)
+        )
 
     def hostile(self, ordinary: Lanes) -> Lanes:
         """Each style for all arrays at once, and then for each array beside ordinary others."""
-        literals = (floats.decode_one(*it) for it in self.tape.constants if it[1].is_float)
-        sizes = sorted({abs(it) for it in literals if 0 < abs(it) < math.inf} - {1}, reverse=True)
-        styles = _HOSTILE + [
-            _affine(0, it * sign) for it in sizes[:_MOST_LITERALS] for sign in (1, -1)
+        styles = _HOSTILE + [_affine(0, literal) for literal in self._literals()]
+        drawn = [
+            self._drawn(n, it, _WHOLE[n % 2], _ORDINARY_INTEGERS) for n, it in enumerate(styles)
         ]
-        drawn = [self._drawn(ORDINARY + n, it, _WHOLE[n % 2]) for n, it in enumerate(styles)]
         if not self.is_float.all():
-            drawn[2:2] = [self._drawn(0, _affine(1), whole) for whole in _WHOLE[2:]]
-        together = self._columns(drawn)
+            drawn[2:2] = [self._drawn(0, _affine(1), whole) for whole in _WHOLE[1:]]
         floating = [rows for source, rows in self.arrays if source.type.is_float]
+        for rows in floating if floating[1:] else ():  # so that their products are all negative
+            drawn.insert(4, self._drawn(0, _affine(_OPPOSED / 20, _OPPOSED), _WHOLE[0]))
+            drawn[4][rows] *= -1
+        together = self._columns(drawn)
         apart = np.empty((*together.shape, len(floating) * (len(floating) > 1)))
         apart[...] = ordinary[:, :1, None]
         for number, rows in enumerate(floating[: apart.shape[2]]):
             apart[rows, :, number] = together[rows]
         return np.concatenate([together, *apart.swapaxes(0, 1)], axis=1)
+
+    def spiked(self, ordinary: Lanes, groups: list[list[int]]) -> Lanes:
+        """For each group of rows: those are large, either way, and the others ordinary or 1."""
+        columns = []
+        for rows, others, value in product(
+            groups, (ordinary[:, 0], ordinary[:, 0] * 0 + 1), (200, -200)
+        ):
+            columns.append(np.where(self.is_float, others, ordinary[:, 0]))
+            columns[-1][rows] = value
+        return self._columns(columns) if columns else ordinary[:, :0]
 
     def non_finite(self, ordinary: Lanes, numbers: Iterable[int]) -> Lanes:
         """For each of these input arrays: one element is infinite or NaN, and then all are."""

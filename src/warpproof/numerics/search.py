@@ -1,7 +1,8 @@
 """Looks for inputs on which the candidate's rounding ruins what the reference gets right."""
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class Search(Judge):
         if hint:
             hinted = np.array([float(hint.get(ref, 0)) for ref in self.tape.inputs.tolist()])
             hostile = np.hstack([samples.in_range(hinted[:, None]), hostile])
+        hostile = np.hstack([hostile, samples.spiked(ordinary, self._beyond_maxima())])
         trials = [self.trial(ordinary), self.trial(hostile)]
         self._measure(*trials)
         trials[1:1] = [self.trial(ordinary, is_direct=True)] if self._rounds_on_purpose() else []
@@ -73,6 +75,38 @@ class Search(Judge):
             )
         if self.type is not F64:  # there is nothing more exact to measure that by
             self.own_error = max(largest(abs(it.candidate - it.exact)) for it in trials)
+
+    def _beyond_maxima(self) -> list[list[int]]:
+        """For each exponent that is shifted by a maximum, the rows of the inputs that it misses."""
+        tape, found = self.tape, dict[int, None]()
+        if (
+            not {"exp", "ex2"} & (names := {op.name for _, op, _ in tape.steps})
+            or "max" not in names
+        ):
+            return []
+        under = {
+            ref: 1 << row
+            for row, ref in enumerate(tape.inputs.tolist())
+            if self.samples.is_float[row]
+        }
+        shifts: set[int] = set()
+        gaps: dict[int, int] = {}
+        for ref, op, refs in tape.steps:
+            varying = [it for it in refs if under.get(it)]
+            under[ref] = reduce(or_, map(under.__getitem__, varying), 0)
+            if op.name == "max" or (len(varying) == 1 and varying[0] in shifts):
+                shifts.add(ref)
+            if (
+                op.name in ("add", "sub", "fma")
+                and len(varying) == 2
+                and shifts.intersection(varying)
+            ):
+                gaps[ref] = under[ref] ^ under[varying[varying[1] in shifts]]
+            elif len(varying) == 1 and gaps.get(varying[0]):
+                gaps[ref] = gaps[varying[0]]
+                found |= {gaps[ref]: None} if op.name in ("exp", "ex2") else {}
+        chosen = list(found)[:: math.ceil(len(found) / _MOST_AIMED) or 1]
+        return [[row for row in range(rows.bit_length()) if rows >> row & 1] for rows in chosen]
 
     def _aimed(self, ordinary: Trial, hostile: Trial) -> Lanes:
         """Where both sides overflow, the candidate may do so first. Scales inputs to just there."""

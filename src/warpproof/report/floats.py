@@ -55,25 +55,29 @@ def _formula(blamed: "Blamed") -> str:
 
 def _what_to_try(blamed: "Blamed", side: str) -> str:
     op, cause = blamed.op, blamed.cause
+    is_sum, is_exponential = op.name in ("add", "sub", "fma", "dot"), op.name in ("exp", "ex2")
     if side == "reference":
-        return f"The candidate leaves this rounding out. Round to {op.type} there too."
+        return "The candidate must round where the reference does."
     if cause == "swallowed":
         return "Pass it on: `fmax`, `tl.maximum` and comparisons all drop a NaN."
-    if cause == "invalid" and any(map(math.isinf, blamed.operands)):
-        return "Guard the infinite case: shift by 0 while a running maximum is still -inf."
+    if cause == "invalid" and is_sum and sum(map(math.isinf, blamed.operands)) > 1:
+        return "Guard the infinite case. If this is a running maximum, shift by 0 while it is -inf."
     if cause == "invalid":
-        return "Guard this operation as the reference does, or clamp its operand."
+        return "Guard this operation, or clamp its operand."
     if cause == "cancellation":
-        return "Subtract before the terms grow: centre before squaring, or use `expm1`."
-    if cause == "overflow" and op.name in ("exp", "ex2"):
+        return "Its terms were rounded. Keep them wider, or subtract before they grow."
+    if is_exponential and cause == "overflow":
         return "Keep the exponent at or below 0: subtract the maximum, or call `tanh` itself."
-    if cause == "underflow" and op.name in ("exp", "ex2") and op.type.bits > 16:
-        return "Subtract the true maximum, so that one exponent is 0. Pad with -inf, not with 0."
-    if op.type.precision < 24 or op.operands[0].precision == 11:
-        return "Compute this in f32, and round only the result."
-    if cause == "rounding":
-        return "Add the small terms apart from the large one, or use `expm1` or `log1p`."
-    return "Scale the operands by their largest first, or work with logarithms."
+    if is_exponential and cause == "underflow":
+        return "Stay with logarithms, or shift so that the largest exponent is 0: pad with -inf."
+    if (
+        op.type.precision < op.operands[0].precision
+        or min(op.type.precision, op.operands[0].precision) < 24
+    ):
+        return "Keep this in a wider format, and round only the result."
+    if cause == "rounding" and (is_sum or is_exponential):
+        return "Keep the small part apart from the large one, as `expm1` and `log1p` do."
+    return "Scale the operands by their largest first, or compute in a wider format."
 
 
 def _action(blamed: "Blamed", side: str) -> str:

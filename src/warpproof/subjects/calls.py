@@ -347,11 +347,12 @@ class Caller:
     def _seed(self, name: str, seed: Tensor) -> Tensor:
         """An input that is the whole of its storage."""
         given, whole = self.given, _whole_storage(seed)
-        array = describe(name, seed if seed.is_contiguous() else whole)
+        is_plain = seed.is_contiguous() and seed.numel() == whole.numel()
+        array = describe(name, seed if is_plain else whole)
         if given.seeds.get(name) != array:
             given.seeds[name] = array
             given.values[name] = symbols(self.heap.graph, name, whole.view(array.shape))
-        given.strides[name] = None if seed.is_contiguous() else (tuple(seed.shape), seed.stride())
+        given.strides[name] = None if is_plain else (tuple(seed.shape), seed.stride())
         self.heap.set_contents(seed, given.values[name].refs.ravel().copy(), name)
         return seed
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map, tree_map_only
 
@@ -103,9 +104,10 @@ def _call(
         if not (outputs and variables):
             return found
         seeds = [seed(name, output) for name, output in outputs.items()]
-        flows = torch.autograd.grad(
-            [*outputs.values()], [*variables.values()], seeds, allow_unused=True
-        )
+        placement.put_on_gpu(seeds)
+        # Edges, since with tensors PyTorch would leave our pretence of a GPU while it runs.
+        edges = (list(map(get_gradient_edge, it.values())) for it in (outputs, variables))
+        flows = torch.autograd.grad(next(edges), next(edges), seeds, allow_unused=True)
         return found | {f"grad_{name}": flow for name, flow in zip(variables, flows)}
 
     with _leaving_no_trace(function):

@@ -12,7 +12,7 @@ import torch
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, CLOSED, NODE
 from warpproof.ir import floats
-from warpproof.ir.operations import Operation, binary, dot, extract, operation, select
+from warpproof.ir.operations import INNER, Operation, binary, dot, extract, operation, select
 from warpproof.ir.types import BF16, E4M3, F32, F64, PRED, S32, S64, U8, U32, Lanes, Type
 from warpproof.launch.arg_syntax import as_float
 from warpproof.runtime.budget import Budget
@@ -163,6 +163,12 @@ class Elements:
             other = Elements(self.graph, other.refs, self.type.storage)
             other = (other.do("min", 64) if self.type.bits > 32 else other).to(U32)
         return self._made(op, PRED if op.type is PRED else self.type, other)
+
+    def inner(self, name: str, *others: "Operand") -> "Elements":
+        """A step of a formula that PyTorch's own routine computes more carefully."""
+        types = [self.type] * (1 + len(others))
+        op = operation(name, self.type, *types, flags=INNER)
+        return self._made(op, self.type, *map(self.like, others))
 
     def choose(self, yes: "Elements", no: "Operand") -> "Elements":
         return self._made(select(yes.type.storage), yes.type, yes, yes.like(no))
