@@ -7,14 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import warpproof as wp
-from tests.support import EXAMPLES
+from tests.support import EXAMPLES, formulas
 from tests.support.randomness import examples
-from warpproof.audit import integers, schedule
+from warpproof.audit import integers, schedule, sweep
+from warpproof.audit.auditor import Auditor
+from warpproof.audit.reals import Doubles
+from warpproof.check import auditing
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import INDEX_MASK, is_node
 from warpproof.graph.store import Source
 from warpproof.ir.operations import binary, dot, extract, meaning, operation
 from warpproof.ir.types import F32, SIGNED, U32, U64, UNSIGNED
+from warpproof.prove.prover import Prover
 
 BINARY = [
     "add",
@@ -121,3 +125,38 @@ def test_a_reference_is_really_run_and_left_as_it_was():
     assert report.verdict == "equivalent" and report.coverage.is_reference_run
     assert norm.weight.dtype is torch.float32 and norm.running_var.tolist() == [1] * 5
     assert not calls and norm.num_batches_tracked == 0
+
+
+@pytest.mark.parametrize("reaches_back", [False, True])
+def test_values_that_share_a_ring_are_those_of_a_plain_sweep(monkeypatch, reaches_back):
+    graph, add = Graph(), binary("add", F32)
+    latest = inputs = graph.add_source(Source("x", F32, 16, str)) + np.arange(16)
+    rows = [
+        latest := graph.nodes(add.code, 16, latest, np.roll(inputs, step)) for step in range(400)
+    ]
+    last = graph.nodes(add.code, 16, latest, rows[0]) if reaches_back else latest
+    roots = np.concatenate([rows[3], rows[200], last])
+
+    def values():
+        return sweep.Sweep(graph, Doubles([0])).run(roots, lambda: None).read(roots, F32)
+
+    plain = values()
+    for module, name, size in (
+        (schedule, "_WINDOW", 64),
+        (schedule, "SEGMENT", 256),
+        (sweep, "SEGMENT", 256),
+        (sweep, "_RING", 512),
+    ):
+        monkeypatch.setattr(module, name, size)
+    assert schedule.is_local(graph, graph.size) != reaches_back and (values() == plain).all()
+
+
+def test_a_second_core_evaluates_what_the_first_would(monkeypatch):
+    monkeypatch.setenv("WARPPROOF_CORES", "2")
+    monkeypatch.setattr(auditing, "_FEWEST_NODES", 0)
+    monkeypatch.setattr(auditing, "has_second_core", lambda: True)
+    own, run = [], Auditor.run
+    monkeypatch.setattr(Auditor, "run", lambda *given: own.append(given[-1]) or run(*given))
+    assert formulas.compare("x + y", "y + x", block=7).coverage.audited == 7 and own[0]
+    monkeypatch.setattr(Prover, "decide", lambda *_: None)
+    assert "a fault in warpproof" in formulas.compare("x + y", "y - x").summary

@@ -128,6 +128,82 @@ def test_flash_attention_s_fused_exponent_is_not_judged_on_scores_with_no_fracti
     assert formulas.compare(scores + plain, scores + fused, mode="floats").verdict == "equivalent"
 
 
+def test_an_input_that_the_maximum_misses_is_aimed_at():
+    def candidate(x):
+        weights = (x - torch.cat([x[:57], x[58:]]).max()).exp()
+        return weights / weights.sum()
+
+    witness = wp.compare(lambda x: x.softmax(0), candidate, torch.empty(131)).witness
+    assert witness.candidate == "nan" and witness.inputs["x"][57] > 88
+
+
+def test_a_finite_start_of_a_maximum_meets_scores_below_it():
+    def attention(start):
+        def function(q, k):
+            weights = (q @ k.T - (q @ k.T).amax(1, True).clamp(min=start)).exp()
+            return weights / weights.sum(1, True)
+
+        return function
+
+    assert wp.compare(attention(-math.inf), attention(-5e4), X, X).verdict == "unstable"
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate"),
+    [
+        (lambda x: x.expm1() / x, lambda x: (x.exp() - 1) / x),
+        (lambda x: x.log1p() / x, lambda x: (1 + x).log() / x),
+    ],
+)
+def test_a_careful_routine_keeps_its_accuracy(reference, candidate):
+    assert wp.compare(reference, candidate, X).verdict == "unstable"
+    assert wp.compare(candidate, reference, X).verdict == "equivalent"
+
+
+def test_a_value_may_be_kept_in_the_inputs_format_but_a_running_sum_may_not():
+    def gradient(kept):
+        def function(x, g):
+            y = x.float().softmax(1).to(kept).float()
+            return (y * (g - (y * g).sum(1, True))).bfloat16()
+
+        return function
+
+    x = X.bfloat16()
+    assert (
+        wp.compare(gradient(torch.float32), gradient(torch.bfloat16), x, x).verdict == "equivalent"
+    )
+    assert wp.compare(torch.sum, lambda x: sum(x.ravel()), x).verdict == "unstable"
+
+
+def test_a_backward_kernel_is_replayed_with_its_gradient_on_the_gpu(tmp_path):
+    (
+        file := tmp_path / "k.cu"
+    ).write_text("""__global__ void k(const float* x, const float* g, float* y) {
+        float e = expf(2 * x[0]); y[0] = g[0] * 4 * e / ((e + 1) * (e + 1)); }""")
+
+    class Tanh(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x.tanh()
+
+        @staticmethod
+        def backward(context, g):
+            wp.kernel(file)[1, 1](*context.saved_tensors, g, y := torch.empty_like(g))
+            return y
+
+    report = wp.compare(torch.tanh, Tanh.apply, torch.empty(1), backward=True)
+    assert report.verdict == "unstable" and report.witness.array.startswith("grad_")
+
+
+def test_a_padded_gradient_of_one_row_is_an_input_of_its_own_size():
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 2)
+        backward = staticmethod(lambda _, g: g.as_strided(g.shape, g.stride()) * 2)
+
+    assert wp.compare(lambda x: x * 2, Double.apply, torch.empty(1, 4), backward=True).status == 0
+
+
 def test_one_element_of_many_is_found():
     def candidate(x):
         y = x * 2
@@ -243,6 +319,7 @@ def test_case_files_and_flags(tmp_path, own, line, flags, verdict):
         ),
         ({"ranges": (3, 1)}, "give its low and high ends"),
         ({"ranges": "wide"}, "give its low and high ends"),
+        ({"ranges": -(10**400)}, "give its low and high ends"),
         ({"ranges": math.nan}, "give its low and high ends"),
         ({"ranges": (1e39, 1e40)}, "`x` is f32, which has no value in its range"),
         ({"tolerance": -1}, "`tolerance` must be"),

@@ -57,6 +57,18 @@ def test_a_bound_is_for_every_element():
     assert not accuracy(one_differs, block=64).is_proved_finite
 
 
+@pytest.mark.parametrize(
+    "formula", ["cvt_rpi_ftz_f32_f32(x)", "1.0 if setp_gt_ftz_f32(x, 0.0) else 0.0"]
+)
+def test_a_flushed_operand_is_an_error(formula):
+    assert accuracy(formula).bound >= 1 and accuracy(formula.replace("_ftz", "")).bound == 0
+
+
+def test_a_product_that_ptxas_may_fuse_can_pass_its_own_maximum():
+    shifted = "s = mul_f32(x * x[1], y); exp2(s - max(s, z))"
+    assert accuracy(shifted, ranges=10).is_proved_finite and not accuracy(shifted).is_proved_finite
+
+
 def test_a_bound_follows_the_range():
     assert accuracy("x * y", ranges=1).bound < 1e-7 < 1 < accuracy("x * y").bound
 

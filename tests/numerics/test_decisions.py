@@ -32,6 +32,22 @@ def test_a_fault_that_needs_rounding_is_found(tmp_path, wrong, right):
     assert analyze(tmp_path, right).verdict == "clean"
 
 
+@pytest.mark.parametrize(
+    "index",
+    ["int(4 / (1 + __expf(-x[0])))", "int((x[0] - floorf(x[0])) * 4)", "x[0] < 1 && x[0] > -1 ? int((x[0] + 1) * 2) : 0"],
+)  # fmt: skip
+def test_a_gather_at_a_rounded_index(tmp_path, index):
+    (file := tmp_path / "k.cu").write_text(
+        "__global__ void k(const float* x, const float* w, float* y) { y[0] = w[AT]; }"
+    )
+    launch = {
+        "arrays": ["x=f32[1]:in", "w=f32[4]:in", "y=f32[1]:out"],
+        "params": ["ptr:x", "ptr:w", "ptr:y"],
+    }
+    assert wp.analyze(file, defines=[f"AT={index}"], **launch).verdict == "out-of-bounds"
+    assert wp.analyze(file, defines=[f"AT=min(max({index}, 0), 3)"], **launch).verdict == "clean"
+
+
 def test_a_range_rules_it_out(tmp_path):
     assert analyze(tmp_path, SIGMOID + COUNT.format(4), ranges=5).verdict == "clean"
 

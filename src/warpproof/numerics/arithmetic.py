@@ -88,5 +88,15 @@ def rounded(op: Operation, *operands: Lanes) -> Lanes:
     return _flushed(value) if flushes and type is F32 else value
 
 
+def blurred(share: float, op: Operation, *operands: Lanes) -> Lanes:
+    """Exact, but a sum is off by this share of what cancels in it."""
+    result = exact(op, *operands)
+    if not (op.type.is_float and op.name in ("add", "sub", "fma")):
+        return result
+    first = operands[0] * operands[1] if op.name == "fma" else operands[0]
+    cancelled = np.nan_to_num(abs(first) + abs(operands[-1]) - abs(result), posinf=0, neginf=0)
+    return np.asarray(result + share * cancelled * np.sign(first))
+
+
 def _flushed(values: Lanes) -> Lanes:
     return np.asarray(values * (abs(values) >= 2.0**-126))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import gmpy2
 import numpy as np
@@ -23,11 +23,13 @@ _CELLS_AT_ONCE = 2_000_000
 _MANY = 24
 """With fewer elements than this, there are as many ordinary samples, to tell their size."""
 _MOST_JUDGED = 16
-"""Of the columns that look wrong. Each takes eight more, to see how it is conditioned."""
+"""Of the columns that look wrong. Each takes a dozen more, to see how it is conditioned."""
 _MARGIN = 4
 """An error counts only if it is this many times what the reference and its inputs explain."""
 _MOST_NOISE = 0.01
 """Past this share of its size, or past the tolerance, an element is ill-conditioned."""
+_MOST_NOISE_FOR_NAN = 8
+"""But that explains a NaN only near a pole, or at the edge of a domain."""
 _LEAST_MOVE, _MOVE_OF_TF32 = 2.0**-21, 2.0**-10
 _STEEPEST = 2.0
 """How far an exponent may move when the inputs take the least move."""
@@ -165,18 +167,22 @@ class Judge:
             found[column] = self._suspect(trial, column, wrong, own_errors[:, column])
         return found
 
-    def _suspect(self, trial: Trial, column: int, errors: Lanes, noise: Lanes) -> Suspect | None:
+    def _suspect(self, trial: Trial, column: int, errors: Lanes, own: Lanes) -> Suspect | None:
         inputs, expected, size = (
             it[:, column] for it in (trial.inputs, trial.expected, trial.size)
         )
         moved = self.samples.moved(inputs, self._move)
         # Its rounded results there show if the reference is accurate only by chance.
         near = np.hstack([self._expected(moved, it) for it in {trial.is_direct, True}])
-        noise = noise + _distance(near, expected[:, None]).max(axis=1)
+        noise = own + _distance(near, expected[:, None]).max(axis=1)
         if not trial.is_direct:
             noise = np.maximum(noise, _root_mean_square(noise, trial.counts[:, column]))
         allowed = np.maximum(self.tolerance * size, _MARGIN * noise)
-        is_fault = (errors > allowed) & (noise <= max(self.tolerance, _MOST_NOISE) * size)
+        calm = max(self.tolerance, _MOST_NOISE) * size
+        is_bounded = (own <= calm) & (noise <= _MOST_NOISE_FOR_NAN * size)
+        is_fault = np.where(np.isinf(errors), is_bounded, (errors > allowed) & (noise <= calm))
+        if not trial.is_direct:
+            is_fault &= np.isinf(errors) | (errors > _MARGIN * self._cancelled(inputs, expected))
         if is_fault.any():
             at = int(np.where(is_fault, errors / (allowed + 1e-300), 0).argmax())
             return Suspect(inputs, at, expected[at], allowed[at], trial.is_direct)
@@ -185,6 +191,17 @@ class Judge:
             return None
         suspect = Suspect(inputs, at := int(is_lost.argmax()), expected[at], size[at])
         return suspect if self.is_undefined(suspect) else None  # no conditioning excuses that
+
+    def _cancelled(self, inputs: Lanes, expected: Lanes) -> Lanes | float:
+        """How far the reference moves if what cancels in it has only the 16 bits of its inputs.
+
+        A kernel may keep a value so, as a saved activation is.
+        """
+        narrow = [type.precision for type in self.input_types if type.is_float and type.bits == 16]
+        if not (narrow and self.has_exact):
+            return 0.0
+        blurred = self.values(inputs[:, None], partial(arithmetic.blurred, 2.0 ** -min(narrow)))
+        return _distance(blurred[0, :, 0], expected)
 
     def _are_steep(self, inputs: Lanes) -> Lanes:
         """Where an exponent is so large that f32 leaves it no fraction, as a score can be.

@@ -56,6 +56,10 @@ def _first(value: float) -> Style:
     return lambda draw: np.where(draw.place == 0, value, 1)
 
 
+def _nearly_equal(value: float) -> Style:
+    return lambda draw: draw.one(value * 1.004, value)
+
+
 def _one_sided(scale: float) -> Style:
     return lambda draw: abs(draw.normal) * scale
 
@@ -82,6 +86,7 @@ _HOSTILE: list[Style] = [
     lambda draw: np.sign(draw.normal) * draw.reach ** (2 * draw.share - 1),
     lambda draw: draw.high * 0.97 + draw.normal * draw.reach * 1e-3,
     *(_affine(0, value) for value in (1, -1, 9.7, 1234.567)),
+    *(_nearly_equal(value) for value in (333.3, 1000, -2777, 7000)),
 ]
 """The likeliest come first, since a large computation has time for only some."""
 _WHOLE: list[Style] = [
@@ -206,10 +211,11 @@ class Samples:
         shares = np.zeros(len(column))
         for source, rows in self.arrays:
             shares[rows] = max(2.0**-source.type.precision * 2, least) * source.type.is_float
-        steps = (
-            np.stack([np.ones(len(column)), *map(self.signs, (1, 2, 3))], axis=1) * shares[:, None]
-        )
-        return np.asarray(column[:, None] * (1 + np.concatenate([steps, -steps], axis=1)))
+        steps = np.stack([np.ones(len(column)), *map(self.signs, range(5))]).T * shares[:, None]
+        fraction, exponent = np.frexp(column)
+        cut = np.ldexp(np.trunc(fraction / shares * 2) * shares / 2, exponent)  # as TF32 cuts them
+        near = column[:, None] * (1 + np.hstack([steps, -steps]))
+        return np.column_stack([near, np.where(self.is_float, cut, column)])
 
     def column(self, witness: Witness) -> Lanes:
         column = np.zeros(len(self.tape.inputs))
