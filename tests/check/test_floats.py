@@ -75,7 +75,7 @@ def test_a_fault_names_its_operation_and_its_witness_holds(reference, candidate,
 
 def test_a_kernel_s_witness_is_plain_and_runs():
     report = softmaxes()
-    assert report.verdict == "unstable" and report.finding.events[0].location.source_line == 9
+    assert report.verdict == "unstable" and report.finding.events[0].location.source_line == 8
     assert [value for value in report.witness.inputs["x"].values() if value] == [100]
     assert report.witness.is_replayed and "cupy" in report.witness.snippet
 

@@ -69,6 +69,13 @@ def test_a_product_that_ptxas_may_fuse_can_pass_its_own_maximum():
     assert accuracy(shifted, ranges=10).is_proved_finite and not accuracy(shifted).is_proved_finite
 
 
+def test_an_exponential_is_at_most_the_sum_that_it_is_in():
+    inside, outside = (
+        accuracy(f"exp2({top}) / (exp2(x) + exp2(y))", ranges=20).bound for top in "xz"
+    )
+    assert inside < 1e-5 < 1 < outside
+
+
 def test_a_bound_follows_the_range():
     assert accuracy("x * y", ranges=1).bound < 1e-7 < 1 < accuracy("x * y").bound
 

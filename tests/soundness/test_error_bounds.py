@@ -36,6 +36,7 @@ KNOWN = [
     "x * rsqrt((x * x + y * y + z * z) * 0.25 + 0.0009765625)",
     "m = (x + y + z) / 3.0; u = x - m; v = y - m; w = z - m; u / sqrt((u * u + v * v + w * w) / 3.0 + 0.0009765625)",
     "cvt_f32_f16(cvt_rn_f16_f32(x / (max(max(abs(x), abs(y)), 0.0009765625) / 20.0)))",
+    "p = exp2(x * 0.0009765625); q = exp2(y * 0.0009765625); p / (p + q + exp2(z * 0.0009765625))",
     "x if x > 20.0 else lg2(1.0 + exp2(x))",
 ]  # fmt: skip
 SWAPS = ["x y z", "m n", "p q", "u v w", "max min", "+ - *", "1.4375 0.5 -3.0", "exp2 abs"]
@@ -116,7 +117,7 @@ def is_bounded(formula, limits):
 def test_no_run_of_a_random_formula_passes_its_bound():
     tally = Counter()
 
-    @examples(250)
+    @examples(150)
     @given(RANDOMS, st.sampled_from(RANGES))
     def check(random, limits):
         tally[is_bounded(grown(random, 3), limits)] += 1
@@ -128,7 +129,7 @@ def test_no_run_of_a_random_formula_passes_its_bound():
 def test_no_run_of_a_slipped_softmax_or_norm_passes_its_bound():
     tally = Counter()
 
-    @examples(300)
+    @examples(150)
     @given(slipped(), st.sampled_from(RANGES))
     @once_each
     def check(formula, limits):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from warpproof.graph.refs import INDEX_MASK
 from warpproof.ir import floats
 from warpproof.ir.operations import Operation
 from warpproof.ir.types import Lanes
@@ -28,6 +29,10 @@ class Blame:
         if (step := self.tape.step_at(row)) is None:
             return None
         return step[1], list(map(self.tape.row, step[2], step[1].operands))
+
+    def _made_at(self, row: int) -> float:
+        step = self.tape.step_at(row)
+        return step[0] & INDEX_MASK if step else math.inf
 
     def _blamed(self, row: int, cause: Cause) -> Blamed:
         ref, op, refs = self.tape.steps[row - len(self.tape.inputs)]
@@ -86,7 +91,7 @@ class Blame:
                     ruined := [it for it in rows if it in special or self.share_lost(it) > 0.5]
                 ):
                     break
-                row = max(ruined, key=lambda own: (self.share_lost(own), bool(self._parts(own))))
+                row = max(ruined, key=lambda own: (self.share_lost(own), -self._made_at(own)))
             elif (step := self._of_finite(row, op, rows)) is None:
                 break
             elif isinstance(step, Blamed):

@@ -72,7 +72,12 @@ class Relations:
     def _of_norms(self, result: Bound, a: Bound, b: Bound) -> None:
         """For a sum or a maximum, which is no less than either."""
         a, b = (a, b) if isinstance(a.fact, Norm) else (b, a)
-        first, second = a.fact, b.fact
+        first, second = (
+            Norm(self._bit(value), 1)
+            if isinstance(value.fact, Norm) and not value.fact.members
+            else value.fact
+            for value in (a, b)
+        )
         assert isinstance(first, Norm)
         if not (isinstance(second, Norm) and second.power == first.power):
             result.fact = replace(first, spread=first.spread + b.error)
@@ -217,6 +222,7 @@ class Relations:
 
     def of_exponential(self, result: Bound, a: Bound, rate: float) -> None:
         if not isinstance(gap := a.fact, Gap) or gap.slip > 0.01:
+            result.fact = Norm(0, 1)  # it will be a member of the sums that it is in
             return
         own, scale = self._peak(gap.value), rate * gap.rate
         moved = (

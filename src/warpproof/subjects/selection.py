@@ -79,20 +79,15 @@ def check_case(case: Case, options: Options, budget: Budget) -> Report:
 
 def _for_case(case: Case, options: Options) -> Options:
     """What a case says of itself goes before the flags, unless they ask for bits."""
-    mode = "bits" if options.mode == "bits" else case.mode or options.mode
-    tolerance = options.tolerance if case.tolerance is None else case.tolerance
-    non_finite, ranges = case.non_finite or options.non_finite, options.limits | dict(case.ranges)
+    own = Options(mode=case.mode, tolerance=case.tolerance, non_finite=case.non_finite)
+    mode = "bits" if options.mode == "bits" else own.mode or options.mode
+    tolerance = options.tolerance if own.tolerance is None else own.tolerance
+    non_finite, ranges = own.non_finite or options.non_finite, options.limits | dict(case.ranges)
     is_asked = tolerance is not None or non_finite
     if mode is None and not is_asked and any(it.base is not None for it in case.arrays):
         mode = "reals"  # as in Volta
     if mode in ("reals", "bits"):  # the flags of a batch are for the cases that they suit
         tolerance, non_finite, ranges = None, False, ranges if mode == "reals" else {}
-    Options(
-        mode=case.mode,
-        tolerance=case.tolerance,
-        ranges=dict(case.ranges),
-        non_finite=case.non_finite,
-    )  # which checks them
     return options.but(mode=mode, ranges=ranges, tolerance=tolerance, non_finite=non_finite)
 
 
