@@ -99,8 +99,8 @@ class Auditor:
             sweep = Sweep(self.graph, domain, self.is_bitwise).run(_roots(claims), self.check)
             return [
                 [
-                    _numbers(sweep.read(it, claim.type), claim.type).T
-                    for it in (claim.reference, claim.candidate)
+                    _numbers(sweep.read(side, claim.type), claim.type).T
+                    for side in (claim.reference, claim.candidate)
                 ]
                 for claim in claims
             ]

@@ -46,7 +46,7 @@ class Floats:
         context.budget.stage = lambda: f"checking the floats of `{pair.name}`"
         bound, uncleared = self._bound(pair.candidate.values, type)
         replays = Replays(self.variant, context, pair, type, uncleared)
-        if not replays.search.tape.has_floats:
+        if not (type.is_float or replays.search.tape.has_floats):
             return
         is_whole = len(replays.positions) == len(pair.indices)
         if not is_whole and not {*replays.positions}.issuperset(

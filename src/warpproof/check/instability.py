@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain
 
 from msgspec.structs import replace
@@ -62,11 +63,18 @@ class Replays:
         self, variant: Variant, context: Context, pair: Pair, type: Type, first: list[int]
     ) -> None:
         self.variant, self.context, self.pair = variant, context, pair
-        goals = _chosen(terms := Terms(context.graph), pair, type, first)
-        self.positions, sides = list(goals), list(map(list, zip(*goals.values())))
-        self.search = Search(terms, sides, type, context.options.tolerance, context.budget.check)
+        self.type, self._terms = type, Terms(context.graph)
+        self._goals = _chosen(self._terms, pair, type, first)
+        self.positions = list(self._goals)
         self.doubt: Stop | None = None
         """About a suspect that could not be replayed."""
+
+    @cached_property
+    def search(self) -> Search:
+        sides, context = list(map(list, zip(*self._goals.values()))), self.context
+        return Search(
+            self._terms, sides, self.type, context.options.tolerance, context.budget.check
+        )
 
     def suspects(self, hint: dict[int, int | float]) -> list[Suspect]:
         """Over the reals, only an input on which the candidate has no value is a fault."""

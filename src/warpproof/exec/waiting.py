@@ -147,8 +147,8 @@ class Waiting:
             lanes = np.concatenate([group.lanes for *_, group in parked])
             masks = np.concatenate(
                 [
-                    self.dispatcher.each_lane(group, it, 0, "a member mask")
-                    for _, it, group in parked
+                    self.dispatcher.each_lane(group, waiter, 0, "a member mask")
+                    for _, waiter, group in parked
                 ]
             ).astype(REFS)
             ready = self._are_all_here(parked[0][1], lanes, masks)

@@ -110,8 +110,10 @@ class Analysis:
             # A result that is rounded has room for so little, unless it is nearly as small.
             matters = not type.is_float or name in ("round", "copysign")
             operands = [
-                steps.flushed(it, source) if matters or it.least_size or it.size < 2.0**-60 else it
-                for it in operands
+                steps.flushed(operand, source)
+                if matters or operand.least_size or operand.size < 2.0**-60
+                else operand
+                for operand in operands
             ]
         if not type.is_float:
             return integers.result_of(op, *operands)

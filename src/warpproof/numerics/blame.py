@@ -13,7 +13,8 @@ from warpproof.numerics.culprits import Blamed, Cause
 from warpproof.numerics.tape import Tape
 
 _POLES = frozenset(["div", "rcp", "rsqrt", "log", "lg2"])
-_NARROW, _CANCELS = 24, 8
+_F32_PRECISION = 24
+_CANCELS = 8
 """A sum that is so many times smaller than its terms has lost their leading bits."""
 
 
@@ -46,20 +47,20 @@ class Blame:
         return bool(self.rounded[[row]].tobytes() != self.exact[[row]].tobytes())
 
     def share_lost(self, row: int) -> float:
-        share = abs(self.rounded.item(row) - (exact := self.exact.item(row))) / max(
-            abs(exact), 1e-300
-        )
-        return share if share == share else math.inf if self._differs(row) else 0
+        exact = self.exact.item(row)
+        share = abs(self.rounded.item(row) - exact) / max(abs(exact), 1e-300)
+        if math.isnan(share):
+            return math.inf if self._differs(row) else 0
+        return share
 
     def _followed(self, op: Operation, rows: list[int]) -> list[int]:
         """The operands that the result comes from."""
         if op.name != "select":
             return rows
-        return [
-            rows[0]
-            if self._differs(rows[0])
-            else rows[1 if self.rounded[[rows[0]]].view(np.int64) else 2]
-        ]
+        condition, then, otherwise = rows
+        if self._differs(condition):
+            return [condition]
+        return [then if self.rounded[[condition]].view(np.int64) else otherwise]
 
     @np.errstate(all="ignore")
     def first(self, root: int) -> Blamed | None:
@@ -87,9 +88,8 @@ class Blame:
                 invalid = invalid or (row if is_pole else None)
                 if is_pole and (vanished := self._vanished(rows[-1])):
                     return self._blamed(vanished, "underflow")
-                if not (
-                    ruined := [it for it in rows if it in special or self.share_lost(it) > 0.5]
-                ):
+                ruined = [it for it in rows if it in special or self.share_lost(it) > 0.5]
+                if not ruined:
                     break
                 row = max(ruined, key=lambda own: (self.share_lost(own), -self._made_at(own)))
             elif (step := self._of_finite(row, op, rows)) is None:
@@ -131,31 +131,20 @@ class Blame:
         worst = rows[max(off, key=effects.item)]
         is_sum = op.name in ("add", "sub", "fma", "dot")
         # Where an operand was cut to a narrow format, that is more to the point than the sum.
-        is_narrowed = (
-            (made := self._parts(worst))
-            and made[0].type.precision < _NARROW
-            and made[0].name == "convert"
-        )
-        if (
-            is_sum
-            and not is_narrowed
-            and self.share_lost(row) > _CANCELS * max(map(self.share_lost, rows))
-        ):
+        made = self._parts(worst)
+        if made and made[0].name == "convert" and made[0].type.precision < _F32_PRECISION:
+            return worst
+        if is_sum and self.share_lost(row) > _CANCELS * max(map(self.share_lost, rows)):
             return self._blamed(row, "cancellation")
         return worst
 
     def swallowing(self, rows: list[int]) -> Blamed | None:
         """The first of these operations that makes a number of a NaN or an infinity."""
         for row in sorted(rows):
-            op, own = self._parts(row) or (None, [])
-            given = [
-                self.rounded[it] for it, t in zip(own, op.operands if op else ()) if t.is_float
-            ]
-            if (
-                op
-                and op.type.is_float
-                and math.isfinite(self.rounded[row])
-                and not all(map(math.isfinite, given))
-            ):
+            if not (parts := self._parts(row)) or not math.isfinite(self.rounded[row]):
+                continue
+            op, operands = parts
+            given = [self.rounded[it] for it, type in zip(operands, op.operands) if type.is_float]
+            if op.type.is_float and not all(map(math.isfinite, given)):
                 return self._blamed(row, "swallowed")
         return None

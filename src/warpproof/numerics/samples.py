@@ -143,8 +143,8 @@ class Samples:
         """The last two are from 0 to 1, and the rest standard normal."""
         styles = [_affine(1)] * (count - 2) + [lambda draw: draw.share] * 2
         drawn = (
-            self._drawn(100 + n, it, _WHOLE[n % 2], _ORDINARY_INTEGERS)
-            for n, it in enumerate(styles)
+            self._drawn(100 + n, style, _WHOLE[n % 2], _ORDINARY_INTEGERS)
+            for n, style in enumerate(styles)
         )
         return self._columns(drawn)
 
