@@ -48,7 +48,7 @@ class Blame:
 
     def share_lost(self, row: int) -> float:
         exact = self.exact.item(row)
-        share = abs(self.rounded.item(row) - exact) / max(abs(exact), 1e-300)
+        share: float = abs(self.rounded.item(row) - exact) / max(abs(exact), 1e-300)
         if math.isnan(share):
             return math.inf if self._differs(row) else 0
         return share
