@@ -202,6 +202,8 @@ class Coverage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     arch: str | None = None
     """For host code."""
     calls: int = 1
+    launches: int = 0
+    """For a program. The verdict is for the data that it gives them."""
     kept: tuple[str, ...] = ()
     """The inputs that are held at their examples' values."""
     ranges: str = ""
@@ -339,6 +341,10 @@ class Stop(Exception):
         stop = cls(finding.verdict, finding.message, witness=witness)
         stop.finding = finding
         return stop
+
+    def or_error(self) -> Exception:
+        """Bad input may be sent as a stop, so that no `try` in the user's code hides it."""
+        return InputError(str(self)) if self.finding.verdict == "error" else self
 
     def report(self, name: str) -> Report:
         verdict, finding = self.finding.verdict, self.finding

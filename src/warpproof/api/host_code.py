@@ -9,7 +9,7 @@ from typing import Any
 from warpproof.api.checks import compare
 from warpproof.findings import Report
 from warpproof.frontend import require_torch
-from warpproof.frontend.torch.kernel import Kernel
+from warpproof.frontend.kernel import Kernel
 from warpproof.options import File, Options
 from warpproof.report import text
 

@@ -21,7 +21,7 @@ from warpproof.exec.setup.inputs import Inputs, table
 from warpproof.exec.setup.variables import Variables
 from warpproof.exec.storage.cells import Cells, Dense, Paged, Storage
 from warpproof.exec.sync import races
-from warpproof.exec.sync.dependent import footprints
+from warpproof.exec.sync.dependent import bytes_used, footprints
 from warpproof.findings import InputError, Stop, count
 from warpproof.ir import layout
 from warpproof.ir.instructions import (
@@ -34,6 +34,7 @@ from warpproof.ir.instructions import (
     is_collective,
 )
 from warpproof.ir.program import Program, source_name
+from warpproof.ir.types import Lanes
 from warpproof.launch.model import Launch, Triple
 
 Launches = list[tuple[Program, Launch]]
@@ -122,10 +123,11 @@ def run_side(
 
 
 def _watched(inputs: Inputs, launches: Launches) -> set[str]:
-    """The arrays whose reads a dependent launch needs to know of, though nothing writes them."""
+    """The arrays whose reads another launch needs to know of, though nothing writes them."""
     features = [Features.of(*it) for it in launches]
     is_continued = inputs.given is not None or any(it.is_dependent for it in features[1:])
-    if is_continued and any(it.triggers for it in features):
+    has_rivals = any(launch.has_rivals for _, launch in launches)
+    if has_rivals or (is_continued and any(it.triggers for it in features)):
         return set(inputs.arrays)
     return set(inputs.unfinished) if features and features[0].is_dependent else set()
 
@@ -149,6 +151,10 @@ class Side:
         """What the next launch may overtake, if it is a dependent one."""
         self.may_overtake = self._has_triggered = False
         """Whether the last launch may have let the next start before an earlier one ended."""
+        self.uses: dict[str, dict[str, Lanes]] = {}
+        """If it has rivals: for each array and each kind of access, a mask of the bytes."""
+        self.hands_over = False
+        """Whether some thread may learn from another by an atomic or a flag."""
 
     def _array(self, name: str, is_written: bool) -> Storage:
         inputs, array = self.inputs, self.inputs.arrays[name]
@@ -218,12 +224,14 @@ class Side:
         for storage in logged:
             others = threads * (total if storage.space == "global" else 1) > 1
             is_needed = others or monitors or features.is_asynchronous or features.triggers
+            is_needed = is_needed or launch.has_rivals
             is_cached = features.has_read_only_loads and storage.space == "global"
             watchers = monitors + [dispatcher.read_only.see] * is_cached
             storage.log = Log([partial(it, storage) for it in watchers]) if is_needed else None
         if simulation:
             simulation.launches += 1
         if dispatcher.hands_over:
+            self.hands_over = True
             clocks.follow_atomics(total, program.has_fences)
         if simulation:
             from warpproof.exec.runner import Runner
@@ -257,6 +265,7 @@ class Side:
         self.unfinished = {}
         for storage in logged:
             if isinstance(storage, Paged):
+                self.uses[storage.name] = bytes_used(storage) if launch.has_rivals else {}
                 own = footprints(storage, features.triggers)
                 self.unfinished[storage.name] = [*earlier.get(storage.name, ()), *own]
                 storage.end_launch(record.skipped if is_partial else None)

@@ -48,6 +48,10 @@ class Array(Struct, frozen=True):
     values: tuple[int | float, ...] | None = None
     base: int | None = None
     """The address in Volta's spelling. Only its alignment reaches the kernel."""
+    address: int | None = None
+    """Where C++ host code was told that it is."""
+    variable: str | None = None
+    """The module variable whose contents it has."""
 
     @property
     def length(self) -> int:
@@ -121,6 +125,8 @@ class Build(Struct, frozen=True):
     """Whether CUDA goes to nvcc, and not to NVRTC."""
     contracts: Literal["", "inlined", "alone"] = ""
     """Compiles them in. `alone` also keeps each device function, unoptimised."""
+    flags: tuple[str, ...] = ()
+    """The user's own, for the compiler."""
 
 
 class Launch(Struct, frozen=True):
@@ -134,6 +140,8 @@ class Launch(Struct, frozen=True):
     build: Build = Build()
     is_dependent: bool | None = None
     """Whether it may start before the last has ended. None: if its kernel waits for that one."""
+    has_rivals: bool = False
+    """Whether other streams may run beside it, so that all of its accesses matter."""
 
     @property
     def module(self) -> tuple[Path, Build]:

@@ -43,8 +43,13 @@ def state(report: Report, result: Result, call: int = 0) -> None:
             amount = (f"{checked:,} of " if is_part else "all " * (total > 1)) + count(
                 total, "element"
             )
-            claim = _claim(verdict, amount, coverage) or f"{_CLEAN} for any input"
+            claim = _claim(verdict, amount, coverage) or f"{_CLEAN} {_inputs(coverage)}"
             report.summary = f"{claim}, {scope(coverage)}"
+
+
+def _inputs(coverage: Coverage) -> str:
+    launches = f"{coverage.launches:,} launch{'es' * (coverage.launches > 1)}"
+    return f"in {launches}, on the program's own data" if coverage.launches else "for any input"
 
 
 def _claim(verdict: str, amount: str, coverage: Coverage) -> str | None:

@@ -128,6 +128,16 @@ class Execution:
         bits = self.graph.bits_of(np.where(is_unwritten, 0, refs)).astype(f"u{array.width}")
         return Contents(bits, is_unwritten if is_unwritten.any() else None)
 
+    def bytes_of(self, name: str, indices: Lanes) -> Contents:
+        """A row for each of these elements."""
+        width, storage = self.job.array(name).width, self.side.arrays[name]
+        refs = storage.refs(
+            storage.locate((indices[:, None] * width + np.arange(width)).ravel()), 1
+        )
+        is_unwritten = (refs < CLOSED).reshape(-1, width)
+        bits = self.graph.bits_of(np.where(refs < CLOSED, 0, refs)).astype(np.uint8)
+        return Contents(bits.reshape(-1, width), is_unwritten)
+
     def values(self, name: str, indices: Lanes | None = None) -> Lanes:
         array = self.job.array(name)
         shape = array.shape if indices is None else indices.shape

@@ -153,7 +153,8 @@ class Caller:
         results = self._call(number)
         if number:
             is_retained = self._keeps_arguments or (self.given.layout and self._keeps_tensors)
-            self.wants_another = bool(number == 1 and is_retained) or self._before.has_moved_on()
+            has_moved_on = self._before.has_moved_on() or self.host.has_cpp_state_changed
+            self.wants_another = bool(number == 1 and is_retained) or has_moved_on
             return results
         if self._holds_tensors():
             gc.collect(0)
@@ -166,6 +167,7 @@ class Caller:
             or self._keeps_arguments
             or self._has_changed
             or bool(self.host.variables)
+            or self.host.has_cpp_state
             or self._python.has_iterators
             or settings != library_settings.all_of_them()
         )

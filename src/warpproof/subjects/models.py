@@ -1,18 +1,14 @@
 """Checks files in KernelBench's convention: `ModelNew` against `Model`, on `get_inputs()`."""
 
 import itertools
-import linecache
 import os
 import random
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -22,7 +18,7 @@ from torch.nn import Parameter
 from torch.utils._pytree import tree_leaves
 
 from warpproof.check.subject import Check
-from warpproof.findings import Event, Finding, InputError, Location, Report, Stop
+from warpproof.findings import Finding, InputError, Report, Stop
 from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.kernelbench import shrinking
 from warpproof.frontend.kernelbench.model_files import MAKERS, ModelFile, Sizes, as_written
@@ -123,8 +119,7 @@ class ModelFiles:
         """Adds to `sizes` what `--shrink` picks. The reference is built before the other loads."""
         files, classes, options, budget = self.files, self.classes, self.options, self.budget
         with ExitStack() as stack:
-            refuse, running = stack.enter_context(_watched(budget, options.arch))
-            stack.enter_context(_without_extensions(refuse))
+            running = stack.enter_context(_watched(budget, options.arch))
             guard = stack.enter_context(guarded())
             with running():
                 if options.shrink:
@@ -302,8 +297,8 @@ def users_code(arch: str, refuse: Refuse = lambda _: None) -> Iterator[None]:
 
 
 @contextmanager
-def _watched(budget: Budget, arch: str) -> Iterator[tuple[Refuse, Running]]:
-    """Gives a way to stop the user's code that no `try` undoes, and a context to run it in."""
+def _watched(budget: Budget, arch: str) -> Iterator[Running]:
+    """Gives a context to run the user's code in, where no `try` undoes a stop."""
     stops: list[Stop] = []
 
     def abort(stop: Stop) -> BaseException:
@@ -319,42 +314,9 @@ def _watched(budget: Budget, arch: str) -> Iterator[tuple[Refuse, Running]]:
             yield
 
     try:
-        yield refuse, running
+        yield running
     except (Abort, InputError, Stop):
         if not stops:
             raise
     if stops:
-        raise stops[0]
-
-
-@contextmanager
-def _without_extensions(refuse: Refuse) -> Iterator[None]:
-    """A stand-in, since the real module needs a compiler and is slow to import."""
-
-    def builder(name: str) -> Callable[..., None]:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        advice = "Move the kernel to a .cu file, and launch it with `warpproof.kernel`."
-        message = f"the file builds an extension with `{name}`, whose host code is not modelled"
-
-        def build(*_: object, **__: object) -> None:
-            file, line = sys._getframe(1).f_code.co_filename, sys._getframe(1).f_lineno
-            place = Location(file, line, linecache.getline(file, line).strip(), file, line)
-            refuse(Stop("unsupported", message, Event("here", place), advice=advice))
-
-        return build
-
-    # Every name is there, or the file might take a fallback that it would not take on a GPU.
-    module = ModuleType(name := "torch.utils.cpp_extension")
-    vars(module).update(
-        {it: builder(it) for it in ("load", "load_inline")},
-        __getattr__=builder,
-        CUDA_HOME="/usr/local/cuda",
-    )
-    before, sys.modules[name] = sys.modules.get(name), module
-    try:
-        with patch.object(torch.utils, "cpp_extension", module, create=True):
-            yield
-    finally:
-        sys.modules.pop(name, None)
-        sys.modules.update({name: before} if before else {})
+        raise stops[0].or_error()

@@ -78,7 +78,7 @@ class _Pruner:
 
     def form(self, config: Any) -> str | None:
         if (key := self._key(config)) and (known := cache.read(key)):
-            return known
+            return known.decode()
         reader = Reader(self.arch, Budget(self.timeout))
         try:
             task = task_of(self.kernel, self.grid, self.arguments, config)
@@ -92,7 +92,7 @@ class _Pruner:
         if form is None or reader.has_used_values:
             return None
         if key:
-            cache.write(key, form.hex())
+            cache.write(key, form.hex().encode())
         return form.hex()
 
     def _key(self, config: Any) -> str | None:

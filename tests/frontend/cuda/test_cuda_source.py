@@ -391,7 +391,7 @@ def test_the_cache_is_in_the_users_cache_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     for variable, folder in [(str(tmp_path / "chosen"), "chosen"), ("", ".cache")]:
         monkeypatch.setenv("XDG_CACHE_HOME", variable)
-        cache.write("key", "text")
+        cache.write("key", b"text")
         assert (tmp_path / folder / "warpproof" / "ptx-v1" / "key").is_file()
 
 
@@ -399,11 +399,11 @@ def test_the_cache_is_in_the_users_cache_folder(monkeypatch, tmp_path):
 def test_the_least_recently_used_entries_go(entries, monkeypatch, limit, value):
     monkeypatch.setattr(cache, limit, value)
     for key in "ab":
-        cache.write(key, "x" * 1000)
+        cache.write(key, b"x" * 1000)
     for age, entry in enumerate(entries()):
         os.utime(entry, (age, age))
-    assert cache.read("a") == "x" * 1000
-    cache.write("c", "x" * 1000)
+    assert cache.read("a") == b"x" * 1000
+    cache.write("c", b"x" * 1000)
     assert [entry.name for entry in entries()] == ["a", "c"]
 
 

@@ -55,7 +55,7 @@ class Inputs:
         self.are_declared = given is None
         self.arrays = {array.name: array for array in arrays}
         self.addresses = {
-            array.name: layout.array_address(n, array.base) for n, array in enumerate(arrays)
+            it.name: it.address or layout.array_address(n, it.base) for n, it in enumerate(arrays)
         }
         self.types = {
             it.name: TYPES[it.type] if it.type else UNSIGNED[8 * it.width] for it in arrays

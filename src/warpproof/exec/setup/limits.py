@@ -62,11 +62,16 @@ def require_launchable(
         size = sum(it.size or 0 for it in program.variables if it.space == space)
         needs.append((f"bytes of {space} memory", size, most))
     if is_cooperative:
-        resident = gpu.processors * _resident_blocks(program, launch, gpu)
+        resident = gpu.processors * resident_blocks(program, launch, gpu)
         needs.append(("blocks at once for a cooperative launch", math.prod(launch.grid), resident))
     for what, needed, most in needs:
         if needed > most:
             raise unable_to_launch(name, what, needed, most, gpu)
+
+
+def most_threads(registers: int) -> int:
+    """In a block, with so many registers each."""
+    return REGISTERS // (-(-max(registers, 1) // 8) * 8) // _WARPS_AT_ONCE * _WARPS_AT_ONCE
 
 
 def grid_refusal(program: Program, launch: Launch) -> str | None:
@@ -89,7 +94,8 @@ def unable_to_launch(kernel: str, what: str, needed: int, most: int, gpu: Gpu) -
     return Stop("unable-to-launch", message)
 
 
-def _resident_blocks(program: Program, launch: Launch, gpu: Gpu) -> int:
+def resident_blocks(program: Program, launch: Launch, gpu: Gpu) -> int:
+    """In one multiprocessor."""
     warp, reserved = program.wave or 32, 0 if program.wave else _RESERVED_SHARED
     threads = -(-math.prod(launch.block) // warp) * warp
     shared = max(shared_bytes(program, launch) + reserved, 1)

@@ -12,7 +12,7 @@ from warpproof.graph.refs import source_of
 from warpproof.ir import layout, tables
 from warpproof.ir.program import Program, Variable, source_name
 from warpproof.ir.types import F32, F64, U8, UNSIGNED, Lanes, Type
-from warpproof.launch.model import Launch
+from warpproof.launch.model import Array, Launch
 
 
 class Variables:
@@ -27,13 +27,23 @@ class Variables:
     def storages(self, program: Program, launch: Launch) -> list[Storage]:
         """With those that only other kernels name, since a pointer to one may be in memory."""
         self._given |= {(launch.module, name): values for name, values in launch.globals}
-        own = [self._storage(it, program, launch) for it in program.variables]
+        held = {it.variable: it for it in self.inputs.arrays.values() if it.variable}
+        own = [
+            self._held(it, held[it.name]) if it.name in held else self._storage(it, program, launch)
+            for it in program.variables
+            if it.name not in held or it.space != "global"  # or else the array is at its address
+        ]
         others = (it for (module, _), it in self.lasting.items() if module == launch.module)
         return own + [it for it in others if it not in own]
 
     def changed(self) -> LeftBehind:
         """The state that the side leaves behind."""
         return {key: it for key, it in self.lasting.items() if it.has_changed()}
+
+    def _held(self, variable: Variable, array: Array) -> Storage:
+        base, size = variable.address + layout.WINDOWS[variable.space], array.length * array.width
+        contents = self.inputs.contents[array.name]
+        return Storage(self.graph, array.name, variable.space, base, size, array.width, contents)
 
     def _storage(self, variable: Variable, program: Program, launch: Launch) -> Storage:
         name, key = source_name(variable.name), (launch.module, variable.name)

@@ -4,6 +4,7 @@ Until a thread knows of a `griddepcontrol.wait`, the earlier kernel's stores nee
 whether or not that kernel has a trigger. If it has one, its loads may still be to come as well.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,6 +30,15 @@ def footprints(storage: Paged, with_reads: bool) -> Iterator[Footprint]:
         entries = (it for it in storage.log.entries if it.kind == READ)
         reads = [Stored(it.starts, it.size, it.location, it.condition) for it in entries]
         yield Footprint(READ, reads, storage.offset_of)
+
+
+def bytes_used(storage: Paged) -> dict[str, Lanes]:
+    """By the launch that is ending: a mask for each kind of access."""
+    masks: dict[str, Lanes] = defaultdict(lambda: np.zeros(storage.size, bool))
+    for entry in storage.log.entries if storage.log else ():
+        starts = np.asarray(storage.offset_of(entry.starts))
+        masks[entry.kind][starts[:, None] + np.arange(entry.size)] = True
+    return dict(masks)
 
 
 class Dependency:

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections.abc import Callable, Iterable
 from functools import cache as once
 from pathlib import Path
 
@@ -24,9 +25,7 @@ _DEFINE = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?(=[^\n\r\0]*)?(?<!\\)")
 
 def compile_module(file: Path, build: Build, instance: str | None) -> Module:
     """With `instance`, such as `reduce<float, 256>`, that is the module's only kernel."""
-    for define in build.defines:
-        if not _DEFINE.fullmatch(define):
-            raise InputError(f"`{define}` is not a definition: write NAME or NAME=VALUE")
+    check_defines(build.defines)
     compiler = Nvcc(build) if build.nvcc else Nvrtc(build)
     sources = gather(file, [*build.includes, str(INCLUDE)], compiler.libraries)
     ending = ""
@@ -37,16 +36,29 @@ def compile_module(file: Path, build: Build, instance: str | None) -> Module:
     # A location has a line of PTX too, which must not pass for a line of the source.
     module = parse_text(text, file.with_name(f"{file.name}.ptx"))
     log = once(lambda: _output(compiler, sources, ending, assembles=True))
-    module.registers = lambda: _registers(log())
-    _name_files(module, sources)
+    name_files(module, sources)
     _keep_kernels(module, file, instance)
+    module.registers = lambda: _registers(log())
+    if not build.contracts:
+        with_assembler(module, sources, log)
+    return module
+
+
+def check_defines(defines: Iterable[str]) -> None:
+    for define in defines:
+        if not _DEFINE.fullmatch(define):
+            raise InputError(f"`{define}` is not a definition: write NAME or NAME=VALUE")
+
+
+def with_assembler(module: Module, sources: Sources, log: Callable[[], str]) -> None:
+    """`log` gives what ptxas says of the module. Only ptxas looks into inline assembly."""
+    module.registers = lambda: _registers(log())
     own = (sources.texts.get(Path(module.files[it]).resolve(), "") for it in module.own_files)
-    if not build.contracts and any(map(_ASSEMBLY.search, own)):  # which only ptxas looks into
+    if any(map(_ASSEMBLY.search, own)):
         check_target(module)  # for its advice
         if errors := _ERROR.findall(log()):
             listed = "; ".join(dict.fromkeys(errors))
-            raise InputError(f"{file}: ptxas cannot assemble it: {listed}")
-    return module
+            raise InputError(f"{sources.main}: ptxas cannot assemble it: {listed}")
 
 
 def _output(compiler: Nvcc | Nvrtc, sources: Sources, ending: str, assembles: bool) -> str:
@@ -64,11 +76,11 @@ def _cached(
     if identity is None:
         return compiler.compile(sources, ending, root, assembles)
     key = cache.key_of(identity, assembles)
-    text = cache.read(key)
-    if text is None:
-        text = compiler.compile(sources, ending, root, assembles)
-        if compiler.identity(sources, ending, root) == identity:  # nothing was saved meanwhile
-            cache.write(key, text)
+    if (kept := cache.read(key)) is not None:
+        return kept.decode()
+    text = compiler.compile(sources, ending, root, assembles)
+    if compiler.identity(sources, ending, root) == identity:  # nothing was saved meanwhile
+        cache.write(key, text.encode())
     return text
 
 
@@ -77,7 +89,7 @@ def _registers(log: str) -> dict[str, int]:
     return {name: int(count) for name, count in found}
 
 
-def _name_files(module: Module, sources: Sources) -> None:
+def name_files(module: Module, sources: Sources) -> None:
     toolkits = [it for it in sources.folders if os.path.exists(it / "crt" / "host_defines.h")]
     own = set()
     for number, name in module.files.items():

@@ -1,4 +1,4 @@
-"""Keeps compiled PTX between runs. Whatever goes wrong with the cache is only a miss."""
+"""Keeps what compilers made between runs. Whatever goes wrong with the cache is only a miss."""
 
 import hashlib
 import json
@@ -16,20 +16,20 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
-def read(key: str) -> str | None:
+def read(key: str) -> bytes | None:
     with suppress(OSError, RuntimeError, ValueError):
         path = _folder() / key
         seal, _, data = path.read_bytes().partition(b"\n")
         if seal == _seal(key, data):
             with suppress(OSError):
                 path.touch()  # the least recently used go first
-            return data.decode()
+            return data
     return None
 
 
-def write(key: str, text: str) -> None:
+def write(key: str, data: bytes) -> None:
     with suppress(OSError, RuntimeError, ValueError):
-        folder, data = _folder(), text.encode()
+        folder = _folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         handle, draft = tempfile.mkstemp(dir=folder)
         try:

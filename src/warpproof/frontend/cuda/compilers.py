@@ -6,8 +6,11 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from warpproof.findings import InputError
 from warpproof.frontend.cuda.headers import STAND_INS, WRAPPERS, write_headers
@@ -19,10 +22,11 @@ _HOST_CODE = re.compile(
     r"could not open source file|cannot open source file|host function|<<<|__host__"
     r'|"cuda[A-Z]\w+" is undefined|namespace "std" has no member'
 )
+STANDARD = "-std=c++20"
 _PLAIN = re.compile(r"[\w/:.+-]+", re.ASCII)
 _VARIANTS = {"": 0, "a": 90, "f": 100}
 """The suffixes of architectures, and the first to have each."""
-_NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 
 
 class CompileError(InputError):
@@ -39,13 +43,52 @@ def _rejection(compiler: str, sources: Sources, log: str, advice: str = "") -> C
 def _options(build: Build, folders: Sequence[Path]) -> list[str]:
     return [
         f"-arch={build.arch.replace('sm_', 'compute_')}",
-        "-std=c++17",
+        *([] if any(map(names_standard, build.flags)) else [STANDARD]),
         # An optimiser would take signed overflow not to happen, and so `x + 1 > x` to be true.
         *(["-G", "-rdc=true"] if build.contracts == "alone" else ["-lineinfo"]),
         *(f"-I{folder}" for folder in folders),
         *(f"-D{define}" for define in build.defines),
         *["-DWARPPROOF_CONTRACTS"] * bool(build.contracts),
+        *build.flags,
     ]
+
+
+def names_standard(flag: str) -> bool:
+    return flag.startswith(("-std", "--std"))
+
+
+def find_nvcc() -> str:
+    """The one on PATH, or else that of NVIDIA's wheel."""
+    wheels = find_spec("nvidia")
+    folders = [
+        str(it)
+        for top in (wheels and wheels.submodule_search_locations) or ()
+        for it in Path(top).glob("cu*/bin")
+    ]
+    if program := shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(folders)):
+        return program
+    advice = "install the CUDA Toolkit, or run `pip install '.[nvcc]'` in warpproof's folder"
+    raise InputError(f"nvcc is not on PATH: {advice}")
+
+
+def definitions_header(defines: Sequence[str], root: Path) -> Path:
+    """nvcc hands its arguments to a shell, and splits them at commas. A header keeps them whole."""
+    lines = [define.partition("=") for define in defines]
+    text = "".join(f"#define {name} {value if sign else 1}\n" for name, sign, value in lines)
+    (root / "definitions.h").write_text(text, encoding="utf-8", errors="replace")
+    return root / "definitions.h"
+
+
+def staged(sources: Sources, ending: str, root: Path) -> tuple[Path, list[str]]:
+    """The main file and the include options, by names that are safe in nvcc's shell."""
+    main, folders = sources.stage(root / "files", ending)
+    options = [
+        f"-I{plainly_named(folder, root / f'folder{number}')}"
+        for number, folder in enumerate(dict.fromkeys([*folders, *sources.folders]))
+    ]
+    if not _PLAIN.fullmatch(main.name):
+        main = plainly_named(main, main.with_name(f"warpproof_main{main.suffix}"))
+    return plainly_named(main.parent, root / "main") / main.name, options
 
 
 def _check_architecture(compiler: str, build: Build, numbers: Sequence[int]) -> None:
@@ -75,7 +118,7 @@ class Nvrtc:
         # The version number leaves out patches, and the headers are upgraded separately.
         marks = ("cuda_runtime_api.h", "crt/mma.h", "cub/version.cuh")
         files = [library, *(folder / mark for folder in self.libraries for mark in marks)]
-        self._version = self._nvrtc.nvrtcVersion()[1:], [_stamp(file) for file in files if file]
+        self._version = self._nvrtc.nvrtcVersion()[1:], [stamp(file) for file in files if file]
 
     def identity(self, sources: Sources, ending: str, root: Path) -> object | None:
         """All that the PTX depends on, or None if that is not known."""
@@ -120,7 +163,7 @@ def _fetch(program: object, get_size: Any, get_text: Any) -> str:
     return buffer.rstrip(b"\0").decode(errors="replace")
 
 
-def _stamp(file: Path | str) -> tuple[str, int, int] | None:
+def stamp(file: Path | str) -> tuple[str, int, int] | None:
     try:
         status = os.stat(file)
     except OSError:
@@ -130,12 +173,7 @@ def _stamp(file: Path | str) -> tuple[str, int, int] | None:
 
 class Nvcc:
     def __init__(self, build: Build) -> None:
-        program = shutil.which("nvcc")
-        if program is None:
-            raise InputError(
-                f"nvcc is not on PATH: install the CUDA Toolkit, or leave out --nvcc and {_INSTALL}"
-            )
-        self._build, self._program = build, program
+        self._build, self._program = build, find_nvcc()
         self.libraries: list[Path] = []
         listed = re.findall(r"compute_(\d+)", self._run("--list-gpu-arch").stdout)
         if listed:
@@ -148,7 +186,7 @@ class Nvcc:
             return None
         return (
             self._run("--version").stdout,
-            [os.environ.get(name) for name in _NVCC_VARIABLES],
+            [os.environ.get(name) for name in NVCC_VARIABLES],
             _options(self._build, sources.folders),
             result.stdout.replace(str(root), ""),
         )
@@ -166,22 +204,11 @@ class Nvcc:
         return output.read_text(encoding="utf-8", errors="replace")
 
     def _arguments(self, sources: Sources, ending: str, root: Path) -> list[str]:
-        main, folders = sources.stage(root / "files", ending)
-        # nvcc hands its arguments to a shell, and splits them at commas. So the user's
-        # definitions go in a header, and the user's paths go by plain names.
-        definitions = root / "definitions.h"
-        lines = [define.partition("=") for define in self._build.defines]
-        text = "".join(f"#define {name} {value if sign else 1}\n" for name, sign, value in lines)
-        definitions.write_text(text, encoding="utf-8", errors="replace")
-        options = _options(Build(self._build.arch, contracts=self._build.contracts), [])
-        for number, folder in enumerate(dict.fromkeys([*folders, *sources.folders])):
-            options.append(f"-I{_plainly_named(folder, root / f'folder{number}')}")
+        main, includes = staged(sources, ending, root)
+        options = [*_options(replace(self._build, defines=()), []), *includes]
         # A definition must come before cuda_runtime.h, which nvcc includes ahead of `-include`.
-        options += ["-Xcompiler", f"-include,{definitions}", "--expt-relaxed-constexpr"]
-        if not _PLAIN.fullmatch(main.name):
-            main = _plainly_named(main, main.with_name("warpproof_main.cu"))
-        main = _plainly_named(main.parent, root / "main") / main.name
-        return [*options, "--extended-lambda", "-x", "cu", str(main)]
+        options += ["-Xcompiler", f"-include,{definitions_header(self._build.defines, root)}"]
+        return [*options, "--expt-relaxed-constexpr", "--extended-lambda", "-x", "cu", str(main)]
 
     def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         try:
@@ -196,7 +223,7 @@ class Nvcc:
             raise InputError(f"{self._program}: cannot run it: {error.strerror}") from None
 
 
-def _plainly_named(path: Path, link: Path) -> Path:
+def plainly_named(path: Path, link: Path) -> Path:
     if _PLAIN.fullmatch(str(path)):
         return path
     if not link.is_symlink():

@@ -219,7 +219,7 @@ WRAPPERS = {
 def write_headers(folder: Path, headers: dict[str, str]) -> Path:
     # Under `include`, so that a finding skips their lines as it does a library's.
     folder = folder / "include"
-    folder.mkdir(parents=True)
     for name, text in headers.items():
-        (folder / name).write_text(text, encoding="ascii")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
     return folder

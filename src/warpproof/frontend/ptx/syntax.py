@@ -126,6 +126,8 @@ class Module(Struct):
     """For AMD's assembly. It is told whether the kernel is wanted as it is written."""
     registers: Callable[[], dict[str, int]] = dict
     """For CUDA source, how many ptxas gives a thread of each kernel. Asking assembles it."""
+    first_variable: int = 0
+    """Its variables are numbered from here, so that linked modules give theirs other addresses."""
 
     @property
     def entries(self) -> list[Function]:

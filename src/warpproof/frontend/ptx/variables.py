@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
+from warpproof.findings import Location, Stop
 from warpproof.frontend.ptx.statement import Memory, Registers, Unsupported, literal
 from warpproof.frontend.ptx.syntax import (
     Address,
@@ -128,9 +129,8 @@ class Variables:
         if size > (1 << 32 if space == "global" else layout.MAX_VARIABLE_BYTES):
             raise Unsupported(f"`{decl.name}`, a variable of {size:,} bytes,")
         if space == "global":
-            address = layout.variable_address(
-                self._numbers.setdefault(decl.name, len(self._numbers))
-            )
+            number = self._numbers.setdefault(decl.name, len(self._numbers))
+            address = layout.variable_address(self.module.first_variable + number)
         elif space == "shared":
             self.static_shared += size
             address = self._shared_address(size, max(alignment, self._packed_alignment(decl)))
@@ -227,3 +227,15 @@ class Variables:
         address = (named.address().value or 0) + name.offset + name.index * named.element_bytes
         address += layout.WINDOWS[named.space] if name.prefix == "generic" else 0
         return address if name.byte is None else address >> 8 * name.byte & 0xFF
+
+
+def module_variable(module: Module, name: str) -> Variable:
+    """As each kernel that uses it has it. Raises `Stop`."""
+    variables = Variables(module, Function("", 0, True, [], [], {}, None), Builder(Location("", 0)))
+    memory = variables.at_module_scope[name]
+    assert isinstance(memory, Memory)
+    try:
+        memory.address()
+    except Unsupported as error:
+        raise Stop("unsupported", f"{error} is not modelled") from None
+    return variables.placed[-1]

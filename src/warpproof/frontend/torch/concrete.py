@@ -7,6 +7,7 @@ from weakref import WeakSet
 
 import numpy as np
 import torch
+from msgspec import Struct
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -14,8 +15,9 @@ from warpproof.exec.record import Record
 from warpproof.exec.setup import parameters
 from warpproof.findings import Finding, Stop, Witness
 from warpproof.frontend.torch import unwritten
-from warpproof.frontend.torch.heap import describe
-from warpproof.frontend.torch.launches import Binding, binding_for
+from warpproof.frontend.torch.heap import INTEGERS, describe
+from warpproof.frontend.torch.launches import Binding, Used, binding_for
+from warpproof.frontend.torch.likeness import Operator
 from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.ir.program import Program
@@ -37,8 +39,9 @@ def witness_values(witness: Witness, name: str, like: Tensor) -> Lanes:
 
 
 class _Allocations(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, host: "RealHost") -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self.host = host
         self.marked: WeakSet[UntypedStorage] = WeakSet()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -48,10 +51,33 @@ class _Allocations(TorchDispatchMode):
             # A narrow integer may well have such a value.
             if result.element_size() > (1 if result.is_floating_point() else 2):
                 self.marked.add(result.untyped_storage())
+        with self.host.engine():
+            self.host.after_operator(func, args, kwargs or {}, result)
         return result
 
 
-class _RealBinding(Binding):
+class Stores(Struct):
+    """What a launch left in one array."""
+
+    indices: Lanes
+    bits: Lanes
+    has_unwritten: bool
+
+    @staticmethod
+    def of(execution: Execution, array: Array) -> "Stores":
+        indices = execution.written(array.name)
+        new, marker = execution.contents(array.name, indices), unwritten.marker(array.width)
+        if new.is_unwritten is None:
+            return Stores(indices, new.bits, False)
+        # Memory from `cudaMalloc` has no type, so a store may be to a part of an element.
+        parts = execution.bytes_of(array.name, indices[new.is_unwritten])
+        blank = np.array([marker], new.bits.dtype).view(np.uint8)
+        filled = np.where(np.asarray(parts.is_unwritten), blank, parts.bits)
+        new.bits[new.is_unwritten] = filled.view(new.bits.dtype).ravel()
+        return Stores(indices, new.bits, True)
+
+
+class RealBinding(Binding):
     host: "RealHost"
 
     def array(self, tensor: Tensor, shape: tuple[int, ...]) -> Array:
@@ -59,37 +85,52 @@ class _RealBinding(Binding):
         kind = "inout" if tensor.untyped_storage() in self.host.allocations.marked else "in"
         return Array("", "u8" if type == "pred" else type, tensor.element_size(), shape, kind)
 
-    def run(self, program: Program, launch: Launch) -> None:
-        host, given = self.host, {}
-        parameters.check_launch(program, launch)
+    def run(self, program: Program, launch: Launch) -> Used:
+        execution = self.executed(program, launch)
         for storage, (array, _) in self.arrays.items():
-            data = unwritten.bytes_of(storage)[: array.length * array.width]
-            bits = data.clone().numpy().view(f"<u{array.width}")
-            given[array.name] = Contents(bits, host.unwritten(storage, bits))
-        arrays = tuple(array for array, _ in self.arrays.values())
-        execution = host.execute(arrays, [(program, launch)], Data(given=given))
-        for storage, (array, _) in self.arrays.items():
-            if len(written := execution.written(array.name)):
-                new, bits = execution.contents(array.name, written), given[array.name].bits.copy()
-                bits[written] = new.bits
-                if new.is_unwritten is not None:
-                    bits[written[new.is_unwritten]] = unwritten.marker(array.width)
-                    host.allocations.marked.add(storage)
-                unwritten.bytes_of(storage)[: bits.nbytes] = torch.from_numpy(bits.view(np.uint8))
-        host.fault = host.fault or execution.finding
+            self.store(storage, Stores.of(execution, array))
+        self.host.fault = self.host.fault or execution.finding
         if execution.finding and not execution.has_finished:
             raise Stop.of(execution.finding)
+        return execution.side.uses
+
+    def executed(self, program: Program, launch: Launch) -> Execution:
+        parameters.check_launch(program, launch)
+        given = {}
+        for storage, (array, _) in self.arrays.items():
+            bits = _elements(storage, array.width).clone().numpy().view(f"<u{array.width}")
+            given[array.name] = Contents(bits, self.host.unwritten(storage, bits))
+        arrays = tuple(array for array, _ in self.arrays.values())
+        return self.host.execute(arrays, [(program, launch)], Data(given=given))
+
+    def store(self, storage: UntypedStorage, stores: Stores) -> None:
+        elements, marked = _elements(storage, stores.bits.itemsize), self.host.allocations.marked
+        values = torch.from_numpy(stores.bits.view(f"<i{stores.bits.itemsize}"))
+        if len(values) == len(elements):
+            elements.copy_(values)
+            marked.discard(storage)
+        else:
+            elements[torch.from_numpy(stores.indices)] = values
+        if stores.has_unwritten:
+            marked.add(storage)
+
+
+def _elements(storage: UntypedStorage, width: int) -> Tensor:
+    return torch.empty(0, dtype=INTEGERS[width]).set_(storage)
 
 
 class RealHost(Session):
     def __init__(self, record: Record, arch: str, tuning: Tuning, execute: Execute) -> None:
         super().__init__(record, "the function", arch, tuning)
-        self.execute, self.allocations = execute, _Allocations()
+        self.execute, self.allocations = execute, _Allocations(self)
         self.fault: Finding | None = None
         """The first. After a race, the host code goes on."""
 
     def modes(self) -> AbstractContextManager[object]:
         return self.allocations
+
+    def after_operator(self, operator: Operator, args: Any, kwargs: Any, result: Any) -> None:
+        self.streams.note_operator(operator, args, kwargs, result)
 
     def unwritten(self, storage: UntypedStorage, bits: Lanes) -> Lanes | None:
         is_known = storage in self.allocations.marked and bits.itemsize > 1
@@ -102,4 +143,4 @@ class RealHost(Session):
         return int(np.argmax(found)) if found is not None and found.any() else None
 
 
-binding_for.register(RealHost, _RealBinding)
+binding_for.register(RealHost, RealBinding)

@@ -48,7 +48,8 @@ class FakeCudaMode(TorchFunctionMode):
     """Also catches the ways to read a tensor that are not operators."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs, host = getattr(func, "__name__", ""), dict(kwargs or {}), Session.current
+        name = getattr(func, "__name__", "").partition(".")[0]  # an overload's follows the dot
+        kwargs, host = dict(kwargs or {}), Session.current
         if name in ("__get__", "get_device"):
             return self._attribute(func, name, args)
         operands, asked = tensors_in((args, kwargs)), placement.asked_for(name, args, kwargs)
@@ -156,10 +157,16 @@ def _outside_a_check(result: Any, name: str, operands: list[Tensor]) -> Any:
     return result
 
 
-def _synchronize(*_: object, **__: object) -> None:
-    if Session.current:
-        Session.current.unfinished.clear()
-        Session.current.transfers.wait()
+def _synchronize(is_whole_device: bool, *_: object, **__: object) -> None:
+    if host := Session.current:
+        host.unfinished.clear()
+        host.transfers.wait()
+        if is_whole_device:
+            host.streams.wait_for_device()
+
+
+def is_pretending() -> bool:
+    return torch.compile is _compile
 
 
 def refuse_compiled() -> None:

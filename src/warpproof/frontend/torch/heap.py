@@ -35,6 +35,8 @@ TYPE_NAMES = {
     **{getattr(torch, f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
     **{getattr(torch, f"uint{bits}"): f"u{bits}" for bits in (8, 16, 32, 64)},
 }
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+"""By their bytes. Moving these changes no bits."""
 Writer = Callable[[int], Location | None]
 """Where the byte at some offset was stored, if it was."""
 
@@ -127,10 +129,22 @@ class Heap:
     def has_shadow(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() in self._shadows
 
+    def name_of(self, storage: UntypedStorage) -> str:
+        """That of the input that it is, if it is one."""
+        return self._shadows[storage].name if storage in self._shadows else ""
+
     def is_symbolic(self, tensor: Tensor) -> bool:
         if not torch._C._has_storage(tensor):  # sparse, or wrapped by `vmap` or `grad`
             return False
         return self.has_shadow(tensor) or is_spent(tensor) or unwritten.cells(tensor) is not None
+
+    def is_blank(self, tensor: Tensor) -> bool:
+        """Whether nothing has written to its storage since `torch.empty`."""
+        if not (self.is_symbolic(tensor) and (shadow := self.shadow(tensor)).unwritten):
+            return False
+        return np.array_equal(
+            shadow.refs, shadow.unwritten + shadow.width * np.arange(len(shadow.refs))
+        )
 
     def set_contents(self, tensor: Tensor, refs: Lanes | None, name: str = "") -> Shadow:
         """Gives a storage a new shadow. With no refs, its real contents."""

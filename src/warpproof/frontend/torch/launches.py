@@ -1,7 +1,7 @@
 """Launches a kernel from host code: runs the machine on the shadows of its tensors."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import singledispatch
 
 import numpy as np
@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from torch import Tensor, UntypedStorage
 
+from warpproof.exec.ordering.log import READ
 from warpproof.exec.run import run_side
 from warpproof.exec.setup import limits, parameters
 from warpproof.exec.setup.inputs import Inputs
@@ -18,11 +19,22 @@ from warpproof.frontend.ptx.lower import program_as_written, program_of
 from warpproof.frontend.ptx.syntax import Function, Module
 from warpproof.frontend.torch import heap, placement
 from warpproof.frontend.torch.session import Session
+from warpproof.frontend.torch.streams import Use
 from warpproof.frontend.torch.tuning import Effect
 from warpproof.graph.refs import INPUT
 from warpproof.ir.program import Program, Variable
+from warpproof.ir.types import Lanes
 from warpproof.launch import arg_syntax
-from warpproof.launch.model import Array, Build, Launch, Parameter, Pointer, Scalar, TensorMap
+from warpproof.launch.model import (
+    Array,
+    Build,
+    Launch,
+    Parameter,
+    Pointer,
+    Scalar,
+    Structure,
+    TensorMap,
+)
 
 
 class Tiled(Struct):
@@ -32,7 +44,22 @@ class Tiled(Struct):
     tiles: TensorMap
 
 
-Argument = Tensor | Tiled | Scalar | int | float | None
+class Fields(Struct):
+    """A struct by value: each field with its offset in bytes."""
+
+    fields: list[tuple[int, Tensor | Scalar]]
+
+
+class Placed(Struct):
+    """Memory whose address C++ has, so that a kernel may reach it by any route."""
+
+    tensor: Tensor
+    address: int
+    name: str
+    variable: str | None = None
+
+
+Argument = Tensor | Tiled | Fields | Scalar | int | float | None
 
 
 class Manner(Struct, frozen=True):
@@ -40,8 +67,11 @@ class Manner(Struct, frozen=True):
 
     is_cooperative: bool = False
     is_dependent: bool | None = None
+    placed: tuple[Placed, ...] = ()
 
 
+Used = dict[str, dict[str, Lanes]]
+"""For each array and each kind of access, a mask of the bytes."""
 _PLAIN = Manner()
 
 
@@ -82,9 +112,14 @@ def launch(
             raise host.at_launch(refusal) from None
         host.kernels[name] = None
         host.gradients.after_call("launch", _tensors(given), None)
+        for placed in manner.placed:
+            binding.place(placed)
         declared = [*program.parameters, *[None] * len(given)]
         bound = tuple(map(binding.parameter, given, declared, range(len(given))))
-        binding.run(program, replace(shape, parameters=bound))
+        used = binding.run(
+            program, replace(shape, parameters=bound, has_rivals=host.streams.is_watching)
+        )
+        host.streams.note(f"`{name}`", binding.uses(used))
 
 
 @singledispatch
@@ -94,7 +129,8 @@ def binding_for(host: Session) -> "Binding":
 
 
 def _tensors(arguments: list[Argument]) -> list[Tensor]:
-    held = (it.tensor if isinstance(it, Tiled) else it for it in arguments)
+    held = [it.tensor if isinstance(it, Tiled) else it for it in arguments]
+    held += [field for it in arguments if isinstance(it, Fields) for _, field in it.fields]
     return [it for it in held if isinstance(it, Tensor)]
 
 
@@ -123,6 +159,10 @@ class Binding:
             return replace(
                 argument.tiles, pointer=pointer, type=heap.describe("", argument.tensor).type
             )
+        if isinstance(argument, Fields):
+            return Structure(
+                tuple((at, self.parameter(it, None, position)) for at, it in argument.fields)
+            )
         if isinstance(argument, Scalar):
             return argument
         if isinstance(argument, np.generic):
@@ -132,14 +172,29 @@ class Binding:
         is_float = isinstance(argument, float) or (declared is not None and declared.type.is_float)
         return Scalar(float(argument or 0) if is_float else int(argument or 0))
 
-    def _pointer(self, tensor: Tensor, position: int) -> Pointer:
+    def place(self, placed: Placed) -> None:
+        self._pointer(placed.tensor, len(self.arrays), placed.name)
+        array, tensor = self.arrays[storage := placed.tensor.untyped_storage()]
+        self.arrays[storage] = (
+            replace(array, address=placed.address, variable=placed.variable),
+            tensor,
+        )
+
+    def uses(self, used: Used) -> Iterator[Use]:
+        for storage, (array, _) in self.arrays.items():
+            masks = used.get(array.name, {})
+            if array.variable and not masks:  # nothing logs the reads of constant memory
+                masks = {READ: np.ones(storage.nbytes(), bool)}
+            yield from ((storage, *it) for it in masks.items())
+
+    def _pointer(self, tensor: Tensor, position: int, known: str = "") -> Pointer:
         storage, width = tensor.untyped_storage(), tensor.element_size()
         if storage not in self.arrays:
             length = storage.nbytes() // width
             is_whole = tensor.is_contiguous() and tensor.numel() == length and tensor.dim()
             array = self.array(tensor, tuple(tensor.shape) if is_whole else (length,))
             taken = [it.name for it, _ in self.arrays.values()]
-            name = array.name or self.host.name_of(tensor) or f"argument{position + 1}"
+            name = array.name or known or self.host.name_of(tensor) or f"argument{position + 1}"
             name += f".{position + 1}" * (name in taken)
             self.arrays[storage] = replace(array, name=name), tensor
         return Pointer(self.arrays[storage][0].name, int(tensor.storage_offset()) * width)
@@ -151,7 +206,7 @@ class Binding:
         kind = "inout" if shadow.refs.min(initial=0) < INPUT or not shadow.refs.any() else "in"
         return Array(shadow.name, None, tensor.element_size(), shape, kind)
 
-    def run(self, program: Program, launch: Launch) -> None:
+    def run(self, program: Program, launch: Launch) -> Used:
         host, record = self.host, self.host.record
         parameters.check_launch(program, launch)
         shadows = {array.name: host.heap.shadow(tensor) for array, tensor in self.arrays.values()}
@@ -191,3 +246,4 @@ class Binding:
                 shadow.refs[:] = storage.elements(np.arange(len(shadow.refs)))
         host.is_partial |= side.is_partial
         host.effects.append(Effect(frozenset(writes), rereads))
+        return side.uses

@@ -22,7 +22,7 @@ _NOTHING = object()
 _PLAIN = (int, float, str, bytes, type(None))
 _BOOKKEEPING = ("__warningregistry__", "__slotnames__", "__annotations__", "__builtins__")
 _OPEN = (Module, SimpleNamespace, threading.local, MutableMapping)
-_KERNELS = {"Autotuner", "JITFunction", "Heuristics", "Kernel"}
+_KERNELS = {"Autotuner", "JITFunction", "Heuristics", "Kernel", "Export"}
 
 
 def _is_kernel(value: Any) -> bool:

@@ -28,12 +28,19 @@ from warpproof.frontend.torch.frames import explained, is_users, stack_from
 from warpproof.frontend.torch.gradients import GradientWatch
 from warpproof.frontend.torch.heap import Heap
 from warpproof.frontend.torch.patches import patched
+from warpproof.frontend.torch.streams import Streams
 from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Effect, Site, Tuning
 from warpproof.frontend.torch.two_devices import Transfers
 from warpproof.graph.refs import CLOSED
 from warpproof.ir.types import Lanes, Type
 from warpproof.launch.model import Triple
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
 
 
 class Session(ABC):
@@ -46,7 +53,13 @@ class Session(ABC):
         self.gradients = GradientWatch()
         self.pruned: dict[Site, list[Any]] = {}
         """The configs that each autotuner chose among."""
-        self.transfers = Transfers()
+        self.streams = Streams(self.location, self._described)
+        self.transfers = Transfers(lambda: self.streams.wait_for_stream(self.streams.current or 0))
+        self.cpp_location: Callable[[], Location | None] = lambda: None
+        """The line of C++ that is running, if one is."""
+        self.cpp_names: WeakKeyDictionary[UntypedStorage, str] = WeakKeyDictionary()
+        self.has_cpp_state = self.has_cpp_state_changed = False
+        """Whether C++ that it called has static variables, and whether the last call set one."""
         self.cpu_only: Stop | None = None
         """The first thing that the code did which works only if all tensors are on the CPU."""
         self.mixed: Stop | None = None
@@ -75,6 +88,8 @@ class Session(ABC):
         """To be called under `pretend_gpu`. Raises `Stop` or `InputError`."""
         self.record.budget.stage = lambda: f"running {self.role}"
         outer, Session.current, result = Session.current, self, None
+        self.has_cpp_state_changed = False
+        self.streams.note_unseen_work()
         try:
             with deadline(self.record.budget, self.abort), self.modes():
                 result = function()
@@ -88,7 +103,8 @@ class Session(ABC):
         finally:
             Session.current = outer
         if self.stop is not None:
-            raise self.stop
+            raise self.stop.or_error()
+        self.streams.require_joined()
         return result
 
     @abstractmethod
@@ -103,7 +119,7 @@ class Session(ABC):
     def engine(self) -> Iterator[None]:
         """For our own work in the midst of the user's, which sees tensors as they really are."""
         try:
-            with torch._C.DisableTorchFunction(), _disable_current_modes():
+            with untraced():
                 if self.stop is not None:
                     raise self.stop
                 yield
@@ -123,6 +139,8 @@ class Session(ABC):
 
     def location(self) -> Location:
         """The line of the user's code that is running."""
+        if place := self.cpp_location():
+            return place
         if (frame := next(self._frames(), None)) is None:
             return Location(self.role, 0)
         file, line = frame.f_code.co_filename, frame.f_lineno
@@ -131,7 +149,12 @@ class Session(ABC):
     def name_of(self, tensor: Tensor) -> str | None:
         """What the running code calls it."""
         variables = (pair for frame in self._frames() for pair in frame.f_locals.items())
-        return next((name for name, value in variables if value is tensor), None)
+        names = (name for name, value in variables if value is tensor)
+        return next(names, self.cpp_names.get(tensor.untyped_storage()))
+
+    def _described(self, storage: UntypedStorage) -> str:
+        name = self.heap.name_of(storage) or self.cpp_names.get(storage)
+        return f"`{name}`" if name else "a tensor"
 
     def _event(self, action: str) -> tuple[Event, ...]:
         return (Event(action, place),) if (place := self.location()).line else ()

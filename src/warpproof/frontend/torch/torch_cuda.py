@@ -95,14 +95,17 @@ def _streams(refuse: Refuse, synchronize: Callable[..., None]) -> list[Patch]:
 
     default = Other()
     vars(default).update(cuda_stream=0, stream_id=0, device=placement.GPU)
-    vars(default).update(synchronize=synchronize, wait_stream=switch)
+    vars(default).update(synchronize=partial(synchronize, False), wait_stream=switch)
     kinds = ("Stream", "ExternalStream", "Event", "CUDAGraph", "graph")
     return [
         *((torch.cuda, name, Other) for name in kinds),
         *((torch.cuda, name, switch) for name in ("stream", "set_stream")),
         (torch.cuda, "default_stream", _constant(default)),
         *((it, "current_stream", _constant(default)) for it in (torch.cuda, torch.accelerator)),
-        *((it, "synchronize", synchronize) for it in (torch.cuda, torch.accelerator)),
+        *(
+            (it, "synchronize", partial(synchronize, True))
+            for it in (torch.cuda, torch.accelerator)
+        ),
     ]
 
 

@@ -29,6 +29,8 @@ from warpproof.frontend.torch.unwritten import ALLOCATING
 
 Function = Callable[..., Any]
 Kwargs = dict[str, Any]
+FROM_EXTENSIONS: set[str] = set()
+"""The operators whose C++ we have built, and so can follow."""
 _RULES = GENERAL | WINDOWED | RESIZING
 _IN_ORDER = frozenset(["clone", "_to_copy", "copy", "fill", "zero", "where", "isnan", "any"])
 """Of the general rules, those that round just as PyTorch's kernels do."""
@@ -103,6 +105,7 @@ class Tracer(TorchDispatchMode):
             self.heap.note_made(tensor)
         if name not in ALLOCATING and (written := targets + made):
             self.host.note_operator(written)
+        self.host.streams.note_operator(operator, args, kwargs, result)
         return result
 
     def _dispatch(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
@@ -224,7 +227,7 @@ class Tracer(TorchDispatchMode):
         """An operator that is written in Python, such as a `torch.library.triton_op`."""
         if operator.namespace == "profiler":
             return operator(*args, **kwargs)
-        if operator.name() not in torch._library.custom_ops.OPDEFS:
+        if operator.name() not in {*torch._library.custom_ops.OPDEFS, *FROM_EXTENSIONS}:
             raise self._not_covered(operator)
         key = DispatchKey.CUDA if _has_kernel(operator, DispatchKey.CUDA) else DispatchKey.CPU
         is_on_gpu = not all(map(placement.is_on_cpu, tensors_in((args, kwargs))))

@@ -60,11 +60,13 @@ def refusal(name: str, operands: list[Tensor], is_symbolic: Callable[[Tensor], b
 class Transfers:
     """The copies with `non_blocking` that the host has not waited for, by their host memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_wait: Callable[[], None]) -> None:
+        self._on_wait = on_wait
         self._arriving: WeakKeyDictionary[UntypedStorage, Location] = WeakKeyDictionary()
         self._leaving: WeakKeyDictionary[UntypedStorage, Location] = WeakKeyDictionary()
 
     def wait(self) -> None:
+        self._on_wait()
         self._arriving.clear()
         self._leaving.clear()
 
