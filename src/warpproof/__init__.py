@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from warpproof.api.batches import verify
+    from warpproof.api.batches import grade, verify
     from warpproof.api.checks import analyze, compare, diff, parse, prove_bounds
     from warpproof.api.host_code import assert_equivalent, kernel, pretend_gpu
     from warpproof.api.running import debug, mutate, read_trace, run
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "api.checks": "analyze compare diff parse prove_bounds",
-    "api.batches": "verify",
+    "api.batches": "grade verify",
     "runs.device": "Buffer Device",
     "api.host_code": "assert_equivalent kernel pretend_gpu",
     "api.running": "debug mutate read_trace run",
@@ -116,6 +116,7 @@ __all__ = [
     "diff",
     "generate_gemm",
     "generate_litmus",
+    "grade",
     "kernel",
     "mutate",
     "parse",

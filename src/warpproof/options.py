@@ -32,9 +32,10 @@ class Kind(Flag):
     FUNCTIONS = auto()
     MODEL = auto()
     DUMP = auto()
+    PROGRAM = auto()
 
 
-KERNELS, CASE, FUNCTIONS, MODEL, DUMP = Kind
+KERNELS, CASE, FUNCTIONS, MODEL, DUMP, PROGRAM = Kind
 _ALL, _HOST, _FILES = ~Kind(0), FUNCTIONS | MODEL, KERNELS | CASE
 _NAMES = {
     KERNELS: "PTX or CUDA",
@@ -42,6 +43,7 @@ _NAMES = {
     FUNCTIONS: "functions",
     MODEL: "a model file",
     DUMP: "a dump",
+    PROGRAM: "a program",
 }
 _OWN = "The candidate's, if it differs."
 
@@ -83,7 +85,9 @@ class Options(Struct, frozen=True, kw_only=True):
     arch: str = _option("sm_80", "--arch ARCH", "To compile for. Default: sm_80.")
     includes: Sequence[File] = _option((), "-I --include DIR", "For CUDA source.", ~_HOST)
     defines: Sequence[str] = _option((), "-D --define NAME[=VALUE]", "Likewise.", ~_HOST)
+    flags: Sequence[str] = _option((), "--flag FLAG", "For the compiler, as --flag=-O2.", ~_HOST)
     nvcc: bool = _option(False, "--nvcc", "Compile CUDA with nvcc, not NVRTC.", ~_HOST)
+    arguments: Sequence[str] = _option((), "--arg TEXT", "For a program's `main`.", PROGRAM)
     case: str | None = _option(None, "--case NAME", "Which one, of a case file.", CASE)
     root: File | None = _option(None, "--root DIR", "Where its kernels are, if elsewhere.", CASE)
     side: str = _option("candidate", "--side SIDE", "Or `reference`.", ~FUNCTIONS)
@@ -99,7 +103,7 @@ class Options(Struct, frozen=True, kw_only=True):
     tolerance: float | None = _option(None, "--tolerance ERROR", "Default: by the output's type.")
     non_finite: bool = _option(False, "--non-finite", "Try infinities and NaN as inputs too.")
     blocks: str | Sequence[int] | None = _option(
-        None, "--blocks WHICH", "all, first, last or X,Y,Z.", ~DUMP
+        None, "--blocks WHICH", "all, first, last or X,Y,Z.", ~(DUMP | PROGRAM)
     )
     check: Sequence[str] | None = _option(None, "--check-array NAME", "Default: all.", ~CASE)
     sample: int = _option(0, "--sample N", "Prove only the first N elements of each array.")
@@ -216,12 +220,13 @@ class Options(Struct, frozen=True, kw_only=True):
 
     @property
     def build(self) -> Build:
-        return Build(self.arch, tuple(map(str, self.includes)), tuple(self.defines), self.nvcc)
+        includes, flags = tuple(map(str, self.includes)), tuple(self.flags)
+        return Build(self.arch, includes, tuple(self.defines), self.nvcc, flags=flags)
 
 
 OPTIONS = dict(zip(Options.__struct_fields__, _declared, strict=True))
 TYPES = Options.__annotations__
-_BUILD = "arch includes defines nvcc"
+_BUILD = "arch includes defines flags nvcc"
 _SHAPE = "block grid arrays params dyn_shared"
 _LAUNCH = f"{_SHAPE} globals blocks {_BUILD}"
 _MODELS = "shrink sizes backward require_kernel"
@@ -233,16 +238,20 @@ _COMPARE = (
     "exact_constants audit verify_numeric backend exp_axiom z3_timeout save_queries "
     "recycle_terms iterations dump_vcs"
 )
+_BATCH = (
+    f"only jobs cluster output resume junit {_FLOATS} exact_constants audit blocks arch {_MODELS} "
+    f"html sarif {_LIMITS} on_start on_report keep_reports"
+)
 _CONCRETE = f"kernel {_LAUNCH} case root side seed"
 _INPUTS = f"{_CONCRETE} schedule load replay shrink sizes"
 _TAKEN = {
     "parse": _BUILD,
-    "analyze": f"kernel {_CHECK} mode ranges barriers",
+    "analyze": f"kernel {_CHECK} mode ranges barriers arguments",
     "compare": f"{_COMPARE} from_dump locate",
     "diff": f"{_COMPARE} case root",
     "prove_bounds": f"kernel {_SHAPE} requires {_BUILD} html sarif {_LIMITS}",
-    "verify": f"root only jobs cluster output resume junit {_FLOATS} exact_constants audit blocks "
-    f"{_BUILD} {_MODELS} html sarif {_LIMITS} on_start on_report keep_reports",
+    "verify": f"root {_BATCH} includes defines flags nvcc",
+    "grade": _BATCH,
     "run": f"{_INPUTS} save watch hooks filters trace perfetto print_outputs profile {_LIMITS}",
     "debug": f"{_INPUTS} launch_number timeout",
     "mutate": f"{_CONCRETE} count kinds trials out timeout progress",

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from warpproof.batch.items import Item, find_items
+from warpproof.batch.solutions import find_solutions
 from warpproof.batch.work import Result, Work, check, encodable
 from warpproof.findings import InputError, Report
 from warpproof.launch import arg_syntax
@@ -42,12 +43,22 @@ def verify(*files: File, **options: Any) -> list[Report]:
     chosen, paths = Options.of("verify", options), list(map(Path, files))
     if not files:
         raise InputError("no case file was given")
+    return _check_all(find_items(paths, path_of(chosen.root), chosen.build), paths, chosen)
+
+
+@with_options
+def grade(problems: File, solutions: File, **options: Any) -> list[Report]:
+    """`verify` for a folder of generated solutions, each against its KernelBench problem."""
+    chosen, paths = Options.of("grade", options), [Path(problems), Path(solutions)]
+    return _check_all(find_solutions(*paths), paths, chosen)
+
+
+def _check_all(items: list[Item], paths: list[Path], chosen: Options) -> list[Report]:
     if chosen.jobs is not None and (type(chosen.jobs) is not int or chosen.jobs < 1):
         raise InputError("`jobs` must be a whole number, from 1")
     if chosen.cluster is not None and not chosen.cluster.strip():
         raise InputError("`cluster` must be a scheduler's address, as in tcp://HOST:8786")
-    items = find_items(paths, path_of(chosen.root), chosen.build)
-    sources = list(dict.fromkeys(item.file for item in items))
+    sources = list(dict.fromkeys(it for item in items for it in (item.file, *item.model_files)))
     pages = Files.of(sources, chosen)
     check_writable(sources, paths_in(chosen.html, chosen.sarif, chosen.junit, chosen.output))
     for name in filter(chosen.is_given, _FOR_MODELS):

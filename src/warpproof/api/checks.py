@@ -6,6 +6,7 @@ from typing import Any
 
 from warpproof.check import driver
 from warpproof.findings import Entry, InputError, ModuleSummary, Report
+from warpproof.frontend import require_torch
 from warpproof.frontend.cuda.loading import load_file
 from warpproof.ir.mangling import demangled
 from warpproof.options import (
@@ -14,6 +15,7 @@ from warpproof.options import (
     FUNCTIONS,
     KERNELS,
     MODEL,
+    PROGRAM,
     File,
     Options,
     refuse,
@@ -41,8 +43,17 @@ def analyze(file: Given, *examples: Any, **options: Any) -> Report:
     """Looks for races, deadlocks and bad accesses.
 
     A function is called on `examples`, whose shapes, strides and types count but not their values.
+    For a program, whose `main` is run, they are its other source files.
     """
-    return _check([file], examples, Options.of("analyze", options), compares=False)
+    if not selection.is_program(file, examples, chosen := Options.of("analyze", options)):
+        return _check([file], examples, chosen, compares=False)
+    require_torch()
+    from warpproof.subjects.programs import Program
+
+    refuse("a program", examples=len(paths := paths_in(file, *examples)) <= len(examples))
+    files = Files.of(paths, chosen.applied_to(PROGRAM))
+    files.write([report := driver.check(Program(paths), chosen, chosen.budget())])
+    return report
 
 
 @with_options

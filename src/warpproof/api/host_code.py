@@ -31,16 +31,20 @@ def kernel(
     *,
     includes: Sequence[File] = (),
     defines: Sequence[str] = (),
+    flags: Sequence[str] = (),
     nvcc: bool = False,
 ) -> Kernel:
     """A kernel in a .cu or .ptx file, to launch as `kernel[grid, block](*arguments)`.
 
+    A host function in a .cu file is called as `kernel(*arguments)`, with tensors for its pointers.
     A relative path is looked for beside the calling file, and then in the working folder.
     """
     beside = Path(sys._getframe(1).f_code.co_filename).parent / file
     path = beside if beside.is_file() else Path(file)
     return Kernel(
-        path.absolute(), name, Options(includes=includes, defines=defines, nvcc=nvcc).build
+        path.absolute(),
+        name,
+        Options(includes=includes, defines=defines, flags=flags, nvcc=nvcc).build,
     )
 
 

@@ -43,8 +43,7 @@ def pack(work: Work, inputs: list[Path]) -> Bundle:
     absolute = {name: Path(os.path.realpath(name)) for it in launches for name in it.build.includes}
     folders = [Path.cwd(), *filter(os.path.isdir, absolute.values())]
     absolute |= {str(it.file): anchored(it.file) for it in launches}
-    if isinstance(subject, Path):
-        absolute[str(subject)] = Path(os.path.realpath(subject))
+    absolute |= {str(it): Path(os.path.realpath(it)) for it in work.item.model_files}
     return Bundle(work, files, folders, absolute)
 
 
@@ -77,7 +76,10 @@ def _run_there(bundle: Bundle, root: Path, link: Link) -> bytes:
     elif isinstance(subject, Path):
         subject = moved(subject)
     os.chdir(_under(root, bundle.folders[0]))
-    result = run(replace(work, item=replace(work.item, subject=subject)), link)
+    item = replace(
+        work.item, subject=subject, problem=work.item.problem and moved(work.item.problem)
+    )
+    result = run(replace(work, item=item), link)
     os.chdir(root.anchor)  # the folder is about to go, and this process may stay
     result.read = {path: it for path, it in result.read.items() if Path(path).is_relative_to(root)}
     return msgspec.json.encode(reworded(result, restored))

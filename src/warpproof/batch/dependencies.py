@@ -21,7 +21,7 @@ from warpproof.runtime.text import read_text
 
 _HEADERS = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl")
 _DATA = (".json", ".toml", ".yaml", ".npy", ".npz", ".pt")
-_NAMED = (*_HEADERS, ".py", ".ptx", ".amdgcn", ".s", *_DATA)
+_NAMED = (*_HEADERS, ".c", ".cc", ".cpp", ".py", ".ptx", ".amdgcn", ".s", *_DATA)
 _MOST_FILES = 2000
 
 
@@ -45,8 +45,8 @@ def inputs_of(item: Item) -> list[Path]:
     if isinstance(item.subject, Case):
         for file, build in {it.module for it in item.subject.reference + item.subject.candidate}:
             found.update([anchored(file)], _headers(file, build) if is_cuda(file) else ())
-    elif isinstance(item.subject, Path):
-        found = _model_inputs(Path(os.path.realpath(item.subject)))
+    for file in item.model_files:
+        found |= _model_inputs(Path(os.path.realpath(file)))
     return sorted(found)
 
 

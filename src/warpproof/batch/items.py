@@ -28,6 +28,12 @@ class Item(Struct, frozen=True):
     subject: Case | Malformed | Path
     """A path is that of a model file."""
     is_unreadable: bool = False
+    problem: Path | None = None
+    """The file with the reference, if the model file has only a solution."""
+
+    @property
+    def model_files(self) -> list[Path]:
+        return [it for it in (self.problem, self.subject) if isinstance(it, Path)]
 
     def matches(self, text: str) -> bool:
         """A file that cannot be read might have held a match."""
@@ -79,15 +85,20 @@ def _items_in(file: Path, root: Path | None, build: Build) -> list[Item]:
 
 def _search(top: Path) -> Iterator[Path]:
     """What cannot be opened is given too, since it may hold cases and must not pass unseen."""
+    for path in files_under(top):
+        if path.is_dir() or (
+            path.suffix.lower() in (".toml", ".py")
+            and (not os.access(path, os.R_OK) or (path.is_file() and _is_for_checking(path)))
+        ):
+            yield path
+
+
+def files_under(top: Path) -> Iterator[Path]:
+    """The user's own, and then the folders that cannot be opened."""
     closed: list[OSError] = []
     for folder, folders, names in os.walk(top, onerror=closed.append):
         folders[:] = sorted(it for it in folders if _is_the_users(Path(folder, it)))
-        for name in sorted(names):
-            path = Path(folder, name)
-            if name.startswith(".") or path.suffix.lower() not in (".toml", ".py"):
-                continue
-            if not os.access(path, os.R_OK) or (path.is_file() and _is_for_checking(path)):
-                yield path
+        yield from (Path(folder, it) for it in sorted(names) if not it.startswith("."))
     yield from (Path(it.filename) for it in closed)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warpproof.batch.items import Item
 from warpproof.check import driver
@@ -36,6 +37,7 @@ _FOR_MODELS = (
     "numpy.ma",
     "triton.experimental.gluon",
     "torch._dynamo",
+    "warpproof.frontend.cpp.extensions",
     "torch.fx.experimental.symbolic_shapes",
 )
 
@@ -63,8 +65,8 @@ def check(work: Work, budget: Budget) -> Report:
         if isinstance(subject, Case):
             return selection.check_case(subject, work.options, budget)
         require_torch()
-        models = selection.host_code([subject], (), work.options, budget, compares=True)
-        return driver.check(models, work.options, budget)
+        models = selection.host_code(work.item.model_files, (), work.options, budget, compares=True)
+        return replace(driver.check(models, work.options, budget), name=work.item.name)
     except InputError as error:
         return Report(name=work.item.name, verdict="error", summary=str(error))
     except MemoryError:

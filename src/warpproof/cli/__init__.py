@@ -20,9 +20,9 @@ from warpproof.findings import BAD_INPUT, InputError, Report
 from warpproof.report import text as render
 
 
-def _check_one(name: str, as_json: bool, **options: Any) -> None:
+def _check_one(name: str, *files: str, as_json: bool, **options: Any) -> None:
     with progress_shown() as progress:
-        report: Report = getattr(warpproof, name)(progress=progress, **options)
+        report: Report = getattr(warpproof, name)(*files, progress=progress, **options)
     show(report, as_json)
     has_element = report.verdict == "different" and report.witness and report.witness.element
     if name == "compare" and has_element and not as_json:
@@ -51,11 +51,14 @@ def parse(as_json: bool, **options: Any) -> None:
 
 
 @commands.command()
-@argument("file")
+@argument("files", nargs=-1, required=True)
 @flags_of("analyze", print_outputs=8, profile=True)
-def analyze(**options: Any) -> None:
-    """Find races, deadlocks and bad accesses in a .ptx, .cu or model .py file."""
-    _check_one("analyze", **options)
+def analyze(files: tuple[str, ...], **options: Any) -> None:
+    """Find races, deadlocks and bad accesses in a .ptx, .cu or model .py file.
+
+    With no launch given, a program's `main` is run. It may be in several files.
+    """
+    _check_one("analyze", *files, **options)
 
 
 @commands.command()
@@ -104,6 +107,7 @@ def header() -> None:
 
 for _command in (
     batch.verify,
+    batch.grade,
     bench.bench,
     classes.classes,
     flesh.flesh,

@@ -1,10 +1,10 @@
-"""`warpproof verify`."""
+"""`warpproof verify` and `warpproof grade`."""
 
 import gc
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from click import argument
 
 import warpproof
 from warpproof.cli.flags import flags_of
-from warpproof.cli.terminal import progress_shown, show
+from warpproof.cli.terminal import progress_shown, show, show_row
 from warpproof.findings import BAD_INPUT, FAULT, INTERRUPTED, NO_ANSWER, PROVED, Report, count
 from warpproof.report.text import printable
 
@@ -46,15 +46,14 @@ class _Tally:
     def failed(self) -> int:
         return self.statuses.total() - self.statuses[PROVED]
 
-    def table(self) -> str:
+    def table(self, lists_failures: bool) -> str:
         lines = ["", f"{'verdict':19}{'cases':>7}{'seconds':>10}"]
         for verdict, number in self.verdicts.most_common():
             lines.append(f"{verdict:19}{number:7,}{self.seconds[verdict]:10,.1f}")
         lines.append(f"{'elapsed':26}{time.monotonic() - self.started:10,.1f}")
-        if self.failures:
-            lines += ["", "failed:", *self.failures]
-        if unlisted := self.failed - len(self.failures):
-            lines.append(f"  and {unlisted:,} more")
+        if lists_failures and self.failures:
+            unlisted = self.failed - len(self.failures)
+            lines += ["", "failed:", *self.failures, *[f"  and {unlisted:,} more"] * bool(unlisted)]
         return printable("\n".join([*lines, ""]))
 
     def line(self) -> str:
@@ -68,7 +67,8 @@ class _Tally:
 class _Display:
     """A spinner for one case, and a bar for several."""
 
-    def __init__(self, stack: ExitStack, as_json: bool) -> None:
+    def __init__(self, stack: ExitStack, as_json: bool, as_rows: bool) -> None:
+        self._as_rows = as_rows and not as_json
         self.stack, self.as_json, self.tally, self.total = stack, as_json, _Tally(), 0
         self._spinner: Callable[[str], None] | None = None
         self._bar: Any = None
@@ -101,7 +101,10 @@ class _Display:
             self._spinner(text)
 
     def add(self, report: Report) -> None:
-        show(report, self.as_json, True)
+        if self._as_rows:
+            show_row(report)
+        else:
+            show(report, self.as_json, True)
         self.tally.add(report)
         if self._bar is not None:
             self._bar.update(self._task, advance=1, description=f"{self.tally.failed:,} failed")
@@ -110,17 +113,35 @@ class _Display:
 @click.command()
 @argument("files", nargs=-1, required=True)
 @flags_of("verify")
-def verify(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def verify(files: tuple[str, ...], **options: Any) -> None:
     """Check case files, model .py files, and folders of them. The limits are for each case.
 
     Model files are run.
     """
+    _run(warpproof.verify, files, as_rows=False, **options)
+
+
+@click.command()
+@argument("problems")
+@argument("solutions")
+@flags_of("grade")
+def grade(problems: str, solutions: str, **options: Any) -> None:
+    """Check a folder of generated solutions against KernelBench's problems, a row for each.
+
+    The solutions are run. The limits are for each one.
+    """
+    _run(warpproof.grade, (problems, solutions), as_rows=True, **options)
+
+
+def _run(
+    check: Callable[..., object], files: Sequence[str], as_rows: bool, as_json: bool, **options: Any
+) -> None:
     stack = ExitStack()
-    display = _Display(stack, as_json)
+    display = _Display(stack, as_json, as_rows)
     tally = display.tally
     try:
         with stack:
-            warpproof.verify(
+            check(
                 *files,
                 progress=display.stage,
                 on_start=display.start,
@@ -134,7 +155,12 @@ def verify(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
         print(f"interrupted{hint}", file=sys.stderr)
         sys.exit(INTERRUPTED)
     if display.total > 1:
-        print(tally.table(), tally.line(), sep="\n", file=sys.stderr if as_json else sys.stdout)
+        print(
+            tally.table(lists_failures=as_json or not as_rows),
+            tally.line(),
+            sep="\n",
+            file=sys.stderr if as_json else sys.stdout,
+        )
     elif not as_json:
         print(tally.line())
     sys.exit(next((it for it in (BAD_INPUT, FAULT, NO_ANSWER) if tally.statuses[it]), PROVED))

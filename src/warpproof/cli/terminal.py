@@ -57,11 +57,22 @@ def progress_shown() -> Iterator[Callable[[str], None] | None]:
         yield log if LOG.is_on("info") else show if sys.stderr.isatty() else None
 
 
-def show(report: Report, as_json: bool, is_one_of_many: bool = False) -> None:
+def _log(report: Report) -> None:
     LOG.record(f"{report.name}: {report.verdict}: {report.summary}")
     LOG.say("info", f"{report.name} took {report.seconds:.3f} s")
     if LOG.is_on("debug"):
         LOG.say("debug", msgspec.json.encode(report).decode())
+
+
+def show_row(report: Report) -> None:
+    _log(report)
+    first_lines = " ".join(report.summary.splitlines()[:2])
+    row = f"{report.name}  {report.verdict:16} {report.seconds:5.1f} s  {first_lines}"
+    print(render.printable(row), flush=True)
+
+
+def show(report: Report, as_json: bool, is_one_of_many: bool = False) -> None:
+    _log(report)
     print(
         msgspec.json.encode(report).decode() if as_json else render.report(report, is_one_of_many),
         flush=True,

@@ -96,6 +96,8 @@ class Record:
         """Why this one schedule may not speak for all. A fault found later is still reported."""
         self.visits: list[tuple[str, Program, list[int]]] = []
         """For each launch, its side, and how many threads went through each block."""
+        self.is_to_be_repeated = False
+        """Whether the run stopped only for what a second run will have."""
         self.needed: set[str] = set()
         """The inputs for whose values the run stopped, if it did."""
         self.unordered: Finding | None = None

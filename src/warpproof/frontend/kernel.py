@@ -1,19 +1,25 @@
-"""A CUDA or PTX kernel that host code launches as it would a Triton kernel."""
+"""A CUDA or PTX kernel that Python launches as it would a Triton kernel, or a host function."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from warpproof.findings import InputError, Stop
-from warpproof.frontend.cuda.loading import Modules, load_module
+from warpproof.frontend.cuda.loading import Modules, is_cuda, load_module
 from warpproof.frontend.ptx.targets import Architecture, architecture
 from warpproof.launch.model import Build
 
+if TYPE_CHECKING:
+    from warpproof.frontend.torch.session import Session
+
 
 class Kernel:
-    """`kernel[grid, block](*arguments)`, or `kernel[grid, block, shared_bytes](*arguments)`."""
+    """`kernel[grid, block](*arguments)`, or `kernel[grid, block, shared_bytes](*arguments)`.
+
+    A host function is called with no brackets.
+    """
 
     def __init__(self, file: Path, name: str | None, build: Build) -> None:
         self._file, self._name, self._build = file, name, build
@@ -25,15 +31,29 @@ class Kernel:
         grid, block, shared = (*configuration, 0)[:3]
         return lambda *arguments: self._launch(_extents(grid), _extents(block), shared, arguments)
 
+    def __call__(self, *arguments: Any) -> Any:
+        from warpproof.frontend.cpp.functions import host_functions
+
+        if self._name is None or not is_cuda(self._file):
+            raise InputError("launch a kernel as kernel[grid, block](...)")
+        host = _session()
+        self._require_one_way(host, "host code")
+        return host_functions(self._file, self._build).call(host, self._name, arguments)
+
+    def _require_one_way(self, host: "Session", way: str) -> None:
+        """Each way has a module of its own, so the two would not share its variables."""
+        (ways := host.ways.setdefault(self._file, set())).add(way)
+        if len(ways) > 1:
+            message = f"{self._file} has variables, and both its kernels and its host code are run"
+            raise host.refusal(message, "Launch the kernels from its host code.")
+
     def _launch(
         self, grid: Sequence[int], block: Sequence[int], shared: int, arguments: Any
     ) -> None:
+        from warpproof.frontend.structs import laid_out, members_of
         from warpproof.frontend.torch.launches import launch
-        from warpproof.frontend.torch.session import Session
 
-        if (host := Session.current) is None:
-            raise InputError("this kernel runs only in a function that warpproof is checking")
-        build = replace(self._build, arch=host.arch)
+        build = replace(self._build, arch=(host := _session()).arch)
         module, entry = load_module(self._file, self._name, build, self._modules)
         if not _loads_on(host.arch, module.target):
             with host.engine():
@@ -42,8 +62,19 @@ class Kernel:
                     f"{self._file} is for {module.target}, so it cannot be loaded on "
                     f"{host.arch}; pass its GPU as `arch`, or compile it again",
                 )
-        name = self._name or entry.name
-        launch(module, entry, name, grid, block, shared, lambda _: list(arguments))
+        own = (it for key, it in module.variables.items() if not key.startswith(("$", "__")))
+        if any(it.space in ("global", "const") for it in own):
+            self._require_one_way(host, "kernels")
+        given = [it if members_of(it) is None else laid_out(it)[0] for it in arguments]
+        launch(module, entry, self._name or entry.name, grid, block, shared, lambda _: given)
+
+
+def _session() -> "Session":
+    from warpproof.frontend.torch.session import Session
+
+    if Session.current is None:
+        raise InputError("this kernel runs only in a function that warpproof is checking")
+    return Session.current
 
 
 def _loads_on(arch: str, target: str) -> bool:

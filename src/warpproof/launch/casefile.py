@@ -33,6 +33,7 @@ class _Launch(Struct, forbid_unknown_fields=True):
     arch: str | None = None
     includes: list[str] = []
     defines: list[str] = []
+    flags: list[str] = []
     nvcc: bool = False
     dependent: bool | None = None
 
@@ -159,6 +160,7 @@ def _launch(written: _Launch, root: Path, build: Build) -> Launch:
         includes,
         (*build.defines, *written.defines),
         written.nvcc or build.nvcc,
+        flags=(*build.flags, *written.flags),
     )
     grid = ",".join(map(str, written.grid)) if isinstance(written.grid, list) else written.grid
     shared = arg_syntax.integer(str(written.dyn_shared), "dyn_shared")

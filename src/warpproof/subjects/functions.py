@@ -51,7 +51,10 @@ class Functions:
         while True:
             tuning.start()
             report = check(variant := Traced(self.task, tuning, layout))
-            if report.verdict == "unsupported" and examples.keep(variant.context.record.needed):
+            if report.verdict == "unsupported" and (
+                variant.context.record.is_to_be_repeated
+                or examples.keep(variant.context.record.needed)
+            ):
                 continue
             self._layouts = max(self._layouts, variant.other_layouts, key=len)
             self._require_one_variant(tuning)

@@ -112,7 +112,8 @@ class ModelFiles:
             report = end.report(self.name)
             if self.options.dump_vcs:  # it may be of a file that has changed its reference
                 Path(self.options.dump_vcs).unlink(missing_ok=True)
-        return replace(report, sizes=dict(sizes))
+        seconds = max(report.seconds, round(self.budget.elapsed, 3))  # with loading and compiling
+        return replace(report, sizes=dict(sizes), seconds=seconds)
 
     @contextmanager
     def _loaded(self, sizes: Sizes) -> Iterator[Task]:

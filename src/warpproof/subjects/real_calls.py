@@ -23,6 +23,7 @@ from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch import library_settings, objects, placement
 from warpproof.frontend.torch.examples import Function, held_by, restoring, state_of
 from warpproof.frontend.torch.python_state import Snapshot
+from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import source_of
@@ -185,27 +186,15 @@ def on_witness(
     tuning: Tuning,
 ) -> object | None:
     """The witness's element, with the side's kernels on the simulator."""
-    from warpproof.frontend.torch.concrete import RealHost, witness_values
-    from warpproof.simulator.execution import Execution, Job
-
-    def execute(arrays: Any, launches: Any, data: Any) -> Execution:
-        job = Job(
-            launches[0][0].name,
-            arrays,
-            launches,
-            data,
-            host.gpu.capability,
-            "all",
-            "lockstep",
-            True,
-        )
-        return Execution(job, budget).run()
+    from warpproof.frontend.torch.concrete import RealHost, simulated, witness_values
 
     def run(call: Callable[[], Any]) -> Any:
         with pretend_gpu(arch):
             return host.call(call)
 
-    host = RealHost(Record(Graph(is_bitwise=True), budget), arch, tuning, execute)
+    host = RealHost(
+        Record(Graph(is_bitwise=True), budget), arch, tuning, simulated(gpu_of(arch), budget)
+    )
     try:
         found = _call(given, function, side, partial(witness_values, witness), run)
     except InputError as error:

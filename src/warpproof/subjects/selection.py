@@ -1,5 +1,6 @@
 """Tells from what the user gave which subject that is."""
 
+import re
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
@@ -13,13 +14,26 @@ from warpproof.findings import InputError, Report
 from warpproof.frontend import require_torch
 from warpproof.launch import arg_syntax
 from warpproof.launch.model import Case, Launch
-from warpproof.options import CASE, FUNCTIONS, KERNELS, MODEL, File, Kind, Options, path_of, refuse
+from warpproof.options import (
+    CASE,
+    FUNCTIONS,
+    KERNELS,
+    MODEL,
+    OPTIONS,
+    File,
+    Kind,
+    Options,
+    path_of,
+    refuse,
+)
 from warpproof.runtime.budget import Budget
+from warpproof.runtime.text import read_text
 from warpproof.subjects.kernels import Kernels
 from warpproof.subjects.launches import CaseLaunches
 
 Given = File | Callable[..., Any]
 """A .ptx or .cu file, a case file, a .py file in KernelBench's convention, or a function."""
+_MAIN = re.compile(r"^[ \t]*((int|auto)\s+)?main\s*\(", re.MULTILINE)
 
 
 def kind_of(*given: Given) -> Kind:
@@ -34,6 +48,17 @@ def kind_of(*given: Given) -> Kind:
     if (kind := kinds.pop()) in FUNCTIONS | MODEL:
         require_torch()
     return kind
+
+
+def is_program(file: Given, others: Sequence[Any], options: Options) -> bool:
+    """A .cu file is one if it has a `main`, and no launch is described."""
+    if not isinstance(file, str | PathLike):
+        return False
+    if (suffix := Path(file).suffix.lower()) != ".cu":
+        return suffix in (".c", ".cc", ".cpp", ".cxx")
+    if any(options.is_given(name) for name, it in OPTIONS.items() if it.kinds is KERNELS):
+        return False
+    return bool(paths_in(*others) or _MAIN.search(read_text(Path(file))))
 
 
 def paths_in(*given: object) -> list[Path]:

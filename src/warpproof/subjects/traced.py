@@ -118,6 +118,7 @@ class Traced(Variant):
         role = f"the {report.side or 'function'}"
         host = self._hosts[side] = Host(context.record, role, context.options.arch, self.tuning)
         host.are_equal, host.blocks = self._are_equal, self._blocks
+        host.requires_kernel = context.options.require_kernel
         caller, calls = Caller(host, self.given, task.functions[side], side), []
         try:
             with nullcontext() if is_candidate else task.around_reference(), caller.open():
@@ -186,8 +187,9 @@ class Traced(Variant):
             return None
         for name, value in self.calls[-1][0].returned.items():
             if isinstance(value, Contents) and value.array.length and not value.is_from_kernel:
+                message = f"`{name}` owes nothing to any kernel that was launched"
                 return Finding(
-                    "no-kernel", f"`{name}` owes nothing to any kernel that was launched"
+                    "no-kernel", message, advice="A copy of PyTorch's result is no work."
                 )
         return (
             None if self.context.report.kernels else Finding("no-kernel", "no kernel was launched")

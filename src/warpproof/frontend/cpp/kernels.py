@@ -201,7 +201,7 @@ def _short(name: str) -> str:
 def _argument(data: bytes) -> Argument:
     unit = math.gcd(len(data), 8)
     words = [Scalar(word, f"u{8 * unit}") for word in np.frombuffer(data, f"<u{unit}").tolist()]
-    return Fields([(unit * at, word) for at, word in enumerate(words)])
+    return Fields([(unit * at, word) for at, word in enumerate(words)], len(data))
 
 
 def _explained(stop: Stop, kernel: str, given: list[Region]) -> Stop:

@@ -144,7 +144,7 @@ class Library:
     """Calls outside a check go to one process. Each run gets a fork of it, and so a fresh start."""
 
     def __init__(self, name: str, units: Sequence[Unit], refuse: Refuse = lambda _: None) -> None:
-        self.name, self._units, self._refuse = name, units, refuse
+        self.name, self.units, self._refuse = name, units, refuse
         self._first: dict[tuple[int, str], Instance] = {}
         """By our own process and the architecture."""
         self._was_called: Instance | None = None
@@ -172,7 +172,7 @@ class Library:
                     )
                 with untraced():
                     executable = built(
-                        self._units, arch, host.record.budget.check if host else lambda: None
+                        self.units, arch, host.record.budget.check if host else lambda: None
                     )
                 first = Instance(executable, Process.start(executable.path, [self.name]))
                 with host.set_aside() if host else nullcontext(), first.running():

@@ -22,12 +22,22 @@ from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
+from warpproof.launch.gpus import Gpu
 from warpproof.launch.model import Array, Launch
+from warpproof.runtime.budget import Budget
 from warpproof.simulator.arrays import Contents
 from warpproof.simulator.data import Data
-from warpproof.simulator.execution import Execution
+from warpproof.simulator.execution import Execution, Job
 
 Execute = Callable[[tuple[Array, ...], list[tuple[Program, Launch]], Data], Execution]
+
+
+def simulated(gpu: Gpu, budget: Budget) -> Execute:
+    def execute(arrays: Any, launches: Any, data: Data) -> Execution:
+        job = Job(launches[0][0].name, arrays, launches, data, gpu.capability, is_from_host=True)
+        return Execution(job, budget).run()
+
+    return execute
 
 
 def witness_values(witness: Witness, name: str, like: Tensor) -> Lanes:

@@ -18,10 +18,11 @@ from warpproof.findings import InputError, Stop, StrayAccess
 from warpproof.frontend.ptx.lower import program_as_written, program_of
 from warpproof.frontend.ptx.syntax import Function, Module
 from warpproof.frontend.torch import heap, placement
+from warpproof.frontend.torch.heap import Shadow
 from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.streams import Use
 from warpproof.frontend.torch.tuning import Effect
-from warpproof.graph.refs import INPUT
+from warpproof.graph.refs import CLOSED, INPUT, is_input, is_node
 from warpproof.ir.program import Program, Variable
 from warpproof.ir.types import Lanes
 from warpproof.launch import arg_syntax
@@ -48,6 +49,7 @@ class Fields(Struct):
     """A struct by value: each field with its offset in bytes."""
 
     fields: list[tuple[int, Tensor | Scalar]]
+    size: int
 
 
 class Placed(Struct):
@@ -160,6 +162,11 @@ class Binding:
                 argument.tiles, pointer=pointer, type=heap.describe("", argument.tensor).type
             )
         if isinstance(argument, Fields):
+            if declared and declared.size != argument.size:
+                raise InputError(
+                    f"argument {position + 1} has {declared.size} bytes, and its fields take "
+                    f"{argument.size}; a number has 4 unless NumPy gives its type, as `np.int64`"
+                )
             return Structure(
                 tuple((at, self.parameter(it, None, position)) for at, it in argument.fields)
             )
@@ -168,7 +175,7 @@ class Binding:
         if isinstance(argument, np.generic):
             argument = argument.item()
         if not isinstance(argument, int | float | None):
-            raise InputError(f"argument {position + 1} is not a tensor, a number or None")
+            raise InputError(f"argument {position + 1} is not a tensor, a number, a struct or None")
         is_float = isinstance(argument, float) or (declared is not None and declared.type.is_float)
         return Scalar(float(argument or 0) if is_float else int(argument or 0))
 
@@ -231,11 +238,17 @@ class Binding:
             {it: side.unfinished[name] for name, it in storages.items() if name in side.unfinished}
         )
         writes, rereads = [], False
+        sources = [
+            (it, it.refs.copy())
+            for name, it in (shadows.items() if host.requires_kernel else ())
+            if not it.is_from_kernel and getattr(side.arrays[name], "is_read", True)
+        ]
         for array, tensor in self.arrays.values():
             storage, shadow = side.arrays[array.name], shadows[array.name]
             if isinstance(storage, Paged) and len(written := storage.written_elements()):
                 host.heap.before_write(tensor)
-                shadow.refs[written], shadow.is_from_kernel = storage.elements(written), True
+                shadow.refs[written] = refs = storage.elements(written)
+                shadow.is_from_kernel |= not self._is_copy(refs, tensor, sources)
                 shadow.writers.append(storage.writers(1))
                 if not shadow.name:
                     heap.spend(tensor)
@@ -247,3 +260,16 @@ class Binding:
         host.is_partial |= side.is_partial
         host.effects.append(Effect(frozenset(writes), rereads))
         return side.uses
+
+    def _is_copy(self, refs: Lanes, tensor: Tensor, sources: list[tuple[Shadow, Lanes]]) -> bool:
+        """Whether a kernel only stored what PyTorch had computed, or had put in this order."""
+        moved, is_computed = refs[refs < CLOSED], is_node(refs).any()
+        if sources and is_computed and np.isin(moved, np.hstack([it for _, it in sources])).all():
+            return True
+        alike = (
+            before
+            for shadow, before in sources
+            if len(before) == len(refs) and shadow.width == tensor.element_size()
+            if (before >= INPUT).all() and not (shadow.name and is_input(before).all())
+        )
+        return any(self.host.are_equal(refs, it, heap.type_of(tensor.dtype)) for it in alike)

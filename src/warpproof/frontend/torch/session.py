@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import takewhile
+from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
@@ -80,7 +81,11 @@ class Session(ABC):
         """Whether an operator has computed in a way that PyTorch's own kernel need not take."""
         self.operators: dict[str, None] = {}
         self.stop: Stop | None = None
-        self.has_raw_addresses = self.is_partial = False
+        self.has_raw_addresses = self.is_partial = self.is_program = False
+        self.requires_kernel = False
+        """Whether it matters if a kernel only copies."""
+        self.ways: dict[Path, set[str]] = {}
+        """For each file of CUDA with variables, whether its kernels or its host code were run."""
         self.blocks: str | Triple = "all"
         """Those of each launch that run."""
 
@@ -104,7 +109,8 @@ class Session(ABC):
             Session.current = outer
         if self.stop is not None:
             raise self.stop.or_error()
-        self.streams.require_joined()
+        if not self.is_program:  # whose end waits for the GPU
+            self.streams.require_joined()
         return result
 
     @abstractmethod
