@@ -172,6 +172,7 @@ def report(result: Report, is_one_of_many: bool = False) -> str:
     lines += _runs(result) + _measurements(result)
     if result.kernels or result.operators:
         lines.append(f"kernels launched: {', '.join(result.kernels) or 'none'}")
+    if (result.kernels or result.operators) and not (result.coverage and result.coverage.launches):
         lines.append(f"PyTorch operators used: {', '.join(result.operators) or 'none'}")
     lines += [f"warning: {text}" for text in result.warnings]
     lines += [f"note: {text}".replace("\n", "\n    ") for text in result.notes]

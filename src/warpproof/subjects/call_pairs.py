@@ -14,6 +14,8 @@ from warpproof.ir.types import Lanes
 from warpproof.subjects.calls import Contents, Results
 
 _NOTHING = "nothing"
+_A_COUNT = "num_batches_tracked"
+"""Batch norm's. It matters only through the running statistics, which are compared."""
 _COMPARABLE = Contents | int | float | str | None
 
 
@@ -50,6 +52,8 @@ def _subjects(first: Results, second: Results) -> Iterator[tuple[str, Any, Any, 
             yield name, after, second.layouts[name][1], None
     for name, left in first.inputs.items():
         right = second.inputs.get(name)
+        if right is None and (name.endswith(_A_COUNT) or not first.changed[name].any()):
+            continue  # if the result depends on it, that shows
         if right is None or left.array.shape != right.array.shape:
             yield name, left, right or _NOTHING, None
         elif len(indices := np.flatnonzero(first.changed[name] | second.changed[name])):

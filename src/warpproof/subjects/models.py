@@ -28,6 +28,7 @@ from warpproof.frontend.torch.deadline import Abort, deadline
 from warpproof.frontend.torch.examples import are_built_apart, state_of
 from warpproof.frontend.torch.frames import explained
 from warpproof.frontend.torch.heap import require_small
+from warpproof.frontend.torch.matching import Matching
 from warpproof.frontend.torch.session import Session
 from warpproof.options import Options
 from warpproof.options import refuse as refuse_option
@@ -199,8 +200,8 @@ def _built(get_inputs: Any, get_init_inputs: Any, make: Any) -> Any:
 def _built_apart(models: list[Any]) -> Finding | None:
     """A test builds each module for itself, and never copies the parameters across."""
     first, second = state_of(models[0]), state_of(models[-1])
-    for name in (it for it in first if it in second and first[it].shape == second[it].shape):
-        pair = first[name], second[name]
+    for name, key in Matching(first, second).keys.items():
+        pair = first[name], second[key]
         if any(isinstance(it, Parameter) for it in pair) and are_built_apart(*pair):
             text = f"under one seed they build `{name}` differently"
             advice = "Initialise the parameters alike, in the same order."

@@ -16,7 +16,7 @@ from warpproof.check.context import Context
 from warpproof.check.outputs import Pair
 from warpproof.check.subject import Execution, Variant
 from warpproof.exec.setup.inputs import unset_variables
-from warpproof.findings import Coverage, Finding, Report, Witness
+from warpproof.findings import Coverage, Finding, Report, Stop, Witness
 from warpproof.frontend.torch.examples import Examples, Function
 from warpproof.frontend.torch.gradients import Layout
 from warpproof.frontend.torch.host import Host
@@ -76,12 +76,18 @@ class Traced(Variant):
         self.given.values = self.examples.declare(context.graph)
         self._blocks = arg_syntax.blocks(options.blocks or "all")
         context.report.blocks = arg_syntax.blocks_text(self._blocks)
+        if assumption := self.examples.matching.assumption():
+            context.record.assume(assumption)
         self._run_sides()
         calls, record, pairs = self.calls, context.record, []
         context.report.side, compares = None, len(calls) > 1
         for context.call in range(len(calls[0]) if not record.doubt else 0):
             sides = calls[0][context.call], calls[-1][context.call]
-            pairs += call_pairs.pairs(record, *sides, self.examples)
+            try:
+                pairs += call_pairs.pairs(record, *sides, self.examples)
+            except Stop as stop:
+                excuse = stop.finding.verdict == "different" and self._excuse(False)
+                raise Stop.of(excuse) if excuse else stop from None
         context.call = 0
         pairs += call_pairs.overwritten(record, [calls[0], calls[-1]])
         is_partial = any(host.is_partial for host in self._hosts.values())
@@ -196,9 +202,9 @@ class Traced(Variant):
         )
 
     def _excuse(self, is_partial: bool) -> Finding | None:
-        if names := ", ".join(f"`{name}`" for name in self.examples.guessed):
-            message = f"they differ, but {names} may have been matched wrongly; name them alike"
-            return Finding("unknown", message)
+        if self.examples.doubt:
+            advice = "Parameters and buffers are matched by name, initial values or shape."
+            return Finding("unknown", f"they differ, but {self.examples.doubt}", advice=advice)
         first, second = self.calls[0][0].changed, self.calls[-1][0].changed
         for name in first.keys() & second.keys() if is_partial else ():
             if first[name].any() != second[name].any():

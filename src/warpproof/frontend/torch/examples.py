@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from warpproof.findings import Stop
 from warpproof.frontend.torch import objects, placement
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.heap import Heap, describe, require_small, type_of, within
+from warpproof.frontend.torch.matching import Matching
 from warpproof.frontend.torch.python_state import Snapshot
 from warpproof.graph.build import Graph
 from warpproof.graph.store import Source
@@ -73,11 +73,6 @@ def argument_names(function: Function, count: int) -> list[str]:
     return (names + [f"input{number}" for number in range(len(names), count)])[:count]
 
 
-def have_equal_values(first: Tensor, second: Tensor) -> bool:
-    is_alike = first.shape == second.shape and not (first.is_meta or second.is_meta)
-    return is_alike and torch.equal(first.to(second.dtype), second)
-
-
 def are_built_apart(first: Tensor, second: Tensor) -> bool:
     if first.is_meta or second.is_meta:
         return False
@@ -122,19 +117,24 @@ class Examples:
     """What both sides are given."""
 
     def __init__(self, functions: Sequence[Function], arguments: Sequence[Any]) -> None:
-        """The reference is first. Raises `Stop` if its parameters do not pair up."""
+        """The reference is first."""
         self.is_numpy = False
         self.names = argument_names(functions[0], len(arguments))
         self.arguments = list(arguments)
         self.arguments = self.mapped(self._from_numpy)
         self.tensors = self.named(self.arguments)
         self._homes = self._storages()
-        self.guessed: list[str] = []
-        """Parameters that were matched by initial values which others have too."""
         states = [state_of(function) for function in functions]
         self.state_names = [{self._free(name): name for name in states[0]}]
         """For each side, from an input's name to its key in the `state_dict`."""
-        self.state_names += [self._matched(states[0], state) for state in states[1:]]
+        self.matching = Matching(states[0], states[-1])
+        matched = {
+            self._free(key): self.matching.keys[key]
+            for key in states[0]
+            if key in self.matching.keys
+        }
+        self.state_names += [matched] * len(states[1:])
+        self.doubt = self.matching.doubt(bool(_attributes(functions[-1])))
         self.buffer_names = self._constant_buffers(functions, states)
         """The same for the buffers that are no inputs, where every side has one of the name."""
         self.captured, self.shared = _captured(functions)
@@ -180,7 +180,7 @@ class Examples:
     ) -> list[dict[str, str]]:
         """Takes out of the inputs those that the sides build differently."""
         names: list[dict[str, str]] = [{} for _ in functions]
-        for name in list(self.state_names[0]):
+        for name in list(self.state_names[-1]):
             first, *others = (state[keys[name]] for state, keys in zip(states, self.state_names))
             is_buffer = not any(isinstance(it, Parameter) for it in (first, *others))
             if is_buffer and any(are_built_apart(first, it) for it in others):
@@ -195,22 +195,6 @@ class Examples:
 
     def _free(self, key: str) -> str:
         return f"self.{key}" if key in self.tensors else key
-
-    def _matched(self, first: dict[str, Tensor], second: dict[str, Tensor]) -> dict[str, str]:
-        keys = {
-            key: key for key, it in first.items() if key in second and second[key].shape == it.shape
-        }
-        for key in [it for it in first if it not in keys]:
-            free = [it for it in second if it not in keys.values()]
-            if equal := [it for it in free if have_equal_values(first[key], second[it])]:
-                keys[key] = equal[0]
-                self.guessed += [key] * (len(equal) > 1)
-        unmatched = [f"`{key}` of the reference" for key in first if key not in keys]
-        unmatched += [f"`{key}` of the candidate" for key in second if key not in keys.values()]
-        if unmatched:
-            advice = "Parameters and buffers are matched by name and shape, or by initial values."
-            raise Stop("unknown", f"nothing matches {', '.join(unmatched)}", advice=advice)
-        return {name: keys[key] for name, key in self.state_names[0].items()}
 
     def arrays(self) -> list[Array]:
         arrays = {name: describe(name, tensor) for name, tensor in self.tensors.items()}
