@@ -26,6 +26,8 @@ def members_of(value: Any) -> dict[Any, Any] | None:
 
 def laid_out(value: Any) -> tuple[Fields, int]:
     """As C lays it out, with its alignment. PTX keeps no types of fields, so the values decide."""
+    if isinstance(value, Mapping):
+        raise InputError("a kernel's fields go by their order, so give a tuple or a dataclass")
     if isinstance(value, Tensor):
         return Fields([(0, value)], _POINTER), _POINTER
     if (members := members_of(value)) is None and not isinstance(value, list | np.ndarray):

@@ -153,7 +153,7 @@ class Caller:
         results = self._call(number)
         if number:
             is_retained = self._keeps_arguments or (self.given.layout and self._keeps_tensors)
-            has_moved_on = self._before.has_moved_on() or self.host.has_cpp_state_changed
+            has_moved_on = self._before.has_moved_on() or self.host.has_cpp_state
             self.wants_another = bool(number == 1 and is_retained) or has_moved_on
             return results
         if self._holds_tensors():

@@ -17,6 +17,7 @@ from warpproof.check.outputs import Pair
 from warpproof.check.subject import Execution, Variant
 from warpproof.exec.setup.inputs import unset_variables
 from warpproof.findings import Coverage, Finding, Report, Stop, Witness
+from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Examples, Function
 from warpproof.frontend.torch.gradients import Layout
 from warpproof.frontend.torch.host import Host
@@ -192,13 +193,24 @@ class Traced(Variant):
         if not self.context.options.require_kernel:
             return None
         for name, value in self.calls[-1][0].returned.items():
-            if isinstance(value, Contents) and value.array.length and not value.is_from_kernel:
+            if isinstance(value, Contents) and value.array.length and self._is_pytorchs(value):
                 message = f"`{name}` owes nothing to any kernel that was launched"
                 return Finding(
                     "no-kernel", message, advice="A copy of PyTorch's result is no work."
                 )
         return (
             None if self.context.report.kernels else Finding("no-kernel", "no kernel was launched")
+        )
+
+    def _is_pytorchs(self, output: Contents) -> bool:
+        """Whatever kernels did to it on the way, an operator may have had its values already."""
+        values = output.values
+        results = self._hosts[len(self.calls) - 1].by_pytorch
+        alike = (Elements(values.graph, *it) for it in results if len(it[0]) == values.refs.size)
+        return not output.is_from_kernel or any(
+            self._are_equal(it.to(values.type).refs, values.refs.ravel(), values.type)
+            for it in alike
+            if it.type.is_float == values.type.is_float
         )
 
     def _excuse(self, is_partial: bool) -> Finding | None:

@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 import torch
 from msgspec import Struct
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from warpproof.findings import Stop
 from warpproof.frontend.cpp import memory
-from warpproof.frontend.cpp.cudart import stream_of
+from warpproof.frontend.cpp.handles import Handles
 from warpproof.frontend.cpp.memory import Memory, Region, on_stream
 from warpproof.frontend.torch import heap, placement
 from warpproof.frontend.torch.host import Host
 from warpproof.frontend.torch.session import Session, untraced
+from warpproof.frontend.torch.streams import use_of
+from warpproof.ir.types import Lanes
 
 _WHO = "cuBLAS"
 _TYPES = {
@@ -52,8 +54,8 @@ class Matrices(Struct):
 
 
 class Cublas:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, handles: Handles) -> None:
+        self._memory, self._handles = memory, handles
 
     def gemm(
         self, stream: int, sizes: list[int], is_on_device: int, scalars: list[int], *rest: Any
@@ -79,10 +81,18 @@ class Cublas:
                     f"cuBLAS is given `ld{letter}` = {matrices.leading}, and needs {least}",
                 )
         self._memory.recall()
+        if host:
+            host.kernels[_WHO] = None
         alpha, beta = (self._scalar(it, _TYPES[wide], bool(is_on_device)) for it in scalars)
-        for number in range(count if m and n else 0):
-            left, right, result = (self._matrix(*it, number) for it in shapes.values())
-            with on_stream(stream_of(stream)), torch._C.DisableTorchFunction(), torch.no_grad():
+        numbers = range(count if m and n else 0)
+        products = [[self._matrix(*it, number) for it in shapes.values()] for number in numbers]
+        _require_apart(products)
+        for left, right, result in products:
+            with (
+                on_stream(self._handles.stream(stream)),
+                torch._C.DisableTorchFunction(),
+                torch.no_grad(),
+            ):
                 narrow = _NARROWED.get(computing, left.dtype) if a.type == 0 else left.dtype
                 total = _scaled(
                     left.to(narrow).to(_TYPES[wide]) @ right.to(narrow).to(_TYPES[wide]), alpha
@@ -127,6 +137,19 @@ class Cublas:
             if placement.is_on_cpu(tensor):
                 raise placement.refusal(_WHO, None)
         return tensor
+
+
+def _require_apart(products: list[list[Tensor]]) -> None:
+    written: dict[UntypedStorage, Lanes] = {}
+    operands = [it for left, right, _ in products for it in (left, right)]
+    with untraced():
+        for at, matrix in enumerate([*(it[2] for it in products), *operands]):
+            if (is_result := at < len(products)) or matrix.untyped_storage() in written:
+                storage, _, mask = use_of(matrix, "")
+                if (mask & written.get(storage, False)).any():
+                    other = "another result of the batch" if is_result else "an operand"
+                    raise Stop("race", f"cuBLAS is given a result that overlaps {other}")
+                written[storage] = written.get(storage, False) | (mask & is_result)
 
 
 def _is_hosts(region: Region) -> bool:

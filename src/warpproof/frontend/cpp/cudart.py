@@ -1,8 +1,7 @@
-"""What C++ asks of the CUDA runtime, apart from its kernels: memory, streams and the device."""
+"""What C++ asks of the CUDA runtime, apart from kernels and streams: memory, and the device."""
 
 import math
 import re
-from itertools import count
 
 import torch
 from torch import Tensor
@@ -10,20 +9,19 @@ from torch import Tensor
 from warpproof.exec.ordering.log import READ, WRITE
 from warpproof.findings import Stop
 from warpproof.frontend.cpp import memory
+from warpproof.frontend.cpp.handles import Handles
 from warpproof.frontend.cpp.memory import Memory, on_stream
 from warpproof.frontend.torch import heap, placement
+from warpproof.frontend.torch.concrete import RealHost
 from warpproof.frontend.torch.heap import INTEGERS
 from warpproof.frontend.torch.session import Session, untraced
-from warpproof.frontend.torch.streams import DEFAULT, stream_number, use_of
+from warpproof.frontend.torch.streams import DEFAULT, use_of
 from warpproof.frontend.torch.torch_cuda import gpu_of, properties
 from warpproof.launch.gpus import MAX_BLOCK, MAX_GRID, MAX_THREADS, REGISTERS, STATIC_SHARED
 
 _FROM_DEVICE, _TO_DEVICE = (2, 3), (1, 3)
 """Values of `cudaMemcpyKind`."""
-_LEGACY = 1
 _ALLOCATED = re.compile(r"&\s*\(?([\w.>-]+)")
-_SERIALS = count(1)
-"""Of streams and events."""
 _PRESENT = [
     "ConcurrentKernels",
     "CooperativeLaunch",
@@ -33,10 +31,6 @@ _PRESENT = [
     "CanMapHostMemory",
     "MemoryPoolsSupported",
 ]
-
-
-def stream_of(handle: int) -> int:
-    return DEFAULT if handle == _LEGACY else handle
 
 
 def _properties(arch: str) -> dict[str, int | str]:
@@ -73,13 +67,13 @@ def _properties(arch: str) -> dict[str, int | str]:
 
 
 class Runtime:
-    def __init__(self, memory: Memory, arch: str, is_program: bool) -> None:
-        self._memory, self._properties, self._is_program = memory, _properties(arch), is_program
+    def __init__(self, memory: Memory, handles: Handles, arch: str) -> None:
+        self._memory, self._handles, self._properties = memory, handles, _properties(arch)
 
     def property(self, name: str) -> int | str:
         return self._properties[name]
 
-    def allocate(self, size: int, kind: str) -> int:
+    def allocate(self, size: int, kind: str, stream: int | None) -> int:
         if not 0 < size <= int(self._properties["TotalMemory"]):
             return 0
         with torch._C.DisableTorchFunction():
@@ -90,12 +84,17 @@ class Runtime:
                 name = host.cpp_names[tensor.untyped_storage()] = match[1]
             if kind != "device":
                 placement.pin(tensor)
+        if host:
+            with untraced():
+                host.streams.keep_from_reuse(tensor.untyped_storage())
+            self._note("`cudaMallocAsync`", tensor, stream)
         self._memory.allocations[address := self._memory.address_of(tensor, name)] = tensor
+        self._memory.kinds[address] = kind
         if kind != "device":
             self._memory.lend(address, size)  # now, since a system call cannot fault
         return address
 
-    def free(self, address: int, stream: int | None) -> None:
+    def free(self, address: int, is_for_host: bool, stream: int | None) -> None:
         if not address:
             return
         self._memory.recall()
@@ -106,26 +105,50 @@ class Runtime:
                 "out-of-bounds",
                 f"host code frees {what}, which it did not allocate, or has freed already",
             )
+        if is_for_host != (self._memory.kinds.pop(address) == "pinned"):
+            wrong, right = ("cudaFreeHost", "cudaFree")[:: 1 if is_for_host else -1]
+            raise Stop("out-of-bounds", f"`{wrong}` is given memory that needs `{right}`")
         if stream is None:
-            self.wait_for_device()
-        elif host := Session.current:
-            with untraced(), on_stream(stream_of(stream)):
-                host.streams.note("`cudaFreeAsync`", [use_of(tensor, WRITE)])
+            self._handles.wait_for_device()
+        self._note("`cudaFreeAsync`", tensor, stream)
+
+    def _note(self, who: str, tensor: Tensor, stream: int | None) -> None:
+        if stream is not None and (host := Session.current):
+            with untraced(), on_stream(self._handles.stream(stream)):
+                host.streams.note(who, [use_of(tensor, WRITE)])
+
+    def reset(self) -> None:
+        if not self._handles.is_program:
+            raise Stop("trap", "`cudaDeviceReset` frees the memory of every PyTorch tensor")
+        self._memory.recall()
+        self._handles.wait_for_device()
+        self._handles.clear()
+        self._memory.allocations.clear()
 
     def fill(self, address: int, value: int, size: int, stream: int) -> None:
         if size:
             self._memory.recall()
             unit = self._memory.unit(size, address)
             span = self._memory.span(address, size, unit, "`cudaMemset`")
-            with on_stream(stream_of(stream)), torch._C.DisableTorchFunction():
+            with on_stream(self._handles.stream(stream)), torch._C.DisableTorchFunction():
                 span.fill_(int.from_bytes(bytes([value & 0xFF] * unit), signed=True))
 
-    def copy(self, target: int, source: int, size: int, kind: int, given: int | None) -> None:
+    def copy(
+        self, target: int, source: int, size: int, kind: int, given: int | None, rooms: list[int]
+    ) -> None:
         """`given` is the stream of an asynchronous one. NVIDIA's manual says which return early."""
         if not size:
             return
+        if (room := min(rooms)) < size:
+            what = "that has been freed" if room < 0 else f"with room for {room:,}"
+            raise Stop(
+                "out-of-bounds", f"`cudaMemcpy` is given {size:,} bytes of a host block {what}"
+            )
         self._memory.recall()
-        stream, unit = stream_of(given or DEFAULT), self._memory.unit(size, target, source)
+        stream, unit = (
+            self._handles.stream(given or DEFAULT),
+            self._memory.unit(size, target, source),
+        )
         # The driver tells a device's address from the host's, unless it is told to expect one.
         to_span, from_span = (
             self._memory.span(at, size, unit, "`cudaMemcpy`")
@@ -141,11 +164,27 @@ class Runtime:
                 it is not None and placement.is_pinned(it) for it in (to_span, from_span)
             )
         if from_pageable and given is None:
-            self.wait_for_stream(stream)
+            self._handles.wait_for_stream(stream)
+        if from_span is not None and (to_pageable or has_pinned):
+            self._require_written(source, from_span)
         with on_stream(stream):
             self._transfer(target, source, size, to_span, from_span)
         if to_pageable or (has_pinned and given is None):
-            self.wait_for_stream(stream)
+            self._handles.wait_for_stream(stream)
+
+    def _require_written(self, address: int, span: Tensor) -> None:
+        """What a program does with it on the host cannot be followed."""
+        if isinstance(host := Session.current, RealHost) and (
+            region := self._memory.region_at(address)
+        ):
+            with untraced():
+                is_download = not placement.is_in_host_memory(span)
+                at = host.first_unwritten(span) if is_download else None
+                start = address - region.address + (at or 0) * span.element_size()
+            if at is not None:
+                what = f"byte {start:,} of {memory.described(region)}"
+                message = f"`cudaMemcpy` fetches {what}, which holds nothing defined"
+                raise Stop("uninitialized", message)
 
     def _transfer(
         self, target: int, source: int, size: int, to_span: Tensor | None, from_span: Tensor | None
@@ -168,42 +207,3 @@ class Runtime:
 
     def refuse(self, reason: str) -> None:
         raise Stop("unable-to-launch", reason)
-
-    def new_stream(self, is_blocking: bool) -> int:
-        return stream_number(next(_SERIALS), is_blocking)
-
-    def new_event(self) -> int:
-        return next(_SERIALS)
-
-    def current_stream(self) -> int:
-        return (Session.current and Session.current.streams.current) or DEFAULT
-
-    def set_stream(self, stream: int) -> None:
-        if Session.current:
-            Session.current.streams.current = stream_of(stream)
-
-    def record(self, event: int, stream: int) -> None:
-        if Session.current:
-            Session.current.streams.record(event, stream_of(stream))
-
-    def wait_for_event(self, event: int, stream: int | None) -> None:
-        if Session.current:
-            Session.current.streams.wait_for_event(event, stream and stream_of(stream))
-
-    def wait_for_stream(self, stream: int) -> None:
-        if host := Session.current:
-            host.unfinished.clear()
-            host.streams.wait_for_stream(stream_of(stream))
-            if stream_of(stream) == DEFAULT:
-                with on_stream(DEFAULT):
-                    host.transfers.wait()
-
-    def wait_for_device(self) -> None:
-        self.wait_for_stream(DEFAULT)
-        if Session.current:
-            Session.current.streams.wait_for_device()
-
-    def elapsed(self) -> float:
-        if not self._is_program:
-            raise Stop("unsupported", "host code times its launches, and may choose by the result")
-        return 1.0

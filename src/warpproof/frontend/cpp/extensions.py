@@ -1,9 +1,10 @@
 """Builds what `torch.utils.cpp_extension` is asked to, with our headers and runtime."""
 
 import os
+import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +16,7 @@ from torch.utils import cpp_extension
 
 from warpproof.findings import InputError
 from warpproof.frontend.cpp.executable import unit_of
-from warpproof.frontend.cpp.library import Export, Instance, Library, Refuse
+from warpproof.frontend.cpp.library import Export, Instance, Library, Overload, Refuse
 from warpproof.frontend.cpp.origins import Origin
 from warpproof.frontend.cpp.toolchain import Unit
 from warpproof.frontend.cuda.includes import Sources
@@ -29,6 +30,7 @@ from warpproof.launch.model import Build
 _INLINE = Path("/inline")
 """Where generated files seem to be, so that the cache finds them again."""
 _FOR_ANY_DEVICE = ("CompositeExplicitAutograd", "CompositeImplicitAutograd")
+_IN_SCHEMAS = {"number": "Scalar", "ScalarType": "int", "SymInt": "int"}
 _registered: dict[str, list[torch.library.Library]] = {}
 """By the extension's name."""
 
@@ -107,8 +109,33 @@ def _register(library: Library, first: Instance, arch: str) -> None:
         owners[space].define(schema)
     for operator, by_key in kernels.items():
         space, _, name = operator.partition("::")
+        for key in by_key:
+            _require_fit(operator, first.functions[f"{operator}/{key}"][0])
         owners[space].impl(name, partial(_dispatched, operator, by_key), _FOR_ANY_DEVICE[0])
         FROM_EXTENSIONS.add(operator)
+
+
+def _schema(name: str) -> torch.FunctionSchema:
+    space, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    found = getattr(getattr(getattr(torch.ops, space), packet), overload or "default")
+    schema: torch.FunctionSchema = found._schema
+    return schema
+
+
+def _require_fit(name: str, function: Overload) -> None:
+    """PyTorch refuses to build or to load such a kernel."""
+
+    def kinds(types: Iterable[object]) -> list[str]:
+        words = re.findall(r"\w+", " ".join(map(str, types)))
+        return [_IN_SCHEMAS.get(it, it) for it in words if it not in ("List", "Optional")]
+
+    schema = _schema(name)
+    for own, declared in (function.types, schema.arguments), ([function.result], schema.returns):
+        if kinds(own) != kinds(it.type for it in declared):
+            has = f"({', '.join(function.types)}) -> {function.result}"
+            advice = "its `int` is C++'s `int64_t`, and its `float` is `double`"
+            raise InputError(f"the C++ has `{has}` for the schema `{schema}`; {advice}")
 
 
 def _dispatched(name: str, kernels: dict[str, Export], *args: Any, **kwargs: Any) -> Any:
@@ -117,8 +144,5 @@ def _dispatched(name: str, kernels: dict[str, Export], *args: Any, **kwargs: Any
         device = "CPU" if all(map(placement.is_on_cpu, tensors_in((args, kwargs)))) else "CUDA"
     if not (keys := [it for it in (device, *_FOR_ANY_DEVICE) if it in kernels]):
         raise NotImplementedError(f"`{name}` has no kernel for {device}")
-    space, _, rest = name.partition("::")
-    packet, _, overload = rest.partition(".")
-    schema = getattr(getattr(getattr(torch.ops, space), packet), overload or "default")._schema
-    others = [kwargs.get(it.name, it.default_value) for it in schema.arguments[len(args) :]]
+    others = [kwargs.get(it.name, it.default_value) for it in _schema(name).arguments[len(args) :]]
     return kernels[keys[0]](*args, *others)

@@ -1,5 +1,6 @@
 """The headers that one file gets in the place of PyTorch's, and of libraries that we lack."""
 
+import itertools
 import re
 from functools import cache
 
@@ -7,23 +8,12 @@ from warpproof.frontend.cpp import aten
 from warpproof.frontend.cuda.includes import INCLUDE, Sources
 
 OWN = INCLUDE / "host"
-_CORE = """
-    ATen/ATen.h ATen/AccumulateType.h ATen/Context.h ATen/Device.h ATen/DeviceGuard.h
-    ATen/Dispatch.h ATen/Functions.h ATen/NativeFunctions.h ATen/OpMathType.h ATen/Operators.h
-    ATen/ScalarType.h ATen/Tensor.h ATen/TensorIndexing.h ATen/TensorOperators.h ATen/TensorUtils.h
-    ATen/core/Tensor.h ATen/core/TensorAccessor.h ATen/core/TensorBase.h ATen/core/TensorBody.h
-    c10/core/Device.h c10/core/DeviceType.h c10/core/Scalar.h c10/core/ScalarType.h
-    c10/core/TensorOptions.h c10/util/ArrayRef.h c10/util/Exception.h c10/util/Optional.h
-    pybind11/pybind11.h pybind11/stl.h torch/all.h torch/csrc/utils/pybind.h torch/extension.h
-    torch/library.h torch/nn/functional.h torch/python.h torch/script.h torch/serialize/tensor.h
-    torch/torch.h torch/types.h
-"""
-_WITH_CUDA = """
-    ATen/cuda/CUDABlas.h ATen/cuda/CUDAContext.h ATen/cuda/CUDAContextLight.h ATen/cuda/CUDAEvent.h
-    ATen/cuda/CUDAGeneratorImpl.h ATen/cuda/Exceptions.h c10/core/DeviceGuard.h
-    c10/cuda/CUDAException.h c10/cuda/CUDAFunctions.h c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h
-    torch/cuda.h
-"""
+_OF_PYTORCH = re.compile(r"include *[<\"]((?:ATen|c10|pybind11|torch)/[\w/.]+)")
+_STANDS_ALONE = re.compile(
+    r"c10/macros/|torch/headeronly/|.*/(Philox|NumericUtils|detail/)|(?!.*Apply).*\.cuh"
+    r"|c10/util/(?!ArrayRef|Exception|Optional|SmallVector|accumulate|MaybeOwned)|c10/cuda/CUDAMath"
+)
+"""PyTorch's headers that know nothing of tensors are used as they are."""
 _LIBRARIES = """
     cublasLt.h cudnn.h cufft.h curand.h curand_kernel.h cusolverDn.h cusparse.h nccl.h nvrtc.h
     ATen/cudnn/Descriptors.h ATen/cudnn/Handle.h ATen/cudnn/Types.h
@@ -31,12 +21,15 @@ _LIBRARIES = """
 """Generated code often includes these and never uses them."""
 _OF_A_LIBRARY = re.compile(
     r"\b(?:(?:cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc)[A-Z]\w*|curand_(?!kernel)\w+"
-    r"|torch::(?:autograd|jit|nn|optim)::\w+|(?:py|pybind11)::(?:class_|dict|enum_|list|object|tuple))"
+    r"|torch::nn::functional::\w+|(?:at|torch)::(?:autograd|fft|jit|linalg|native|nn|optim|special)::\w+"
+    r"|(?:py|pybind11)::(?:class_|dict|enum_|list|module_?::import|object|tuple))"
 )
 _STANDARD = (
     "algorithm functional iomanip iostream map memory mutex numeric set sstream unordered_map"
 )
 """PyTorch's headers bring these along, and code relies on that. They are slow to compile."""
+_USUAL = ("ATen/ATen.h", "c10/util/Exception.h", "torch/extension.h")
+"""Those that stand alone may include these."""
 _FLOAT8 = ("c10/util/Float8_e4m3fn.h", "c10/util/Float8_e5m2.h")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
@@ -55,21 +48,21 @@ def stand_ins(sources: Sources) -> dict[str, str]:
     """By the name that each is included by."""
     text = "\n".join(sources.texts.values())
     headers = dict.fromkeys(_LIBRARIES.split(), "")
-    if not re.search(r"include *[<\"](ATen|c10|pybind11|torch)/", text):
+    if not (included := _OF_PYTORCH.findall(text)):
         return headers
     extras = [*_STANDARD.split() * bool(re.search(r"\bstd\b", text)), *_FLOAT8 * ("Float8" in text)]
     core = _including(*extras, "warpproof/bindings.h", "warpproof/dispatch.h")
     with_cuda = core + _including("warpproof/torch_cuda.h")
     core = with_cuda if "torch::cuda::" in text else core
-    operators = re.findall(r"include *[<\"](ATen/ops/\w+\.h)", text)
-    headers |= dict.fromkeys([*_CORE.split(), *operators], core)
-    headers |= dict.fromkeys(_WITH_CUDA.split(), with_cuda)
+    for name in itertools.filterfalse(_STANDS_ALONE.match, [*included, *_USUAL]):
+        headers[name] = with_cuda if "cuda" in name or "Guard" in name else core
     return headers | aten.declarations(set(re.findall(r"\w+(?=\s*\()", text)))
 
 
 def missing_name(sources: Sources, log: str) -> str | None:
     """Something of a library that we lack, on a line that the compiler complains of."""
     known = set(_OF_A_LIBRARY.findall(own_texts()["cublas_v2.h"]))
+    known |= {"torch::nn::functional::pad", "torch::nn::functional::PadFuncOptions"}
     known |= {f"cublas{it}gemm{kind}" for it in "HSD" for kind in ("", "Batched", "StridedBatched")}
     used = _OF_A_LIBRARY.findall(_COMMENT.sub("", "\n".join(sources.texts.values())))
     return next((name for name in used if name not in known and name in log), None)

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from warpproof.exec.setup import limits
 from warpproof.findings import InputError, Stop, StrayAccess
-from warpproof.frontend.cpp.cudart import stream_of
 from warpproof.frontend.cpp.executable import Executable
+from warpproof.frontend.cpp.handles import Handles
 from warpproof.frontend.cpp.memory import Memory, Region, described, on_stream
 from warpproof.frontend.ptx.lower import program_of
 from warpproof.frontend.ptx.syntax import Function, Module
@@ -38,9 +38,14 @@ def _key(name: Name, what: str) -> Key:
 
 class Kernels:
     def __init__(
-        self, memory: Memory, executable: Executable, earlier: "Kernels | None" = None
+        self,
+        memory: Memory,
+        handles: Handles,
+        executable: Executable,
+        earlier: "Kernels | None" = None,
     ) -> None:
         self._memory, self._executable, self._gpu = memory, executable, gpu_of(executable.arch)
+        self._handles = handles
         self._allowed: dict[Key, int] = dict(earlier._allowed) if earlier else {}
         """The dynamic shared memory that each was opted in to."""
         self._variables: dict[Key, Tensor] = dict(earlier._variables) if earlier else {}
@@ -129,7 +134,7 @@ class Kernels:
             )
         manner = Manner(is_cooperative, is_dependent, self._placed(key[0], module, program))
         try:
-            with on_stream(stream_of(stream)):
+            with on_stream(self._handles.stream(stream)):
                 launch(
                     module,
                     entry,
@@ -148,6 +153,10 @@ class Kernels:
         finally:
             if host.stop and isinstance(host.stop.finding, StrayAccess):
                 host.stop = _explained(host.stop, kernel, given)
+            elif host.stop and entry.name in (message := host.stop.finding.message):
+                host.stop.finding = replace(
+                    host.stop.finding, message=message.replace(entry.name, kernel)
+                )
 
     def _arguments(self, entry: Function, pointers: int) -> list[bytes]:
         if not entry.parameters:

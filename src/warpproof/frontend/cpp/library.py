@@ -17,6 +17,7 @@ from warpproof.findings import Event, InputError, Location, Stop
 from warpproof.frontend.cpp.cublas import Cublas
 from warpproof.frontend.cpp.cudart import Runtime
 from warpproof.frontend.cpp.executable import Executable, built
+from warpproof.frontend.cpp.handles import Handles
 from warpproof.frontend.cpp.kernels import Kernels
 from warpproof.frontend.cpp.memory import Memory
 from warpproof.frontend.cpp.process import Process
@@ -46,6 +47,7 @@ class Exited(Stop):
 class Overload(Struct):
     number: int
     types: list[str]
+    result: str
     names: list[str]
     defaults: list[Any]
 
@@ -69,14 +71,18 @@ class Instance:
     ) -> None:
         self.executable, self.process = executable, process
         self.memory: Memory = Memory(process, earlier.memory if earlier else None)
+        self.handles: Handles = Handles(is_program, earlier.handles if earlier else None)
         self.kernels: Kernels = Kernels(
-            self.memory, executable, earlier.kernels if earlier else None
+            self.memory, self.handles, executable, earlier.kernels if earlier else None
         )
         self.functions: dict[str, list[Overload]] = earlier.functions if earlier else {}
         self.schemas: list[tuple[str, str]] = []
         """Those of `TORCH_LIBRARY`, each after its namespace."""
-        runtime = Runtime(self.memory, executable.arch, is_program)
-        self._services = [Tensors(self.memory), runtime, self.kernels, Cublas(self.memory)]
+        runtime, cublas = (
+            Runtime(self.memory, self.handles, executable.arch),
+            Cublas(self.memory, self.handles),
+        )
+        self._services = [Tensors(self.memory), runtime, self.handles, self.kernels, cublas]
 
     def location(self) -> Location | None:
         return self.executable.symbolizer.location(self.process.callers)
@@ -201,15 +207,14 @@ class Library:
             instance, host = self._instance(arch), Session.current
             process, overloads = instance.process, instance.functions[name]
             with instance.running():
-                before, (error, result) = process.command("statics"), ("Mismatch", None)
+                error, result = "Mismatch", None
                 for overload in overloads:
                     if error == "Mismatch" and (bound := overload.bound(args, kwargs)) is not None:
                         error, result = process.command("call", overload.number, bound)
-                has_changed = process.command("statics") != before
             process.release()
-        if host and instance.executable.has_statics:
-            host.has_cpp_state = True
-            host.has_cpp_state_changed |= has_changed
+            instance.memory.require_owned(result, "returns")
+        if host:
+            host.has_cpp_state |= instance.executable.has_statics
         if error == "Mismatch":
             takes = " or ".join(f"({', '.join(it.types)})" for it in overloads)
             given = [*(type(it).__name__ for it in args), *(f"{it}=" for it in kwargs)]

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, count
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -21,6 +22,7 @@ from warpproof.findings import Stop
 from warpproof.frontend.cpp.process import Process
 from warpproof.frontend.torch import heap, placement, unwritten
 from warpproof.frontend.torch.heap import INTEGERS
+from warpproof.frontend.torch.likeness import tensors_in
 from warpproof.frontend.torch.session import Session, untraced
 from warpproof.ir import layout
 
@@ -32,13 +34,18 @@ _NEAR = 1 << 34
 
 class Region(Struct):
     address: int
-    storage: "weakref.ref[UntypedStorage]"
+    held: "weakref.ref[UntypedStorage]"
     dtype: torch.dtype
     shape: tuple[int, ...]
     name: str
+    size: int
+
+    def storage(self) -> UntypedStorage | None:
+        """None once it has been freed. `resize_` frees it too."""
+        storage = self.held()
+        return storage if storage is not None and storage.nbytes() == self.size else None
 
     def whole(self) -> Tensor | None:
-        """None once it has been freed."""
         if (storage := self.storage()) is None:
             return None
         with untraced():
@@ -60,6 +67,10 @@ class Memory:
         )
         self.allocations: dict[int, Tensor] = dict(earlier.allocations) if earlier else {}
         """Those of `cudaMalloc` and its like, by address."""
+        self.kinds: dict[int, str] = dict(earlier.kinds) if earlier else {}
+        self.borrowed: WeakKeyDictionary[UntypedStorage, list[weakref.ref[Tensor]]]
+        self.borrowed = WeakKeyDictionary()
+        """The owners of what `from_blob` wraps. A real blob does not keep its memory alive."""
         self._serial: int = earlier._serial if earlier else 0
         self._lent: dict[int, tuple[Tensor, bool]] = {}
         """By address: its bytes, and whether the host has written any."""
@@ -78,12 +89,14 @@ class Memory:
         with untraced():
             if tensor.is_meta or not (storage := tensor.untyped_storage()).nbytes():
                 return 0
-            if storage not in self._of_storage:
+            if storage not in self._of_storage or self._of_storage[storage].storage() is None:
                 address, shape = (
                     at or self._free_address(),
                     tuple(tensor.shape) if tensor.is_contiguous() else (0,),
                 )
-                region = Region(address, weakref.ref(storage), tensor.dtype, shape, name)
+                region = Region(
+                    address, weakref.ref(storage), tensor.dtype, shape, name, storage.nbytes()
+                )
                 self._of_storage[storage] = self._regions[address >> layout.REGION_BITS] = region
             return (
                 self._of_storage[storage].address
@@ -94,9 +107,28 @@ class Memory:
         region = self._regions.get(address >> layout.REGION_BITS)
         return region if region and abs(address - region.address) < _NEAR else None
 
+    def borrow(self, storage: UntypedStorage) -> None:
+        holders = [*self.process.tensors.values(), *self.allocations.values()]
+        owners = [weakref.ref(it) for it in holders if it.untyped_storage() is storage]
+        if owners:
+            self.borrowed.setdefault(storage, owners)
+
+    def is_dangling(self, storage: UntypedStorage) -> bool:
+        return storage in self.borrowed and all(it() is None for it in self.borrowed[storage])
+
+    def require_owned(self, tree: Any, use: str) -> None:
+        with untraced():
+            if self.borrowed and any(
+                self.is_dangling(it.untyped_storage()) for it in tensors_in(tree)
+            ):
+                message = f"host code {use} a tensor from `from_blob`, whose memory has been freed"
+                raise Stop("out-of-bounds", message, advice="`clone` it while the memory is there.")
+
     def living(self) -> Iterator[tuple[Region, Tensor]]:
         return (
-            (it, whole) for it in list(self._regions.values()) if (whole := it.whole()) is not None
+            (it, whole)
+            for it in list(self._regions.values())
+            if (whole := it.whole()) is not None and not self.is_dangling(whole.untyped_storage())
         )
 
     def view(
@@ -169,8 +201,11 @@ class Memory:
             )
         # It is lent for reading first, so a second fault is a write.
         kind = WRITE if region.address in self._lent else READ
-        if is_shared and (host := Session.current):
-            host.streams.require_over(storage, kind, offset)
+        if host := Session.current:
+            with untraced():
+                host.transfers.require_arrived([whole], host.location)
+            if is_shared:
+                host.streams.require_over(storage, kind, offset)
         if kind == READ:
             self.lend(region.address, storage.nbytes())
         self.process.command(
@@ -196,7 +231,9 @@ class Memory:
             if is_written:
                 with on_stream(None):
                     store(span, self.process.command("read", address, size))
-            self.process.command("unmap", address, size)
+            if not self.process.command("unmap", address, size):
+                name = described(self._regions[address >> layout.REGION_BITS])
+                raise Stop("out-of-bounds", f"before this, host code wrote just outside {name}")
 
 
 def described(region: Region) -> str:

@@ -21,6 +21,7 @@ from msgspec.msgpack import Ext
 from torch import Tensor
 
 from warpproof.findings import Stop
+from warpproof.frontend.torch import unwritten
 
 _TEXT, _TENSOR, _CONSTANT, _DEVICE = 4, 8, 9, 10
 """As `Value::Kind` numbers them."""
@@ -66,10 +67,11 @@ class Process:
     def start(executable: Path, arguments: Sequence[str]) -> "Process":
         """Its static objects are made during the first `finish`."""
         ours, theirs = socket.socketpair()
-        # Memory from `malloc` is not to be zero by luck.
+        # Fresh memory is not to be zero by luck.
         environment = os.environ | {
             "WARPPROOF_SOCKET": str(theirs.fileno()),
             "MALLOC_PERTURB_": "1",
+            "WARPPROOF_UNWRITTEN": str(unwritten.marker(2)),
         }
         with theirs:
             child = subprocess.Popen(

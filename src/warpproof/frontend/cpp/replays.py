@@ -13,7 +13,7 @@ from msgspec import Struct
 from torch import UntypedStorage
 
 from warpproof.findings import Stop
-from warpproof.frontend.torch import overlaps
+from warpproof.frontend.torch import overlaps, placement
 from warpproof.frontend.torch.concrete import RealBinding, RealHost, Stores
 from warpproof.frontend.torch.launches import Used, binding_for
 from warpproof.frontend.torch.likeness import Operator
@@ -92,11 +92,14 @@ class _Binding(RealBinding):
         host.record.warnings |= execution.record.warnings
         host.record.assumptions |= execution.record.assumptions
         memory = _Memory(key, {}, {}, execution.side.uses)
-        for storage, (array, _) in self.arrays.items():
+        for storage, (array, tensor) in self.arrays.items():
             if getattr(execution.side.arrays[array.name], "is_read", True):
                 memory.read[array.name] = host.digest(storage)
             if len((stores := Stores.of(execution, array)).indices):
                 memory.stores[array.name] = stores
+                if stores.has_unwritten and placement.is_pinned(tensor):  # the host reads it unseen
+                    message = f"what is stored in `{array.name}` comes from unwritten memory"
+                    raise host.at_launch(Stop("uninitialized", message))
         host.memories.appendleft(memory)
         return memory
 

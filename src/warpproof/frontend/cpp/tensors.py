@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, UntypedStorage
 
-from warpproof.findings import InputError
+from warpproof.findings import InputError, Stop
 from warpproof.frontend.cpp import memory
 from warpproof.frontend.cpp.memory import Memory
 from warpproof.frontend.cpp.process import Thrown
@@ -61,6 +61,11 @@ class Tensors:
     def tensor(self, values: Any, dtype: torch.dtype | None, device: torch.device) -> Any:
         return self._called(torch.tensor, values, dtype=dtype, device=device)
 
+    def record_stream(self, tensor: Tensor) -> None:
+        if host := Session.current:
+            with untraced():
+                host.streams.keep_from_reuse(tensor.untyped_storage())
+
     def set_grad_enabled(self, is_enabled: bool) -> bool:
         before = torch.is_grad_enabled()
         torch.set_grad_enabled(is_enabled)
@@ -93,7 +98,12 @@ class Tensors:
                 else torch.empty_strided(shape, strides, dtype=dtype)
             )
             if device.type == "cuda" or self._memory.region_at(address):
-                return self._memory.view(address, dtype, shape, like.stride(), "`from_blob`")
+                blob = self._memory.view(address, dtype, shape, like.stride(), "`from_blob`")
+                if device.type != "cuda" and not placement.is_in_host_memory(blob):
+                    message = "`from_blob` makes a CPU tensor of memory that is on the GPU"
+                    raise Stop("out-of-bounds", message, advice="Give it options with the device.")
+                self._memory.borrow(blob.untyped_storage())
+                return blob
             self._blobs[like.untyped_storage()] = address
             return placement.put_on_cpu(like)
 
@@ -104,6 +114,9 @@ class Tensors:
                 (bytes_of(it), self._blobs[it]) for it in given if it in self._blobs and it.nbytes()
             ]
         self._memory.recall()
+        self._memory.require_owned((args, kwargs), "uses")
+        if any(isinstance(it, torch.device) and it.index for it in (*args, *kwargs.values())):
+            raise Thrown("CUDA error: invalid device ordinal")
         for blob, address in blobs:
             memory.store(blob, self._memory.read(address, len(blob), "`from_blob`"))
         try:
@@ -123,6 +136,8 @@ class Tensors:
             # Only now can the allocator have handed out what was freed.
             self._memory.process.release()
             _name(made)
+            if host := Session.current:
+                host.streams.require_no_reuse(max(it.nbytes() for it in made))
         return result
 
 

@@ -29,6 +29,7 @@ _NOT_THE_USERS = re.compile(
 )
 """Static variables that nvcc's stubs, the C++ library and our headers bring."""
 _LINES_OF_A_LOG = 40
+_WRAPPED = "main malloc calloc realloc free _Znam _ZdaPv _ZdaPvm"
 _ENVIRONMENT = (*compilers.NVCC_VARIABLES, "CPATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -206,9 +207,8 @@ def link(parts: Sequence[Compiled], executable: Path) -> None:
             "\n".join(['extern "C" {', "void warpproof_missing(const char*);", *lines, "}"])
         )
     openmp = ["-fopenmp"] * any(name.startswith(("GOMP_", "omp_")) for name in missing)
-    log = _output(
-        "g++", "-no-pie", "-pthread", "-Wl,--wrap=main", *files, *openmp, "-ldl", "-o", executable
-    )
+    wraps = (f"-Wl,--wrap={name}" for name in _WRAPPED.split())
+    log = _output("g++", "-no-pie", "-pthread", *wraps, *files, *openmp, "-ldl", "-o", executable)
     if not executable.exists():
         lines = log.replace(f"{executable.parent}/", "").splitlines()
         raise Stop("error", "the C++ cannot be linked:\n" + "\n".join(lines[:_LINES_OF_A_LOG]))

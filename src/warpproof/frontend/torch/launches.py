@@ -248,7 +248,8 @@ class Binding:
             if isinstance(storage, Paged) and len(written := storage.written_elements()):
                 host.heap.before_write(tensor)
                 shadow.refs[written] = refs = storage.elements(written)
-                shadow.is_from_kernel |= not self._is_copy(refs, tensor, sources)
+                has_rest = shadow.is_from_kernel and len(written) < len(shadow.refs)
+                shadow.is_from_kernel = has_rest or not self._is_copy(refs, tensor, sources)
                 shadow.writers.append(storage.writers(1))
                 if not shadow.name:
                     heap.spend(tensor)

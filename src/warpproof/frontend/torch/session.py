@@ -59,8 +59,8 @@ class Session(ABC):
         self.cpp_location: Callable[[], Location | None] = lambda: None
         """The line of C++ that is running, if one is."""
         self.cpp_names: WeakKeyDictionary[UntypedStorage, str] = WeakKeyDictionary()
-        self.has_cpp_state = self.has_cpp_state_changed = False
-        """Whether C++ that it called has static variables, and whether the last call set one."""
+        self.has_cpp_state = False
+        """Whether C++ that it called has static variables, which any call may change."""
         self.cpu_only: Stop | None = None
         """The first thing that the code did which works only if all tensors are on the CPU."""
         self.mixed: Stop | None = None
@@ -84,6 +84,8 @@ class Session(ABC):
         self.has_raw_addresses = self.is_partial = self.is_program = False
         self.requires_kernel = False
         """Whether it matters if a kernel only copies."""
+        self.by_pytorch: list[tuple[Lanes, Type]] = []
+        """If it does, the results of operators that owe nothing to a kernel."""
         self.ways: dict[Path, set[str]] = {}
         """For each file of CUDA with variables, whether its kernels or its host code were run."""
         self.blocks: str | Triple = "all"
@@ -93,7 +95,6 @@ class Session(ABC):
         """To be called under `pretend_gpu`. Raises `Stop` or `InputError`."""
         self.record.budget.stage = lambda: f"running {self.role}"
         outer, Session.current, result = Session.current, self, None
-        self.has_cpp_state_changed = False
         self.streams.note_unseen_work()
         try:
             with deadline(self.record.budget, self.abort), self.modes():

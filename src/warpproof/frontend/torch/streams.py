@@ -4,6 +4,7 @@ Work runs in the order in which it is queued. Two pieces that nothing orders, an
 bytes, are a race.
 """
 
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ DEFAULT = 0
 """The legacy stream, which PyTorch works on."""
 Use = tuple[UntypedStorage, str, Lanes]
 """A kind of access, and a mask of the bytes."""
+_LEAST_BLOCK = 512
 _ADVICE = "Record an event on the one stream, and have the other wait for it."
 
 
@@ -48,6 +50,15 @@ class _Access(Struct):
         return not commutes and bool((bytes[:common] & self.bytes[:common]).any())
 
 
+class _Block(Struct):
+    """Of PyTorch's allocator, which hands it out again on its own stream as soon as it is freed."""
+
+    stream: int
+    size: int
+    name: str
+    accesses: list[_Access]
+
+
 class Streams:
     def __init__(self, here: Callable[[], Location], name: Callable[[UntypedStorage], str]) -> None:
         self._here, self._name = here, name
@@ -62,6 +73,10 @@ class Streams:
         self._unseen = 0
         """When the default stream last did something that was not kept."""
         self._accesses: WeakKeyDictionary[UntypedStorage, list[_Access]] = WeakKeyDictionary()
+        self._shared: dict[weakref.ref[UntypedStorage], _Block] = {}
+        """Those that another stream has used."""
+        self._homes: WeakKeyDictionary[UntypedStorage, int | None] = WeakKeyDictionary()
+        """The stream that each was allocated on. None if it is not handed out again early."""
 
     @contextmanager
     def on(self, stream: int | None) -> Iterator[None]:
@@ -110,7 +125,26 @@ class Streams:
         return [it for it in self._of(storage) if it.time > clock[it.stream]]
 
     def note_allocation(self, storage: UntypedStorage) -> None:
-        self._accesses[storage] = []
+        self._accesses[storage], self._homes[storage] = [], self.current
+
+    def keep_from_reuse(self, storage: UntypedStorage) -> None:
+        self._homes[storage] = None
+        self._shared.pop(weakref.ref(storage), None)
+
+    def require_no_reuse(self, size: int = 0) -> None:
+        """For a new tensor of this size, which the current stream is about to use."""
+        for key, block in self._shared.items():
+            if key() is None and block.stream == self.current and size <= block.size:
+                clock = self._queued(block.stream)
+                for access in (it for it in block.accesses if it.time > clock[it.stream]):
+                    message = f"{block.name} is freed while another stream may use it"
+                    event = Event("its memory may be handed out again", self._here())
+                    raise Stop("race", message, access.event, event, advice="Call `record_stream`.")
+
+    def is_over(self, event: int | None, stream: int = DEFAULT) -> bool:
+        """Whether the host knows that an event, or else a stream's work, is."""
+        clock = self._clocks[stream] if event is None else self._events.get(event, Counter())
+        return clock <= self._host
 
     def note(self, who: str, uses: Iterable[Use]) -> None:
         """One piece of work on the current stream. Raises its race."""
@@ -131,6 +165,10 @@ class Streams:
                 if (old.stream, old.kind, len(old.bytes)) != (stream, kind, len(bytes))
                 or (old.bytes & ~bytes).any()
             ] + [_Access(stream, clock[stream], kind, bytes, event)]
+            if (home := self._homes.get(storage)) not in (None, stream):
+                size = storage.nbytes() + -storage.nbytes() % _LEAST_BLOCK
+                block = _Block(home or DEFAULT, size, self._name(storage), self._accesses[storage])
+                self._shared[weakref.ref(storage)] = block
 
     def note_operator(self, operator: Operator, args: Any, kwargs: Any, result: Any) -> None:
         name = operator.overloadpacket.__name__
@@ -164,6 +202,7 @@ class Streams:
 
     def require_joined(self) -> None:
         """A caller goes on on the default stream, and may use or free anything."""
+        self.require_no_reuse()
         clock = self._queued(DEFAULT)
         for storage in list(self._accesses):
             for access in self._pending(storage, clock):

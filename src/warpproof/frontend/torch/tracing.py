@@ -26,6 +26,7 @@ from warpproof.frontend.torch.rules.resizing import RESIZING
 from warpproof.frontend.torch.rules.windows import WINDOWED
 from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.unwritten import ALLOCATING
+from warpproof.graph.refs import is_node
 
 Function = Callable[..., Any]
 Kwargs = dict[str, Any]
@@ -369,7 +370,9 @@ class Tracer(TorchDispatchMode):
         if values.refs.size == like.numel():
             values = values.reshape(*like.shape)
         self.heap.allocate(result, location)
-        self.heap.write(result, values, location, self._is_from_kernel(sources))
+        self.heap.write(result, values, location, is_from_kernel := self._is_from_kernel(sources))
+        if self.host.requires_kernel and not is_from_kernel and is_node(values.refs).any():
+            self.host.by_pytorch.append((values.refs.ravel(), values.type))
         return result
 
     def _without_values(self, name: str, args: Any) -> Callable[..., Tensor] | None:

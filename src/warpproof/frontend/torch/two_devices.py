@@ -84,7 +84,7 @@ class Transfers:
             if not isinstance(result, Tensor) or name == "nonzero":
                 self.wait()
         elif name not in _BLIND and self._arriving:
-            self._require_arrived([it for it in args if isinstance(it, Tensor)], location)
+            self.require_arrived([it for it in args if isinstance(it, Tensor)], location)
         is_write = name == "__setitem__" or (name.endswith("_") and not name.startswith("__"))
         if is_write and self._leaving and args and isinstance(args[0], Tensor):
             is_queued = name == "copy_" and not placement.is_in_host_memory(args[1])
@@ -96,7 +96,7 @@ class Transfers:
     ) -> None:
         is_from_host, is_to_host = map(placement.is_in_host_memory, (source, target))
         if is_from_host and is_to_host:
-            self._require_arrived([source], location)
+            self.require_arrived([source], location)
         elif is_from_host != is_to_host and not is_async:
             self.wait()
         elif is_from_host and placement.is_pinned(source):
@@ -104,7 +104,7 @@ class Transfers:
         elif is_to_host and (placement.is_pinned(target) or not is_in_place):
             self._arriving[target.untyped_storage()] = location()
 
-    def _require_arrived(self, tensors: list[Tensor], location: Here) -> None:
+    def require_arrived(self, tensors: list[Tensor], location: Here) -> None:
         for tensor in filter(torch._C._has_storage, tensors):
             if start := self._arriving.get(tensor.untyped_storage()):
                 what = "reads a copy from the GPU that may not have arrived"

@@ -51,19 +51,24 @@ using cublasDataType_t = cudaDataType;
 
 struct cublasContext {
   cudaStream_t stream = nullptr;
+  bool is_pytorchs = false;
   cublasPointerMode_t pointers = CUBLAS_POINTER_MODE_HOST;
+  cublasMath_t math = CUBLAS_DEFAULT_MATH;
+  bool is_destroyed = false;
 };
 using cublasHandle_t = cublasContext*;
 
 inline cublasStatus_t cublasCreate(cublasHandle_t* handle) { return *handle = new cublasContext, CUBLAS_STATUS_SUCCESS; }
 inline cublasStatus_t cublasDestroy(cublasHandle_t handle) {
-  delete handle;
+  if (handle->is_pytorchs) warpproof::ask("refuse", "host code destroys the cuBLAS handle that PyTorch goes on using");
+  handle->is_destroyed = true;
   return cudaDeviceSynchronize(), CUBLAS_STATUS_SUCCESS;
 }
 inline cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) { return handle->stream = stream, CUBLAS_STATUS_SUCCESS; }
 inline cublasStatus_t cublasGetStream(cublasHandle_t handle, cudaStream_t* stream) { return *stream = handle->stream, CUBLAS_STATUS_SUCCESS; }
 inline cublasStatus_t cublasSetPointerMode(cublasHandle_t handle, cublasPointerMode_t mode) { return handle->pointers = mode, CUBLAS_STATUS_SUCCESS; }
-inline cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t) { return CUBLAS_STATUS_SUCCESS; }
+inline cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) { return handle->math = mode, CUBLAS_STATUS_SUCCESS; }
+inline cublasStatus_t cublasGetMathMode(cublasHandle_t handle, cublasMath_t* mode) { return *mode = handle->math, CUBLAS_STATUS_SUCCESS; }
 inline const char* cublasGetStatusString(cublasStatus_t) { return "the operation completed successfully"; }
 inline const char* cublasGetStatusName(cublasStatus_t) { return "CUBLAS_STATUS_SUCCESS"; }
 
@@ -84,6 +89,7 @@ inline Value matrices(const void* data, cudaDataType type, int leading, std::opt
 
 inline cublasStatus_t gemm(cublasHandle_t handle, int m, int n, int k, int count, const void* alpha, const void* beta,
                            const Value& a, const Value& b, const Value& c, Computing computing) {
+  if (handle->is_destroyed) ask("refuse", "cuBLAS is given a handle that has been destroyed");
   ask("gemm", handle->stream, std::array{m, n, k, count}, handle->pointers, std::array{alpha, beta}, a, b, c, computing.number);
   return CUBLAS_STATUS_SUCCESS;
 }

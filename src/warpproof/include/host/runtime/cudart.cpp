@@ -5,6 +5,8 @@
 
 #include "warpproof/channel.h"
 
+int64_t warpproof_room(const void* address);
+
 using warpproof::ask;
 using warpproof::Value;
 
@@ -65,16 +67,16 @@ cudaError_t launch(const void* kernel, Configuration shape, void** arguments, bo
               is_cooperative, is_dependent);
 }
 
-cudaError_t allocate(void** pointer, size_t size, const char* kind) {
-  fetch(pointer, "allocate", size, kind);
+// A call with no stream is a synchronous one.
+using Stream = std::optional<cudaStream_t>;
+
+cudaError_t allocate(void** pointer, size_t size, const char* kind, Stream stream = {}) {
+  fetch(pointer, "allocate", size, kind, stream);
   return failure(size && !*pointer ? cudaErrorMemoryAllocation : cudaSuccess);
 }
 
-// A copy with no stream is a synchronous one.
-using Stream = std::optional<cudaStream_t>;
-
 cudaError_t copy(void* target, const void* source, size_t size, cudaMemcpyKind kind, Stream stream) {
-  return tell("copy", target, source, size, kind, stream);
+  return tell("copy", target, source, size, kind, stream, std::array{warpproof_room(target), warpproof_room(source)});
 }
 
 cudaError_t copy_rows(void* target, size_t target_pitch, const void* source, size_t source_pitch, size_t width,
@@ -86,7 +88,15 @@ cudaError_t copy_rows(void* target, size_t target_pitch, const void* source, siz
   return cudaSuccess;
 }
 
-char* symbol(const void* variable) { return ask<char*>("variable", named(variable)); }
+char* symbol(const void* variable, bool is_kind_right = true) {
+  if (!is_kind_right) tell("refuse", "the direction of a copy does not suit its variable on the device");
+  return ask<char*>("variable", named(variable));
+}
+char* symbol(const void* variable, cudaMemcpyKind kind, cudaMemcpyKind usual) {
+  return symbol(variable, kind == usual || kind == cudaMemcpyDeviceToDevice || kind == cudaMemcpyDefault);
+}
+
+cudaError_t ready(bool is_over) { return is_over ? cudaSuccess : cudaErrorNotReady; }
 
 int64_t property(const char* name) { return ask<int64_t>("property", name); }
 
@@ -137,14 +147,12 @@ HAS_NO_EFFECT(__cudaRegisterFatBinaryEnd)
 HAS_NO_EFFECT(__cudaUnregisterFatBinary)
 HAS_NO_EFFECT(cudaDeviceSetCacheConfig)
 HAS_NO_EFFECT(cudaDeviceSetLimit)
-HAS_NO_EFFECT(cudaEventDestroy)
 HAS_NO_EFFECT(cudaFuncSetCacheConfig)
 HAS_NO_EFFECT(cudaMemAdvise)
 HAS_NO_EFFECT(cudaMemPrefetchAsync)
 HAS_NO_EFFECT(cudaProfilerStart)
 HAS_NO_EFFECT(cudaProfilerStop)
 HAS_NO_EFFECT(cudaSetDeviceFlags)
-HAS_NO_EFFECT(cudaStreamDestroy)
 HAS_NO_EFFECT(cudaStreamSetAttribute)
 
 // Modules register in the order in which they were linked.
@@ -214,7 +222,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
 }
 
 cudaError_t cudaMalloc(void** pointer, size_t size) { return allocate(pointer, size, "device"); }
-cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t) { return allocate(pointer, size, "device"); }
+cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t stream) { return allocate(pointer, size, "device", stream); }
 cudaError_t cudaMallocManaged(void** pointer, size_t size, unsigned) { return allocate(pointer, size, "managed"); }
 cudaError_t cudaMallocHost(void** pointer, size_t size) { return allocate(pointer, size, "pinned"); }
 cudaError_t cudaHostAlloc(void** pointer, size_t size, unsigned) { return allocate(pointer, size, "pinned"); }
@@ -222,13 +230,21 @@ cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t 
   return allocate(pointer, (*pitch = (width + 511) / 512 * 512) * height, "device");
 }
 cudaError_t cudaHostGetDevicePointer(void** pointer, void* host, unsigned) { return give(pointer, host); }
-cudaError_t cudaFree(void* pointer) { return tell("free", pointer, Stream()); }
-cudaError_t cudaFreeHost(void* pointer) { return tell("free", pointer, Stream()); }
-cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) { return tell("free", pointer, stream); }
+cudaError_t cudaFree(void* pointer) { return tell("free", pointer, false, Stream()); }
+cudaError_t cudaFreeHost(void* pointer) { return tell("free", pointer, true, Stream()); }
+cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) { return tell("free", pointer, false, stream); }
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return give(free, *total = property("TotalMemory")); }
 
 cudaError_t cudaMemset(void* target, int value, size_t size) { return tell("fill", target, value, size, 0); }
 cudaError_t cudaMemsetAsync(void* target, int value, size_t size, cudaStream_t stream) { return tell("fill", target, value, size, stream); }
+cudaError_t cudaMemset2DAsync(void* target, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream) {
+  if (width > pitch) return tell("refuse", "the rows to fill are wider than their pitch");
+  for (size_t row = 0; row < height; ++row) cudaMemsetAsync((char*)target + row * pitch, value, width, stream);
+  return cudaSuccess;
+}
+cudaError_t cudaMemset2D(void* target, size_t pitch, int value, size_t width, size_t height) {
+  return cudaMemset2DAsync(target, pitch, value, width, height, nullptr);
+}
 cudaError_t cudaMemcpy(void* target, const void* source, size_t size, cudaMemcpyKind kind) { return copy(target, source, size, kind, {}); }
 cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t size, cudaMemcpyKind kind, cudaStream_t stream) {
   return copy(target, source, size, kind, stream);
@@ -244,18 +260,18 @@ cudaError_t cudaMemcpy2DAsync(void* target, size_t target_pitch, const void* sou
 
 cudaError_t cudaGetSymbolAddress(void** pointer, const void* variable) { return give(pointer, symbol(variable)); }
 cudaError_t cudaMemcpyToSymbol(const void* variable, const void* source, size_t size, size_t offset, cudaMemcpyKind kind) {
-  return copy(symbol(variable) + offset, source, size, kind, {});
+  return copy(symbol(variable, kind, cudaMemcpyHostToDevice) + offset, source, size, kind, {});
 }
 cudaError_t cudaMemcpyFromSymbol(void* target, const void* variable, size_t size, size_t offset, cudaMemcpyKind kind) {
-  return copy(target, symbol(variable) + offset, size, kind, {});
+  return copy(target, symbol(variable, kind, cudaMemcpyDeviceToHost) + offset, size, kind, {});
 }
 cudaError_t cudaMemcpyToSymbolAsync(const void* variable, const void* source, size_t size, size_t offset,
                                     cudaMemcpyKind kind, cudaStream_t stream) {
-  return copy(symbol(variable) + offset, source, size, kind, stream);
+  return copy(symbol(variable, kind, cudaMemcpyHostToDevice) + offset, source, size, kind, stream);
 }
 cudaError_t cudaMemcpyFromSymbolAsync(void* target, const void* variable, size_t size, size_t offset,
                                       cudaMemcpyKind kind, cudaStream_t stream) {
-  return copy(target, symbol(variable) + offset, size, kind, stream);
+  return copy(target, symbol(variable, kind, cudaMemcpyDeviceToHost) + offset, size, kind, stream);
 }
 
 cudaError_t cudaStreamCreate(cudaStream_t* stream) { return fetch(stream, "new_stream", true); }
@@ -266,16 +282,20 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) { return *least = 0, give(greatest, -5); }
 cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) { return give(status, cudaStreamCaptureStatusNone); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return tell("wait_for_stream", stream); }
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return tell("wait_for_stream", stream); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return ready(ask<bool>("query_stream", stream)); }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return tell("destroy_stream", stream); }
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return tell("destroy_event", event); }
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) { return tell("wait_for_event", event, stream); }
 cudaError_t cudaEventCreate(cudaEvent_t* event) { return fetch(event, "new_event"); }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return fetch(event, "new_event"); }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return tell("record", event, stream); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return tell("wait_for_event", event, Stream()); }
-cudaError_t cudaEventQuery(cudaEvent_t event) { return cudaEventSynchronize(event); }
-cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) { return fetch(milliseconds, "elapsed"); }
+cudaError_t cudaEventQuery(cudaEvent_t event) { return ready(ask<bool>("query_event", event)); }
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return fetch(milliseconds, "elapsed", start, end);
+}
 cudaError_t cudaDeviceSynchronize() { return tell("wait_for_device"); }
-cudaError_t cudaDeviceReset() { return cudaDeviceSynchronize(); }
+cudaError_t cudaDeviceReset() { return tell("reset"); }
 
 cudaError_t cudaGetDevice(int* device) { return give(device, 0); }
 cudaError_t cudaGetDeviceCount(int* count) { return give(count, 1); }
@@ -311,6 +331,7 @@ const char* cudaGetErrorString(cudaError_t error) {
     case cudaSuccess: return "no error";
     case cudaErrorMemoryAllocation: return "out of memory";
     case cudaErrorInvalidDevice: return "invalid device ordinal";
+    case cudaErrorNotReady: return "device not ready";
     default: return "invalid argument";
   }
 }

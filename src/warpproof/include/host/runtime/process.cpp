@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -15,12 +16,11 @@
 #include "warpproof/message.h"
 
 extern "C" __attribute__((weak)) int __real_main(int, char**, char**);
-extern "C" char __data_start[], _end[];
 
 namespace warpproof {
 namespace {
 
-// On the heap, so that only the user's code changes static memory. It is never destroyed.
+// It is never destroyed, since the user's destructors may still ask for something.
 struct State {
   int socket = std::atoi(std::getenv("WARPPROOF_SOCKET"));
   std::vector<Function*> functions;
@@ -160,16 +160,24 @@ Value obey(const std::string& command, const std::vector<Value>& given) {
   if (command == "fork") return fork_with_socket();
   if (command == "call") return call(*state->functions[given[0].integer], given[1].items);
   if (command == "main") std::exit(__real_main(state->argc, state->argv, environ));
-  if (command == "statics") return encode(int64_t(std::hash<std::string_view>()({__data_start, size_t(_end - __data_start)})));
   char* start = (char*)given[0].integer;
   if (command == "write") return std::memcpy(start, given[1].text.data(), given[1].text.size()), Value();
   size_t size = given[1].integer;
   if (command == "read") return Value(Value::Bytes, std::string_view(start, size));
   char* page = start - uintptr_t(start) % getpagesize();
-  size += start - page;
-  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
-  if (command == "map") return encode(mmap(page, size, PROT_READ | PROT_WRITE, flags, -1, 0) == page);
-  if (command == "unmap") return encode(munmap(page, size));
+  char* end = start + size;
+  size_t before = start - page, after = -uintptr_t(end) % getpagesize();
+  size += before;
+  // The rest of its pages is filled, so that a store there shows.
+  if (command == "map") {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+    if (mmap(page, size, PROT_READ | PROT_WRITE, flags, -1, 0) != page) return encode(false);
+    return std::memset(page, 0xff, before), std::memset(end, 0xff, after), encode(true);
+  }
+  if (command == "unmap") {
+    bool is_intact = std::count(page, start, '\xff') + std::count(end, end + after, '\xff') == before + after;
+    return munmap(page, size), encode(is_intact);
+  }
   return encode(mprotect(page, size, PROT_READ | (command == "unlock" ? PROT_WRITE : 0)));
 }
 
@@ -180,7 +188,7 @@ __attribute__((constructor(101))) void start() {
   state = new State;
   void* caller;
   backtrace(&caller, 1);  // which loads the unwinder now, and not in a handler
-  stack_t stack{std::malloc(1 << 18), 0, 1 << 18};
+  stack_t stack{new char[1 << 18], 0, 1 << 18};
   sigaltstack(&stack, nullptr);
   struct sigaction action {};
   action.sa_sigaction = on_signal, action.sa_flags = SA_SIGINFO | SA_ONSTACK;
@@ -211,7 +219,7 @@ Value exchange(const char* request, const Value& arguments) {
 }
 
 void publish(const std::string& name, Function* function, const Value& names, const Value& defaults) {
-  ask("publish", name, state->functions.size(), function->types, names, defaults);
+  ask("publish", name, state->functions.size(), function->types, function->result, names, defaults);
   state->functions.push_back(function);
 }
 

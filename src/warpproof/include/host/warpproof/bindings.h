@@ -20,6 +20,7 @@ struct arg {
 inline std::nullopt_t none() { return std::nullopt; }
 struct kw_only {};
 struct gil_scoped_release {};
+struct gil_scoped_acquire {};
 template <class>
 struct call_guard {};
 

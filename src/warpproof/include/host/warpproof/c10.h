@@ -4,6 +4,7 @@
 #include <c10/macros/Macros.h>
 #include <c10/util/BFloat16.h>
 #include <c10/util/Half.h>
+#include <c10/util/irange.h>
 
 #include <cassert>
 #include <cfloat>
@@ -45,6 +46,8 @@ class ArrayRef {
   const T* data() const { return first_; }
   const T* begin() const { return first_; }
   const T* end() const { return first_ + size_; }
+  auto rbegin() const { return std::make_reverse_iterator(end()); }
+  auto rend() const { return std::make_reverse_iterator(begin()); }
   size_t size() const { return size_; }
   bool empty() const { return !size_; }
   const T& operator[](size_t at) const { return first_[at]; }
@@ -74,6 +77,23 @@ class ArrayRef {
 
 using IntArrayRef = ArrayRef<int64_t>;
 using SymIntArrayRef = IntArrayRef;
+
+template <class T, size_t = 0>
+struct SmallVector : std::vector<T> {
+  using std::vector<T>::vector;
+  SmallVector(ArrayRef<T> items) : std::vector<T>(items.vec()) {}
+};
+using DimVector = SmallVector<int64_t>;
+
+inline int64_t multiply_integers(IntArrayRef factors) {
+  return factors.empty() ? 1 : factors[0] * multiply_integers(factors.slice(1));
+}
+
+inline int64_t maybe_wrap_dim(int64_t axis, int64_t axes) {
+  axes += !axes;
+  if (axis < -axes || axis >= axes) throw Error("IndexError", "Dimension out of range");
+  return axis < 0 ? axis + axes : axis;
+}
 
 struct OptionalIntArrayRef : optional<IntArrayRef> {
   OptionalIntArrayRef() = default;
@@ -147,6 +167,7 @@ inline TypeFacts facts_of(ScalarType type) {
 inline const char* toString(ScalarType type) { return facts_of(type).name; }
 inline size_t elementSize(ScalarType type) { return facts_of(type).size; }
 inline bool isFloatingType(ScalarType type) { return std::strstr(facts_of(type).python, "float"); }
+inline bool isIntegralType(ScalarType type, bool or_bool) { return type == kBool ? or_bool : !isFloatingType(type); }
 inline std::ostream& operator<<(std::ostream& out, ScalarType type) { return out << toString(type); }
 
 // What `dtype()` gives.
@@ -207,6 +228,7 @@ class Scalar {
     return isFloatingPoint() ? T(value.real) : T(value.integer);
   }
   float toFloat() const { return to<float>(); }
+  Half toHalf() const { return to<float>(); }
   double toDouble() const { return to<double>(); }
   int toInt() const { return to<int>(); }
   int64_t toLong() const { return to<int64_t>(); }
@@ -302,6 +324,7 @@ using c10::TypeMeta;
 #define AT_ASSERT(...) do { TORCH_CHECK(__VA_ARGS__) } while (false)
 #define AT_ASSERTM AT_ASSERT
 #define AT_ERROR(...) throw ::c10::Error("RuntimeError", ::c10::str(__VA_ARGS__))
+#define C10_THROW_ERROR(type, message) throw ::c10::Error(#type[0] == 'E' ? "RuntimeError" : #type, message)
 #define TORCH_WARN(...) std::fprintf(stderr, "%s\n", ::c10::str(__VA_ARGS__).c_str());
 #define TORCH_WARN_ONCE TORCH_WARN
 

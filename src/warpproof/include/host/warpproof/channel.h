@@ -113,7 +113,7 @@ struct Codec<bool> {
 
 template <class T>
 struct Codec<T, std::enable_if_t<std::is_integral_v<T> || std::is_enum_v<T>>> {
-  static std::string type() { return "int"; }
+  static std::string type() { return std::is_same_v<T, int64_t> ? "int" : "int" + std::to_string(8 * sizeof(T)); }
   static Value encode(T value) { return Value(Value::Integer, int64_t(value)); }
   static T decode(const Value& given) {
     Value value = as_number(given);
@@ -125,7 +125,7 @@ struct Codec<T, std::enable_if_t<std::is_integral_v<T> || std::is_enum_v<T>>> {
 
 template <class T>
 struct Codec<T, std::enable_if_t<std::is_floating_point_v<T>>> {
-  static std::string type() { return "float"; }
+  static std::string type() { return std::is_same_v<T, double> ? "float" : "float32"; }
   static Value encode(T real) {
     Value value(Value::Real);
     value.real = real;
@@ -161,7 +161,6 @@ struct Codec<T*> {
   static std::string type() { return "pointer"; }
   static Value encode(T* pointer) { return Value(Value::Integer, int64_t(pointer)); }
   static T* decode(const Value& value) {
-    if (value.kind == Value::Tensor) return ask<T*>("address", value);
     expect(value.kind == Value::None || value.kind == Value::Integer);
     return (T*)value.integer;
   }

@@ -1,7 +1,7 @@
 // The `AT_DISPATCH` family, and the types that sums are kept in.
 #pragma once
 
-#include "c10.h"
+#include "tensor.h"
 
 namespace at {
 
@@ -13,11 +13,21 @@ using acc_type = std::conditional_t<
     std::conditional_t<std::is_integral_v<T>, int64_t,
                        std::conditional_t<std::is_same_v<T, float> && !IsCuda, double, opmath_type<T>>>>;
 
+inline ScalarType toOpMathType(ScalarType type) { return isFloatingType(type) && elementSize(type) < 4 ? kFloat : type; }
+inline ScalarType toAccumulateType(ScalarType type, bool is_cuda) {
+  return isIntegralType(type, false) ? kLong : type == kFloat && !is_cuda ? kDouble : toOpMathType(type);
+}
+
+// Older versions take `type()` too. None takes `dtype()`.
+inline ScalarType dispatched(ScalarType type) { return type; }
+inline ScalarType dispatched(const DeprecatedTypeProperties& type) { return type.scalarType(); }
+void dispatched(const TypeMeta&) = delete;
+
 }  // namespace at
 
 #define AT_DISPATCH_SWITCH(TYPE, NAME, ...)                                                   \
   [&] {                                                                                       \
-    const ::c10::ScalarType dispatched_ = TYPE;                                               \
+    const auto dispatched_ = ::at::dispatched(TYPE);                                          \
     switch (dispatched_) {                                                                    \
       __VA_ARGS__                                                                             \
       default:                                                                                \

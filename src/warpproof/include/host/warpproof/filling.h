@@ -23,8 +23,8 @@ struct Fill {
       expect(value.kind == Value::List && value.items.size() == std::extent_v<T>);
       for (size_t at = 0; at < std::extent_v<T>; ++at) (*this)(target[at], value.items[at]);
     } else if constexpr (!std::is_class_v<T> && std::is_convertible_v<T, const void*>) {
-      void* address = Codec<void*>::decode(value);  // `__restrict__` hides a pointer from templates
-      std::memcpy((void*)&target, &address, sizeof address);
+      void* address = value.kind == Value::Tensor ? ask<void*>("address", value) : Codec<void*>::decode(value);
+      std::memcpy((void*)&target, &address, sizeof address);  // `__restrict__` hides a pointer from templates
     } else if constexpr (has_codec<T>) {
       target = Codec<T>::decode(value);
     } else if constexpr (!std::is_aggregate_v<T> && std::is_constructible_v<T, float>) {

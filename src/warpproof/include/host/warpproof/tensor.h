@@ -68,13 +68,27 @@ class Tensor {
   bool is_cuda() const { return defined() && device().is_cuda(); }
   bool is_cpu() const { return defined() && device().is_cpu(); }
   bool is_sparse() const { return method<bool>("is_sparse"); }
+  bool is_complex() const { return method<bool>("is_complex"); }
   bool is_floating_point() const { return isFloatingType(scalar_type()); }
   bool requires_grad() const { return method<bool>("requires_grad"); }
   bool is_contiguous(MemoryFormat format = MemoryFormat::Contiguous) const {
     return warpproof::ask<bool>("is_contiguous", *this, format);
   }
 
+  MemoryFormat suggest_memory_format() const {
+    MemoryFormat last = dim() == 4 ? MemoryFormat::ChannelsLast : MemoryFormat::ChannelsLast3d;
+    return !is_contiguous() && is_contiguous(last) ? last : MemoryFormat::Contiguous;
+  }
+  const Tensor& requires_grad_(bool is_wanted = true) const { return method("requires_grad_", is_wanted), *this; }
+  const Tensor& set_requires_grad(bool is_wanted) const { return requires_grad_(is_wanted); }
+  template <class Stream>
+  void record_stream(Stream) const {
+    warpproof::ask("record_stream", *this);
+  }
+
   Tensor contiguous(MemoryFormat format = MemoryFormat::Contiguous) const;
+  optional<Tensor> expect_contiguous() const;
+  Tensor to(TypeMeta type, bool non_blocking = false, bool copy = false) const;
   Tensor cpu() const;
   Tensor cuda() const;
   Tensor data() const;
@@ -95,6 +109,7 @@ class Tensor {
   const void* const_data_ptr() const { return data_ptr(); }
   template <class T>
   T* data_ptr() const {
+    static_assert(!std::is_const_v<T>, "PyTorch has no data_ptr<const T>; use const_data_ptr<T>");
     ScalarType wanted = CppTypeToScalarType<std::remove_const_t<T>>::value, found = scalar_type();
     TORCH_CHECK(found == wanted, "expected scalar type ", wanted, " but found ", found);
     return static_cast<T*>(data_ptr());
@@ -105,7 +120,7 @@ class Tensor {
   }
   template <class T>
   const T* const_data_ptr() const {
-    return data_ptr<T>();
+    return data_ptr<std::remove_const_t<T>>();
   }
   template <class T>
   T* data() const {
@@ -128,6 +143,13 @@ class Tensor {
   PackedTensorAccessor64<T, N, Traits> packed_accessor64() const& {
     return packed_accessor<T, N, Traits, int64_t>();
   }
+  // An accessor would outlive its temporary tensor.
+  template <class T, size_t N>
+  void accessor() && = delete;
+  template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+  void packed_accessor32() && = delete;
+  template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+  void packed_accessor64() && = delete;
 
 #include "methods.inc"
 
@@ -143,7 +165,7 @@ class Tensor {
   template <class Accessor, class T>
   Accessor accessed(int64_t axes) const {
     TORCH_CHECK(dim() == axes, "TensorAccessor expected ", axes, " dims but tensor has ", dim());
-    return Accessor(data_ptr<T>(), sizes().data(), strides().data());
+    return Accessor(data_ptr<std::remove_const_t<T>>(), sizes().data(), strides().data());
   }
 };
 
@@ -222,6 +244,8 @@ using warpproof::ask;
 #include "operators.inc"
 
 inline Tensor Tensor::contiguous(MemoryFormat format) const { return ask<Tensor>("operator", "contiguous", *this, format); }
+inline optional<Tensor> Tensor::expect_contiguous() const { return contiguous(); }
+inline Tensor Tensor::to(TypeMeta type, bool non_blocking, bool copy) const { return method<Tensor>("to", type.type, non_blocking, copy); }
 inline Tensor Tensor::cpu() const { return method<Tensor>("cpu"); }
 inline Tensor Tensor::cuda() const { return method<Tensor>("cuda"); }
 inline Tensor Tensor::data() const { return method<Tensor>("data"); }
@@ -237,28 +261,31 @@ inline Tensor& Tensor::index_put_(ArrayRef<indexing::TensorIndex> indices, const
   return ask("index_put", *this, indices, value), *this;
 }
 
+// A number on the left of `-`, `/` and `%` takes the tensor's type, as it does not in Python.
+inline Tensor filled_like(const Tensor& x, const Scalar& value) { return x.method<Tensor>("new_full", x.sizes(), value); }
+
 #define WARPPROOF_BINARY(symbol, name, reflected)                                                          \
   inline Tensor operator symbol(const Tensor& x, const Tensor& y) { return x.method<Tensor>(name, y); }    \
   inline Tensor operator symbol(const Tensor& x, const Scalar& y) { return x.method<Tensor>(name, y); }    \
-  inline Tensor operator symbol(const Scalar& x, const Tensor& y) { return y.method<Tensor>(reflected, x); }
-#define WARPPROOF_ARITHMETIC(symbol, name)                                                                 \
-  WARPPROOF_BINARY(symbol, "__" name "__", "__r" name "__")                                                \
+  inline Tensor operator symbol(const Scalar& x, const Tensor& y) { return reflected; }
+#define WARPPROOF_ARITHMETIC(symbol, name, reflected)                                                      \
+  WARPPROOF_BINARY(symbol, "__" name "__", reflected)                                                      \
   inline const Tensor& operator symbol##=(const Tensor& x, const Tensor& y) { return x.method("__i" name "__", y), x; } \
   inline const Tensor& operator symbol##=(const Tensor& x, const Scalar& y) { return x.method("__i" name "__", y), x; }
-WARPPROOF_ARITHMETIC(+, "add")
-WARPPROOF_ARITHMETIC(-, "sub")
-WARPPROOF_ARITHMETIC(*, "mul")
-WARPPROOF_ARITHMETIC(/, "truediv")
-WARPPROOF_ARITHMETIC(%, "mod")
-WARPPROOF_ARITHMETIC(&, "and")
-WARPPROOF_ARITHMETIC(|, "or")
-WARPPROOF_ARITHMETIC(^, "xor")
-WARPPROOF_BINARY(<, "lt", "gt")
-WARPPROOF_BINARY(<=, "le", "ge")
-WARPPROOF_BINARY(>, "gt", "lt")
-WARPPROOF_BINARY(>=, "ge", "le")
-WARPPROOF_BINARY(==, "eq", "eq")
-WARPPROOF_BINARY(!=, "ne", "ne")
+WARPPROOF_ARITHMETIC(+, "add", y + x)
+WARPPROOF_ARITHMETIC(-, "sub", filled_like(y, x).method<Tensor>("sub_", y))
+WARPPROOF_ARITHMETIC(*, "mul", y * x)
+WARPPROOF_ARITHMETIC(/, "truediv", filled_like(y, x).method<Tensor>("div_", y))
+WARPPROOF_ARITHMETIC(%, "mod", filled_like(y, x).method<Tensor>("remainder_", y))
+WARPPROOF_ARITHMETIC(&, "and", y & x)
+WARPPROOF_ARITHMETIC(|, "or", y | x)
+WARPPROOF_ARITHMETIC(^, "xor", y ^ x)
+WARPPROOF_BINARY(<, "lt", y.method<Tensor>("gt", x))
+WARPPROOF_BINARY(<=, "le", y.method<Tensor>("ge", x))
+WARPPROOF_BINARY(>, "gt", y < x)
+WARPPROOF_BINARY(>=, "ge", y <= x)
+WARPPROOF_BINARY(==, "eq", y.method<Tensor>("eq", x))
+WARPPROOF_BINARY(!=, "ne", y.method<Tensor>("ne", x))
 #undef WARPPROOF_ARITHMETIC
 #undef WARPPROOF_BINARY
 
@@ -271,6 +298,16 @@ inline Tensor from_blob(void* data, IntArrayRef sizes, OptionalIntArrayRef strid
 }
 inline Tensor from_blob(void* data, IntArrayRef sizes, const TensorOptions& options = {}) {
   return from_blob(data, sizes, nullopt, options);
+}
+// The deleter is kept and never called, so what it owns stays.
+template <class Deleter, class = std::enable_if_t<std::is_invocable_v<Deleter, void*>>>
+Tensor from_blob(void* data, IntArrayRef sizes, Deleter deleter, const TensorOptions& options = {}) {
+  return new Deleter(deleter), from_blob(data, sizes, options);
+}
+
+template <class T>
+C10_HOST_DEVICE constexpr T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
 }
 
 }  // namespace at
@@ -293,14 +330,30 @@ Tensor tensor(std::initializer_list<T> values, const TensorOptions& options = {}
   return tensor(std::vector<T>(values), options);
 }
 
+namespace nn::functional {
+
+struct PadFuncOptions {
+  std::vector<int64_t> widths;
+  PadFuncOptions(std::vector<int64_t> widths) : widths(widths) {}
+};
+inline Tensor pad(const Tensor& x, const PadFuncOptions& options) {
+  return ask<Tensor>("operator", "constant_pad_nd", x, options.widths, 0);
+}
+
+}  // namespace nn::functional
+
 }  // namespace torch
 
 namespace at {
 
-struct NoGradGuard {
-  NoGradGuard() : was_on(ask<bool>("set_grad_enabled", false)) {}
-  ~NoGradGuard() { ask("set_grad_enabled", was_on); }
+struct AutoGradMode {
+  AutoGradMode(bool is_on) : was_on(ask<bool>("set_grad_enabled", is_on)) {}
+  ~AutoGradMode() { ask("set_grad_enabled", was_on); }
   bool was_on;
+};
+
+struct NoGradGuard : AutoGradMode {
+  NoGradGuard() : AutoGradMode(false) {}
 };
 
 }  // namespace at

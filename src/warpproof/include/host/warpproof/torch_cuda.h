@@ -30,10 +30,13 @@ namespace c10::cuda {
 
 struct CUDAGuard {
   CUDAGuard() = default;
-  CUDAGuard(DeviceIndex) {}
+  CUDAGuard(DeviceIndex index) { set_index(index); }
   CUDAGuard(optional<Device> device) { set_device(device.value_or(kCUDA)); }
-  void set_device(Device device) { TORCH_CHECK(device.is_cuda(), "CUDAGuard needs a CUDA device"); }
-  void set_index(DeviceIndex) {}
+  void set_device(Device device) {
+    TORCH_CHECK(device.is_cuda(), "CUDAGuard needs a CUDA device");
+    set_index(device.index());
+  }
+  void set_index(DeviceIndex index) { C10_CUDA_CHECK(cudaSetDevice(index < 0 ? 0 : index)); }
 };
 using OptionalCUDAGuard = CUDAGuard;
 
@@ -43,6 +46,8 @@ struct CUDAStream {
   Device device() const { return Device(kCUDA, 0); }
   DeviceIndex device_index() const { return 0; }
   void synchronize() const { cudaStreamSynchronize(handle); }
+  bool query() const { return !cudaStreamQuery(handle); }
+  int64_t id() const { return int64_t(handle); }
   cudaStream_t handle;
 };
 
@@ -64,7 +69,7 @@ struct CUDAStreamGuard {
 
 inline DeviceIndex current_device() { return 0; }
 inline DeviceIndex device_count() { return 1; }
-inline void set_device(DeviceIndex) {}
+inline void set_device(DeviceIndex index) { CUDAGuard guard(index); }
 inline void device_synchronize() { cudaDeviceSynchronize(); }
 
 }  // namespace c10::cuda
@@ -80,6 +85,7 @@ class CUDAEvent {
   void record(CUDAStream stream = getCurrentCUDAStream()) { cudaEventRecord(event_, stream); }
   void block(CUDAStream stream) { cudaStreamWaitEvent(stream, event_); }
   void synchronize() const { cudaEventSynchronize(event_); }
+  bool query() const { return !cudaEventQuery(event_); }
 
  private:
   cudaEvent_t event_;
@@ -91,10 +97,14 @@ inline cudaDeviceProp* getDeviceProperties(DeviceIndex device) {
   return properties;
 }
 inline cudaDeviceProp* getCurrentDeviceProperties() { return getDeviceProperties(0); }
+template <class T>
+constexpr T ATenCeilDiv(T a, T b) {
+  return ceil_div(a, b);
+}
 inline int warp_size() { return 32; }
 inline bool is_available() { return true; }
 
-inline cublasHandle_t getCurrentCUDABlasHandle() { return new cublasContext{getCurrentCUDAStream()}; }
+inline cublasHandle_t getCurrentCUDABlasHandle() { return new cublasContext{getCurrentCUDAStream(), true}; }
 
 }  // namespace at::cuda
 
