@@ -204,6 +204,8 @@ class Coverage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     calls: int = 1
     launches: int = 0
     """For a program. The verdict is for the data that it gives them."""
+    shared_layers: int = 0
+    """The calls that both sides make, which were taken as unknown functions."""
     kept: tuple[str, ...] = ()
     """The inputs that are held at their examples' values."""
     ranges: str = ""

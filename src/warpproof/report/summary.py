@@ -68,6 +68,8 @@ def scope(coverage: Coverage) -> str:
     parts = parts or ["over the whole grid"]
     parts += [f"for {coverage.ranges}"] * bool(coverage.ranges)
     parts += [f"for {floats.ranges(coverage.limits)}"] * bool(coverage.limits)
+    if shared := coverage.shared_layers:
+        parts.append(f"between {count(shared, 'call')} of layers that both sides make")
     calls = ("two", "three", "four")[coverage.calls - 2]
     return (
         ", ".join(parts)

@@ -13,7 +13,10 @@ from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.options import Options
 from warpproof.report import summary
+from warpproof.subjects.shared_layers import is_worth_trying
 from warpproof.subjects.traced import Task, Traced
+
+_OF_A_LAUNCH = ("race", "deadlock", "out-of-bounds", "misaligned", "unable-to-launch")
 
 
 class Functions:
@@ -22,8 +25,25 @@ class Functions:
         self.task, self.options, self._tuning = task, options, tuning
         self._layouts: list[Layout] = []
         """The other layouts of the gradients that could give another answer."""
+        self._shares_layers = False
 
     def explore(self, check: Check) -> Report:
+        if not (self.task.may_share_layers and is_worth_trying(self.task.functions, self.options)):
+            return self._of_layouts(check)
+        self.task.written_out = set()
+        first, self.task.written_out = self._of_layouts(check), None
+        if first.status == PROVED:  # the errors between layers say nothing of the whole
+            return replace(first, floats={}) if self._shares_layers else first
+        is_for_any_values = first.verdict in _OF_A_LAUNCH and first.witness is None
+        if is_for_any_values or not self._shares_layers:
+            return first
+        if (whole := self._of_layouts(check)).verdict == "unknown":
+            whole.notes += [
+                f"Between the layers that both call, it is `{first.verdict}`: {first.summary}."
+            ]
+        return whole
+
+    def _of_layouts(self, check: Check) -> Report:
         report = self._of_configs(check, Layout.CONTIGUOUS if self.options.backward else None)
         for layout in list(self._layouts):
             if report.status == PROVED and (other := self._of_configs(check, layout)).status:
@@ -57,6 +77,9 @@ class Functions:
             ):
                 continue
             self._layouts = max(self._layouts, variant.other_layouts, key=len)
+            self._shares_layers = bool(
+                variant.layers and (variant.layers.shared or variant.layers.waiting)
+            )
             self._require_one_variant(tuning)
             del variant
             gc.collect(0)  # its graph

@@ -43,9 +43,11 @@ from warpproof.subjects.traced import Task
 
 MAX_POINTS = 1000
 _GRACE_SECONDS = 1
+_ONE_SCALAR = 1e-4
+"""The share by which a scale such as `2.236`, for the root of 5, may move initial values."""
 _LOADER = """\
 import ast, linecache, os, sys
-def run(path, encoding, edits):  # the edits set the sizes
+def run(path, encoding, edits, earlier={}):  # the edits set the sizes
     sys.path.insert(0, os.path.dirname(path))
     with open(path, encoding=encoding, errors='replace') as file:
         text = file.read().lstrip('\\ufeff').rstrip('\\0\\x1a\\ufffd \\t\\n')
@@ -53,7 +55,7 @@ def run(path, encoding, edits):  # the edits set the sizes
     tree = ast.parse(text)
     for at in sorted(edits, reverse=True):
         tree.body[at : at + 1] = ast.parse(edits[at]).body
-    exec(compile(tree, path, 'exec'), names := {'__name__': 'model', '__file__': path})
+    exec(compile(tree, path, 'exec'), names := earlier | {'__name__': 'model', '__file__': path})
     return names"""
 Refuse = Callable[[Stop], None]
 Running = Callable[[], AbstractContextManager[None]]
@@ -70,6 +72,7 @@ class ModelFiles:
 
     def explore(self, check: Check) -> Report:
         def of_task(task: Task) -> Report:
+            task.may_share_layers = True
             return Functions(task, self.options).explore(check)
 
         return self.sweep(of_task, is_isolated=True)
@@ -136,7 +139,7 @@ class ModelFiles:
                 for file in files[1:]:
                     files[0].make_way_for(file)
                     edits.append(file.edits(sizes, as_written(space)))
-                    space = stack.enter_context(file.loaded(edits[-1]))
+                    space = stack.enter_context(file.loaded(edits[-1], space))
                 models.append(build(_defined(files[-1], space, classes[-1])))
             with guard.around(), running():
                 arguments = _seeded(get_inputs, seed=options.seed)
@@ -202,7 +205,7 @@ def _built_apart(models: list[Any]) -> Finding | None:
     first, second = state_of(models[0]), state_of(models[-1])
     for name, key in Matching(first, second).keys.items():
         pair = first[name], second[key]
-        if any(isinstance(it, Parameter) for it in pair) and are_built_apart(*pair):
+        if any(isinstance(it, Parameter) for it in pair) and are_built_apart(*pair, _ONE_SCALAR):
             text = f"under one seed they build `{name}` differently"
             advice = "Initialise the parameters alike, in the same order."
             return Finding("unknown", f"they agree on equal parameters, but {text}", advice=advice)
@@ -276,11 +279,10 @@ def _shrunk(file: ModelFile, given: Sizes, budget: Budget) -> Sizes:
 
 
 def _preamble(files: list[ModelFile], edits: list[dict[int, str]], classes: list[str]) -> str:
-    loads = ", ".join(
-        f"run({file.filename!r}, {decoded(file.path)[1]!r}, {edit!r})"
+    lines = [_LOADER, "files = []"] + [
+        f"files += [run({file.filename!r}, {decoded(file.path)[1]!r}, {edit!r}, *files)]"
         for file, edit in zip(files, edits)
-    )
-    lines = [_LOADER, f"files = [{loads}]"]
+    ]
     for role, name in zip(("reference", "candidate")[-len(classes) :], classes):
         make = f"files[{-1 if name == 'ModelNew' else 0}][{name!r}]"
         lines += ["torch.manual_seed(0)", f"{role} = {make}(*files[0]['get_init_inputs']())"]

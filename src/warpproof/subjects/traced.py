@@ -1,6 +1,6 @@
 """One variant of host code: each side is called on symbolic tensors, as often as it needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -31,6 +31,7 @@ from warpproof.report import snippets
 from warpproof.runtime.budget import Budget
 from warpproof.subjects import call_pairs, real_calls
 from warpproof.subjects.calls import Caller, Contents, Given, Results
+from warpproof.subjects.shared_layers import SharedLayers
 
 if TYPE_CHECKING:
     from warpproof.bits.forms import Forms
@@ -50,6 +51,9 @@ class Task(Struct, dict=True):
     most_calls: int = len(ORDINALS)
     if_proved: Finding | None = None
     if_different: Finding | None = None
+    may_share_layers: bool = False
+    written_out: set[Hashable] | None = None
+    """If layers that both sides call are taken as unknown functions: the calls that are not."""
 
     @cached_property
     def examples(self) -> Examples:
@@ -63,6 +67,7 @@ class Traced(Variant):
         self.calls: list[list[Results]] = []
         """Each side's. There are several if one leaves state behind."""
         self._hosts: dict[int, Host] = {}
+        self.layers: SharedLayers | None = None
 
     @property
     def other_layouts(self) -> list[Layout]:
@@ -79,8 +84,10 @@ class Traced(Variant):
         context.report.blocks = arg_syntax.blocks_text(self._blocks)
         if assumption := self.examples.matching.assumption():
             context.record.assume(assumption)
+        if task.written_out is not None:
+            self.layers = SharedLayers(context.record, task.written_out)
         self._run_sides()
-        calls, record, pairs = self.calls, context.record, []
+        calls, record, pairs = self.calls, context.record, self._operands_of_layers()
         context.report.side, compares = None, len(calls) > 1
         for context.call in range(len(calls[0]) if not record.doubt else 0):
             sides = calls[0][context.call], calls[-1][context.call]
@@ -97,14 +104,28 @@ class Traced(Variant):
             arch=options.arch,
             calls=len(calls[0]),
             kept=tuple(sorted(self.examples.kept)),
+            shared_layers=self.layers.shared if self.layers else 0,
         )
         targets = (options.arch.removesuffix("a"),) * len(calls)
         if_proved = self._other_class(pairs) or self._lacking_kernel() or task.if_proved
         if_different = self._excuse(is_partial) or task.if_different
         plain = calls[-1][0].plain_values()
-        is_as_computed = not (self._hosts[len(calls) - 1].reorders or record.has_float_atomics)
+        is_as_computed = self._is_whole and not (
+            self._hosts[len(calls) - 1].reorders or record.has_float_atomics
+        )
         ends = if_proved, if_different, plain, is_as_computed
         return Execution(pairs, coverage, compares, targets, *ends)
+
+    def _operands_of_layers(self) -> list[Pair]:
+        if self.layers and self.layers.waiting and self.task.written_out is not None:
+            self.task.written_out |= self.layers.waiting.keys()
+            self.context.record.is_to_be_repeated = True
+            raise Stop("unsupported", "the candidate calls other layers than its reference")
+        return self.layers.pairs if self.layers else []
+
+    @property
+    def _is_whole(self) -> bool:
+        return not (self.layers and self.layers.shared)
 
     def _run_sides(self) -> None:
         """All are called as often as any needs."""
@@ -125,6 +146,7 @@ class Traced(Variant):
         role = f"the {report.side or 'function'}"
         host = self._hosts[side] = Host(context.record, role, context.options.arch, self.tuning)
         host.are_equal, host.blocks = self._are_equal, self._blocks
+        host.shared_results = partial(self.layers.results, side) if self.layers else None
         host.requires_kernel = context.options.require_kernel
         caller, calls = Caller(host, self.given, task.functions[side], side), []
         try:
@@ -259,12 +281,18 @@ class Traced(Variant):
             preamble, calls, examples.state_names, examples.is_numpy, report
         )
 
-    def again(self) -> "Traced":
-        return Traced(self.task, self.tuning.repeated(), self.given.layout)
+    def again(self) -> "Traced | None":
+        return (
+            Traced(self.task, self.tuning.repeated(), self.given.layout) if self._is_whole else None
+        )
 
     def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:
         # The timing launches are not replayed. They can make a difference, but no rounding error.
-        if call_of(witness.array) or (self.tuning.is_timed and not witness.is_replayed):
+        if (
+            not self._is_whole
+            or call_of(witness.array)
+            or (self.tuning.is_timed and not witness.is_replayed)
+        ):
             return None
         run = partial(real_calls.on_witness, self.given, witness, self.context.options.arch, budget)
         sides = enumerate(self.task.functions)
@@ -274,7 +302,12 @@ class Traced(Variant):
     def eager(self, pair: Pair, context: Context) -> Eager | None:
         """One call is made, so the reference must be as it was before its first."""
         has_moved = self._reference.first_change() or self._reference.has_iterators
-        if has_moved or self._hosts[0].kernels or pair.array.name != pair.name:
+        if (
+            has_moved
+            or self._hosts[0].kernels
+            or pair.array.name != pair.name
+            or not self._is_whole
+        ):
             return None
         return partial(self._real_reference.elements, pair)
 

@@ -1,6 +1,7 @@
 """Runs Python files in KernelBench's convention, with some of their sizes overridden."""
 
 import ast
+import builtins
 import itertools
 import linecache
 import operator
@@ -171,10 +172,19 @@ class ModelFile:
             _forget_neighbours({it for it in names if it.partition(".")[0] in stems}, folder)
 
     @contextmanager
-    def loaded(self, edits: dict[int, str]) -> Iterator[dict[str, Any]]:
-        """Runs the file as a module of its own, and gives its names."""
+    def loaded(
+        self, edits: dict[int, str], problem: Mapping[str, Any] | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """Runs the file as a module of its own, and gives its names.
+
+        As in KernelBench, it may use those of its problem, where it has none of its own.
+        """
         module, folder = ModuleType(f"warpproof_model_{next(_numbers)}"), Path(self.filename).parent
         module.__file__ = self.filename
+        if problem:
+            vars(module)["__builtins__"] = vars(builtins) | {
+                k: it for k, it in problem.items() if not k.startswith("__")
+            }
         # Triton reads a kernel's source again, and must find what we read.
         lines = [f"{line}\n" for line in self.text.split("\n")]
         linecache.cache[self.filename] = (len(self.text), None, lines, self.filename)

@@ -73,11 +73,14 @@ def argument_names(function: Function, count: int) -> list[str]:
     return (names + [f"input{number}" for number in range(len(names), count)])[:count]
 
 
-def are_built_apart(first: Tensor, second: Tensor) -> bool:
+def are_built_apart(first: Tensor, second: Tensor, share: float = 0) -> bool:
     if first.is_meta or second.is_meta:
         return False
     values = first.to(second.dtype).double(), second.double()
-    return not torch.allclose(*values, 0, 0, equal_nan=True)
+    size = (
+        float(values[1].detach().nan_to_num(0, 0, 0).abs().max()) if share and first.numel() else 0
+    )
+    return not torch.allclose(*values, 0, share * size, equal_nan=True)
 
 
 def _overlap(first: Tensor, second: Tensor) -> bool:

@@ -14,6 +14,10 @@ def have_equal_values(first: Tensor, second: Tensor) -> bool:
     return is_alike and torch.equal(first.to(second.dtype), second)
 
 
+def _last_name(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
 def _kind(tensor: Tensor) -> Hashable:
     return tensor.shape, tensor.is_floating_point(), isinstance(tensor, Parameter)
 
@@ -31,9 +35,11 @@ class Matching:
         """Those matched by shape alone, or by initial values which others have too."""
         for key in self.missing:
             if equal := [it for it in self.extra if have_equal_values(first[key], second[it])]:
+                equal = [it for it in equal if _kind(second[it]) == _kind(first[key])] or equal
+                equal = [it for it in equal if _last_name(it) == _last_name(key)] or equal
                 self.keys[key] = equal[0]
                 self.guessed += [key] * (len(equal) > 1)
-        self._match_lone(lambda key, tensor: (key.rpartition(".")[2], _kind(tensor)))
+        self._match_lone(lambda key, tensor: (_last_name(key), _kind(tensor)))
         named = set(self.keys)
         self._match_lone(lambda _, tensor: _kind(tensor))
         self.guessed += [key for key in self.keys if key not in named]

@@ -25,6 +25,7 @@ from warpproof.exec.storage.cells import Footprint, Stored
 from warpproof.findings import Event, Location, Stop, Verdict
 from warpproof.frontend.torch import placement
 from warpproof.frontend.torch.deadline import Abort, deadline
+from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.frames import explained, is_users, stack_from
 from warpproof.frontend.torch.gradients import GradientWatch
 from warpproof.frontend.torch.heap import Heap
@@ -86,6 +87,8 @@ class Session(ABC):
         """Whether it matters if a kernel only copies."""
         self.by_pytorch: list[tuple[Lanes, Type]] = []
         """If it does, the results of operators that owe nothing to a kernel."""
+        self.shared_results: Callable[..., list[Elements] | None] | None = None
+        """Gives those of a layer that both sides call."""
         self.ways: dict[Path, set[str]] = {}
         """For each file of CUDA with variables, whether its kernels or its host code were run."""
         self.blocks: str | Triple = "all"

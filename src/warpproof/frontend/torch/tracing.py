@@ -40,6 +40,10 @@ _READING_NO_VALUES = frozenset(
     ["zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "is_same_size"]
 )
 _VIEWING = frozenset(["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_"])
+_LAYERS = frozenset(
+    ["convolution", "addmm", "mm", "native_batch_norm", "native_group_norm", "native_layer_norm"]
+)
+"""Where these are defined, their results are finite."""
 _READING = frozenset(["_local_scalar_dense", "equal", "allclose", "nonzero", "is_nonzero"])
 _MOVING: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(["cat", "flip", "repeat", "roll", "tril", "triu", "embedding"], (0,)),
@@ -155,6 +159,12 @@ class Tracer(TorchDispatchMode):
         if name in _READING:
             raise self.host.reads_values()
         self._list(operator)
+        if (
+            name in _LAYERS
+            and not kwargs
+            and (results := self._shared(operator, name, args)) is not None
+        ):
+            return results
         if name in _MOVING or name in _STORING:
             return self._indexed(operator, name, args, kwargs)
         if any(name in table for table in (POINTWISE, COMPARISONS, _RULES)):
@@ -162,6 +172,25 @@ class Tracer(TorchDispatchMode):
         if function := DECOMPOSITIONS.get(name) or decomposition_table.get(operator):
             return self._decomposed(operator, function, args, kwargs)
         raise self._not_covered(operator)
+
+    def _shared(self, operator: Operator, name: str, args: Any) -> Any:
+        """Its results, if the check takes it as an unknown function."""
+        if not (
+            self.host.shared_results and all(_has_kernel(it, _COMPOSITE) for it in self._active)
+        ):
+            return None
+        likes, operands = self._likeness(operator, args, {}), tensors_in(args)
+        statistics = tensors_in(args[3:5]) if name == "native_batch_norm" and args[5] else []
+        if not all(it.is_floating_point() for it in operands):
+            return None
+        wanted = [*statistics, *tensors_in(likes)]
+        if (found := self.host.shared_results(self.heap, operator, args, wanted)) is None:
+            return None
+        results = [self._tensor(like, values, operands) for like, values in zip(wanted, found)]
+        for statistic in statistics:
+            self.heap.before_write(statistic)
+            self._assigned(statistic, results.pop(0))
+        return results[0] if isinstance(likes, Tensor) else tuple(results)
 
     def _require_plain(
         self, operator: Operator, name: str, tensors: list[Tensor], kwargs: Kwargs
