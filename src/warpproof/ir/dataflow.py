@@ -158,6 +158,11 @@ class Dataflow:
             if operation.operands[0].is_float
             else f"{operation.name}.{operation.operands[0]}"
         )
+        if name == "convert" and (operation.operands[0].name, operation.type.name) == (
+            "f64",
+            "f32",
+        ):
+            return "narrow", operation.rounding, tuple(operands)
         is_narrow_or_wide = any(
             type.is_float and type.name != "f32" for type in (operation.type, *operation.operands)
         )

@@ -13,7 +13,18 @@ from warpproof.ir.dataflow import Choice, Dataflow, Expression, Place, without_d
 from warpproof.ir.instructions import Compute, Instr, Move
 from warpproof.ir.operations import COMMUTATIVE, INNER, Operation, operation
 from warpproof.ir.program import Block, Program
-from warpproof.ir.routines import ADDEND, ANYTHING, IS_HUGE, ONE, SQUARE, Pattern, X, Y, routines
+from warpproof.ir.routines import (
+    ADDEND,
+    ANYTHING,
+    IS_HUGE,
+    ONE,
+    SQUARE,
+    WIDE,
+    Pattern,
+    X,
+    Y,
+    routines,
+)
 from warpproof.ir.types import F32
 
 Bindings = dict[Pattern, Expression | Choice]
@@ -29,6 +40,8 @@ def _matched(
         return found if flow.constant(value) == pattern else None
     if found.get(pattern) == value:
         return found
+    if pattern is WIDE:
+        return found if X in found and flow.shape(found[X]) == ("narrow", "rn", (value,)) else None
     if pattern is SQUARE:
         name, _, operands = flow.shape(found[X]) or ("", "", ())
         roots = [found[X], *operands] if name == "neg" else [found[X]]

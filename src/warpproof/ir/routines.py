@@ -20,6 +20,8 @@ SIGN, ONE, HALF, INFINITY = 0x80000000, 0x3F800000, 0x3F000000, 0x7F800000
 LOG2E, LN2 = 0x3FB8AA3B, 0x3F317218
 SQUARE = P("square")
 """Of `X`, once that is bound. If `X` is a negation, a compiler squares what was negated."""
+WIDE = P("wide")
+"""The double that `X` was rounded from, whose sign a compiler takes for that of `X`."""
 ANYTHING, IS_HUGE = P("anything"), P("le", 0x47CE4780, P("abs", X))
 
 
@@ -49,7 +51,9 @@ def _bits(words: str) -> list[int]:
 
 
 def _with_sign(size: Pattern) -> Pattern:
-    return P("either", P("copysign", X, size), P("or.u32", P("and.u32", X, SIGN), size))
+    is_negative = P("eq.u64", P("and.u64", P("shr.u64", WIDE, 63), 1), 1)
+    by_wide = P("select", is_negative, P("neg", P("abs", size)), P("abs", size))
+    return P("either", P("copysign", X, size), P("or.u32", P("and.u32", X, SIGN), size), by_wide)
 
 
 def _exp_factors(sign: int) -> tuple[Pattern, Pattern]:

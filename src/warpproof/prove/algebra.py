@@ -38,7 +38,7 @@ NEVER: DomainCondition = ("never",)
 
 LONG = 12
 """A sum with more terms gets a name before it is multiplied."""
-_LARGE_PRODUCT = 64
+_SHORT, _LARGE_PRODUCT = 3, 64
 _SMALL_PRIMES = [n for n in range(2, 200) if all(n % d for d in range(2, n))]
 
 
@@ -69,6 +69,8 @@ class Algebra(Atoms):
         self.names = 0
         self._surds: dict[int, Rational] = {}
         """The atoms that are roots of numbers, with those numbers."""
+        self._absolutes: dict[int, Frozen] = {}
+        """The atoms that are absolute values of short sums, with those sums."""
         self.supposed: list[Supposition] = []
         """These decide comparisons and maxima. They never reach an atom, which outlives them."""
         self.first_undecided: tuple[Frozen, Rational] | None = None
@@ -137,7 +139,20 @@ class Algebra(Atoms):
         return result
 
     def argument(self, poly: Polynomial) -> Frozen:
-        return self.canonical(self._with_plain_surds(self.short(poly)))
+        return self.canonical(self._with_plain_squares(self._with_plain_surds(self.short(poly))))
+
+    def _with_plain_squares(self, poly: Polynomial) -> Polynomial:
+        """The square of `abs(x)` becomes that of `x`."""
+        if not self._absolutes:
+            return poly
+        result: Polynomial = {}
+        for monomial, coefficient in poly.items():
+            squared = frozenset((a, n) for a, n in monomial if n == 2 and a in self._absolutes)
+            term = {monomial - squared: coefficient}
+            for inner in (dict(self._absolutes[atom]) for atom, _ in squared):
+                term = self.product(self.product(term, inner), inner)
+            accumulate(result, term)
+        return result
 
     def _with_plain_surds(self, poly: Polynomial) -> Polynomial:
         """`1 / sqrt(2)` becomes `sqrt(2) / 2`, so that the two give one atom."""
@@ -275,7 +290,11 @@ class Algebra(Atoms):
         if not (poly := dict(self.argument(poly))):
             return {}
         size = abs(mpq(leading(poly)))
-        return scaled(self.greatest({freeze(scaled(poly, sign / size)) for sign in (1, -1)}), size)
+        members = {freeze(scaled(poly, sign / size)) for sign in (1, -1)}
+        result = self.greatest(members)
+        if len(poly) <= _SHORT and (atom := self.find("max", frozenset(members))) is not None:
+            self._absolutes[atom] = freeze(scaled(poly, 1 / size))
+        return scaled(result, size)
 
     def _compared_with_zero(self, poly: Polynomial) -> int | None:
         """The sign, if it is plain or is supposed. Otherwise notes the question."""

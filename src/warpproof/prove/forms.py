@@ -160,6 +160,10 @@ class Forms:
             if type is PRED:
                 return self.indicator(value, op.type)
             return variable(algebra.atom("extended", (op.type.bits, type, freeze(value))))
+        if name == "eq" and known[1] in (0, 1):  # a truth that was stored as a number
+            type, truth = self._narrowest(op.operands[0], first)
+            if type is PRED and op.operands[0] is not PRED:
+                return accumulate(constant(1 - known[1]), truth)
         if name == "le":
             is_greater = self._integer(binary("lt", op.operands[0]), *operands[::-1])
             return accumulate(constant(1), is_greater)

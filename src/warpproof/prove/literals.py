@@ -23,6 +23,7 @@ _LARGEST_DENOMINATOR = 1 << 16
 _SHORT_DENOMINATOR, _MOST_FOLDED = 100, 12
 _FARTHEST_READING, _NEARLY_ONE_SCALAR = 5e-4, 5e-5
 """Enough for `1 - 0.9999f`, and for what is worked out from `1 - 0.999f`."""
+_LARGEST_EPSILON = 1e-3
 _LOG2E = 1 / math.log(2)
 
 
@@ -32,6 +33,8 @@ class IdealConstant(Struct, frozen=True):
     scale: Any
     log2e: int = 0
     under_root: Any = 1
+    is_epsilon: bool = False
+    """Then it is rational, and holds where the literal is added too."""
 
     def value(self) -> Any:
         """At the current precision."""
@@ -190,6 +193,20 @@ def _as_fraction(literal: Literal) -> IdealConstant | None:
     return None
 
 
+def _as_narrower_epsilon(literal: Literal, theirs: set[Literal]) -> IdealConstant | None:
+    """C++ takes `1e-5` for a double, and PyTorch rounds it to f32."""
+    value = floats.decode_one(*literal)
+    narrow = floats.encode_one(value, F32), F32
+    if literal[1] is F64 and 0 < value <= _LARGEST_EPSILON and narrow in theirs:
+        rounded = floats.decode_one(*narrow)
+        return (
+            IdealConstant(mpq(rounded), is_epsilon=True)
+            if 0 < abs(rounded / value - 1) < 2.0**-23
+            else None
+        )
+    return None
+
+
 def _relatives(order: list[Step], taken: Idealised) -> list[IdealConstant]:
     """The constants of one side, and the square roots that it takes of constants."""
     left = (literal for literal, _ in constants(order) if literal not in taken)
@@ -212,6 +229,12 @@ def extend(readings: Idealised, fixed: set[float], sides: tuple[list[Step], list
         is_new = literal not in readings and looks_rounded(literal)
         if is_new and (reading := _by_significand(literal)):
             readings[literal] = reading
+
+    everywhere = [{it for it, _ in constants(order)} for order in sides]
+    for ours, theirs in (everywhere, everywhere[::-1]):
+        for literal in ours - theirs - readings.keys():
+            if epsilon := _as_narrower_epsilon(literal, theirs):
+                readings[literal] = epsilon
 
     def is_free(literal: Literal) -> bool:
         return literal not in readings and abs(floats.decode_one(*literal)) not in fixed

@@ -144,6 +144,8 @@ class Normaliser:
     def _constant(self, bits: int, type: Type) -> Settled:
         if (bits, type) not in self._constants:
             value = floats.decode_one(bits, type) if type.is_float else bits
+            if (reading := self.readings.get((bits, type))) and reading.is_epsilon:
+                value = float(reading.scale)
             if math.isnan(value):
                 self.algebra.needs.add(NEVER)
                 return {}

@@ -184,7 +184,9 @@ class Query:
             return self.terms[ref]
         if not type.is_float:
             return Term(z3.BitVecVal(ref, type.bits))
-        if multiplies and (reading := self.readings.get((ref, type.storage))):
+        if (reading := self.readings.get((ref, type.storage))) and (
+            multiplies or reading.is_epsilon
+        ):
             value = _rational(reading.scale)
             if reading.under_root != 1:
                 value *= self._function("sqrt", _rational(reading.under_root))

@@ -12,7 +12,7 @@ from gmpy2 import mpfr
 from warpproof.findings import Number as Shown
 from warpproof.findings import Witness
 from warpproof.graph import show
-from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, INPUT, source_of
+from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, INPUT, is_input, source_of
 from warpproof.graph.terms import Terms
 from warpproof.graph.traversal import walk
 from warpproof.ir import floats
@@ -26,6 +26,7 @@ Inputs = Callable[[int, Type], int | float]
 Draw = Callable[[], int | float]
 _NODES_IN_SEARCH = 1_000_000
 _NODES_IN_SHRINKING, _MOST_SHRINKS = 1_000_000, 400
+_MOST_ZEROED = 3
 _MOST_TRIALS = 12
 """Of literals, moved one by one. Past that they move in groups."""
 _MAY_BE_UNDEFINED = (
@@ -56,6 +57,10 @@ def drawn(draw: Draw, given: dict[int, int | float] | None = None) -> Inputs:
 
 def _ramp(slope: float, ref: int, type: Type) -> int | float:
     return _representable(slope * ((ref & INDEX_MASK) % 4096), type)
+
+
+def _zero_in(source: int, ref: int, type: Type) -> int | float:
+    return _representable(int(source_of(ref) != source), type)
 
 
 def shown(value: Number, type: Type) -> Shown:
@@ -126,7 +131,7 @@ class Search:
         edges = [sign * limit for limit in limits for sign in (1, -1)]
         draws: list[Draw] = [lambda: 0, lambda: 1, lambda: -1]
         draws += [partial(pick, 0, 1), partial(pick, -1, 1), partial(choice, edges)]
-        for scale in (1, 2**-13, 2**14, 2**22, 2**-30, 2**54):
+        for scale in (1, 2**-13, 2**14, 2**22, 2**-30, 2**54, 2**-54):
             draws.append(partial(lambda unit: pick(-999, 999) * unit, scale))
         draws += [partial(choice, [near]) for near in nearby]
         draws += [
@@ -137,6 +142,10 @@ class Search:
         ] * 12
         for draw in draws[: max(_NODES_IN_SEARCH // (len(self.order) + 1), 4)]:
             yield drawn(draw)
+        inputs = (ref for _, _, refs in self.order for ref in refs if is_input(ref))
+        sources = sorted(set(map(source_of, inputs)))[:_MOST_ZEROED]
+        for source in sources if sources[1:] else ():  # as a target is, where 0 * log(0) lurks
+            yield partial(_zero_in, source)
 
     def _outcome(
         self, inputs: Inputs, read: Literals = exactly, rounds: bool = False
@@ -158,8 +167,9 @@ class Search:
         return self._gap(self._outcome(inputs, read, rounds)[1])
 
     def _as_read(self, bits: int, type: Type, multiplies: bool) -> Number:
-        reading = self.readings.get((bits, type)) if multiplies else None
-        return exactly(bits, type) if reading is None else reading.value()
+        if (reading := self.readings.get((bits, type))) and (multiplies or reading.is_epsilon):
+            return reading.value()
+        return exactly(bits, type)
 
     def _nudged(self, moved: list[Literal], direction: int) -> Literals:
         def read(bits: int, type: Type, _: bool) -> Number:

@@ -25,7 +25,7 @@ class Functions:
         self.task, self.options, self._tuning = task, options, tuning
         self._layouts: list[Layout] = []
         """The other layouts of the gradients that could give another answer."""
-        self._shares_layers = False
+        self._shares_layers = self._is_out_of_time = False
 
     def explore(self, check: Check) -> Report:
         if not (self.task.may_share_layers and is_worth_trying(self.task.functions, self.options)):
@@ -35,7 +35,7 @@ class Functions:
         if first.status == PROVED:  # the errors between layers say nothing of the whole
             return replace(first, floats={}) if self._shares_layers else first
         is_for_any_values = first.verdict in _OF_A_LAUNCH and first.witness is None
-        if is_for_any_values or not self._shares_layers:
+        if is_for_any_values or not self._shares_layers or self._is_out_of_time:
             return first
         if (whole := self._of_layouts(check)).verdict == "unknown":
             whole.notes += [
@@ -80,6 +80,7 @@ class Functions:
             self._shares_layers = bool(
                 variant.layers and (variant.layers.shared or variant.layers.waiting)
             )
+            self._is_out_of_time = variant.context.budget.remaining <= 0
             self._require_one_variant(tuning)
             del variant
             gc.collect(0)  # its graph

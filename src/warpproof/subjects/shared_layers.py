@@ -44,7 +44,7 @@ def is_worth_trying(functions: list[Function], options: Options) -> bool:
         for it in modules
     ]
     is_plain = options.mode != "bits" and not any(map(options.is_given, _NEED_THE_WHOLE.split()))
-    return is_plain and len(counts) == 2 and min(counts) > 1
+    return is_plain and len(counts) == 2 and counts[0] > 1 and counts[1] > 0
 
 
 class _Call(Struct):

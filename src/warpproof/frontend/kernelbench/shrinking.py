@@ -22,6 +22,7 @@ _FACTORS = (2, 3, 4, 8, 16, 32, 64)
 """For sizes that a number in the model's own code must divide."""
 _MOST_WORK = 300_000
 _WORK_OF_AN_ELEMENT = 10
+_WORK_IN_ONE_PROOF = 50
 _SMALLEST_SIZE = 16
 """A smaller setting is more often a window, a stride or an axis, which kernels may build in."""
 Shape = tuple[int, ...]
@@ -118,7 +119,10 @@ def trial_of(namespace: dict[str, Any]) -> Trial:
         try:
             if "Model" in namespace:
                 with meter:
-                    model(*inputs)
+                    outputs = _shapes(model(*inputs))
+                # Proofs transfer between elements, so one that takes in everything costs most.
+                row = sum(map(math.prod, trial.inputs)) // max(sum(map(math.prod, outputs)), 1)
+                trial.work += row * _WORK_IN_ONE_PROOF
         except Exception as error:
             trial.failure = type(error).__name__
     trial.given = sum(map(math.prod, trial.inputs + _shapes(list(model.parameters()))))
