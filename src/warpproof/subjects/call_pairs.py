@@ -1,9 +1,10 @@
 """Sets what one call of the reference gave beside what the candidate's gave."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from warpproof.check.outputs import Pair
 from warpproof.exec.record import Record
@@ -22,7 +23,10 @@ _COMPARABLE = Contents | int | float | str | None
 def pairs(record: Record, first: Results, second: Results, examples: Examples) -> list[Pair]:
     """Raises a difference of shapes, types or plain values."""
     found = []
-    subjects = (*_subjects(first, second), *_captured(record, first, second, examples.shared))
+    subjects = (
+        *_subjects(first, second, examples.state_names[0]),
+        *_captured(record, first, second, examples.shared),
+    )
     for name, left, right, indices in subjects:
         # NumPy drifts into doubles, and the sides may keep a parameter in different formats.
         if not _are_alike(name, left, right, examples.is_numpy or indices is not None):
@@ -39,7 +43,9 @@ def pairs(record: Record, first: Results, second: Results, examples: Examples) -
     return found
 
 
-def _subjects(first: Results, second: Results) -> Iterator[tuple[str, Any, Any, Lanes | None]]:
+def _subjects(
+    first: Results, second: Results, state: Container[str]
+) -> Iterator[tuple[str, Any, Any, Lanes | None]]:
     """What is to be compared, with the elements if not all."""
     for name in first.returned | second.returned:
         yield name, first.returned.get(name, _NOTHING), second.returned.get(name, _NOTHING), None
@@ -54,7 +60,12 @@ def _subjects(first: Results, second: Results) -> Iterator[tuple[str, Any, Any, 
         right = second.inputs.get(name)
         if right is None and (name.endswith(_A_COUNT) or not first.changed[name].any()):
             continue  # if the result depends on it, that shows
-        if right is None or left.array.shape != right.array.shape:
+        if right is not None and name in state and left.array.length == right.array.length:
+            right = replace(right, array=replace(right.array, shape=left.array.shape))
+            changed = first.changed[name].ravel() | second.changed[name].ravel()
+            if changed.any():
+                yield name, left, right, np.flatnonzero(changed)
+        elif right is None or left.array.shape != right.array.shape:
             yield name, left, right or _NOTHING, None
         elif len(indices := np.flatnonzero(first.changed[name] | second.changed[name])):
             yield name, left, right, indices

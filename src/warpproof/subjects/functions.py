@@ -77,9 +77,7 @@ class Functions:
             ):
                 continue
             self._layouts = max(self._layouts, variant.other_layouts, key=len)
-            self._shares_layers = bool(
-                variant.layers and (variant.layers.shared or variant.layers.waiting)
-            )
+            self._shares_layers = not variant.is_whole
             self._is_out_of_time = variant.context.budget.remaining <= 0
             self._require_one_variant(tuning)
             del variant

@@ -15,12 +15,13 @@ from msgspec import Struct
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from warpproof.check.context import Context
 from warpproof.check.outputs import Pair
-from warpproof.exec.record import Record
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Function, module_of, symbols
 from warpproof.frontend.torch.heap import Heap
 from warpproof.frontend.torch.likeness import Operator, tensors_in
+from warpproof.launch.model import CALL_MARK
 from warpproof.options import Options
 from warpproof.subjects.calls import Contents
 
@@ -38,31 +39,37 @@ _NEED_THE_WHOLE = (
 
 def is_worth_trying(functions: list[Function], options: Options) -> bool:
     """One layer is better written out, which also bounds the error of the whole."""
-    modules = list(map(module_of, functions))
-    counts = [
-        sum(isinstance(part, _MODULES) for part in it.modules()) if it is not None else 0
-        for it in modules
-    ]
     is_plain = options.mode != "bits" and not any(map(options.is_given, _NEED_THE_WHOLE.split()))
-    return is_plain and len(counts) == 2 and counts[0] > 1 and counts[1] > 0
+    if not (
+        is_plain and len(modules := [it for it in map(module_of, functions) if it is not None]) == 2
+    ):
+        return False
+    layers = [sum(isinstance(it, _MODULES) for it in module.modules()) for module in modules]
+    has_pooling = any("Pool" in type(it).__name__ for it in modules[0].modules())
+    return all(layers) and layers[0] + has_pooling > 1
 
 
 class _Call(Struct):
     operands: list[Contents | bytes]
     """An input or a parameter has only a digest."""
     results: list[Elements]
+    sides: list[int]
+    """Those that made it, in order."""
 
 
 class SharedLayers:
     """Of one variant."""
 
-    def __init__(self, record: Record, written_out: set[Hashable]) -> None:
-        """`written_out` has the reference's calls that the candidate is known not to make."""
-        self._record, self._written_out = record, written_out
+    def __init__(self, context: Context, written_out: set[Hashable]) -> None:
+        """`written_out` has the calls that only one side is known to make."""
+        self._context, self._written_out = context, written_out
         self._counts = Counter[Hashable]()
-        self.waiting: dict[Hashable, _Call] = {}
+        self.calls: dict[Hashable, _Call] = {}
         self.pairs: list[Pair] = []
-        self.shared = 0
+
+    @property
+    def one_sided(self) -> list[Hashable]:
+        return [key for key, it in self.calls.items() if len(set(it.sides)) == 1]
 
     def results(
         self, side: int, heap: Heap, operator: Operator, args: Any, likes: list[Tensor]
@@ -72,31 +79,35 @@ class SharedLayers:
         def traits(it: Tensor) -> Hashable:
             return it.shape, it.dtype, heap.name_of(it.untyped_storage())
 
-        kind = str(operator), repr(tree_map_only(Tensor, traits, list(args)))
-        self._counts[side, kind] += 1
-        key, name = (kind, self._counts[side, kind]), operator.overloadpacket.__name__
-        if key in self._written_out or (side and key not in self.waiting):
+        kind = self._context.call, str(operator), repr(tree_map_only(Tensor, traits, list(args)))
+        self._counts[heap, kind] += 1
+        if (key := (kind, self._counts[heap, kind])) in self._written_out:
             return None
-        name = f"{name}{self._counts.total()}"
+        name, mark = (
+            f"{operator.overloadpacket.__name__}{self._counts.total()}",
+            CALL_MARK * kind[0],
+        )
         operands = [
-            _kept(heap, f"{name}.operand{at}", it) for at, it in enumerate(tensors_in(args))
+            _kept(heap, f"{name}.operand{at}{mark}", it) for at, it in enumerate(tensors_in(args))
         ]
-        if not side:
+        if (first := self.calls.get(key)) is None:
             results = [symbols(heap.graph, f"{name}.{at}", it) for at, it in enumerate(likes)]
-            self.waiting[key] = _Call(operands, results)
+            self.calls[key] = _Call(operands, results, [side])
             return results
-        both = list(zip(self.waiting[key].operands, operands))
+        both = list(
+            zip(operands, first.operands) if first.sides[0] else zip(first.operands, operands)
+        )
         if any(left != right for left, right in both if isinstance(left, bytes)):
             return None
         for left, right in both:
             if isinstance(left, Contents) and isinstance(right, Contents):
                 self._compare(left, right)
-        self.shared += 1
-        return self.waiting.pop(key).results
+        first.sides.append(side)
+        return first.results
 
     def _compare(self, left: Contents, right: Contents) -> None:
         if len(at := np.flatnonzero(left.values.refs.ravel() != right.values.refs.ravel())):
-            sides = (it.output(self._record, at) for it in (left, right))
+            sides = (it.output(self._context.record, at) for it in (left, right))
             self.pairs.append(Pair(right.array, at, *sides))
 
 

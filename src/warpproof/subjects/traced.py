@@ -85,7 +85,7 @@ class Traced(Variant):
         if assumption := self.examples.matching.assumption():
             context.record.assume(assumption)
         if task.written_out is not None:
-            self.layers = SharedLayers(context.record, task.written_out)
+            self.layers = SharedLayers(context, task.written_out)
         self._run_sides()
         calls, record, pairs = self.calls, context.record, self._operands_of_layers()
         context.report.side, compares = None, len(calls) > 1
@@ -104,28 +104,28 @@ class Traced(Variant):
             arch=options.arch,
             calls=len(calls[0]),
             kept=tuple(sorted(self.examples.kept)),
-            shared_layers=self.layers.shared if self.layers else 0,
+            shared_layers=len(self.layers.calls) if self.layers else 0,
         )
         targets = (options.arch.removesuffix("a"),) * len(calls)
         if_proved = self._other_class(pairs) or self._lacking_kernel() or task.if_proved
         if_different = self._excuse(is_partial) or task.if_different
         plain = calls[-1][0].plain_values()
-        is_as_computed = self._is_whole and not (
+        is_as_computed = self.is_whole and not (
             self._hosts[len(calls) - 1].reorders or record.has_float_atomics
         )
         ends = if_proved, if_different, plain, is_as_computed
         return Execution(pairs, coverage, compares, targets, *ends)
 
     def _operands_of_layers(self) -> list[Pair]:
-        if self.layers and self.layers.waiting and self.task.written_out is not None:
-            self.task.written_out |= self.layers.waiting.keys()
+        if self.layers and self.layers.one_sided and self.task.written_out is not None:
+            self.task.written_out.update(self.layers.one_sided)
             self.context.record.is_to_be_repeated = True
             raise Stop("unsupported", "the candidate calls other layers than its reference")
         return self.layers.pairs if self.layers else []
 
     @property
-    def _is_whole(self) -> bool:
-        return not (self.layers and self.layers.shared)
+    def is_whole(self) -> bool:
+        return not (self.layers and self.layers.calls)
 
     def _run_sides(self) -> None:
         """All are called as often as any needs."""
@@ -283,13 +283,13 @@ class Traced(Variant):
 
     def again(self) -> "Traced | None":
         return (
-            Traced(self.task, self.tuning.repeated(), self.given.layout) if self._is_whole else None
+            Traced(self.task, self.tuning.repeated(), self.given.layout) if self.is_whole else None
         )
 
     def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:
         # The timing launches are not replayed. They can make a difference, but no rounding error.
         if (
-            not self._is_whole
+            not self.is_whole
             or call_of(witness.array)
             or (self.tuning.is_timed and not witness.is_replayed)
         ):
@@ -302,12 +302,7 @@ class Traced(Variant):
     def eager(self, pair: Pair, context: Context) -> Eager | None:
         """One call is made, so the reference must be as it was before its first."""
         has_moved = self._reference.first_change() or self._reference.has_iterators
-        if (
-            has_moved
-            or self._hosts[0].kernels
-            or pair.array.name != pair.name
-            or not self._is_whole
-        ):
+        if has_moved or self._hosts[0].kernels or pair.array.name != pair.name or not self.is_whole:
             return None
         return partial(self._real_reference.elements, pair)
 

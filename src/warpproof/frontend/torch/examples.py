@@ -76,7 +76,7 @@ def argument_names(function: Function, count: int) -> list[str]:
 def are_built_apart(first: Tensor, second: Tensor, share: float = 0) -> bool:
     if first.is_meta or second.is_meta:
         return False
-    values = first.to(second.dtype).double(), second.double()
+    values = first.to(second.dtype).double().reshape(second.shape), second.double()
     size = (
         float(values[1].detach().nan_to_num(0, 0, 0).abs().max()) if share and first.numel() else 0
     )
@@ -283,7 +283,9 @@ def _fill(heap: Heap, values: dict[str, Elements], tensors: dict[str, Tensor], m
                 values[key] = symbols(heap.graph, key, whole)
             heap.set_contents(tensor, values[key].to(type_of(tensor.dtype)).refs.copy())
         shadow = heap.shadow(tensor)
-        within(shadow.refs, tensor)[...] = values[name + mark].to(type_of(tensor.dtype)).refs
+        within(shadow.refs, tensor)[...] = (
+            values[name + mark].to(type_of(tensor.dtype)).refs.reshape(tensor.shape)
+        )
         shadow.name = name + mark
 
 

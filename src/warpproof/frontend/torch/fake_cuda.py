@@ -65,10 +65,13 @@ class FakeCudaMode(TorchFunctionMode):
         if host and not host.mixed and two_devices.mixes(name, operands, host.heap.is_symbolic):
             message = f"`{name}` is given a tensor on the CPU and one on the GPU"
             host.mixed = Stop("unable-to-launch", message, Event("here", host.location()))
+        is_sure = device == GPU and (
+            asked or not operands or any(map(placement.is_seen_on_gpu, operands))
+        )
         if name in ("cuda", "pin_memory"):
             result = args[0]
         elif host is None:
-            with placement.drawing_on(device):
+            with placement.drawing_on(GPU if is_sure else CPU):
                 result = func(*args, **kwargs)
         else:
             result = self._traced(host, func, name, args, kwargs)
@@ -78,6 +81,7 @@ class FakeCudaMode(TorchFunctionMode):
         if pins:
             placement.pin(result)
         if host is None:
+            placement.note_on_gpu(tensors_in(result) if is_sure else ())
             return _outside_a_check(result, name, operands)
         with host.engine():
             host.transfers.after_call(name, args, kwargs, result, host.location)

@@ -14,6 +14,11 @@ def have_equal_values(first: Tensor, second: Tensor) -> bool:
     return is_alike and torch.equal(first.to(second.dtype), second)
 
 
+def _extents(tensor: Tensor) -> list[int]:
+    """A bias of `[C, 1, 1]` is one of `[C]`."""
+    return [it for it in tensor.shape if it != 1]
+
+
 def _last_name(key: str) -> str:
     return key.rpartition(".")[2]
 
@@ -28,7 +33,9 @@ class Matching:
     def __init__(self, first: State, second: State) -> None:
         self._first, self._second = first, second
         self.keys = {
-            key: key for key, it in first.items() if key in second and second[key].shape == it.shape
+            key: key
+            for key, it in first.items()
+            if key in second and _extents(second[key]) == _extents(it)
         }
         """From the reference's to the candidate's."""
         self.guessed: list[str] = []

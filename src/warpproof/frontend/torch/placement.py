@@ -20,6 +20,8 @@ _MOVES = {"cpu": CPU, "cuda": GPU, "pin_memory": GPU}
 """A kernel can reach pinned memory."""
 _on_cpu: "WeakSet[UntypedStorage]" = WeakSet()
 _pinned: "WeakSet[UntypedStorage]" = WeakSet()
+_seen_on_gpu: "WeakSet[UntypedStorage]" = WeakSet()
+"""`torch.Tensor(2, 3)` is made unseen, and draws its numbers on the CPU."""
 _default = [CPU]
 _gpu_generators: list[torch.Generator] = []
 
@@ -30,6 +32,14 @@ def storage_of(tensor: Tensor) -> UntypedStorage | None:
 
 def is_on_cpu(tensor: Tensor) -> bool:
     return storage_of(tensor) in _on_cpu
+
+
+def is_seen_on_gpu(tensor: Tensor) -> bool:
+    return storage_of(tensor) in _seen_on_gpu and not is_on_cpu(tensor)
+
+
+def note_on_gpu(tensors: Iterable[Tensor]) -> None:
+    _seen_on_gpu.update(storage for it in tensors if (storage := storage_of(it)) is not None)
 
 
 def is_pinned(tensor: Tensor) -> bool:
@@ -52,6 +62,7 @@ def put_on_cpu(tensor: Tensor) -> Tensor:
 
 def put_on_gpu(tensors: Iterable[Tensor]) -> list[UntypedStorage]:
     """Gives the storages that were not."""
+    note_on_gpu(tensors := list(tensors))
     moved = [it.untyped_storage() for it in tensors if is_on_cpu(it)]
     _on_cpu.difference_update(moved)
     return moved

@@ -41,7 +41,14 @@ _READING_NO_VALUES = frozenset(
 )
 _VIEWING = frozenset(["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_"])
 _LAYERS = frozenset(
-    ["convolution", "addmm", "mm", "native_batch_norm", "native_group_norm", "native_layer_norm"]
+    [
+        "convolution",
+        "addmm",
+        "mm",
+        "bmm",
+        "_softmax",
+        *(f"native_{it}_norm" for it in ("batch", "group", "layer")),
+    ]
 )
 """Where these are defined, their results are finite."""
 _READING = frozenset(["_local_scalar_dense", "equal", "allclose", "nonzero", "is_nonzero"])
