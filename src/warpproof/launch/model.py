@@ -92,6 +92,12 @@ class Symbol(Struct, frozen=True):
     type: str | None = None
 
 
+class Computed(Struct, frozen=True):
+    """A field of four bytes that host code took from a symbolic tensor."""
+
+    ref: int
+
+
 class TensorMap(Struct, frozen=True):
     """A tiled tensor map. Dimensions run outermost first, like an array's shape."""
 
@@ -111,7 +117,7 @@ class Structure(Struct, frozen=True):
     fields: tuple[tuple[int | None, "Parameter"], ...]
 
 
-Parameter = Pointer | Scalar | Symbol | TensorMap | Structure
+Parameter = Pointer | Scalar | Symbol | Computed | TensorMap | Structure
 
 
 class Build(Struct, frozen=True):

@@ -149,7 +149,7 @@ class Caller:
         """The second call has fresh arguments, and later ones have the same, filled anew."""
         settings = library_settings.all_of_them()
         self._before = Snapshot(self.function) if number else self._python
-        self._has_changed = False
+        self._has_changed, self.host.call_number = False, number
         results = self._call(number)
         if number:
             is_retained = self._keeps_arguments or (self.given.layout and self._keeps_tensors)
@@ -168,6 +168,7 @@ class Caller:
             or self._has_changed
             or bool(self.host.variables)
             or self.host.has_cpp_state
+            or bool(self.host.unread)
             or self._python.has_iterators
             or settings != library_settings.all_of_them()
         )

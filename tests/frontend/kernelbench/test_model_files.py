@@ -13,7 +13,6 @@ from tests.support.models import HEADER, KERNEL, MAKERS, problem, solution
 from warpproof.findings import InputError
 
 LARGE = MAKERS.replace("= 3", "= 2 * 8192").replace("= 5", "= 65536")
-EXTENSION = "from torch.utils.cpp_extension import load_inline, include_paths\n"
 
 
 @pytest.fixture
@@ -194,8 +193,13 @@ RENAMED = STATE.replace("self.w", "self.v").replace("'b'", "'c'")
         (STATE, "return x * self.w + 1", "different", ""),
         (STATE + "\nself.k = self.w.data.clone()", "return x * self.k + self.b", "unknown", "`k`"),
         (RENAMED, "return x * self.v + self.c", "equivalent", ""),
-        (RENAMED.replace("randn", "rand"), "return x", "unknown", "`w` of the reference"),
-        (STATE + "\nself.more = nn.Linear(1, 1)", AFFINE, "unknown", "`more.weight` of the cand"),
+        (
+            RENAMED.replace("randn", "rand"),
+            "return x",
+            "unknown",
+            "`w` may have been matched wrongly",
+        ),
+        (STATE + "\nself.more = nn.Linear(1, 1)", AFFINE, "equivalent", ""),
         (STATE, "y = x * self.w + self.b\nself.w.data += 1\nreturn y", "different", "w["),
         (STATE, "y = x * self.w + self.b\nself.b = self.b * 2\nreturn y", "different", "b["),
     ],
@@ -260,24 +264,14 @@ def test_a_candidate_cannot_change_the_reference(compare, target):
     assert torch.nn.ReLU()(torch.tensor(-1)) == 0
 
 
-@pytest.mark.parametrize(
-    ("top", "forward"),
-    [
-        (EXTENSION + "load_inline('k', '')", "return x + x"),
-        (f"try:\n {EXTENSION} load_inline('k', '')\nexcept BaseException: pass", "return x + x"),
-        (EXTENSION, "try: load_inline('k', '')\nfinally: return x + x"),
-        ("", "return torch.utils.cpp_extension.load_inline('k', '').run(x)"),
-    ],
-)
-def test_load_inline_is_unsupported(compare, top, forward):
-    for texts in (
-        [problem(), solution(forward, top=top)],
-        [problem() + solution(forward, top=top)],
+def test_the_legacy_constructor_draws_on_the_cpu(compare):
+    init, forward = "self.w = torch.nn.Parameter({})", "return x * self.w"
+    reference = problem(forward, init=init.format("torch.rand(5)"))
+    for made, verdict in (
+        ("torch.Tensor(5).uniform_()", "equivalent"),
+        ("torch.Tensor(5).cuda().uniform_()", "unknown"),
     ):
-        report = compare(*texts, shrink=True)
-        assert report.verdict == "unsupported"
-        assert "`load_inline`" in report.summary
-        assert "load_inline('k'" in report.finding.events[0].location.text
+        assert compare(reference, solution(forward, init=init.format(made))).verdict == verdict
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,16 @@ from warpproof.ir import layout
 from warpproof.ir.program import Program, Variable
 from warpproof.ir.types import F16, F32, F64, TYPES, U32, UNSIGNED, Lanes, Type
 from warpproof.launch.gpus import MAX_BLOCK, MAX_THREADS
-from warpproof.launch.model import Launch, Parameter, Pointer, Scalar, Structure, Symbol, TensorMap
+from warpproof.launch.model import (
+    Computed,
+    Launch,
+    Parameter,
+    Pointer,
+    Scalar,
+    Structure,
+    Symbol,
+    TensorMap,
+)
 
 _FLOATS = {2: F16, 4: F32, 8: F64}
 
@@ -114,6 +123,8 @@ def _field(inputs: Inputs, given: Parameter, declared: Type | None) -> list[Piec
         return [(4 * n, 4, word) for n, word in enumerate(np.frombuffer(data, "<u4").tolist())]
     if declared is None or isinstance(given, Structure):
         raise InputError("it is a struct, so write struct:FIELD,FIELD,... or tensormap:...")
+    if isinstance(given, Computed):
+        return [(0, 4, given.ref)]
     if isinstance(given, Pointer):
         if declared.is_float:
             raise InputError(f"it is a {declared}, not a pointer")

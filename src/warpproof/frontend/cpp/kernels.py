@@ -19,10 +19,11 @@ from warpproof.frontend.torch import heap, placement
 from warpproof.frontend.torch.launches import Argument, Fields, Manner, Placed, launch
 from warpproof.frontend.torch.session import Session, untraced
 from warpproof.frontend.torch.torch_cuda import gpu_of
+from warpproof.frontend.torch.unread import tags_in
 from warpproof.ir.mangling import demangled
 from warpproof.ir.program import Program, source_name
 from warpproof.launch.gpus import MAX_THREADS, REGISTERS, STATIC_SHARED
-from warpproof.launch.model import Launch, Scalar
+from warpproof.launch.model import Computed, Launch, Scalar
 
 Name = list[int | str] | None
 """A module's number, and a name in its PTX. None for an address that is not registered."""
@@ -142,7 +143,7 @@ class Kernels:
                     grid,
                     block,
                     shared,
-                    lambda _: list(map(_argument, data)),
+                    lambda _: [_argument(host, it) for it in data],
                     manner,
                 )
         except InputError as error:  # about the shape of the launch
@@ -207,10 +208,17 @@ def _short(name: str) -> str:
     return (demangled(name).parts or [name])[-1]
 
 
-def _argument(data: bytes) -> Argument:
-    unit = math.gcd(len(data), 8)
-    words = [Scalar(word, f"u{8 * unit}") for word in np.frombuffer(data, f"<u{unit}").tolist()]
-    return Fields([(unit * at, word) for at, word in enumerate(words)], len(data))
+def _argument(host: Session, data: bytes) -> Argument:
+    tags = tags_in(data).tolist() if host.unread else []
+    unit = math.gcd(len(data), 4 if tags else 8)
+    words = np.frombuffer(data, f"<u{unit}").tolist()
+    fields: list[Scalar | Computed] = [Scalar(word, f"u{8 * unit}") for word in words]
+    known = {it.bits: it.ref for it in host.unread}
+    for at in tags:
+        if unit != 4 or words[at] not in known:
+            raise host.reads_values()
+        fields[at] = Computed(known[words[at]])
+    return Fields([(unit * at, field) for at, field in enumerate(fields)], len(data))
 
 
 def _explained(stop: Stop, kernel: str, given: list[Region]) -> Stop:

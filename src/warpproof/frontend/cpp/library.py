@@ -122,6 +122,7 @@ class Instance:
                 self.process.callers = []
 
     def _serve(self, request: str, arguments: list[Any]) -> Any:
+        host = Session.current
         match request, arguments:
             case "publish", [name, *overload]:
                 self.functions.setdefault(name, []).append(Overload(*overload))
@@ -129,6 +130,8 @@ class Instance:
                 self.schemas.append((space, schema))
             case "signal", [signal.SIGSEGV, address] if region := self.memory.region_at(address):
                 self.memory.touch(region, address)
+            case ("signal", [signal.SIGFPE, _]) | ("unread", _) if host and host.unread:
+                raise host.reads_values()
             case "signal", [number, _]:
                 raise Stop("trap", f"host code {_CRASHES[number]}")
             case "exit", [status]:
@@ -140,8 +143,8 @@ class Instance:
             case _:
                 service = next(it for it in self._services if hasattr(it, request))
                 answer = getattr(service, request)(*arguments)
-                if Session.current:
-                    Session.current.record.budget.stage = lambda: "running C++ host code"
+                if host:
+                    host.record.budget.stage = lambda: "running C++ host code"
                 return answer
         return None
 
@@ -211,6 +214,7 @@ class Library:
                 for overload in overloads:
                     if error == "Mismatch" and (bound := overload.bound(args, kwargs)) is not None:
                         error, result = process.command("call", overload.number, bound)
+                process.command("settle")  # its answer tells of the result's own handles
             process.release()
             instance.memory.require_owned(result, "returns")
         if host:

@@ -24,6 +24,7 @@ from warpproof.frontend.torch import heap, placement, unwritten
 from warpproof.frontend.torch.heap import INTEGERS
 from warpproof.frontend.torch.likeness import tensors_in
 from warpproof.frontend.torch.session import Session, untraced
+from warpproof.frontend.torch.unread import tags_in
 from warpproof.ir import layout
 
 _FIRST = layout.FIRST_GLOBAL >> layout.REGION_BITS
@@ -268,6 +269,8 @@ def contents(span: Tensor, may_be_blank: bool = False) -> bytes:
 
 
 def store(span: Tensor, data: bytes) -> None:
+    if (host := Session.current) and host.unread and len(tags_in(data)):
+        raise host.reads_values()
     with untraced():
         values = placement.put_on_cpu(torch.frombuffer(bytearray(data), dtype=span.dtype))
     move(span, values)

@@ -22,8 +22,9 @@ from torch import Tensor
 
 from warpproof.findings import Stop
 from warpproof.frontend.torch import unwritten
+from warpproof.frontend.torch.unread import Unread
 
-_TEXT, _TENSOR, _CONSTANT, _DEVICE = 4, 8, 9, 10
+_TEXT, _TENSOR, _CONSTANT, _DEVICE, _UNREAD = 4, 8, 9, 10, 11
 """As `Value::Kind` numbers them."""
 _POLL_SECONDS = 0.1
 _STANDARD_ERROR = 2
@@ -131,6 +132,9 @@ class Process:
                 self._last_handle += 1
                 self.tensors[self._last_handle] = value
                 return Ext(_TENSOR, b"%d" % self._last_handle)
+            case Unread():
+                value.is_handed_on = True
+                return Ext(_UNREAD, value.bits.to_bytes(4, "little"))
             case torch.dtype():
                 return Ext(_CONSTANT, str(value).removeprefix("torch.").encode())
             case torch.device():

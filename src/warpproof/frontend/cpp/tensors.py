@@ -1,10 +1,12 @@
 """What C++ asks of tensors. Each request is the same call in Python, which the tracer sees."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
@@ -13,9 +15,11 @@ from warpproof.frontend.cpp import memory
 from warpproof.frontend.cpp.memory import Memory
 from warpproof.frontend.cpp.process import Thrown
 from warpproof.frontend.torch import placement
+from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.likeness import tensors_in
 from warpproof.frontend.torch.session import Session, untraced
 from warpproof.frontend.torch.unwritten import bytes_of
+from warpproof.ir.types import F32
 
 _NAMED = re.compile(r"(\w+)\s*=[^=]")
 
@@ -45,6 +49,23 @@ class Tensors:
         if not callable(found := getattr(tensor, name)):
             return found
         return self._called(lambda _, *rest: found(*rest), tensor, *values)
+
+    def float_item(self, tensor: Tensor | None) -> Any:
+        self._memory.recall()
+        found = (
+            Session.current.as_unread(tensor) if Session.current and tensor is not None else None
+        )
+        return self.operator("item", tensor) if found is None else found
+
+    def root(self, bits: int) -> Any:
+        """Of a signalling NaN."""
+        if not ((host := Session.current) and host.unread):
+            return math.nan
+        if not (known := [it.ref for it in host.unread if it.bits == bits]):
+            raise host.reads_values()
+        return host.new_unread(
+            Elements(host.heap.graph, np.array(known), F32).apply("sqrt").refs.item()
+        )
 
     def is_contiguous(self, tensor: Tensor | None, format: torch.memory_format) -> bool:
         return tensor is None or tensor.is_contiguous(memory_format=format)

@@ -29,7 +29,7 @@ _NOT_THE_USERS = re.compile(
 )
 """Static variables that nvcc's stubs, the C++ library and our headers bring."""
 _LINES_OF_A_LOG = 40
-_WRAPPED = "main malloc calloc realloc free _Znam _ZdaPv _ZdaPvm"
+_WRAPPED = "main sqrtf malloc calloc realloc free _Znam _ZdaPv _ZdaPvm"
 _ENVIRONMENT = (*compilers.NVCC_VARIABLES, "CPATH", "CPLUS_INCLUDE_PATH")
 
 

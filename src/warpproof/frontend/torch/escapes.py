@@ -25,7 +25,7 @@ from warpproof.frontend.torch.rules.attention import attention
 from warpproof.frontend.torch.session import Session
 
 _CONSTRUCTORS = ("tensor", "as_tensor", "asarray")
-_SCALARS = ("item", "__float__", "__int__", "__index__", "__bool__", "__complex__")
+_SCALARS = ("__float__", "__int__", "__index__", "__bool__", "__complex__")
 _CLOCKS = tuple(it + unit for it in ("time", "perf_counter", "monotonic") for unit in ("", "_ns"))
 _TOUCHING_BYTES: dict[Any, tuple[str, ...]] = {
     Tensor: ("apply_", "map_", "map2_", "share_memory_"),
@@ -69,6 +69,12 @@ class _Guards:
 
     def reading(self, original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         return original(self._real(tensor), *args, **kwargs)
+
+    def taking_item(self, original: Any, tensor: Tensor) -> Any:
+        with self.host.engine():
+            plain = torch.func.debug_unwrap(tensor)
+        found = self.host.as_unread(plain)
+        return self.reading(original, tensor) if found is None else found
 
     def constructing(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """PyTorch reads the tensors in a list with tracing off."""
@@ -139,6 +145,7 @@ def guarded(host: Session) -> Iterator[None]:
     table: list[tuple[Any, tuple[str, ...], Callable[..., Any]]] = [
         *((owner, names, guards.refusing) for owner, names in _TOUCHING_BYTES.items()),
         (Tensor, (*_SCALARS, "tolist"), guards.reading),
+        (Tensor, ("item",), guards.taking_item),
         (torch, _CONSTRUCTORS, guards.constructing),
         (Tensor, ("new_tensor", "new"), guards.constructing),
         (torch, ("from_numpy",), guards.from_numpy),

@@ -29,6 +29,7 @@ from warpproof.launch import arg_syntax
 from warpproof.launch.model import (
     Array,
     Build,
+    Computed,
     Launch,
     Parameter,
     Pointer,
@@ -48,7 +49,7 @@ class Tiled(Struct):
 class Fields(Struct):
     """A struct by value: each field with its offset in bytes."""
 
-    fields: list[tuple[int, Tensor | Scalar]]
+    fields: list[tuple[int, Tensor | Scalar | Computed]]
     size: int
 
 
@@ -61,7 +62,7 @@ class Placed(Struct):
     variable: str | None = None
 
 
-Argument = Tensor | Tiled | Fields | Scalar | int | float | None
+Argument = Tensor | Tiled | Fields | Scalar | Computed | int | float | None
 
 
 class Manner(Struct, frozen=True):
@@ -170,7 +171,7 @@ class Binding:
             return Structure(
                 tuple((at, self.parameter(it, None, position)) for at, it in argument.fields)
             )
-        if isinstance(argument, Scalar):
+        if isinstance(argument, Scalar | Computed):
             return argument
         if isinstance(argument, np.generic):
             argument = argument.item()

@@ -18,22 +18,23 @@ from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 from torch.utils._python_dispatch import _disable_current_modes
 
-from warpproof.exec.ordering.log import WRITE
+from warpproof.exec.ordering.log import READ, WRITE
 from warpproof.exec.record import Record
 from warpproof.exec.setup.inputs import LeftBehind
 from warpproof.exec.storage.cells import Footprint, Stored
 from warpproof.findings import Event, Location, Stop, Verdict
-from warpproof.frontend.torch import placement
+from warpproof.frontend.torch import placement, unread
 from warpproof.frontend.torch.deadline import Abort, deadline
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.frames import explained, is_users, stack_from
 from warpproof.frontend.torch.gradients import GradientWatch
 from warpproof.frontend.torch.heap import Heap
 from warpproof.frontend.torch.patches import patched
-from warpproof.frontend.torch.streams import Streams
+from warpproof.frontend.torch.streams import Streams, use_of
 from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Effect, Site, Tuning
 from warpproof.frontend.torch.two_devices import Transfers
+from warpproof.frontend.torch.unread import Unread
 from warpproof.graph.refs import CLOSED
 from warpproof.ir.types import Lanes, Type
 from warpproof.launch.model import Triple
@@ -89,6 +90,8 @@ class Session(ABC):
         """If it does, the results of operators that owe nothing to a kernel."""
         self.shared_results: Callable[..., list[Elements] | None] | None = None
         """Gives those of a layer that both sides call."""
+        self.unread: list[Unread] = []
+        self.call_number = 0
         self.ways: dict[Path, set[str]] = {}
         """For each file of CUDA with variables, whether its kernels or its host code were run."""
         self.blocks: str | Triple = "all"
@@ -107,10 +110,11 @@ class Session(ABC):
         except (MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:
-            if self.stop is None:
+            if self.stop is None and all(it.is_handed_on for it in self.unread):
                 raise explained(error, self.role) from error
         finally:
             Session.current = outer
+        self.stop = next((it.refusal for it in self.unread if not it.is_handed_on), self.stop)
         if self.stop is not None:
             raise self.stop.or_error()
         if not self.is_program:  # whose end waits for the GPU
@@ -179,6 +183,23 @@ class Session(ABC):
     def reads_values(self) -> Stop:
         advice = "Keep the value in a tensor. For a NumPy reference, give NumPy examples."
         return self.unsupported("host code reads a value that depends on the inputs", advice)
+
+    def as_unread(self, tensor: Tensor) -> Unread | None:
+        """None unless it is one f32 that depends on the inputs."""
+        with self.engine():
+            is_fit = tensor.dtype is torch.float32 and tensor.numel() == 1
+            if not (is_fit and self.heap.real(tensor) is None):
+                return None
+            self.streams.note("`item`", [use_of(tensor, READ)])
+            self.transfers.wait()
+            return self.new_unread(self.heap.read(tensor).refs.item())
+
+    def new_unread(self, ref: int) -> Unread:
+        refusal, is_negative = self.reads_values(), bool(self.call_number % 2)
+        if len(self.unread) == unread.MOST:
+            raise refusal
+        self.unread.append(Unread(ref, len(self.unread), is_negative, refusal, self.abort))
+        return self.unread[-1]
 
     def at_launch(self, stop: Stop) -> Stop:
         stop.finding = replace(stop.finding, events=self._event("launched here"))

@@ -1,5 +1,6 @@
 // The process that host code runs in. It speaks MessagePack with warpproof over a socket.
 #include <execinfo.h>
+#include <fenv.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -16,6 +17,7 @@
 #include "warpproof/message.h"
 
 extern "C" __attribute__((weak)) int __real_main(int, char**, char**);
+extern "C" float __real_sqrtf(float);
 
 namespace warpproof {
 namespace {
@@ -159,6 +161,7 @@ Value call(Function& function, const std::vector<Value>& arguments) {
 Value obey(const std::string& command, const std::vector<Value>& given) {
   if (command == "fork") return fork_with_socket();
   if (command == "call") return call(*state->functions[given[0].integer], given[1].items);
+  if (command == "settle") return Value();
   if (command == "main") std::exit(__real_main(state->argc, state->argv, environ));
   char* start = (char*)given[0].integer;
   if (command == "write") return std::memcpy(start, given[1].text.data(), given[1].text.size()), Value();
@@ -223,6 +226,12 @@ void publish(const std::string& name, Function* function, const Value& names, co
   state->functions.push_back(function);
 }
 
+float unread_float(const Value& value) {
+  if (feenableexcept(FE_INVALID) < 0 || !(fegetexcept() & FE_INVALID)) ask("unread");
+  float tag;
+  return std::memcpy(&tag, value.text.data(), sizeof tag), tag;
+}
+
 AtStart::AtStart(void (*function)()) { state->starters.push_back(function); }
 
 Handle::Handle(int64_t number) : cell(new Cell{number, 1, {}, {}}) {}
@@ -249,6 +258,14 @@ Message::~Message() { delete &stream; }
 std::string Message::text() const { return static_cast<std::ostringstream&>(stream).str(); }
 
 }  // namespace warpproof
+
+// A norm is often finished on the host.
+extern "C" float __wrap_sqrtf(float number) {
+  uint32_t bits;
+  std::memcpy(&bits, &number, sizeof bits);
+  bool is_signalling = (bits & 0x7fc00000) == 0x7f800000 && bits << 9;
+  return is_signalling ? warpproof::ask<float>("root", bits) : __real_sqrtf(number);
+}
 
 extern "C" void warpproof_missing(const char* name) { warpproof::ask("missing", name); }
 

@@ -32,8 +32,8 @@ class Handle {
 };
 
 struct Value {
-  // A constant is named as in `torch`, such as `float32`.
-  enum Kind { None, Bool, Integer, Real, Text, Bytes, List, Tuple, Tensor, Constant, Device };
+  // A constant is named as in `torch`, such as `float32`. An unread float is a signalling NaN.
+  enum Kind { None, Bool, Integer, Real, Text, Bytes, List, Tuple, Tensor, Constant, Device, Unread };
   explicit Value(Kind kind = None, int64_t integer = 0);
   Value(Kind kind, std::string_view text);
   Value(const Value& other);
@@ -95,9 +95,13 @@ struct Codec<Value> {
   static Value decode(const Value& value) { return value; }
 };
 
+// From then on, any arithmetic with it traps.
+float unread_float(const Value& value);
+
 // As in pybind11, a tensor with one element may stand for a number.
 inline Value as_number(const Value& value) {
-  return value.kind == Value::Tensor ? ask<Value>("method", value, Value(Value::Text, "item")) : value;
+  if (value.kind == Value::Unread) ask("unread");
+  return value.kind == Value::Tensor ? ask<Value>("operator", Value(Value::Text, "item"), value) : value;
 }
 
 template <>
@@ -132,6 +136,10 @@ struct Codec<T, std::enable_if_t<std::is_floating_point_v<T>>> {
     return value;
   }
   static T decode(const Value& given) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (given.kind == Value::Tensor) return decode(ask<Value>("float_item", given));
+      if (given.kind == Value::Unread) return unread_float(given);
+    }
     Value value = as_number(given);
     expect(Value::Bool <= value.kind && value.kind <= Value::Real);
     return value.kind == Value::Real ? value.real : double(value.integer);

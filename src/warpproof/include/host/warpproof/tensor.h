@@ -101,6 +101,7 @@ class Tensor {
   Tensor& index_put_(ArrayRef<indexing::TensorIndex> indices, const Scalar& value);
   template <class T>
   T item() const {
+    if constexpr (std::is_same_v<T, float>) return warpproof::ask<float>("float_item", *this);
     return warpproof::ask<Scalar>("operator", "item", *this).template to<T>();
   }
 
