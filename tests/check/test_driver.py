@@ -73,4 +73,4 @@ def test_a_signature_spells_out_its_options_and_no_other_is_taken(command):
     function = getattr(wp, command)
     assert set(COMMANDS[command]) <= inspect.signature(function).parameters.keys()
     with pytest.raises(TypeError, match="colour"):
-        function("kernel.ptx", colour=1)
+        function(*["kernel.ptx"] * (1 + (command == "grade")), colour=1)

@@ -285,9 +285,9 @@ def test_locations_are_the_users_even_from_the_cache(write, build, compilations,
 def test_a_missing_compiler_says_what_to_install(write, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", None)
     monkeypatch.setenv("PATH", str(tmp_path))
-    for build in (NVRTC, NVCC):
+    for build, extra in ((NVRTC, "cuda"), (NVCC, "nvcc")):
         text = refusal(write("k.cu", SEVEN), None, build)
-        assert "pip install '.[cuda]'" in text
+        assert f"pip install '.[{extra}]'" in text
         assert "\n" not in text
 
 
