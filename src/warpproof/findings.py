@@ -113,6 +113,10 @@ class StrayAccess(Finding, frozen=True):
     """An access at an address that belongs to nothing."""
 
 
+class TooLarge(Finding, frozen=True):
+    """It would take too much to build every element."""
+
+
 class Witness(Struct, frozen=True):
     """Inputs that show a fault. Elements that `inputs` leaves out may hold anything."""
 
@@ -206,6 +210,9 @@ class Coverage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For a program. The verdict is for the data that it gives them."""
     shared_layers: int = 0
     """The calls that both sides make, which were taken as unknown functions."""
+    classes: int = 0
+    represented: int = 0
+    """If not 0, one tile of each class was proved, and with them so many elements."""
     kept: tuple[str, ...] = ()
     """The inputs that are held at their examples' values."""
     ranges: str = ""
@@ -219,6 +226,18 @@ class Coverage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How many of the proved elements the audit evaluated."""
     is_reference_run: bool = False
     """Whether the audit also ran the reference's own code."""
+
+
+class Reach(Struct, frozen=True):
+    """How far a check by classes got."""
+
+    blocks: int
+    """In all launches."""
+    safe_blocks: int
+    """Those that have no bad access, and no race or deadlock among their own threads."""
+    elements: int
+    covered: int
+    """Those that are in a class whose representative was built."""
 
 
 class Errors(Struct, frozen=True):
@@ -261,6 +280,7 @@ class Report(Struct, kw_only=True):
     elements_total: int | None = None
     coverage: Coverage | None = None
     """For a proof."""
+    reach: Reach | None = None
     floats: dict[str, Accuracy] = {}
     """For each output whose rounding was checked."""
     assumptions: list[str] = []
@@ -355,4 +375,4 @@ class Stop(Exception):
 
 def count(number: int, noun: str) -> str:
     """`1 block`, `4,096 blocks`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ss') else 's'}"

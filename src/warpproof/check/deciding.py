@@ -49,6 +49,9 @@ def _compared(variant: Variant, execution: Execution, context: Context) -> Prove
         if options.audit or options.verify_numeric:
             context.budget.stage = lambda: "auditing the proof on random inputs"
             coverage = auditing.audited(variant, pairs, coverage, context, evaluated())
+    if coverage.represented and not options.sample:
+        report.elements_checked = coverage.represented
+        report.elements_total = report.reach.elements if report.reach else coverage.represented
     if options.checks_floats:
         from warpproof.check.floats import Floats
 

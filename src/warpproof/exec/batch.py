@@ -1,6 +1,7 @@
 """The blocks that run together, and how their threads are numbered."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def lanes_of(launch: Launch, wave: int) -> int:
 class Batch:
     """Lane `block * stride + thread`. The stride is whole warps, so `lane // 32` is a warp."""
 
-    def __init__(self, launch: Launch, blocks: range, serial: int, wave: int = 0) -> None:
+    def __init__(self, launch: Launch, blocks: Sequence[int], serial: int, wave: int = 0) -> None:
         self.launch, self.blocks = launch, blocks
         self.serial = serial
         """How many blocks of the launch ran before."""

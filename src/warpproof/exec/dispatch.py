@@ -45,6 +45,7 @@ from warpproof.ir.instructions import (
     Mbarrier,
     Move,
     Ordering,
+    Probe,
     ProxyFence,
     Require,
     SetRegisters,
@@ -173,6 +174,8 @@ class Dispatcher:
                 return masks.exchange(memory, instr)
             case Require():
                 return masks.require(memory, instr)
+            case Probe():
+                return instr.action
             case Fence():  # alone, it orders nothing between threads
                 return lambda _: None
         if isinstance(instr, Ordering):

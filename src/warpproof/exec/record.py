@@ -1,5 +1,6 @@
 """What a run learns besides its outputs: its assumptions, and the questions it leaves open."""
 
+import math
 from collections.abc import Callable
 from copy import copy
 
@@ -112,6 +113,9 @@ class Record:
         self.skipped = graph.add_origin(
             "unknown", lambda _: "what a block outside --blocks may write"
         )
+        self.unplanned = graph.add_origin("unknown", lambda _: "an element that was not built")
+        self.most_nodes = math.inf
+        """A launch that is on its way to making more gives up."""
         self.stored_alike: set[str] = set()
         """The arrays and variables that have a note of stores of one value."""
         self.assumptions: dict[str, None] = {}

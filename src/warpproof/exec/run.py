@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -22,7 +22,7 @@ from warpproof.exec.setup.variables import Variables
 from warpproof.exec.storage.cells import Cells, Dense, Paged, Storage
 from warpproof.exec.sync import races
 from warpproof.exec.sync.dependent import bytes_used, footprints
-from warpproof.findings import InputError, Stop, count
+from warpproof.findings import InputError, Stop, TooLarge, count
 from warpproof.ir import layout
 from warpproof.ir.instructions import (
     AsyncCopy,
@@ -38,6 +38,8 @@ from warpproof.ir.types import Lanes
 from warpproof.launch.model import Launch, Triple
 
 Launches = list[tuple[Program, Launch]]
+Blocks = range | list[int]
+"""Whoever gives a list answers for the other blocks. Beside a range, they may write anything."""
 _LANES_IN_BATCH = 1 << 14
 _LANES_ON_A_GPU = 1 << 18
 _BYTES_IN_BATCH = 1 << 26
@@ -45,14 +47,21 @@ _SLACK = 2
 """How far past the time limit an estimate must be, to give up early on it."""
 
 
-def chosen_blocks(launch: Launch, blocks: str | Triple) -> range:
+def chosen_blocks(launch: Launch, blocks: str | Triple | list[int]) -> Blocks:
     (width, height, _), total = launch.grid, math.prod(launch.grid)
+    if isinstance(blocks, list):
+        return blocks
     if isinstance(blocks, str):
         return {"all": range(total), "first": range(1), "last": range(total - 1, total)}[blocks]
     if any(at >= extent for at, extent in zip(blocks, launch.grid)):
         raise InputError(f"{launch.file}: block {blocks} is outside the grid {launch.grid}")
     first = blocks[0] + width * (blocks[1] + height * blocks[2])
     return range(first, first + 1)
+
+
+def _count(blocks: Blocks) -> int:
+    """A grid may have more blocks than `len` can count."""
+    return blocks.stop - blocks.start if isinstance(blocks, range) else len(blocks)
 
 
 class Features(Struct):
@@ -83,16 +92,23 @@ def run_side(
     record: Record,
     inputs: Inputs,
     launches: Launches,
-    blocks: str | Triple,
+    blocks: str | Triple | list[int],
     role: str,
     started: "Callable[[Side], None]" = lambda _: None,
+    edit: Callable[[Program], Program] | None = None,
+    written: Iterable[str] = (),
 ) -> "Side":
-    """`started` is for those who want to see the memory after a fault too."""
+    """`started` is for those who want to see the memory after a fault too.
+
+    `written` names inputs that are known to be written, which spares a second start.
+    """
     if record.graph.is_bitwise and not record.simulation:
         launches = [(record.graph.situations.marked(own), launch) for own, launch in launches]
+    if edit:
+        launches = [(edit(own), launch) for own, launch in launches]
     # Observers must not see a run that starts again.
     written_inputs = set(inputs.arrays if record.simulation and record.simulation.observers else ())
-    written_inputs |= _watched(inputs, launches)
+    written_inputs |= {*_watched(inputs, launches), *written}
     obligations, visits, gathers = len(record.obligations), len(record.visits), len(record.gathers)
     earlier = record.simulation.launches if record.simulation else 0
     benign, doubt = BenignRaces(record), record.doubt
@@ -188,14 +204,14 @@ class Side:
             )
         return storages
 
-    def launch(self, program: Program, launch: Launch, blocks: range) -> None:
+    def launch(self, program: Program, launch: Launch, blocks: Blocks) -> None:
         with self.launched(program, launch, blocks) as batches:
             for scheduler in batches:
                 scheduler.run_batch()
 
     @contextmanager
     def launched(
-        self, program: Program, launch: Launch, blocks: range
+        self, program: Program, launch: Launch, blocks: Blocks
     ) -> Iterator[Iterator[Scheduler]]:
         """Gives the scheduler once for each batch, which the caller then runs."""
         record, threads = self.record, lanes_of(launch, program.wave)
@@ -205,9 +221,10 @@ class Side:
             self._storages(program, launch),
             HappensBefore(-(-threads // WARP) * WARP),
         )
-        total = blocks.stop - blocks.start
+        total = _count(blocks)
+        is_partial = isinstance(blocks, range) and total < math.prod(launch.grid)
         if refusal := limits.grid_refusal(program, launch):
-            if total == math.prod(launch.grid):
+            if not is_partial:
                 raise Stop("unable-to-launch", refusal)
             record.warnings[f"A GPU would refuse the whole launch: {refusal}."] = None
         memory, features = Memory(record, clocks, storages), Features.of(program, launch)
@@ -255,7 +272,6 @@ class Side:
                 record.assume(FENCES)
             else:
                 record.warnings[NO_FENCES.format(source_name(program.name))] = None
-        is_partial = total < math.prod(launch.grid)
         self.is_partial |= is_partial
         for storage, positions, size in memory.updated if is_partial else ():
             cells = [record.skipped + positions + at for at in range(0, size, storage.granule)]
@@ -272,7 +288,7 @@ class Side:
             storage.log = None
 
     def _batches(
-        self, scheduler: Scheduler, launch: Launch, blocks: range, logged: list[Cells]
+        self, scheduler: Scheduler, launch: Launch, blocks: Blocks, logged: list[Cells]
     ) -> Iterator[Scheduler]:
         record, memory, wave = self.record, scheduler.dispatcher.memory, scheduler.program.wave
         threads = lanes_of(launch, wave)
@@ -287,7 +303,8 @@ class Side:
         elif record.simulation and record.simulation.schedule == "run-until-blocked":
             lanes = threads
         step = max(1, min(lanes // threads, _BYTES_IN_BATCH // max(private, 1)))
-        total, done, checked, started = blocks.stop - blocks.start, 0, 0, time.monotonic()
+        total, done, checked, started = _count(blocks), 0, 0, time.monotonic()
+        nodes = record.graph.size
         record.budget.stage = lambda: (
             f"running {self.role} `{scheduler.program.name}`, "
             f"{done:,} of {count(total, 'block')} done"
@@ -295,14 +312,14 @@ class Side:
         while done < total:
             # In a check the last blocks go second: that is where ragged edges are.
             size = min(step, total - done)
-            first = blocks.start + (
+            first = (
                 done
                 if not done or record.simulation
                 else total - size
                 if done == step
                 else done - step
             )
-            memory.clocks.start(Batch(launch, range(first, first + size), done, wave))
+            memory.clocks.start(Batch(launch, blocks[first : first + size], done, wave))
             yield scheduler
             scheduler.dispatcher.end_batch()
             done += size
@@ -316,10 +333,13 @@ class Side:
                 if storage.log and storage.space == "shared":
                     storage.log.clear()
             estimate = (time.monotonic() - started) * (total - done) / done
-            if done > step and estimate > _SLACK * record.budget.remaining:
-                raise Stop(
-                    "unknown",
+            is_slow = done > step and estimate > _SLACK * record.budget.remaining
+            if is_slow or (
+                done < total and (record.graph.size - nodes) * total / done > record.most_nodes
+            ):
+                message = (
                     f"the grid is too large: its {total:,} blocks would take about "
-                    f"{estimate:,.0f} s, and the {done:,} that ran showed no fault",
-                    advice="Check part of it with --blocks first|last|X,Y,Z, or raise --timeout.",
+                    f"{estimate:,.0f} s, and the {done:,} that ran showed no fault"
                 )
+                advice = "Check part of it with --blocks first|last|X,Y,Z, or raise --timeout."
+                raise Stop.of(TooLarge("unknown", message, advice=advice))

@@ -1,6 +1,8 @@
 """The instructions of a program. Each docstring has the results, and after `<-` the operands."""
 
+from collections.abc import Callable
 from enum import Enum, StrEnum, auto
+from typing import Any
 
 from msgspec import Struct
 
@@ -250,6 +252,12 @@ class Require(Instruction):
     requirement: Requirement
 
 
+class Probe(Instruction):
+    """Added by an analysis, which it calls with the threads' registers: any <- any"""
+
+    action: Callable[[Any], None]
+
+
 class Jump(Instruction):
     labels: tuple[int, ...] = ()
 
@@ -305,7 +313,7 @@ Terminator = Wait | Jump | Branch | Exit | Trap | Unmodelled
 Asynchronous = AsyncCopy | BulkCopy | Commit | WaitGroup | Mbarrier | SetRegisters | ActiveMask
 Ordering = ProxyFence | GridWait | GridTrigger
 Plain = Compute | Move | Arbitrary | Load | Store | Atomic | Masked | Fence | Exchange | Require
-Instr = Plain | Asynchronous | Ordering | Terminator
+Instr = Plain | Asynchronous | Ordering | Terminator | Probe
 Pure = Compute | Move | Arbitrary | Fence | Jump | Branch
 """These neither touch memory nor wait."""
 

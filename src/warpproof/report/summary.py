@@ -12,6 +12,7 @@ from warpproof.findings import (
     Accuracy,
     Coverage,
     Errors,
+    Reach,
     Report,
     count,
 )
@@ -70,12 +71,25 @@ def scope(coverage: Coverage) -> str:
     parts += [f"for {floats.ranges(coverage.limits)}"] * bool(coverage.limits)
     if shared := coverage.shared_layers:
         parts.append(f"between {count(shared, 'call')} of layers that both sides make")
+    parts += [f"by {count(coverage.classes, 'class')}"] * bool(coverage.classes)
     calls = ("two", "three", "four")[coverage.calls - 2]
     return (
         ", ".join(parts)
         + _kept(coverage.kept)
         + f", on each of {calls} calls" * (coverage.calls > 1)
     )
+
+
+def partly_proved(reach: Reach, reason: str, compares: bool) -> str:
+    """For a check by classes that found no fault."""
+    parts = [f"{reach.covered:,} of {count(reach.elements, 'element')} are proved equal"] * compares
+    if reach.safe_blocks < reach.blocks:
+        parts.append(
+            f"memory safety is proved for only {reach.safe_blocks:,} of {count(reach.blocks, 'block')}"
+        )
+    elif reach.blocks:
+        parts.append("memory safety is proved for every block")
+    return f"{reason}; {', and '.join(parts) or 'no fault was found'}"
 
 
 def _kept(inputs: Sequence[str]) -> str:

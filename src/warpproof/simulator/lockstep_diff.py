@@ -58,7 +58,7 @@ def _fingerprints(step: Executed) -> tuple[Lanes, Lanes]:
     """For each lane, of what it was given; and of that with what it read from memory."""
     batch, count = step.batch, len(step.lanes)
     what = f"{step.launch} {_opcode(step.location)} {type(step.parts[-1].instruction)}"
-    threads = step.lanes + batch.blocks.start * batch.stride
+    threads = step.lanes + batch.blocks[0] * batch.stride
     given = mixed((threads << 32 | zlib.crc32(what.encode())).view(BITS))
     for value in (it for part in step.parts for it in part.operands):
         given = mixed(given + _bits(step, value, count))

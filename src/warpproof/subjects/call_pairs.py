@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from warpproof.check.outputs import Pair
-from warpproof.exec.record import Record
 from warpproof.findings import Stop, Witness
 from warpproof.frontend.torch.examples import Examples
 from warpproof.frontend.torch.heap import Heap
 from warpproof.ir.types import Lanes
-from warpproof.subjects.calls import Contents, Results
+from warpproof.subjects.calls import Results
+from warpproof.subjects.contents import Contents, Match, changes, contents_of
 
 _NOTHING = "nothing"
 _A_COUNT = "num_batches_tracked"
@@ -20,12 +19,12 @@ _A_COUNT = "num_batches_tracked"
 _COMPARABLE = Contents | int | float | str | None
 
 
-def pairs(record: Record, first: Results, second: Results, examples: Examples) -> list[Pair]:
-    """Raises a difference of shapes, types or plain values."""
+def matches(heap: Heap, first: Results, second: Results, examples: Examples) -> list[Match]:
+    """Raises a difference of shapes, types or plain values. The heap is an empty one."""
     found = []
     subjects = (
         *_subjects(first, second, examples.state_names[0]),
-        *_captured(record, first, second, examples.shared),
+        *_captured(heap, first, second, examples.shared),
     )
     for name, left, right, indices in subjects:
         # NumPy drifts into doubles, and the sides may keep a parameter in different formats.
@@ -36,10 +35,7 @@ def pairs(record: Record, first: Results, second: Results, examples: Examples) -
             witness = Witness({}, array=name, reference=_shown(left), candidate=_shown(right))
             raise Stop("different", message, witness=witness)
         if isinstance(left, Contents):
-            at = np.arange(right.array.length) if indices is None else indices
-            found.append(
-                Pair(right.array, at, left.output(record, at, right), right.output(record, at))
-            )
+            found.append(Match(left, right, right, indices))
     return found
 
 
@@ -62,7 +58,7 @@ def _subjects(
             continue  # if the result depends on it, that shows
         if right is not None and name in state and left.array.length == right.array.length:
             right = replace(right, array=replace(right.array, shape=left.array.shape))
-            changed = first.changed[name].ravel() | second.changed[name].ravel()
+            changed = first.changed[name] | second.changed[name]
             if changed.any():
                 yield name, left, right, np.flatnonzero(changed)
         elif right is None or left.array.shape != right.array.shape:
@@ -72,23 +68,21 @@ def _subjects(
 
 
 def _captured(
-    record: Record, first: Results, second: Results, shared: set[str]
+    heap: Heap, first: Results, second: Results, shared: set[str]
 ) -> Iterator[tuple[str, Any, Any, Lanes]]:
     """An attribute that only the candidate writes is its own workspace."""
     for name in first.captured:
         sides = [it.captured[name] for it in (first, second)]
-        changes = [it[1] for it in sides if isinstance(it, tuple)]
-        if isinstance(sides[0], tuple) or (changes and name in shared):
+        written = [it[1] for it in sides if isinstance(it, tuple)]
+        if isinstance(sides[0], tuple) or (written and name in shared):
             left, right = (
-                side[0]
-                if isinstance(side, tuple)
-                else Contents.of(Heap(record.graph), name, side, True)
+                side[0] if isinstance(side, tuple) else contents_of(heap, name, side, True)
                 for side in sides
             )
-            yield name, left, right, np.flatnonzero(np.any(changes, 0))
+            yield name, left, right, np.flatnonzero(np.any(written, 0))
 
 
-def overwritten(record: Record, calls: list[list[Results]]) -> list[Pair]:
+def overwritten(calls: list[list[Results]]) -> list[Match]:
     """Each call's outputs once more, where a later call of a side has changed them."""
     found = []
     for number, results in enumerate(calls[0][:-1]):
@@ -96,13 +90,11 @@ def overwritten(record: Record, calls: list[list[Results]]) -> list[Pair]:
             before = [own[number].returned[name] for own in calls]
             sides = [own[-1].earlier.get((number, name), it) for own, it in zip(calls, before)]
             has_changed = [
-                isinstance(now, Contents) and (now.values.refs != then.values.refs).any()
+                isinstance(now, Contents) and bool(changes(then.values, now.values).any())
                 for now, then in zip(sides, before)
             ]
             if any(has_changed):
-                like = sides[has_changed.index(True)]
-                at = np.arange(like.array.length)
-                found.append(Pair(like.array, at, *(it.output(record, at, like) for it in sides)))
+                found.append(Match(sides[0], sides[1], sides[has_changed.index(True)]))
     return found
 
 

@@ -14,53 +14,20 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 from torch.utils._pytree import tree_map_only
 
-from warpproof.check.outputs import Output, Writer, settled
-from warpproof.exec.record import Record
-from warpproof.findings import Location, Stop
+from warpproof.findings import Stop
 from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch import import_flags, library_settings, objects, placement
-from warpproof.frontend.torch.elements import Elements
-from warpproof.frontend.torch.examples import Examples, Function, held_by, restoring, symbols
+from warpproof.frontend.torch.elements import Values
+from warpproof.frontend.torch.examples import Examples, Function, held_by, restoring
 from warpproof.frontend.torch.gradients import Layout
-from warpproof.frontend.torch.heap import Heap, describe, within
-from warpproof.frontend.torch.host import Host
+from warpproof.frontend.torch.heap import describe, require_small, within
 from warpproof.frontend.torch.numpy_arrays import NumpyArray, symbolic_numpy
+from warpproof.frontend.torch.overlaps import axes_nest
 from warpproof.frontend.torch.python_state import Snapshot
+from warpproof.frontend.torch.session import Session
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import CALL_MARK, ORDINALS, Array
-
-
-class Contents(Struct):
-    """A tensor as a call left it."""
-
-    array: Array
-    values: Elements
-    own: Lanes
-    """For each element, the ref with which it counts as not written, or 0."""
-    writer: Writer
-    is_from_kernel: bool = False
-
-    @staticmethod
-    def of(heap: Heap, name: str, tensor: Tensor, may_be_left_out: bool) -> "Contents":
-        array, values = describe(name, tensor), heap.read(tensor)
-        if not heap.is_symbolic(tensor):
-            return Contents(array, values, np.zeros(array.length, np.int64), lambda _: None)
-        shadow = heap.shadow(tensor)
-        offsets = within(np.arange(len(shadow.refs)) * shadow.width, tensor).ravel()
-        writers = list(shadow.writers)
-
-        def writer(index: int) -> Location | None:
-            places = (it(int(offsets[index])) for it in reversed(writers))
-            return next((place for place in places if place and place.line), None)
-
-        own = offsets + shadow.unwritten if shadow.unwritten and may_be_left_out else 0 * offsets
-        return Contents(array, values, own, writer, shadow.is_from_kernel)
-
-    def output(self, record: Record, indices: Lanes, like: "Contents | None" = None) -> Output:
-        """Raises the fault of an undefined value."""
-        like = like or self
-        values = self.values.to(like.values.type).refs.ravel()[indices]
-        return settled(record, like.array, indices, values, self.own[indices], self.writer)
+from warpproof.subjects.contents import Built, Contents, changes, contents_of
 
 
 class Results(Struct):
@@ -71,7 +38,7 @@ class Results(Struct):
     inputs: dict[str, Contents]
     """With the buffers, and what lies beside a view in its storage."""
     changed: dict[str, Lanes]
-    """Which elements of each are not what they were."""
+    """Which elements of each are not what they were, row by row."""
     members: dict[str, Any]
     """What the arguments' containers and objects hold afterwards."""
     rebound: set[str]
@@ -91,7 +58,7 @@ class Given(Struct):
     """What both sides of one run share."""
 
     examples: Examples
-    values: dict[str, Elements]
+    values: dict[str, Values]
     layout: Layout | None
     """That of the gradients which flow into the outputs, if there is a backward pass."""
     seeds: dict[str, Array] = {}
@@ -113,7 +80,7 @@ class Given(Struct):
 class Caller:
     """One side, to be called once or more. What it leaves behind lasts as long as `open`."""
 
-    def __init__(self, host: Host, given: Given, function: Function, side: int) -> None:
+    def __init__(self, host: Session, given: Given, function: Function, side: int) -> None:
         self.host, self.heap, self.given, self.examples = host, host.heap, given, given.examples
         self.function, self.side = function, side
         self.has_rival = len(self.examples.state_names) > 1
@@ -212,19 +179,14 @@ class Caller:
 
         beside, types = _beside(tensors), {k: describe(k, it).spelling for k, it in tensors.items()}
         watched = tensors | {name: whole for name, (whole, _) in beside.items()}
-        before = {name: heap.read(it).refs for name, it in (watched | self._held()).items()}
+        before = {name: heap.values(it) for name, it in (watched | self._held()).items()}
         returned, seeds = self._returned(arguments, tensors, number)
-        before |= {name: self.given.values[name + mark].refs for name in seeds}
+        before |= {name: self.given.values[name + mark] for name in seeds}
         inputs = {
             name: self._read(name + mark, tensor)
             for name, tensor in (watched | self._held() | seeds).items()
         }
-        changed = {
-            name: tensor.values.refs != before[name]
-            if tensor.values.shape == before[name].shape
-            else True
-            for name, tensor in inputs.items()
-        }
+        changed = {name: changes(before[name], it.values) for name, it in inputs.items()}
         changed |= {name: changed[name] & is_beside for name, (_, is_beside) in beside.items()}
         after = examples.leaves(arguments)
         self._keeps_arguments |= bool(after.keys() - members.keys())
@@ -234,7 +196,7 @@ class Caller:
         results = Results(
             {name: self._read(name + mark, it) for name, it in returned.items()},
             inputs,
-            {name: np.broadcast_to(it, inputs[name].values.shape) for name, it in changed.items()},
+            changed,
             {
                 name: self._read(name + mark, tensor)
                 if name in rebound or name not in inputs
@@ -263,7 +225,10 @@ class Caller:
     def _captured(self, name: str, tensor: Tensor) -> tuple[Contents, Lanes] | Tensor:
         if not (torch._C._has_storage(tensor) and self.heap.has_written(tensor)):
             return tensor
-        contents = Contents.of(self.heap, name, tensor, True)
+        if not isinstance(contents := contents_of(self.heap, name, tensor, True), Built):
+            raise Stop(
+                "unknown", f"`{name}` is written, and comparing it needs every element built"
+            )
         refs = contents.values.refs.ravel()
         is_defined = ~self.host.record.poison.is_tainted(refs)
         return contents, is_defined & (refs != self.heap.at_first(tensor).ravel())
@@ -271,7 +236,7 @@ class Caller:
     def _read(self, name: str, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value
-        return Contents.of(self.heap, name, value, self.has_rival)
+        return contents_of(self.heap, name, value, self.has_rival)
 
     def _held(self) -> dict[str, Tensor]:
         held, examples = held_by(self.function), self.examples
@@ -354,9 +319,11 @@ class Caller:
         array = describe(name, seed if is_plain else whole)
         if given.seeds.get(name) != array:
             given.seeds[name] = array
-            given.values[name] = symbols(self.heap.graph, name, whole.view(array.shape))
+            given.values[name] = self.heap.symbols(name, whole.view(array.shape))
         given.strides[name] = None if is_plain else (tuple(seed.shape), seed.stride())
-        self.heap.set_contents(seed, given.values[name].refs.ravel().copy(), name)
+        self.heap.place(
+            whole.view(array.shape), given.values[name], name, lambda: given.values[name]
+        )
         return seed
 
 
@@ -368,11 +335,20 @@ def _whole_storage(tensor: Tensor) -> Tensor:
 def _beside(tensors: dict[str, Tensor]) -> dict[str, tuple[Tensor, Lanes]]:
     """Each storage that has elements in none of these views, and which those are."""
     found: dict[Any, tuple[str, Tensor, Lanes]] = {}
+    covered = set()
     for name, tensor in reversed(tensors.items()):
         whole = _whole_storage(tensor)
+        if tensor.numel() == len(whole) and axes_nest(tensor):
+            covered.add(tensor.untyped_storage())
+            continue
+        require_small(len(whole), f"the storage of `{name}`")
         fresh = f"{name}.storage", whole, np.ones(len(whole), bool)
         within(found.setdefault(tensor.untyped_storage(), fresh)[2], tensor)[...] = False
-    return {name: (whole, rest) for name, whole, rest in found.values() if rest.any()}
+    return {
+        name: (whole, rest)
+        for key, (name, whole, rest) in found.items()
+        if key not in covered and rest.any()
+    }
 
 
 def _unwrapped(value: Any) -> Any:

@@ -13,8 +13,9 @@ from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.options import Options
 from warpproof.report import summary
+from warpproof.subjects.routes import Route
 from warpproof.subjects.shared_layers import is_worth_trying
-from warpproof.subjects.traced import Task, Traced
+from warpproof.subjects.traced import Task
 
 _OF_A_LAUNCH = ("race", "deadlock", "out-of-bounds", "misaligned", "unable-to-launch")
 
@@ -68,14 +69,20 @@ class Functions:
         except Stop as end:
             yield end.report(self.task.name)
             return
+        route = Route(self.task, self.options)
         while True:
             tuning.start()
-            report = check(variant := Traced(self.task, tuning, layout))
+            report = check(variant := route.variant(tuning, layout))
             if report.verdict == "unsupported" and (
                 variant.context.record.is_to_be_repeated
                 or examples.keep(variant.context.record.needed)
             ):
                 continue
+            if (answer := route.answer(variant, report)) is None:
+                del variant
+                gc.collect(0)
+                continue
+            report, route = answer, Route(self.task, self.options)
             self._layouts = max(self._layouts, variant.other_layouts, key=len)
             self._shares_layers = not variant.is_whole
             self._is_out_of_time = variant.context.budget.remaining <= 0

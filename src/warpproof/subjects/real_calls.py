@@ -21,6 +21,7 @@ from warpproof.exec.record import Record
 from warpproof.findings import InputError, Stop, Witness
 from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch import library_settings, objects, placement
+from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Function, held_by, restoring, state_of
 from warpproof.frontend.torch.python_state import Snapshot
 from warpproof.frontend.torch.torch_cuda import gpu_of
@@ -158,7 +159,9 @@ class Reference:
 
     def _run(self, sample: int, is_wide: bool) -> dict[str, Lanes]:
         def values(name: str, like: Tensor) -> Lanes:
-            if not (symbols := self.given.values[name]).refs.size:
+            symbols = self.given.values[name]
+            assert isinstance(symbols, Elements)
+            if not symbols.refs.size:
                 return np.zeros(0)
             source = self.context.graph.sources[source_of(symbols.refs.item(0))]
             drawn = samples.values(symbols.refs.ravel(), source, sample)

@@ -16,14 +16,13 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from warpproof.check.context import Context
-from warpproof.check.outputs import Pair
-from warpproof.frontend.torch.elements import Elements
-from warpproof.frontend.torch.examples import Function, module_of, symbols
+from warpproof.frontend.torch.elements import Values
+from warpproof.frontend.torch.examples import Function, module_of
 from warpproof.frontend.torch.heap import Heap
 from warpproof.frontend.torch.likeness import Operator, tensors_in
 from warpproof.launch.model import CALL_MARK
 from warpproof.options import Options
-from warpproof.subjects.calls import Contents
+from warpproof.subjects.contents import Contents, Match, changes, contents_of
 
 _MODULES = (
     nn.Linear,
@@ -51,8 +50,8 @@ def is_worth_trying(functions: list[Function], options: Options) -> bool:
 
 class _Call(Struct):
     operands: list[Contents | bytes]
-    """An input or a parameter has only a digest."""
-    results: list[Elements]
+    """An input or a parameter whose elements are built has only a digest."""
+    results: list[Values]
     sides: list[int]
     """Those that made it, in order."""
 
@@ -65,7 +64,7 @@ class SharedLayers:
         self._context, self._written_out = context, written_out
         self._counts = Counter[Hashable]()
         self.calls: dict[Hashable, _Call] = {}
-        self.pairs: list[Pair] = []
+        self.matches: list[Match] = []
 
     @property
     def one_sided(self) -> list[Hashable]:
@@ -73,7 +72,7 @@ class SharedLayers:
 
     def results(
         self, side: int, heap: Heap, operator: Operator, args: Any, likes: list[Tensor]
-    ) -> list[Elements] | None:
+    ) -> list[Values] | None:
         """None if the operator is to be written out."""
 
         def traits(it: Tensor) -> Hashable:
@@ -91,7 +90,7 @@ class SharedLayers:
             _kept(heap, f"{name}.operand{at}{mark}", it) for at, it in enumerate(tensors_in(args))
         ]
         if (first := self.calls.get(key)) is None:
-            results = [symbols(heap.graph, f"{name}.{at}", it) for at, it in enumerate(likes)]
+            results = [heap.symbols(f"{name}.{at}", it) for at, it in enumerate(likes)]
             self.calls[key] = _Call(operands, results, [side])
             return results
         both = list(
@@ -106,12 +105,11 @@ class SharedLayers:
         return first.results
 
     def _compare(self, left: Contents, right: Contents) -> None:
-        if len(at := np.flatnonzero(left.values.refs.ravel() != right.values.refs.ravel())):
-            sides = (it.output(self._context.record, at) for it in (left, right))
-            self.pairs.append(Pair(right.array, at, *sides))
+        if len(at := np.flatnonzero(changes(left.values, right.values))):
+            self.matches.append(Match(left, right, right, at))
 
 
 def _kept(heap: Heap, name: str, tensor: Tensor) -> Contents | bytes:
-    if heap.name_of(tensor.untyped_storage()):
+    if heap.name_of(tensor.untyped_storage()) and not heap.is_lazy:
         return hashlib.sha256(np.ascontiguousarray(heap.read(tensor).refs).data).digest()
-    return Contents.of(heap, name, tensor, False)
+    return contents_of(heap, name, tensor, False)

@@ -1,5 +1,6 @@
 """One variant of host code: each side is called on symbolic tensors, as often as it needs."""
 
+import math
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
@@ -15,13 +16,16 @@ from warpproof.check import obligations
 from warpproof.check.context import Context
 from warpproof.check.outputs import Pair
 from warpproof.check.subject import Execution, Variant
+from warpproof.exec.record import Record
 from warpproof.exec.setup.inputs import unset_variables
 from warpproof.findings import Coverage, Finding, Report, Stop, Witness
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Examples, Function
 from warpproof.frontend.torch.gradients import Layout
+from warpproof.frontend.torch.heap import Heap
 from warpproof.frontend.torch.host import Host
 from warpproof.frontend.torch.python_state import Snapshot
+from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.ir.types import Lanes, Type
 from warpproof.launch import arg_syntax
@@ -30,7 +34,8 @@ from warpproof.prove.prover import Prover
 from warpproof.report import snippets
 from warpproof.runtime.budget import Budget
 from warpproof.subjects import call_pairs, real_calls
-from warpproof.subjects.calls import Caller, Contents, Given, Results
+from warpproof.subjects.calls import Caller, Given, Results
+from warpproof.subjects.contents import Built, Contents, Match
 from warpproof.subjects.shared_layers import SharedLayers
 
 if TYPE_CHECKING:
@@ -52,6 +57,8 @@ class Task(Struct, dict=True):
     if_proved: Finding | None = None
     if_different: Finding | None = None
     may_share_layers: bool = False
+    most_built: int = 1 << 21
+    """With more elements of input than this, classes are tried first."""
     written_out: set[Hashable] | None = None
     """If layers that both sides call are taken as unknown functions: the calls that are not."""
 
@@ -61,13 +68,19 @@ class Task(Struct, dict=True):
 
 
 class Traced(Variant):
+    """Every element is built."""
+
+    _heap_type: type[Heap] = Heap
+    _host_type: Callable[[Record, str, str, Tuning], Session] = Host
+
     def __init__(self, task: Task, tuning: Tuning, layout: Layout | None) -> None:
         self.name, self.task, self.examples, self.tuning = task.name, task, task.examples, tuning
         self.given = Given(self.examples, {}, layout)
         self.calls: list[list[Results]] = []
         """Each side's. There are several if one leaves state behind."""
-        self._hosts: dict[int, Host] = {}
+        self._hosts: dict[int, Session] = {}
         self.layers: SharedLayers | None = None
+        self.most_nodes = math.inf
 
     @property
     def other_layouts(self) -> list[Layout]:
@@ -79,7 +92,8 @@ class Traced(Variant):
     def execute(self, context: Context) -> Execution:
         self.context, task, options = context, self.task, context.options
         self._reference = Snapshot(task.functions[0], is_narrow=True)
-        self.given.values = self.examples.declare(context.graph)
+        self.given.values = self.examples.declare(heap := self._heap_type(context.graph))
+        context.record.most_nodes = self.most_nodes
         self._blocks = arg_syntax.blocks(options.blocks or "all")
         context.report.blocks = arg_syntax.blocks_text(self._blocks)
         if assumption := self.examples.matching.assumption():
@@ -87,17 +101,17 @@ class Traced(Variant):
         if task.written_out is not None:
             self.layers = SharedLayers(context, task.written_out)
         self._run_sides()
-        calls, record, pairs = self.calls, context.record, self._operands_of_layers()
+        calls, record, matches = self.calls, context.record, self._operands_of_layers()
         context.report.side, compares = None, len(calls) > 1
         for context.call in range(len(calls[0]) if not record.doubt else 0):
             sides = calls[0][context.call], calls[-1][context.call]
             try:
-                pairs += call_pairs.pairs(record, *sides, self.examples)
+                matches += call_pairs.matches(heap, *sides, self.examples)
             except Stop as stop:
                 excuse = stop.finding.verdict == "different" and self._excuse(False)
                 raise Stop.of(excuse) if excuse else stop from None
         context.call = 0
-        pairs += call_pairs.overwritten(record, [calls[0], calls[-1]])
+        pairs = self._pairs(matches + call_pairs.overwritten([calls[0], calls[-1]]))
         is_partial = any(host.is_partial for host in self._hosts.values())
         coverage = Coverage(
             blocks=context.report.blocks if is_partial else "all",
@@ -116,12 +130,23 @@ class Traced(Variant):
         ends = if_proved, if_different, plain, is_as_computed
         return Execution(pairs, coverage, compares, targets, *ends)
 
-    def _operands_of_layers(self) -> list[Pair]:
+    def _pairs(self, matches: list[Match]) -> list[Pair]:
+        found = []
+        for match in matches:
+            left, right, like, at = match.reference, match.candidate, match.like, match.indices
+            assert isinstance(left, Built)
+            assert isinstance(right, Built)
+            at = np.arange(like.array.length) if at is None else at
+            outputs = (it.output(self.context.record, at, like) for it in (left, right))
+            found.append(Pair(like.array, at, *outputs))
+        return found
+
+    def _operands_of_layers(self) -> list[Match]:
         if self.layers and self.layers.one_sided and self.task.written_out is not None:
             self.task.written_out.update(self.layers.one_sided)
             self.context.record.is_to_be_repeated = True
             raise Stop("unsupported", "the candidate calls other layers than its reference")
-        return self.layers.pairs if self.layers else []
+        return self.layers.matches if self.layers else []
 
     @property
     def is_whole(self) -> bool:
@@ -144,7 +169,9 @@ class Traced(Variant):
             report.side = "candidate" if is_candidate else "reference"
         context.before_side()
         role = f"the {report.side or 'function'}"
-        host = self._hosts[side] = Host(context.record, role, context.options.arch, self.tuning)
+        host = self._hosts[side] = self._host_type(
+            context.record, role, context.options.arch, self.tuning
+        )
         host.are_equal, host.blocks = self._are_equal, self._blocks
         host.shared_results = partial(self.layers.results, side) if self.layers else None
         host.requires_kernel = context.options.require_kernel
@@ -169,13 +196,13 @@ class Traced(Variant):
         context.call = number
         results = caller.call(number)
         for contents in (*results.returned.values(), *results.inputs.values()):
-            if isinstance(contents, Contents):
+            if isinstance(contents, Built):
                 contents.output(context.record, np.arange(contents.array.length))
         obligations.discharge(context.record, context.prover)
         context.call = 0
         return results
 
-    def _require_fit_for_gpu(self, host: Host) -> None:
+    def _require_fit_for_gpu(self, host: Session) -> None:
         if refusal := host.cpu_only or (None if self.task.may_mix_devices else host.mixed):
             raise refusal
         if host.mixed:
@@ -226,6 +253,8 @@ class Traced(Variant):
 
     def _is_pytorchs(self, output: Contents) -> bool:
         """Whatever kernels did to it on the way, an operator may have had its values already."""
+        if not isinstance(output, Built):
+            return not output.is_from_kernel
         values = output.values
         results = self._hosts[len(self.calls) - 1].by_pytorch
         alike = (Elements(values.graph, *it) for it in results if len(it[0]) == values.refs.size)
@@ -282,9 +311,8 @@ class Traced(Variant):
         )
 
     def again(self) -> "Traced | None":
-        return (
-            Traced(self.task, self.tuning.repeated(), self.given.layout) if self.is_whole else None
-        )
+        other = type(self)(self.task, self.tuning.repeated(), self.given.layout)
+        return other if self.is_whole else None
 
     def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:
         # The timing launches are not replayed. They can make a difference, but no rounding error.

@@ -41,7 +41,7 @@ class Inputs:
         self,
         graph: Graph,
         arrays: tuple[Array, ...],
-        given: dict[str, Lanes] | None = None,
+        given: dict[str, Contents] | None = None,
         mark: str = "",
     ) -> None:
         """Host code has `given` the refs that its arrays hold, and declares no array an input.
@@ -68,7 +68,7 @@ class Inputs:
     def _contents(self, array: Array) -> Contents:
         graph, type = self.graph, self.types[array.name]
         if self.given is not None:
-            return table(self.given[array.name])
+            return self.given[array.name]
         if array.values is not None:
             return table(graph.as_refs(encoded(array.values, type, f"array `{array.name}`"), 0))
         if array.kind == "zeros":

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -68,9 +68,26 @@ def compute_type(type: Type) -> Type:
     return F32 if type.is_float and type.bits < 32 else type
 
 
+class Values(Protocol):
+    """What a tensor holds: its elements, or a way to build them."""
+
+    @property
+    def type(self) -> Type: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
 class Elements:
     def __init__(self, graph: Graph, refs: Lanes, type: Type) -> None:
         self.graph, self.refs, self.type = graph, np.asarray(refs), type
+
+    @staticmethod
+    def stored(graph: Graph, refs: Lanes, type: Type) -> "Elements":
+        """From the cells of a storage, where a kernel may have put a byte for a truth."""
+        if type is PRED and (graph.widths_of(refs.ravel()) > 1).any():
+            return Elements(graph, refs, U8).to(PRED)
+        return Elements(graph, refs, type)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -4,21 +4,21 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from msgspec.structs import replace
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.nn import Module, Parameter
 
 from warpproof.frontend.torch import objects, placement
-from warpproof.frontend.torch.elements import Elements
-from warpproof.frontend.torch.heap import Heap, describe, require_small, type_of, within
+from warpproof.frontend.torch.elements import Values
+from warpproof.frontend.torch.heap import Heap, describe, require_small, within
+from warpproof.frontend.torch.likeness import untouched
 from warpproof.frontend.torch.matching import Matching
 from warpproof.frontend.torch.python_state import Snapshot
-from warpproof.graph.build import Graph
-from warpproof.graph.store import Source
 from warpproof.launch.model import CALL_MARK, Array
 
 Function = Callable[..., Any]
@@ -83,9 +83,14 @@ def are_built_apart(first: Tensor, second: Tensor, share: float = 0) -> bool:
     return not torch.allclose(*values, 0, share * size, equal_nan=True)
 
 
+def _cells(tensor: Tensor) -> int:
+    return tensor.untyped_storage().nbytes() // tensor.element_size()
+
+
 def _overlap(first: Tensor, second: Tensor) -> bool:
     """For two views of one storage."""
-    cells = np.zeros(first.untyped_storage().nbytes() // first.element_size(), bool)
+    require_small(_cells(first), "a storage that two inputs share")
+    cells = np.zeros(_cells(first), bool)
     within(cells, first)[...] = True
     return first.element_size() != second.element_size() or bool(within(cells, second).any())
 
@@ -144,7 +149,8 @@ class Examples:
         """For each side, the other tensors that it can reach and that have a counterpart. The
         shared ones are their own."""
         self.tensors |= {name: states[0][key] for name, key in self.state_names[0].items()}
-        require_small(sum(it.numel() for it in self.tensors.values()), "the input")
+        self.size = sum(map(_cells, self.tensors.values()))
+        """The elements in the inputs' storages."""
         self.kept: set[str] = set()
         """The inputs that keep their values."""
 
@@ -169,8 +175,6 @@ class Examples:
         """For each argument, the first that shares its storage. Two that overlap get one each."""
         groups: dict[int, list[list[str]]] = defaultdict(list)
         for name, tensor in self.tensors.items():
-            count = tensor.untyped_storage().nbytes() // tensor.element_size()
-            require_small(count, f"the storage of `{name}`")
             own = groups[tensor.untyped_storage()._cdata]
             apart = (it for it in own if not any(_overlap(tensor, self.tensors[n]) for n in it))
             if (group := next(apart, None)) is None:
@@ -216,17 +220,19 @@ class Examples:
         self.kept |= fresh
         return bool(fresh)
 
-    def declare(self, graph: Graph) -> dict[str, Elements]:
-        return {name: self._values(graph, name, "") for name in self.tensors}
+    def declare(self, heap: Heap) -> dict[str, Values]:
+        if not heap.is_lazy:
+            require_small(sum(it.numel() for it in self.tensors.values()), "the input")
+        return {name: self._values(heap, name, "") for name in self.tensors}
 
-    def _values(self, graph: Graph, name: str, mark: str) -> Elements:
+    def _values(self, heap: Heap, name: str, mark: str) -> Values:
         tensor = self.tensors[name]
         if name in self.kept:
-            return Heap(graph).read(tensor.detach().cpu())
-        return symbols(graph, name + mark, tensor)
+            return type(heap)(heap.graph).values(tensor.detach().cpu().contiguous())
+        return heap.symbols(name + mark, tensor)
 
     def place_state(
-        self, heap: Heap, values: dict[str, Elements], side: int, function: Function
+        self, heap: Heap, values: dict[str, Values], side: int, function: Function
     ) -> dict[str, Tensor]:
         """Gives one side's parameters and buffers their values."""
         state = state_of(function)
@@ -235,31 +241,30 @@ class Examples:
         return tensors
 
     def refill(
-        self, heap: Heap, values: dict[str, Elements], tensors: dict[str, Tensor], mark: str
+        self, heap: Heap, values: dict[str, Values], tensors: dict[str, Tensor], mark: str
     ) -> None:
         """Gives inputs other values in place, as `copy_` or an optimiser's step would."""
         for name in tensors:
             if name + mark not in values:
-                values[name + mark] = self._values(heap.graph, name, mark)
+                values[name + mark] = self._values(heap, name, mark)
         _fill(heap, values, tensors, mark)
         torch.autograd.graph.increment_version(tensors.values())
 
     def place_arguments(
-        self, heap: Heap, values: dict[str, Elements], mark: str, used: dict[str, Tensor]
+        self, heap: Heap, values: dict[str, Values], mark: str, used: dict[str, Tensor]
     ) -> list[Any]:
         """Fresh ones for a call, but for the tensors in `used`. `mark` follows their names."""
-        storages: dict[str, Tensor] = {}
+        storages: dict[str, UntypedStorage] = {}
 
         def stand_in(name: str, example: Any) -> Any:
             if not isinstance(example, Tensor):
                 return example
             if name in used and _layout(used[name]) == _layout(example):
                 return used[name]
-            if (home := self._homes[name]) not in storages:  # NaN, should something get at it
-                size = example.untyped_storage().nbytes()
-                storages[home] = torch.full((size,), 255, dtype=torch.uint8)
+            if (home := self._homes[name]) not in storages:
+                storages[home] = _stand_in(name, example, heap)
             dtype, *layout = _layout(example)
-            return torch.empty(0, dtype=dtype).set_(storages[home].untyped_storage(), *layout)
+            return torch.empty(0, dtype=dtype).set_(storages[home], *layout)
 
         arguments = self.mapped(stand_in)
         tensors = {name: it for name, it in self.named(arguments).items() if name in self.tensors}
@@ -271,25 +276,27 @@ def _layout(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
-def _fill(heap: Heap, values: dict[str, Elements], tensors: dict[str, Tensor], mark: str) -> None:
+def _stand_in(name: str, example: Tensor, heap: Heap) -> UntypedStorage:
+    size = example.untyped_storage().nbytes()
+    if heap.is_lazy and size:
+        return untouched(size)
+    require_small(_cells(example), f"the storage of `{name}`")
+    return torch.full((size,), 255, dtype=torch.uint8).untyped_storage()  # NaN, should it be read
+
+
+def _fill(heap: Heap, values: dict[str, Values], tensors: dict[str, Tensor], mark: str) -> None:
+    def beside(key: str, tensor: Tensor) -> Values:
+        """Both sides must find the same values in the rest of the storage."""
+        if key not in values or values[key].shape != (_cells(tensor),):
+            values[key] = heap.symbols(
+                key, torch.empty(_cells(tensor), dtype=tensor.dtype, device="meta")
+            )
+        return values[key]
+
     for name, tensor in reversed(tensors.items()):  # where two overlap, the first names it
-        if not heap.has_shadow(tensor):
-            # Both sides must find the same values in the rest of the storage.
-            count = tensor.untyped_storage().nbytes() // tensor.element_size()
-            whole = torch.empty(count, dtype=tensor.dtype, device="meta")
-            require_small(count, f"the storage of `{name}`")
-            key = f"{name}.storage{mark}"
-            if key not in values or values[key].shape != (count,):
-                values[key] = symbols(heap.graph, key, whole)
-            heap.set_contents(tensor, values[key].to(type_of(tensor.dtype)).refs.copy())
-        shadow = heap.shadow(tensor)
-        within(shadow.refs, tensor)[...] = (
-            values[name + mark].to(type_of(tensor.dtype)).refs.reshape(tensor.shape)
+        heap.place(
+            tensor,
+            values[name + mark],
+            name + mark,
+            partial(beside, f"{name}.storage{mark}", tensor),
         )
-        shadow.name = name + mark
-
-
-def symbols(graph: Graph, name: str, like: Tensor) -> Elements:
-    array, type = describe(name, like), type_of(like.dtype)
-    first = graph.add_source(Source(name, type, array.length, array.element))
-    return Elements(graph, (first + np.arange(array.length)).reshape(array.shape), type)

@@ -13,12 +13,13 @@ from msgspec import Struct
 from numpy.lib.stride_tricks import as_strided
 from torch import Tensor, UntypedStorage
 
-from warpproof.findings import Location, Stop
+from warpproof.findings import Location, Stop, TooLarge
 from warpproof.frontend.torch import unwritten
-from warpproof.frontend.torch.elements import Elements
+from warpproof.frontend.torch.elements import Elements, Values
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, REFS
-from warpproof.ir.types import PRED, TYPES, U8, Lanes, Type
+from warpproof.graph.store import Source
+from warpproof.ir.types import TYPES, Lanes, Type
 from warpproof.launch.model import Array
 
 MAX_ELEMENTS = 1 << 25
@@ -58,7 +59,8 @@ def describe(name: str, tensor: Tensor, kind: str = "in") -> Array:
 def require_small(elements: int, what: str) -> None:
     if elements > MAX_ELEMENTS:
         message = f"{what} has {elements:,} elements, past the limit of {MAX_ELEMENTS:,}"
-        raise Stop("unknown", message, advice="Use smaller sizes: see --shrink and --set.")
+        advice = "Use smaller sizes: see --shrink and --set."
+        raise Stop.of(TooLarge("unknown", message, advice=advice))
 
 
 def is_spent(tensor: Tensor) -> bool:
@@ -75,6 +77,11 @@ def within(cells: Lanes, tensor: Tensor) -> Lanes:
     return as_strided(cells[tensor.storage_offset() :], tuple(tensor.shape), strides)
 
 
+def _built(values: Values) -> Elements:
+    assert isinstance(values, Elements)
+    return values
+
+
 class Shadow(Struct):
     refs: Lanes
     width: int
@@ -86,11 +93,13 @@ class Shadow(Struct):
 
 
 class Heap:
+    is_lazy = False
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._shadows: WeakKeyDictionary[UntypedStorage, Shadow] = WeakKeyDictionary()
         self._made: WeakSet[UntypedStorage] = WeakSet()
-        self._borrowed: WeakKeyDictionary[UntypedStorage, tuple[UntypedStorage, bool]]
+        self._borrowed: WeakKeyDictionary[UntypedStorage, tuple[UntypedStorage | None, bool]]
         self._borrowed = WeakKeyDictionary()
         """What this run wrote but did not make, with its bytes and whether it was spent."""
 
@@ -100,8 +109,13 @@ class Heap:
     def before_write(self, tensor: Tensor) -> None:
         storage = tensor.untyped_storage()
         if storage not in self._made and storage not in self._borrowed:
-            require_small(storage.nbytes() // tensor.element_size(), "a tensor")
-            self._borrowed[storage] = storage.clone(), storage in _spent
+            self._borrowed[storage] = self._saved(tensor), storage in _spent
+
+    def _saved(self, tensor: Tensor) -> UntypedStorage | None:
+        """Its bytes, to be given back."""
+        require_small(tensor.untyped_storage().nbytes() // tensor.element_size(), "a tensor")
+        saved: UntypedStorage = tensor.untyped_storage().clone()
+        return saved
 
     def outlasting(self, known: Iterable[Tensor]) -> bool:
         """Whether something that the run made or wrote still lives, apart from these."""
@@ -115,14 +129,16 @@ class Heap:
     def at_first(self, tensor: Tensor) -> Lanes:
         """The real contents, before the run, of one that it has written."""
         before = self._borrowed[tensor.untyped_storage()][0]
+        assert before is not None
         return within(self._real_refs(before, tensor.element_size()), tensor)
 
     def restore(self) -> None:
         """Gives back what was there before the run as it was."""
         for storage, (before, was_spent) in self._borrowed.items():
-            if storage.nbytes() != before.nbytes():
-                storage.resize_(before.nbytes())
-            storage.copy_(before)
+            if before is not None:
+                if storage.nbytes() != before.nbytes():
+                    storage.resize_(before.nbytes())
+                storage.copy_(before)
             if not was_spent:
                 _spent.discard(storage)
 
@@ -132,6 +148,10 @@ class Heap:
     def name_of(self, storage: UntypedStorage) -> str:
         """That of the input that it is, if it is one."""
         return self._shadows[storage].name if storage in self._shadows else ""
+
+    def is_from_kernel(self, tensor: Tensor) -> bool:
+        is_known = torch._C._has_storage(tensor) and self.has_shadow(tensor)
+        return is_known and self._shadows[tensor.untyped_storage()].is_from_kernel
 
     def is_symbolic(self, tensor: Tensor) -> bool:
         if not torch._C._has_storage(tensor):  # sparse, or wrapped by `vmap` or `grad`
@@ -161,11 +181,42 @@ class Heap:
         """As `torch.empty` leaves it."""
         size, width = tensor.untyped_storage().nbytes(), tensor.element_size()
         require_small(size // width, f"the tensor made at {location}")
-        what = f"of the tensor made at {location}, which nothing wrote"
-        first = self.graph.add_origin("uninitialized", lambda at: f"element {at // width} {what}")
+        first = self._blank(tensor, location)
         self.set_contents(tensor, first + np.arange(0, size, width)).unwritten = first
         self.note_made(tensor)
         spend(tensor)
+
+    def _blank(self, tensor: Tensor, location: Location) -> int:
+        """The ref of its first byte."""
+        width, what = (
+            tensor.element_size(),
+            f"of the tensor made at {location}, which nothing wrote",
+        )
+        return self.graph.add_origin("uninitialized", lambda at: f"element {at // width} {what}")
+
+    def _source(self, name: str, like: Tensor) -> int:
+        array = describe(name, like)
+        return self.graph.add_source(Source(name, type_of(like.dtype), array.length, array.element))
+
+    def symbols(self, name: str, like: Tensor) -> Values:
+        """A new input."""
+        refs = self._source(name, like) + np.arange(like.numel())
+        return Elements(self.graph, refs.reshape(like.shape), type_of(like.dtype))
+
+    def place(
+        self, tensor: Tensor, values: Values, name: str, beside: Callable[[], Values]
+    ) -> None:
+        """Makes it an input. `beside` gives what is in the rest of its storage."""
+        type = type_of(tensor.dtype)
+        if not self.has_shadow(tensor):
+            require_small(
+                tensor.untyped_storage().nbytes() // tensor.element_size(),
+                f"the storage of `{name}`",
+            )
+            self.set_contents(tensor, _built(beside()).to(type).refs.ravel().copy())
+        shadow = self.shadow(tensor)
+        within(shadow.refs, tensor)[...] = _built(values).to(type).refs.reshape(tensor.shape)
+        shadow.name = name
 
     def _real_refs(self, storage: UntypedStorage, width: int) -> Lanes:
         require_small(storage.nbytes() // width, "a tensor")
@@ -206,16 +257,20 @@ class Heap:
             cells = self.shadow(tensor).refs
         else:
             cells = self._real_refs(storage, tensor.element_size())
-        refs = within(cells, tensor).copy()
-        if type is PRED and (self.graph.widths_of(refs.ravel()) > 1).any():
-            return Elements(self.graph, refs, U8).to(PRED)  # a kernel stored bytes
-        return Elements(self.graph, refs, type)
+        return Elements.stored(self.graph, within(cells, tensor).copy(), type)
+
+    def values(self, tensor: Tensor) -> Values:
+        """For those who only hand them on."""
+        return self.read(tensor)
 
     def write(
-        self, tensor: Tensor, values: Elements, location: Location, is_from_kernel: bool
+        self, tensor: Tensor, values: Values, location: Location, is_from_kernel: bool
     ) -> None:
-        shadow = self.shadow(tensor)
-        within(shadow.refs, tensor)[...] = values.to(type_of(tensor.dtype)).refs
+        """They are reshaped, or else broadcast."""
+        shadow, refs = self.shadow(tensor), _built(values).to(type_of(tensor.dtype)).refs
+        within(shadow.refs, tensor)[...] = (
+            refs.reshape(tensor.shape) if refs.size == tensor.numel() else refs
+        )
         is_whole = tensor.numel() == len(shadow.refs)
         shadow.is_from_kernel = is_from_kernel or (shadow.is_from_kernel and not is_whole)
         if is_whole:

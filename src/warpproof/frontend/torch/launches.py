@@ -12,7 +12,7 @@ from torch import Tensor, UntypedStorage
 from warpproof.exec.ordering.log import READ
 from warpproof.exec.run import run_side
 from warpproof.exec.setup import limits, parameters
-from warpproof.exec.setup.inputs import Inputs
+from warpproof.exec.setup.inputs import Inputs, table
 from warpproof.exec.storage.cells import Paged
 from warpproof.findings import InputError, Stop, StrayAccess
 from warpproof.frontend.ptx.lower import program_as_written, program_of
@@ -219,7 +219,9 @@ class Binding:
         parameters.check_launch(program, launch)
         shadows = {array.name: host.heap.shadow(tensor) for array, tensor in self.arrays.values()}
         arrays = tuple(array for array, _ in self.arrays.values())
-        inputs = Inputs(record.graph, arrays, {name: it.refs for name, it in shadows.items()})
+        inputs = Inputs(
+            record.graph, arrays, {name: table(it.refs) for name, it in shadows.items()}
+        )
         storages = {array.name: storage for storage, (array, _) in self.arrays.items()}
         inputs.left_behind = host.variables
         inputs.unfinished = {

@@ -5,21 +5,48 @@ reaches into that call, so what would take long is asked in another way.
 """
 
 import math
+import mmap
+import sys
 from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from warpproof.frontend.torch import overlaps
 from warpproof.frontend.torch.heap import MAX_ELEMENTS, Heap, require_small
-from warpproof.frontend.torch.overlaps import ADDING_A_PRODUCT
 
 Operator = Any
-_PRODUCTS = ADDING_A_PRODUCT | {"mm", "bmm", "_addmm_activation", "_euclidean_dist", "_int_mm"}
+_PRODUCTS = overlaps.ADDING_A_PRODUCT | {
+    "mm",
+    "bmm",
+    "_addmm_activation",
+    "_euclidean_dist",
+    "_int_mm",
+}
 _MOST_STEPS = 1 << 22
 """Multiplications or taps that a CPU gets through at once, in any type."""
+_MOST_BYTES = 8 * MAX_ELEMENTS
+_MAP_NORESERVE = 0x4000
+_FEW_ELEMENTS = 1 << 18
+_REDUCING = frozenset(
+    [
+        "sum",
+        "prod",
+        "mean",
+        "var",
+        "var_mean",
+        "amax",
+        "amin",
+        "any",
+        "max",
+        "min",
+        "argmax",
+        "argmin",
+    ]
+)
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -27,7 +54,18 @@ def tensors_in(tree: Any) -> list[Tensor]:
 
 
 def hollow(tensor: Tensor, device: str = "cpu") -> Tensor:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
+    """One with its shape, strides and type. Its bytes are left as they come."""
+    shape, strides = tensor.shape, tensor.stride()
+    size = tensor.element_size() * (1 + sum((n - 1) * step for n, step in zip(shape, strides)))
+    if device == "cpu" and tensor.numel() and size > _MOST_BYTES:
+        return torch.empty(0, dtype=tensor.dtype).set_(untouched(size), 0, shape, strides)
+    return torch.empty_strided(shape, strides, dtype=tensor.dtype, device=device)
+
+
+def untouched(size: int) -> UntypedStorage:
+    """Bytes that take no memory until they are used, however many they are."""
+    flags = mmap.MAP_PRIVATE | _MAP_NORESERVE * (sys.platform == "linux")
+    return torch.frombuffer(mmap.mmap(-1, size, flags), dtype=torch.uint8).untyped_storage()
 
 
 def laid_out_as(like: Tensor, values: Tensor) -> Tensor:
@@ -51,6 +89,30 @@ def likeness(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, Any]) 
             if is_slow and len({it.dtype for it in tensors_in((args, kwargs))}) == 1:
                 return results
     return _rehearsed(heap, operator, args, kwargs)
+
+
+def large_likeness(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The same with no limit on sizes, wherever the `meta` device can be trusted."""
+    name, tensors = operator.overloadpacket.__name__, tensors_in((args, kwargs))
+    if name == "convolution" and not kwargs:
+        result = _rehearsed(heap, operator, (args[0][:0], *args[1:]), {})
+        shape, layout = (len(args[0]), *result.shape[1:]), _convolution_format(*args[:2])
+        return hollow(torch.empty(shape, dtype=result.dtype, device="meta", memory_format=layout))
+    is_pointwise = overlaps.is_pointwise(name.removesuffix("_")) or name == "_to_copy"
+    has_any_layout = name in _PRODUCTS | _REDUCING or all(it.is_contiguous() for it in tensors)
+    if is_pointwise or (has_any_layout and len({it.dtype for it in tensors}) == 1):
+        results = tree_map_only(Tensor, hollow, on_meta(operator, args, kwargs))
+        if max(it.numel() for it in (*tensors, *tensors_in(results))) > _FEW_ELEMENTS:
+            if is_pointwise:  # for the errors of types
+                _rehearsed(heap, operator, *tree_map_only(Tensor, _corner, (args, kwargs)))
+            return results
+    for tensor in tensors:
+        require_small(tensor.numel(), f"an operand of `{operator.overloadpacket}`")
+    return likeness(heap, operator, args, kwargs)
+
+
+def _corner(tensor: Tensor) -> Tensor:
+    return tensor[(slice(1),) * tensor.dim()]
 
 
 def _steps(name: str, args: Any) -> int:
@@ -85,9 +147,14 @@ def _rehearsed(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, Any]
         raise NotImplementedError from error
 
 
-def _on_meta(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+def on_meta(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     given, options = tree_map_only(Tensor, lambda tensor: hollow(tensor, "meta"), (args, kwargs))
-    results = operator(*given, **{key: it for key, it in options.items() if key != "device"})
+    has_device = any(it.name == "device" and it.kwarg_only for it in operator._schema.arguments)
+    return operator(*given, **options | ({"device": "meta"} if has_device else {}))
+
+
+def _on_meta(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    results = on_meta(operator, args, kwargs)
     for result in tensors_in(results):
         require_small(result.numel(), f"the result of `{operator.overloadpacket}`")
     return tree_map_only(Tensor, hollow, results)

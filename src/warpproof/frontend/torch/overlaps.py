@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from warpproof.findings import Stop
-from warpproof.frontend.torch.heap import within
+from warpproof.frontend.torch.heap import require_small, within
 from warpproof.ir.types import Lanes
 
 ADDING_A_PRODUCT = frozenset(["addmm", "addmv", "addr", "addbmm", "baddbmm"])
@@ -30,6 +30,7 @@ def is_pointwise(name: str) -> bool:
 def _places(tensor: Tensor) -> Lanes:
     """The number in its storage of each element."""
     count = tensor.untyped_storage().nbytes() // tensor.element_size()
+    require_small(count, "a tensor that an operator both reads and writes")
     return within(np.arange(count), tensor).ravel()
 
 
@@ -48,14 +49,14 @@ def _coincide(first: Tensor, second: Tensor) -> bool:
 
 def require_apart(target: Tensor, operands: list[Tensor], may_coincide: bool = False) -> None:
     for operand in operands:
-        if may_coincide and operand is target:
+        if may_coincide and operand.is_set_to(target) and operand.dtype == target.dtype:
             continue
         if _overlap(target, operand) and not (may_coincide and _coincide(target, operand)):
             advice = "Write the result to another tensor."
             raise Stop("unsupported", "an operator writes over what it reads", advice=advice)
 
 
-def _axes_nest(tensor: Tensor) -> bool:
+def axes_nest(tensor: Tensor) -> bool:
     """Whether each axis steps over all of those inside it, as a slice's do."""
     reach = 0
     for stride, size in sorted(zip(tensor.stride(), tensor.shape)):
@@ -66,7 +67,7 @@ def _axes_nest(tensor: Tensor) -> bool:
 
 
 def require_distinct_elements(target: Tensor) -> None:
-    if target.numel() and not _axes_nest(target) and np.bincount(_places(target)).max() > 1:
+    if target.numel() and not axes_nest(target) and np.bincount(_places(target)).max() > 1:
         raise Stop("unsupported", "an operator writes to a tensor whose elements share memory")
 
 

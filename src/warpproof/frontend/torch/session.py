@@ -25,7 +25,7 @@ from warpproof.exec.storage.cells import Footprint, Stored
 from warpproof.findings import Event, Location, Stop, Verdict
 from warpproof.frontend.torch import placement, unread
 from warpproof.frontend.torch.deadline import Abort, deadline
-from warpproof.frontend.torch.elements import Elements
+from warpproof.frontend.torch.elements import Values
 from warpproof.frontend.torch.frames import explained, is_users, stack_from
 from warpproof.frontend.torch.gradients import GradientWatch
 from warpproof.frontend.torch.heap import Heap
@@ -88,7 +88,7 @@ class Session(ABC):
         """Whether it matters if a kernel only copies."""
         self.by_pytorch: list[tuple[Lanes, Type]] = []
         """If it does, the results of operators that owe nothing to a kernel."""
-        self.shared_results: Callable[..., list[Elements] | None] | None = None
+        self.shared_results: Callable[..., list[Values] | None] | None = None
         """Gives those of a layer that both sides call."""
         self.unread: list[Unread] = []
         self.call_number = 0

@@ -19,7 +19,7 @@ from torch import Tensor, UntypedStorage
 from warpproof.exec.ordering.log import EXCHANGE, READ, WRITE
 from warpproof.findings import Event, Location, Stop
 from warpproof.frontend.torch import overlaps, placement
-from warpproof.frontend.torch.heap import within
+from warpproof.frontend.torch.heap import require_small, within
 from warpproof.frontend.torch.likeness import Operator, tensors_in
 from warpproof.frontend.torch.unwritten import ALLOCATING
 from warpproof.ir.types import Lanes
@@ -216,6 +216,7 @@ def _with_storage(tree: Any) -> list[Tensor]:
 
 def use_of(tensor: Tensor, kind: str) -> Use:
     storage, width = tensor.untyped_storage(), tensor.element_size()
+    require_small(storage.nbytes() // width, "a tensor that streams share")
     elements = np.zeros(-(-storage.nbytes() // width), bool)
     within(elements, tensor)[...] = True
     return storage, kind, np.repeat(elements, width)[: storage.nbytes()]

@@ -15,15 +15,20 @@ from torch.utils._pytree import tree_map_only
 
 from warpproof.findings import Stop
 from warpproof.frontend.torch import marks, overlaps, placement
-from warpproof.frontend.torch.elements import Elements, compute_type, watched_by
+from warpproof.frontend.torch.elements import Elements, Values, compute_type, watched_by
 from warpproof.frontend.torch.fake_cuda import FakeCudaMode
 from warpproof.frontend.torch.heap import require_small, spend, type_of
-from warpproof.frontend.torch.likeness import Operator, hollow, laid_out_as, likeness, tensors_in
+from warpproof.frontend.torch.likeness import (
+    Operator,
+    hollow,
+    laid_out_as,
+    large_likeness,
+    likeness,
+    tensors_in,
+)
 from warpproof.frontend.torch.rules.attention import attention
 from warpproof.frontend.torch.rules.indexing import CHOSEN, DECOMPOSITIONS, put_where
-from warpproof.frontend.torch.rules.operators import COMPARISONS, GENERAL, POINTWISE
-from warpproof.frontend.torch.rules.resizing import RESIZING
-from warpproof.frontend.torch.rules.windows import WINDOWED
+from warpproof.frontend.torch.rules.table import RULES, has_rule, rule_for
 from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.unwritten import ALLOCATING
 from warpproof.graph.refs import is_node
@@ -32,7 +37,6 @@ Function = Callable[..., Any]
 Kwargs = dict[str, Any]
 FROM_EXTENSIONS: set[str] = set()
 """The operators whose C++ we have built, and so can follow."""
-_RULES = GENERAL | WINDOWED | RESIZING
 _IN_ORDER = frozenset(["clone", "_to_copy", "copy", "fill", "zero", "where", "isnan", "any"])
 """Of the general rules, those that round just as PyTorch's kernels do."""
 _COMPOSITE = DispatchKey.CompositeImplicitAutograd
@@ -174,7 +178,7 @@ class Tracer(TorchDispatchMode):
             return results
         if name in _MOVING or name in _STORING:
             return self._indexed(operator, name, args, kwargs)
-        if any(name in table for table in (POINTWISE, COMPARISONS, _RULES)):
+        if has_rule(name):
             return self._computed(operator, name, args, kwargs)
         if function := DECOMPOSITIONS.get(name) or decomposition_table.get(operator):
             return self._decomposed(operator, function, args, kwargs)
@@ -323,13 +327,16 @@ class Tracer(TorchDispatchMode):
     def _assigned(self, target: Tensor, source: Tensor) -> Tensor:
         if not (self.heap.is_symbolic(target) or target.untyped_storage().resizable()):
             raise self.host.unsupported("this writes to memory that a NumPy array shares")
-        values = self.heap.read(source)
+        values = self.heap.values(source)
         self.heap.write(target, values, self.host.location(), self._is_from_kernel([source]))
         return target
 
     def _is_from_kernel(self, tensors: list[Tensor]) -> bool:
-        heap = self.heap
-        return any(heap.is_symbolic(it) and heap.shadow(it).is_from_kernel for it in tensors)
+        return any(map(self.heap.is_from_kernel, tensors))
+
+    def _has_computed(self, start: int) -> bool:
+        """Since the graph had this size."""
+        return self.heap.is_lazy or self.heap.graph.size > start
 
     def _marked(self, results: Any, operands: list[Tensor]) -> Any:
         for result in tensors_in(results) if self._is_from_kernel(operands) else ():
@@ -341,7 +348,7 @@ class Tracer(TorchDispatchMode):
         likes, start = self._likeness(operator, args, kwargs), self.heap.graph.size
         with self._covering(operator):
             results = self._through(operator, function, args, kwargs)
-        self.host.reorders |= self.heap.graph.size > start
+        self.host.reorders |= self._has_computed(start)
         taken = {it.untyped_storage() for it in tensors_in((args, kwargs))}
 
         def conformed(result: Any, like: Any) -> Any:
@@ -350,7 +357,7 @@ class Tracer(TorchDispatchMode):
             storage = result.untyped_storage()
             layouts = [(it.stride(), it.storage_offset(), it.dtype) for it in (result, like)]
             if layouts[0] != layouts[1] or storage in taken:
-                return self._tensor(like, self.heap.read(result), [result])
+                return self._tensor(like, self.heap.values(result), [result])
             taken.add(storage)
             return result
 
@@ -365,7 +372,7 @@ class Tracer(TorchDispatchMode):
         with self._covering(operator):
             if not any(it.numel() for it in tensors_in(likes)):
                 return likes
-            values = self._by_rule(name, tensors_in(likes)[0].dtype, args, kwargs)
+            values = self._by_rule(name, likes, args, kwargs)
             is_one = isinstance(likes, Tensor)
             results = tuple(
                 None if like is None else self._tensor(like, part, sources)
@@ -373,41 +380,29 @@ class Tracer(TorchDispatchMode):
             )
         if (record := self.host.record).provenance is not None:
             record.operators.append((start, self.heap.graph.size, self.host.location()))
-        self.host.reorders |= (
-            name in _RULES and name not in _IN_ORDER and self.heap.graph.size > start
-        )
+        self.host.reorders |= name in RULES and name not in _IN_ORDER and self._has_computed(start)
         if self.heap.graph.is_bitwise:
             marks.mark(self.host, [*self._active, operator], sources, tensors_in(results), start)
         return results[0] if is_one else results
 
-    def _by_rule(self, name: str, dtype: torch.dtype, args: Any, kwargs: Kwargs) -> Any:
-        type = type_of(dtype)
-        # An 8-bit float that is only chosen must not saturate on its way back.
-        type = type if name == "where" and type.bits == 8 else compute_type(type)
+    def _by_rule(self, name: str, likes: Any, args: Any, kwargs: Kwargs) -> Any:
         operands, options = tree_map_only(Tensor, self.heap.read, (args, kwargs))
-        if name in _RULES:
-            return _RULES[name](type, *operands, **options)
-        first = next(it for it in operands if isinstance(it, Elements))
-        if name in COMPARISONS:
-            type = type_of(torch.result_type(*args))
-        if name in ("add", "sub") and len(operands) == 3:
-            options["alpha"], operands = operands[2], operands[:2]
-        operands = [it if it is None else first.like(it, type) for it in operands]
-        return (COMPARISONS | POINTWISE)[name](*operands, **options)
+        return rule_for(name, tensors_in(likes)[0].dtype, args)(*operands, **options)
 
     def _likeness(self, operator: Operator, args: Any, kwargs: Kwargs) -> Any:
         try:
-            return likeness(self.heap, operator, args, kwargs)
+            return (large_likeness if self.heap.is_lazy else likeness)(
+                self.heap, operator, args, kwargs
+            )
         except NotImplementedError as error:
             raise self._not_covered(operator) from error
 
-    def _tensor(self, like: Tensor, values: Elements, sources: list[Tensor]) -> Tensor:
+    def _tensor(self, like: Tensor, values: Values, sources: list[Tensor]) -> Tensor:
         result, location = hollow(like), self.host.location()
-        if values.refs.size == like.numel():
-            values = values.reshape(*like.shape)
         self.heap.allocate(result, location)
         self.heap.write(result, values, location, is_from_kernel := self._is_from_kernel(sources))
-        if self.host.requires_kernel and not is_from_kernel and is_node(values.refs).any():
+        is_watched = self.host.requires_kernel and not is_from_kernel
+        if is_watched and isinstance(values, Elements) and is_node(values.refs).any():
             self.host.by_pytorch.append((values.refs.ravel(), values.type))
         return result
 

@@ -111,7 +111,9 @@ def _tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         if is_first:
             _time(tuner, [configs[it] for it in tuning.timing_launches(site)], args, kwargs)
         tensors, expected = list(objects.tensors("", (args, kwargs)).values()), None
-        if tuning.wants_comparison(site):
+        if tuning.wants_comparison(site) and host.heap.is_lazy:
+            tuning.compared(site, False)
+        elif tuning.wants_comparison(site):
             base = partial(run_config, tuner, configs[tuning.base(site)], args, kwargs)
             expected = _tried(host, tensors, base)
         grid, launches = Snapshot(kwargs.get("grid")), len(host.effects)

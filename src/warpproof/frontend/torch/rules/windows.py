@@ -18,7 +18,7 @@ PADDING, BEYOND = -1, -2
 """Positions outside the image. With `ceil_mode`, a window may reach past the padding too."""
 
 
-def _each(value: Each, rank: int) -> list[int]:
+def each(value: Each, rank: int) -> list[int]:
     values = [value] if isinstance(value, int) else list(value)
     return values * (rank // len(values))
 
@@ -33,7 +33,7 @@ def _windows(
 ) -> Lanes:
     """The flat position in the image of each tap of each window, by [window, tap]."""
     rank, positions = len(image), np.zeros((1, 1), np.int64)
-    geometry = (_each(it, rank) for it in (size, stride or size, padding, dilation))
+    geometry = (each(it, rank) for it in (size, stride or size, padding, dilation))
     for extent, taps, step, pad, gap in zip(image, *geometry):
         count = (extent + 2 * pad - gap * (taps - 1) - 1 + ceil * (step - 1)) // step + 1
         count -= ceil and (count - 1) * step >= extent + pad
@@ -103,12 +103,12 @@ def _convolve(type: Type, x: Elements, weight: Elements, bias: Elements | None, 
     if not is_transposed:
         result = _Convolution(x.shape, weight, groups, stride, padding, dilation).forward(x)
     else:
-        each = [_each(it, len(x.shape) - 2) for it in (stride, padding, dilation, extra)]
-        if any(more >= step for step, more in zip(each[0], each[3])):
+        sizes = [each(it, len(x.shape) - 2) for it in (stride, padding, dilation, extra)]
+        if any(more >= step for step, more in zip(sizes[0], sizes[3])):
             raise NotImplementedError
         extents = [
             (extent - 1) * step - 2 * pad + gap * (taps - 1) + more + 1
-            for extent, taps, step, pad, gap, more in zip(x.shape[2:], weight.shape[2:], *each)
+            for extent, taps, step, pad, gap, more in zip(x.shape[2:], weight.shape[2:], *sizes)
         ]
         shape = [x.shape[0], weight.shape[1] * groups, *extents]
         result = _Convolution(shape, weight, groups, stride, padding, dilation).backward(x)

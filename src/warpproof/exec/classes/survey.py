@@ -1,0 +1,140 @@
+"""Sorts the blocks of a launch into classes, by running one block of each.
+
+A fault in any block is then a fault of its representative. What is left to check is that no block
+uses what another one writes.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from msgspec import Struct
+
+from warpproof.exec.classes.following import Follower
+from warpproof.exec.classes.owners import Accesses, Owners
+from warpproof.exec.classes.partition import Group, turns
+from warpproof.exec.classes.shifts import STILL, Conditions
+from warpproof.exec.record import Record
+from warpproof.exec.run import Side, run_side
+from warpproof.exec.setup.inputs import Inputs
+from warpproof.exec.storage.cells import Paged, Writers
+from warpproof.findings import Stop
+from warpproof.ir.program import Program, source_name
+from warpproof.ir.types import Lanes
+from warpproof.launch.model import Launch
+
+MOST_BLOCKS = 1 << 26
+_MOST_RUNS = 1 << 24
+
+
+class Written(Struct):
+    """What a representative left in one array."""
+
+    elements: Lanes
+    refs: Lanes
+    writer: Writers
+
+
+class BlockClass(Struct, eq=False):
+    blocks: Lanes
+    representative: int
+    shifts: dict[str, Lanes]
+    """For each array that they access, each block's, in elements."""
+    reads: dict[str, Lanes]
+    """The elements whose earlier values the representative may need."""
+    writes: dict[str, Written]
+    nodes: int
+    """How many the representative made."""
+
+
+class Survey:
+    def __init__(
+        self, record: Record, inputs: Inputs, program: Program, launch: Launch, role: str
+    ) -> None:
+        self._record, self._inputs, self._role = record, inputs, role
+        self.program, self.launch, self.total = program, launch, math.prod(launch.grid)
+        self.classes: list[BlockClass] = []
+        self.owners: dict[str, Owners] = {}
+        """For each array that is written."""
+        self.doubt = ""
+        """Why blocks may depend on each other, if they may."""
+        self.are_independent = True
+        """Whether those that have a class do not."""
+        self._written: set[str] = set()
+
+    @property
+    def covered(self) -> int:
+        """How many blocks are known to have no fault of their own."""
+        return sum(len(it.blocks) for it in self.classes)
+
+    def take(self, seconds: float) -> None:
+        """Raises the fault of any block."""
+        kernel, budget = source_name(self.program.name), self._record.budget
+        if self.total > MOST_BLOCKS:
+            raise Stop(
+                "unknown", f"the grid has {self.total:,} blocks, past the limit of {MOST_BLOCKS:,}"
+            )
+        for group, conditions in turns([Group(0, self.total, 0)], seconds, budget):
+            self.classes.append(self._class(conditions, group.take))
+        if self.covered < self.total:
+            self.doubt = f"the blocks of `{kernel}` fall into too many classes"
+        for name in sorted({name for it in self.classes for name in it.writes}):
+            self._find_owners(name)
+
+    def run(
+        self, inputs: Inputs, blocks: list[int], edit: Callable[[Program], Program] | None = None
+    ) -> Side:
+        launches = [(self.program, self.launch)]
+        side = run_side(
+            self._record, inputs, launches, blocks, self._role, edit=edit, written=self._written
+        )
+        if side.variables.changed():
+            raise Stop("unknown", "a kernel that writes a variable needs every block run")
+        return side
+
+    def _class(self, conditions: Conditions, take: Callable[[Conditions], Lanes]) -> BlockClass:
+        graph, arrays = self._record.graph, self._inputs.arrays
+        follower, start = Follower(self._inputs, self.launch.grid, conditions), graph.size
+        side = self.run(self._inputs, [conditions.representative], follower.followed)
+        follower.finish()
+        reads, writes = {name: follower.reads(name) for name in follower.shifts}, {}
+        for name, array in arrays.items():
+            if array.variable:  # nothing follows the reads of constant memory
+                conditions.pin(follower.shifts.setdefault(name, STILL))
+                reads[name] = np.arange(array.length)
+            if isinstance(storage := side.arrays[name], Paged) and storage.stores:
+                if storage.is_read or storage.granule < array.width:  # it may keep some bytes
+                    reads[name] = np.union1d(reads[name], storage.written_elements())
+                elements = storage.written_elements()
+                writes[name] = Written(
+                    elements, storage.elements(elements), storage.writers(array.width)
+                )
+        self._written.update(writes)
+        blocks = take(conditions)
+        shifts = {
+            name: conditions.values(shift, blocks) // arrays[name].width
+            for name, shift in follower.shifts.items()
+        }
+        reads = {name: it for name, it in reads.items() if len(it)}
+        return BlockClass(
+            blocks, conditions.representative, shifts, reads, writes, graph.size - start
+        )
+
+    def _find_owners(self, name: str) -> None:
+        own = [it for it in self.classes if name in it.shifts]
+        writes = [
+            Accesses(it.blocks, it.shifts[name], it.writes[name].elements)
+            for it in own
+            if name in it.writes
+        ]
+        reads = [
+            Accesses(it.blocks, it.shifts[name], it.reads[name]) for it in own if name in it.reads
+        ]
+        kernel = source_name(self.program.name)
+        if sum(it.count for it in (*writes, *reads)) > _MOST_RUNS:
+            self.doubt = f"the accesses of `{kernel}` to `{name}` are too scattered"
+            self.are_independent = False
+        elif rivals := self.owners.setdefault(name, Owners(writes)).rivals(reads):
+            self.run(self._inputs, sorted(rivals))  # which raises their race, if it is one
+            self.doubt = f"the blocks of `{kernel}` share elements of `{name}`"
+            self.are_independent = False

@@ -1,0 +1,57 @@
+"""Chooses between building every element and going by classes, and turns to the other if need be."""
+
+import math
+
+from warpproof.findings import NO_ANSWER, Report, TooLarge
+from warpproof.frontend.torch.gradients import Layout
+from warpproof.frontend.torch.heap import MAX_ELEMENTS
+from warpproof.frontend.torch.tuning import Tuning
+from warpproof.options import Options
+from warpproof.subjects.by_classes import ByClasses
+from warpproof.subjects.traced import Task, Traced
+
+_NODES_WORTH_BUILDING, _MOST_NODES = 1 << 25, 1 << 28
+_FOR_EVERY_ELEMENT = ("sample", "locate", "html", "print_outputs", "profile")
+"""These options show more if every element is built."""
+
+
+class Route:
+    """For one variant."""
+
+    def __init__(self, task: Task, options: Options) -> None:
+        self._task = task
+        self._may_use_classes = options.blocks in (None, "all") and not task.examples.is_numpy
+        wants_all = any(map(options.is_given, _FOR_EVERY_ELEMENT))
+        self._by_classes = (
+            self._may_use_classes and not wants_all and task.examples.size > task.most_built
+        )
+        self._most_nodes = (
+            _NODES_WORTH_BUILDING if self._may_use_classes and not wants_all else math.inf
+        )
+        self._of_classes: Report | None = None
+
+    def variant(self, tuning: Tuning, layout: Layout | None) -> Traced:
+        if self._by_classes:
+            return ByClasses(self._task, tuning, layout)
+        variant = Traced(self._task, tuning, layout)
+        variant.most_nodes = self._most_nodes
+        return variant
+
+    def answer(self, variant: Traced, report: Report) -> Report | None:
+        """None if it is to be checked again, in the other way."""
+        if report.status != NO_ANSWER:
+            return report
+        has_time = variant.context.budget.remaining > 0
+        if isinstance(variant, ByClasses):
+            nodes = sum(own.nodes * len(own.blocks) for it in variant.surveys for own in it.classes)
+            if not has_time or nodes > _MOST_NODES or self._task.examples.size > MAX_ELEMENTS:
+                return report
+            self._by_classes, self._of_classes, self._most_nodes = False, report, _MOST_NODES
+            return None
+        is_too_large = isinstance(report.finding, TooLarge)
+        if self._of_classes:
+            return (
+                self._of_classes if is_too_large or variant.context.budget.has_run_out else report
+            )
+        self._by_classes = self._may_use_classes and has_time and is_too_large
+        return None if self._by_classes else report
