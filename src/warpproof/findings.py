@@ -42,6 +42,10 @@ _STATUS = {
     "error": BAD_INPUT,
 }
 
+OwnSize = Literal["checked", "same", "memory-safe", "unchecked"]
+"""With `--shrink`: the verdict is from the file's own size; or is the same there; or is only for
+smaller sizes, with or without a proof of memory safety at the file's."""
+
 PASSING = frozenset(verdict for verdict, status in _STATUS.items() if status == PROVED)
 
 Number = int | float | str
@@ -238,6 +242,8 @@ class Reach(Struct, frozen=True):
     elements: int
     covered: int
     """Those that are in a class whose representative was built."""
+    agrees: bool | None = None
+    """Whether the representatives do, on a random input. That is no proof."""
 
 
 class Errors(Struct, frozen=True):
@@ -298,6 +304,7 @@ class Report(Struct, kw_only=True):
     """The autotune configs that this run used."""
     sizes: dict[str, int | list[int]] = {}
     """The size constants of a model file that were overridden."""
+    own_size: OwnSize | None = None
     runs: list["Report"] = []
     """One for each config or point of a sweep, if there are several. The worst decides."""
     profile: dict[str, dict[str, int]] = {}

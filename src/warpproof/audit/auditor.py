@@ -18,6 +18,7 @@ _MOST_PASSES = 3
 _MOST_CONFIRMED = 3
 """For each claim and sample. The largest gaps go first."""
 _TOLERANCE, _TOLERANCE_OF_LITERALS = 1e-9, 1e-5
+_PLAIN_GAP = 1e-3
 _LEAST_MOVE = 2.0**-21
 _MARGIN = 16
 """A gap stands only if it is this many times what rounding can explain."""
@@ -62,6 +63,12 @@ def _gaps(left: Lanes, right: Lanes, type: Type) -> Lanes:
         return np.asarray(left != right, float)
     gaps = np.nan_to_num(abs(left - right) / (abs(left) + _typical(left)), nan=np.inf)
     return np.where((left == right) | np.isnan(left), 0, gaps)
+
+
+def farthest(sides: list[Lanes], type: Type) -> int | None:
+    """The position at which the first sample shows a gap that no literal's rounding explains."""
+    with np.errstate(all="ignore"):
+        return next(iter(_largest(_gaps(sides[0][0], sides[1][0], type), _PLAIN_GAP)), None)
 
 
 def _typical(values: Lanes) -> float:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from msgspec.structs import replace
 
-from warpproof.audit.auditor import Auditor, Claim, Evaluated
+from warpproof.audit.auditor import Auditor, Claim, Evaluated, farthest
 from warpproof.check.context import Context
 from warpproof.check.outputs import Pair, element_type
 from warpproof.check.subject import Variant
@@ -37,14 +37,16 @@ def _claims(pairs: list[Pair], context: Context) -> tuple[list[Claim], list[Pair
 
 
 @contextmanager
-def head_start(pairs: list[Pair], context: Context) -> Iterator[Callable[[], Evaluated | None]]:
+def head_start(
+    pairs: list[Pair], context: Context, known: Evaluated | None
+) -> Iterator[Callable[[], Evaluated | None]]:
     """Has a second core evaluate a large graph while the first one proves."""
     graph, budget, terms = context.graph, context.budget, context.prover.terms
     is_worth_it = (
         context.options.audit and pairs and graph.size + graph.vectors_size > _FEWEST_NODES
     )
-    if not (is_worth_it and budget.may_fork and has_second_core()):
-        yield lambda: None
+    if known or not (is_worth_it and budget.may_fork and has_second_core()):
+        yield lambda: known
         return
 
     def types() -> str:
@@ -66,6 +68,14 @@ def head_start(pairs: list[Pair], context: Context) -> Iterator[Callable[[], Eva
 
     with forked(evaluate, budget.check) as answer:
         yield taken
+
+
+def screened(pairs: list[Pair], context: Context) -> tuple[Evaluated, list[int | None]]:
+    """The audit's first pass, ahead of the proof. Also for each pair, where it plainly differs."""
+    claims = _claims(pairs, context)[0]
+    context.budget.stage = lambda: "trying a random input"
+    values = Auditor(context.graph, context.budget.check, False, 0.0).evaluate(claims)
+    return values, [farthest(sides, it.type) for it, sides, _ in zip(claims, values, pairs)]
 
 
 def audited(

@@ -37,6 +37,18 @@ class Comparison:
         if undecided:
             raise Stop("unknown", undecided[0])
 
+    def refute(self, pair: Pair, position: int) -> None:
+        """Raises the difference at one element, if the first few inputs show it."""
+        type = element_type(self.prover.terms, pair.array, *pair.goals)
+        if pair.reference.unwritten[position] or pair.candidate.unwritten[position]:
+            return
+        self.record.budget.stage = lambda: (
+            f"looking for inputs on which `{pair.array.name}` differs"
+        )
+        search = self.prover.search(*pair.goals[:, position].tolist(), type)
+        if witness := search.among(search.first_samples()):
+            raise self._difference(pair, position, witness, type, True)
+
     def _map(
         self, array: Array, indices: Lanes, left: Output, right: Output, outcome: Outcome
     ) -> None:
@@ -93,11 +105,17 @@ class Comparison:
             self._map(array, indices, left, right, outcome)
         if outcome.position is None:
             return []
-        index = int(indices[outcome.position])
-        element, witness = array.element(index), outcome.witness
-        if witness is None:
+        if outcome.witness is None:
+            element = array.element(int(indices[outcome.position]))
             return [f"`{element}` has no answer: {outcome.reason}"]
-        values = left.values.item(outcome.position), right.values.item(outcome.position)
+        raise self._difference(pair, outcome.position, outcome.witness, type, both_write)
+
+    def _difference(
+        self, pair: Pair, position: int, witness: Witness, type: Type, both_write: bool
+    ) -> Stop:
+        (array, indices, left, right), prover = astuple(pair), self.prover
+        element = array.element(index := int(indices[position]))
+        values = left.values.item(position), right.values.item(position)
         if not both_write:
             idle = "reference" if witness.reference else "candidate"
             witness = replace(prover.search(*values, type).completed(witness), **{idle: None})
@@ -105,7 +123,7 @@ class Comparison:
         places = {"reference": left.writer(index), "candidate": right.writer(index)}
         events = [Event(f"the {side} writes it", at) for side, at in reversed(places.items()) if at]
         witness = replace(witness, array=array.name, index=index, element=element)
-        raise _difference(witness, formulas, events)
+        return _worded(witness, formulas, events)
 
 
 def _is_marginal(witness: Witness) -> bool:
@@ -113,7 +131,7 @@ def _is_marginal(witness: Witness) -> bool:
     return witness.is_within(1e-3) or max(map(abs, floats), default=0) > DEFAULT_RANGE[1]
 
 
-def _difference(witness: Witness, formulas: list[str], events: list[Event]) -> Stop:
+def _worded(witness: Witness, formulas: list[str], events: list[Event]) -> Stop:
     values = {"reference": witness.reference, "candidate": witness.candidate}
     states = [
         f"{'not written' if value is None else value} in the {side}"

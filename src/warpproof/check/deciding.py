@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
+from warpproof.audit.auditor import Evaluated
 from warpproof.check import auditing
 from warpproof.check.comparison import Comparison
 from warpproof.check.context import Context
@@ -39,8 +40,12 @@ def _compared(variant: Variant, execution: Execution, context: Context) -> Prove
         known for pair in execution.pairs if len((known := pair.known(options.sample)).indices)
     ]
     coverage = replace(execution.coverage, is_sample=bool(options.sample))
-    with auditing.head_start(pairs, context) as evaluated:
-        if is_bitwise := context.graph.is_bitwise:
+    is_bitwise = context.graph.is_bitwise
+    known = (
+        _screened(variant, pairs, context) if report.reach and pairs and not is_bitwise else None
+    )
+    with auditing.head_start(pairs, context, known) as evaluated:
+        if is_bitwise:
             _compare_bits(execution, pairs, context)
         else:
             coverage = replace(coverage, distance=_compare_reals(variant, pairs, context) or None)
@@ -57,6 +62,19 @@ def _compared(variant: Variant, execution: Execution, context: Context) -> Prove
 
         Floats(variant, context, pairs, execution.is_as_computed).check()
     return Proved("bit-identical" if is_bitwise else "equivalent", coverage)
+
+
+def _screened(variant: Variant, pairs: list[Pair], context: Context) -> Evaluated:
+    """At real sizes a failed proof takes long, so a plain difference is looked for first."""
+    values, positions = auditing.screened(pairs, context)
+    assert context.report.reach is not None
+    context.report.reach = replace(
+        context.report.reach, agrees=not any(it is not None for it in positions)
+    )
+    for pair, position in zip(pairs, positions):
+        if position is not None and not context.graph.ranges:  # which allow for a tolerance
+            Comparison(variant, context).refute(pair, position)
+    return values
 
 
 def _compare_bits(execution: Execution, pairs: list[Pair], context: Context) -> None:

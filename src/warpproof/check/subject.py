@@ -33,6 +33,8 @@ class Execution(Struct, frozen=True):
     """What a function returned besides tensors."""
     is_as_computed: bool = True
     """Whether a GPU adds in the graph's order. Atomics and PyTorch's sums may take another."""
+    members: bytes = b""
+    """Where the pairs represent classes and bits are compared, a digest of the other elements."""
 
 
 class Variant(ABC):

@@ -16,6 +16,7 @@ from warpproof.numerics.judging import Judge, Suspect, Trial
 
 _MOST_CELLS, _FEWEST_COLUMNS, _MOST_ROUNDS = 6_000_000, 24, 12
 _MOST_AIMED, _RUNGS, _PAST_THE_EDGE = 4, 16, 1.2
+_MOST_FOLLOWED = 1 << 12
 _FEW_BITS = 4
 """A format with no more is a quantiser's, whoever else has it."""
 
@@ -84,11 +85,11 @@ class Search(Judge):
             or "max" not in names
         ):
             return []
-        under = {
-            ref: 1 << row
-            for row, ref in enumerate(tape.inputs.tolist())
-            if self.samples.is_float[row]
-        }
+        floats = np.flatnonzero(self.samples.is_float)
+        rows = floats[:: len(floats) // _MOST_FOLLOWED | 1].tolist()
+        # A bit for each of these rows, and the lowest for any input at all.
+        under = dict.fromkeys(tape.inputs[floats].tolist(), 1)
+        under |= {tape.inputs.item(row): 2 << bit | 1 for bit, row in enumerate(rows)}
         shifts: set[int] = set()
         gaps: dict[int, int] = {}
         for ref, op, refs in tape.steps:
@@ -106,7 +107,7 @@ class Search(Judge):
                 gaps[ref] = gaps[varying[0]]
                 found |= {gaps[ref]: None} if op.name in ("exp", "ex2") else {}
         chosen = list(found)[:: math.ceil(len(found) / _MOST_AIMED) or 1]
-        return [[row for row in range(rows.bit_length()) if rows >> row & 1] for rows in chosen]
+        return [[row for bit, row in enumerate(rows, 1) if gap >> bit & 1] for gap in chosen]
 
     def _aimed(self, ordinary: Trial, hostile: Trial) -> Lanes:
         """Where both sides overflow, the candidate may do so first. Scales inputs to just there."""

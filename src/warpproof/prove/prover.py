@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 
@@ -124,6 +125,10 @@ class Prover(Spreading):
             self._offered, self._fixed, self._normalisers = before
             self._may_cut_first = False
             self._uncut()
+            if self.has_other_means:  # which is far quicker than to fail again without cuts
+                search = self.search(reference, candidate, type)
+                if witness := search.among(islice(search.first_samples(), 1)):
+                    return witness
         if not self.has_other_means:
             return "its normal forms differ"
         return self._by_other_means(self.search(left, right, type))

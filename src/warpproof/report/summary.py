@@ -25,6 +25,13 @@ _CLAIMS = {
     "equivalent": "proved equal over the reals",
     "bit-identical": "proved to have the same bits",
 }
+_OWN_SIZE = {
+    None: "",
+    "checked": ", at the file's own size",
+    "same": ", and at the file's own size",
+    "memory-safe": "; at the file's own size, only memory safety is proved",
+    "unchecked": "; nothing is proved at the file's own size",
+}
 _CLEAN = "no race, deadlock or memory fault"
 
 
@@ -83,12 +90,10 @@ def scope(coverage: Coverage) -> str:
 def partly_proved(reach: Reach, reason: str, compares: bool) -> str:
     """For a check by classes that found no fault."""
     parts = [f"{reach.covered:,} of {count(reach.elements, 'element')} are proved equal"] * compares
-    if reach.safe_blocks < reach.blocks:
-        parts.append(
-            f"memory safety is proved for only {reach.safe_blocks:,} of {count(reach.blocks, 'block')}"
-        )
-    elif reach.blocks:
-        parts.append("memory safety is proved for every block")
+    if reach.blocks:
+        some = f"only {reach.safe_blocks:,} of {count(reach.blocks, 'block')}"
+        which = "every block" if reach.safe_blocks == reach.blocks else some
+        parts.append(f"memory safety is proved for {which}")
     return f"{reason}; {', and '.join(parts) or 'no fault was found'}"
 
 
@@ -170,7 +175,7 @@ def of_sweep(runs: list[Report]) -> Report:
     report = joined(runs, runs)
     if len(runs) == 1 or report.status != PROVED or report.coverage is None:
         sizes = ", ".join(f"{name}={value}" for name, value in report.sizes.items())
-        report.summary += f", at {sizes}" * bool(sizes)
+        report.summary += f", at {sizes}" * bool(sizes) + _OWN_SIZE[report.own_size]
         return report
     checked = sum(run.elements_checked or 0 for run in runs)
     total = sum(run.elements_total or 0 for run in runs)

@@ -4,8 +4,8 @@ import mmap
 import os
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from warpproof.findings import Stop
@@ -37,6 +37,16 @@ class Budget:
 
     def restart(self) -> None:
         self.started = time.monotonic()
+
+    @contextmanager
+    def limited_to(self, seconds: float) -> Iterator[None]:
+        """For a stage that may run out of time without ending the check."""
+        before = self.timeout, self.started, self.has_run_out
+        self.timeout, self.started = round(seconds, 1) or seconds, time.monotonic()
+        try:
+            yield
+        finally:
+            self.timeout, self.started, self.has_run_out = before
 
     @property
     def elapsed(self) -> float:

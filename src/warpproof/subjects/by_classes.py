@@ -44,9 +44,12 @@ class ByClasses(Traced):
         )
         if doubt and not execution.pairs:
             raise Stop.of(doubt)
+        members = b"".join(it.members.digest() for it in self.covers)
         classes = sum(len(it.built) for it in self.covers)
         coverage = replace(execution.coverage, classes=classes, represented=reach.covered)
-        return replace(execution, coverage=coverage, if_proved=doubt or execution.if_proved)
+        return replace(
+            execution, coverage=coverage, if_proved=doubt or execution.if_proved, members=members
+        )
 
     def _gap(self) -> str:
         reasons = [*(it.doubt for it in self.surveys), *(it.gap for it in self.covers)]
@@ -97,6 +100,11 @@ class ByClasses(Traced):
             own,
             lambda at: view.node.writer(cells.item(indices.searchsorted(at))),
         )
+
+    def _other_class(self, pairs: list[Pair]) -> Finding | None:
+        if self.context.graph.is_bitwise and len(self.calls) > 1 and self.tuning.has_combinations:
+            return Finding("unknown", "autotuners that may choose apart need every element built")
+        return None
 
     def _lacking_kernel(self) -> Finding | None:
         found = super()._lacking_kernel()

@@ -41,6 +41,8 @@ def reading(arch: str, budget: Budget, use: Callable[[Computed], None]) -> Check
     def decide(variant: Variant, execution: Execution, context: Context) -> Result:
         record = context.record
         bitwise.require_repeatable(record)
+        if execution.coverage.classes and execution.if_proved:  # some elements are in no class
+            raise Stop.of(execution.if_proved)
         for pair in execution.pairs:
             if not pair.candidate.is_known.all():
                 raise Stop("unknown", f"not all of `{pair.name}` is known, so it has no class")

@@ -27,7 +27,7 @@ from warpproof.frontend.torch import placement
 from warpproof.frontend.torch.deadline import Abort, deadline
 from warpproof.frontend.torch.examples import are_built_apart, state_of
 from warpproof.frontend.torch.frames import explained
-from warpproof.frontend.torch.heap import require_small
+from warpproof.frontend.torch.likeness import tensors_in
 from warpproof.frontend.torch.matching import Matching
 from warpproof.frontend.torch.session import Session
 from warpproof.options import Options
@@ -38,11 +38,13 @@ from warpproof.runtime.isolation import Tell, isolated, warm_up
 from warpproof.runtime.streams import output_to_standard_error
 from warpproof.runtime.tasks import Ended
 from warpproof.runtime.text import decoded
+from warpproof.subjects import own_size
 from warpproof.subjects.functions import Functions
 from warpproof.subjects.traced import Task
 
 MAX_POINTS = 1000
 _GRACE_SECONDS = 1
+_MOST_DRAWN, _MOST_MADE, _MOST_BUILT_IN_A_HURRY = 1 << 22, 1 << 28, 1 << 14
 _ONE_SCALAR = 1e-4
 """The share by which a scale such as `2.236`, for the root of 5, may move initial values."""
 _LOADER = """\
@@ -71,26 +73,45 @@ class ModelFiles:
         self.name, self.classes = paths[-1].name, ["Model"] * compares + ["ModelNew"]
 
     def explore(self, check: Check) -> Report:
-        def of_task(task: Task) -> Report:
+        def of_task(task: Task, has_time: bool = True) -> Report:
             task.may_share_layers = True
+            task.most_built = task.most_built if has_time else _MOST_BUILT_IN_A_HURRY
             return Functions(task, self.options).explore(check)
 
-        return self.sweep(of_task, is_isolated=True)
+        def at_point(sizes: Sizes) -> Report:
+            report = self._isolated(dict(sizes), of_task, self.options.shrink)
+            seconds = min(self.budget.remaining / 2, own_size.MOST_SECONDS)
+            if report.sizes == sizes or not own_size.could_change(report) or self.options.dump_vcs:
+                return report
+            if seconds <= 0:
+                return replace(report, own_size="unchecked")
+            with self.budget.limited_to(seconds):
+                own = self._isolated(sizes, partial(of_task, has_time=False), False)
+            return own_size.judged(report, own)
 
-    def sweep(self, check: Callable[[Task], Report], is_isolated: bool = False) -> Report:
+        return self._swept(at_point)
+
+    def sweep(self, check: Callable[[Task], Report]) -> Report:
+        """In this process, and only at the sizes that are given or picked."""
+        return self._swept(lambda sizes: self._report_at(sizes, check, self.options.shrink))
+
+    def _swept(self, at_point: Callable[[Sizes], Report]) -> Report:
         reports, points = [], self._points()
         for sizes in points:
-            at_point = partial(self._report_at, sizes, check)
             try:
-                reports.append(_apart(at_point, self.budget) if is_isolated else at_point())
-            except Stop as end:
-                reports.append(replace(end.report(self.name), sizes=dict(sizes)))
+                reports.append(at_point(sizes))
             except InputError as error:
                 if len(points) == 1:
                     raise
                 failure = Report(name=self.name, verdict="error", summary=str(error))
                 reports.append(replace(failure, sizes=dict(sizes)))
         return summary.of_sweep(reports)
+
+    def _isolated(self, sizes: Sizes, check: Callable[[Task], Report], shrinks: bool) -> Report:
+        try:
+            return _apart(partial(self._report_at, sizes, check, shrinks), self.budget)
+        except Stop as end:
+            return replace(end.report(self.name), sizes=dict(sizes))
 
     def _points(self) -> list[Sizes]:
         sizes, known = self.options.sizes or {}, set().union(*(it.settable() for it in self.files))
@@ -107,10 +128,14 @@ class ModelFiles:
         refuse_option("a sweep", dump_vcs=self.options.dump_vcs and points[1:])
         return [dict(zip(sizes, point)) for point in points]
 
-    def _report_at(self, sizes: Sizes, check: Callable[[Task], Report]) -> Report:
+    def _report_at(self, sizes: Sizes, check: Callable[[Task], Report], shrinks: bool) -> Report:
         self.budget.restart()
         try:
-            with output_to_standard_error(), _settings_restored(), self._loaded(sizes) as task:
+            with (
+                output_to_standard_error(),
+                _settings_restored(),
+                self._loaded(sizes, shrinks) as task,
+            ):
                 report = check(task)
         except Stop as end:
             report = end.report(self.name)
@@ -120,20 +145,20 @@ class ModelFiles:
         return replace(report, sizes=dict(sizes), seconds=seconds)
 
     @contextmanager
-    def _loaded(self, sizes: Sizes) -> Iterator[Task]:
+    def _loaded(self, sizes: Sizes, shrinks: bool) -> Iterator[Task]:
         """Adds to `sizes` what `--shrink` picks. The reference is built before the other loads."""
         files, classes, options, budget = self.files, self.classes, self.options, self.budget
         with ExitStack() as stack:
             running = stack.enter_context(_watched(budget, options.arch))
             guard = stack.enter_context(guarded())
             with running():
-                if options.shrink:
+                if shrinks:
                     sizes |= _shrunk(files[0], sizes, budget)
                 budget.stage = lambda: "running the file"
                 edits = [files[0].edits(sizes, {})]
                 space = stack.enter_context(files[0].loaded(edits[0]))
                 get_inputs, get_init_inputs = (_defined(files[0], space, name) for name in MAKERS)
-                build = partial(_built, get_inputs, get_init_inputs)
+                build = partial(_built, get_init_inputs)
                 models = [build(_defined(files[0], space, name)) for name in classes[:-1]]
                 guard.watch([*models, get_inputs, get_init_inputs] if len(files) > 1 else models)
                 for file in files[1:]:
@@ -142,7 +167,7 @@ class ModelFiles:
                     space = stack.enter_context(file.loaded(edits[-1], space))
                 models.append(build(_defined(files[-1], space, classes[-1])))
             with guard.around(), running():
-                arguments = _seeded(get_inputs, seed=options.seed)
+                arguments = _examples(get_inputs, options.seed)
             if not isinstance(arguments, list | tuple):
                 raise InputError(f"{files[0].path}: `get_inputs` must return a list")
             preamble = _preamble(files, edits, classes)
@@ -193,8 +218,10 @@ def _defined(file: ModelFile, space: dict[str, Any], name: str) -> Any:
     return space[name]
 
 
-def _built(get_inputs: Any, get_init_inputs: Any, make: Any) -> Any:
-    _refuse_if_large(make, get_inputs, get_init_inputs)
+def _built(get_init_inputs: Any, make: Any) -> Any:
+    _refuse_if_large(
+        _without_data(lambda: list(make(*get_init_inputs()).parameters())), "parameters"
+    )
     arguments = _seeded(get_init_inputs)
     placement.put_on_gpu(it for it in tree_leaves(arguments) if isinstance(it, Tensor))
     return _seeded(make, *arguments)
@@ -231,13 +258,27 @@ def _settings_restored() -> Iterator[None]:
         yield
 
 
-def _refuse_if_large(make: Any, get_inputs: Any, get_init_inputs: Any) -> None:
-    """Before gigabytes of examples are made."""
-    tensors = []
+def _without_data(make: Callable[[], Any]) -> Any:
     with suppress(Exception), shrinking.without_data():
-        tensors += tree_leaves(get_inputs())
-        tensors += make(*get_init_inputs()).parameters()
-    require_small(sum(it.numel() for it in tensors if isinstance(it, Tensor)), "the input")
+        return make()
+    return None
+
+
+def _refuse_if_large(tensors: Any, what: str) -> None:
+    """Before gigabytes of examples are made."""
+    if (size := sum(it.numel() for it in tensors_in(tensors))) > _MOST_MADE:
+        message = f"the {what} have {size:,} elements, past the limit of {_MOST_MADE:,}"
+        raise Stop("unknown", message, advice="Use smaller sizes: see --shrink and --set.")
+
+
+def _examples(get_inputs: Any, seed: int) -> Any:
+    """Large ones have no values. Integers keep theirs, since a check may need them."""
+    tensors = tensors_in(shapes := _without_data(get_inputs))
+    is_large = sum(it.numel() for it in tensors) > _MOST_DRAWN
+    if is_large and all(it.is_floating_point() for it in tensors):
+        return shapes
+    _refuse_if_large(tensors, "inputs")
+    return _seeded(get_inputs, seed=seed)
 
 
 def _copies_of_parameters(model: Any) -> Iterator[tuple[str, str]]:

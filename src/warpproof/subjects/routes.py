@@ -1,4 +1,4 @@
-"""Chooses between building every element and going by classes, and turns to the other if need be."""
+"""Either builds every element or goes by classes, and tries the other way if that fails."""
 
 import math
 
@@ -20,14 +20,11 @@ class Route:
 
     def __init__(self, task: Task, options: Options) -> None:
         self._task = task
-        self._may_use_classes = options.blocks in (None, "all") and not task.examples.is_numpy
-        wants_all = any(map(options.is_given, _FOR_EVERY_ELEMENT))
-        self._by_classes = (
-            self._may_use_classes and not wants_all and task.examples.size > task.most_built
-        )
-        self._most_nodes = (
-            _NODES_WORTH_BUILDING if self._may_use_classes and not wants_all else math.inf
-        )
+        is_whole = options.blocks in (None, "all") and task.most_built is not None
+        self._may_use_classes = is_whole and not task.examples.is_numpy
+        may_prefer = self._may_use_classes and not any(map(options.is_given, _FOR_EVERY_ELEMENT))
+        self._by_classes = may_prefer and task.examples.size > (task.most_built or 0)
+        self._most_nodes = _NODES_WORTH_BUILDING if may_prefer else math.inf
         self._of_classes: Report | None = None
 
     def variant(self, tuning: Tuning, layout: Layout | None) -> Traced:

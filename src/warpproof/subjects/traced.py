@@ -57,8 +57,8 @@ class Task(Struct, dict=True):
     if_proved: Finding | None = None
     if_different: Finding | None = None
     may_share_layers: bool = False
-    most_built: int = 1 << 21
-    """With more elements of input than this, classes are tried first."""
+    most_built: int | None = 1 << 21
+    """With more elements of input than this, classes are tried first. If None, they never are."""
     written_out: set[Hashable] | None = None
     """If layers that both sides call are taken as unknown functions: the calls that are not."""
 

@@ -120,7 +120,11 @@ class Reader:
                 f"those given for {', '.join(sorted(computed.execution.coverage.kept))}"
             )
             self.has_used_values = True
-        return whole_form(computed.forms, computed.outputs, (inputs, computed.execution.plain))
+        return whole_form(
+            computed.forms,
+            computed.outputs,
+            (inputs, computed.execution.plain, *filter(None, [computed.execution.members])),
+        )
 
     def of_task(self, task: "Task", settings: Mapping[str, Any], label: str) -> Iterator[Run]:
         from warpproof.frontend.torch.tuning import Tuning

@@ -58,7 +58,9 @@ def batch_invariant(
             arguments[at] = batch.detach()[torch.arange(largest) % len(batch)]
     batches = _Batches(function, sorted(set(sizes)), batched, arguments)
     task, tuning = (
-        Task(name_of(function), [batches.host_function()], arguments, most_calls=1),
+        Task(
+            name_of(function), [batches.host_function()], arguments, most_calls=1, most_built=None
+        ),
         Tuning(),
     )
     read = reading(arch, Budget(timeout, max_memory, progress), partial(batches.check, tuning))

@@ -33,7 +33,9 @@ def for_each_config(
     """The descriptor of every autotune config that can launch, or else why there is none."""
     found: dict[GemmDescriptor, str | None] = {}
     latest: list[GemmDescriptor] = []
-    functions = Functions(Task("gemm", [function], [a, b], most_calls=1), Options(arch=arch))
+    functions = Functions(
+        Task("gemm", [function], [a, b], most_calls=1, most_built=None), Options(arch=arch)
+    )
     check, tuning, reason = (
         reading(arch, budget, lambda execution: latest.append(describe(execution))),
         Tuning(),

@@ -1,5 +1,6 @@
 """Covers two tensors with classes of tiles, and builds one tile of each class on both sides."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 
@@ -11,7 +12,8 @@ from warpproof.exec.classes.shifts import Conditions, Index
 from warpproof.exec.record import Record
 from warpproof.findings import Stop
 from warpproof.frontend.torch.lazy.demand import Plan
-from warpproof.frontend.torch.lazy.nodes import Layout, Tiles, View
+from warpproof.frontend.torch.lazy.nodes import Counting, Layout, Tiles, View
+from warpproof.graph.refs import is_input, source_of
 from warpproof.ir.types import Lanes
 
 _MOST_TILES = 1 << 20
@@ -54,6 +56,8 @@ class Cover:
         self._views = [it.laid_out(it.layout.permuted(order)) for it in views]
         self._numbers = Layout.plain(views[-1].shape).permuted(order)
         self.built: list[Built] = []
+        self.members = hashlib.blake2b()
+        """Where bits are compared: of where each tile lies, and how far its inputs are shifted."""
         self.covered, self.gap = 0, ""
         """How many elements are in a class, and why the others are not."""
 
@@ -88,4 +92,19 @@ class Cover:
         elements = self._numbers.cells(at.fixed(at.values)).values
         cells = np.array([it.values for _, it in roots])
         self.built.append(Built(elements, cells, refs))
-        self.covered += len(group.take(conditions)) * len(elements)
+        members = group.take(conditions)
+        self.covered += len(members) * len(elements)
+        if self._record.graph.is_bitwise:
+            self._note_members(conditions.values(shift, members), plan, members)
+
+    def _note_members(self, starts: Lanes, plan: Plan, members: Lanes) -> None:
+        sources = self._record.graph.sources
+        shifts = {
+            sources[source_of(leaf.first)].name: at.conditions.values(at.shift, members)
+            for leaf, at in plan.leaves.items()
+            if isinstance(leaf, Counting) and is_input(leaf.first)
+        }
+        order = np.argsort(starts)
+        self.members.update(repr((self._numbers, sorted(shifts), len(order))).encode())
+        for column in (starts, *(shifts[name] for name in sorted(shifts))):
+            self.members.update(column[order].tobytes())

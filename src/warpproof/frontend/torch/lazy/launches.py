@@ -244,7 +244,7 @@ def _without_verdict(obligation: Obligation) -> Obligation:
 
     def finding(at: int) -> Finding:
         fault = obligation.finding(at)
-        message = f"on some contents of its arrays, a kernel has a fault ({fault.verdict}): {fault.message}"
+        message = f"on some contents of its arrays, a kernel is `{fault.verdict}`: {fault.message}"
         return Finding("unknown", message, fault.events)
 
     return replace(obligation, finding=finding)

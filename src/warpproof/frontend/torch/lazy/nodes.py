@@ -51,7 +51,7 @@ class Node(ABC):
 
     @abstractmethod
     def step(self, at: Index) -> Step:
-        """For distinct cells, in order. It adds the conditions under which it holds if they shift."""
+        """For distinct cells, in order. It adds the conditions on their shift."""
 
     def is_same(self, other: "Node") -> bool:
         return self is other

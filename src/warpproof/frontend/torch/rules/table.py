@@ -20,7 +20,7 @@ def has_rule(name: str) -> bool:
 
 
 def rule_for(name: str, dtype: torch.dtype, args: Any) -> Rule:
-    """It takes the operator's operands, with elements for tensors. `dtype` is the first result's."""
+    """It takes the operands, with elements for tensors. `dtype` is the first result's."""
     type = type_of(dtype)
     # An 8-bit float that is only chosen must not saturate on its way back.
     type = type if name == "where" and type.bits == 8 else compute_type(type)
