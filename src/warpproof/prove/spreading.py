@@ -13,6 +13,8 @@ from warpproof.runtime.budget import Budget
 
 _SPARSEST_ROW = 4
 """Where transfers closed more of a row than this to each proof, they will do for the next too."""
+_CHEAPEST_ALONE = 10
+"""A proof that is so many times cheaper than its row's first is best transferred with the row."""
 
 
 class Outcome(Struct):
@@ -49,10 +51,28 @@ class Spreading(ABC):
         undecided: list[tuple[int, str]] = []
         is_undecided, is_stale = np.zeros((2, len(is_open)), bool)
         row_costs: list[int] = []
-        credit = row_start = position = 0
+        # Each kind of transfer may lose only as much work as proofs have taken.
+        credit = credit_of_rows = credit_in_row = row_start = period = position = 0
+
+        def end_row(length: int) -> None:
+            nonlocal credit, credit_of_rows
+            credit_of_rows += sum(row_costs)
+            is_proved_here = not (undecided or is_stale[row_start : row_start + length].any())
+            if (
+                1 < len(row_costs) > length / _SPARSEST_ROW
+                and is_proved_here
+                and credit_of_rows > 0
+            ):
+                saved = self._transfer(goals, is_open, row_start, length, sum(row_costs))[0]
+                credit, credit_of_rows = credit + saved, credit_of_rows + saved
+
         while len(undecided) < most_undecided:
             if (position := _next_open(is_open, position)) == len(is_open):
                 break
+            if period and position >= row_start + period:
+                end_row(period)
+                period, row_costs = 0, []
+                continue
             edition = self._edition
             answer = self._settle(goals[:, position].tolist(), type)
             if isinstance(answer, Witness):
@@ -69,16 +89,17 @@ class Spreading(ABC):
             self.proved += 1
             # Elements of one row share most of their work, so a costly proof starts a new row.
             # The row before may then transfer whole, where its elements one by one could not.
-            if not row_costs or cost > 0.8 * row_costs[0]:
-                length = position - row_start
-                is_proved_here = not (undecided or is_stale[row_start:position].any())
-                if 1 < len(row_costs) > length / _SPARSEST_ROW and is_proved_here:
-                    credit += self._transfer(goals, is_open, row_start, length, sum(row_costs))
-                row_start, row_costs = position, []
+            if not row_costs or (not period and cost > 0.8 * row_costs[0]):
+                end_row(position - row_start)
+                row_start, row_costs, credit_in_row, period = position, [], 0, 0
             row_costs.append(cost)
-            # Transfers may lose only as much work as proofs have taken.
-            if (credit := credit + cost) > 0:
-                credit += self._transfer(goals, is_open, position, 1, cost)
+            if period and cost * _CHEAPEST_ALONE < row_costs[0]:
+                if (credit_in_row := credit_in_row + cost) > 0:
+                    credit_in_row += self._transfer(goals, is_open, position, 1, cost)[0]
+            elif (credit := credit + cost) > 0:
+                saved, step = self._transfer(goals, is_open, position, 1, cost)
+                credit += saved
+                period = step if position == row_start and step > 1 else period
         if undecided:
             position, reason = undecided[0]
             return Outcome(self.proved, is_open | is_undecided, position, None, reason)
@@ -92,16 +113,19 @@ class Spreading(ABC):
         length: int,
         worth: int,
         is_proved: bool = True,
-    ) -> int:
-        """Closes later runs of goals that are instances of this run. Returns the work saved."""
+    ) -> tuple[int, int]:
+        """Closes later runs of goals that are instances of this run.
+
+        Gives the work saved, and how many runs later the first of them is, or 0.
+        """
         whole_runs = (len(is_open) - start) // length
         flags = is_open[start : start + whole_runs * length].reshape(-1, length)
         runs = np.flatnonzero(flags.any(axis=1))
         if not len(runs) or flags[0].any():
-            return 0
+            return 0, 0
         columns = goals[:, start : start + whole_runs * length].reshape(len(goals), -1, length)
         template, saved = Template(self.graph, columns[:, 0].ravel().tolist(), len(runs)), 0
-        width = template.first_width
+        width, step = template.first_width, 0
         while len(runs):
             tried, runs, width = runs[:width], runs[width:], 8 * width
             roots = columns[:, tried].swapaxes(1, 2).reshape(len(goals) * length, -1)
@@ -109,9 +133,10 @@ class Spreading(ABC):
             self.proved += int(flags[matched].sum()) * is_proved
             flags[matched] = False
             saved += worth * len(matched)
+            step = step or int(matched[:1].sum())
             if saved < template.cost or not len(matched):
                 break
-        return saved - template.cost
+        return saved - template.cost, step
 
 
 def _next_open(is_open: Lanes, position: int) -> int:

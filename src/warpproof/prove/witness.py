@@ -14,7 +14,7 @@ from warpproof.findings import Witness
 from warpproof.graph import show
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, INPUT, is_input, source_of
 from warpproof.graph.terms import Terms
-from warpproof.graph.traversal import walk
+from warpproof.graph.traversal import Step, walk
 from warpproof.ir import floats
 from warpproof.ir.types import F32, Type
 from warpproof.prove import literals
@@ -25,7 +25,8 @@ from warpproof.runtime.budget import Budget
 Inputs = Callable[[int, Type], int | float]
 Draw = Callable[[], int | float]
 _NODES_IN_SEARCH = 1_000_000
-_NODES_IN_SHRINKING, _MOST_SHRINKS = 1_000_000, 400
+_OPERANDS_IN_SHRINKING, _MOST_SHRINKS = 2_000_000, 400
+_OPERANDS_WORTH_SHRINKING = 200_000
 _MOST_ZEROED = 3
 _MOST_TRIALS = 12
 """Of literals, moved one by one. Past that they move in groups."""
@@ -86,12 +87,15 @@ class Search:
         self.sources, self.budget, self.readings = terms.graph.sources, budget, readings
         self.roots, self.type = (reference, candidate), type
         self.order = walk(terms.parts, self.roots)[0]
+        self.size = sum(len(operands) for _, _, operands in self.order)
         self.literals = sorted({literal for literal, _ in literals.constants(self.order)}, key=str)
         self.doubt = ""
         """Why a difference that was seen does not count."""
         self.is_ever_defined = self.are_ever_both_defined = False
         self.undefined_on: dict[int, int | float] = {}
         self._random = random.Random(0)
+        self._exact: tuple[Inputs, Evaluation] | None = None
+        """The latest evaluation that took each literal as it is."""
 
     @cached_property
     def _uncertainty(self) -> dict[Literal, float]:
@@ -100,6 +104,15 @@ class Search:
         return literals.uncertainties(
             *({it for it, _ in literals.constants(own)} for own in orders)
         )
+
+    @cached_property
+    def _after_literals(self) -> list[Step]:
+        """The steps that a literal other than 0 has a say in."""
+        reached: set[int] = set()
+        for ref, _, operands in self.order:
+            if max(operands, default=0) > 0 or not reached.isdisjoint(operands):
+                reached.add(ref)
+        return [step for step in self.order if step[0] in reached]
 
     def first_samples(self) -> Iterator[Inputs]:
         pick = self._random.randint
@@ -151,7 +164,12 @@ class Search:
         self, inputs: Inputs, read: Literals = exactly, rounds: bool = False
     ) -> tuple[Evaluation, list[Number]]:
         self.budget.check()
-        evaluation = Evaluation(self.sources, inputs, read, rounds).run(self.order)
+        evaluation, order = Evaluation(self.sources, inputs, read, rounds), self.order
+        if read is exactly and not rounds:
+            self._exact = inputs, evaluation
+        elif not rounds and self._exact and self._exact[0] is inputs:
+            evaluation.values, order = dict(self._exact[1].values), self._after_literals
+        evaluation.run(order)
         return evaluation, [evaluation.value(root, self.type) for root in self.roots]
 
     def _gap(self, values: list[Number]) -> Number:
@@ -198,6 +216,8 @@ class Search:
         """A witness, with as few and as plain values as still show the difference."""
         if (witness := self._confirmed(inputs)) is None or not self.shrinks:
             return witness
+        if self.size > _OPERANDS_WORTH_SHRINKING:
+            return witness
         return self._confirmed(drawn(lambda: 0, self._shrunk(inputs))) or witness
 
     def _shrunk(self, inputs: Inputs) -> dict[int, int | float]:
@@ -208,7 +228,7 @@ class Search:
             return abs(gap) / max(min(max(map(abs, values)), 2.0**128), 1)
 
         values, least = self._outcome(inputs)[0].used, min(visibility(inputs) / 2, 0.01)
-        trials = min(_NODES_IN_SHRINKING // (len(self.order) + 1), _MOST_SHRINKS)
+        trials = min(_OPERANDS_IN_SHRINKING // (self.size + 1), _MOST_SHRINKS)
         for simpler in (lambda _: 0, lambda _: 1, round):
             pending = deque([[ref for ref, value in values.items() if value not in (0, 1)]])
             while pending and trials > 0 and self.budget.remaining > self.budget.elapsed:
