@@ -22,6 +22,9 @@ from warpproof.runtime.budget import Budget
 from warpproof.subjects.contents import Contents, Deferred, Match
 from warpproof.subjects.traced import Traced
 
+_MOST_RUN = 1 << 18
+"""With more elements of input and output, the audit does not run the reference's own code."""
+
 
 class ByClasses(Traced):
     _heap_type, _host_type = LazyHeap, LazyHost
@@ -117,7 +120,8 @@ class ByClasses(Traced):
         return None
 
     def eager(self, pair: Pair, context: Context) -> Eager | None:
-        return None
+        is_small = self.examples.size + pair.array.length <= _MOST_RUN
+        return super().eager(pair, context) if is_small else None
 
 
 def _shaped(contents: Contents, shape: tuple[int, ...]) -> Deferred:

@@ -23,6 +23,7 @@ from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch import library_settings, objects, placement
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Function, held_by, restoring, state_of
+from warpproof.frontend.torch.lazy.nodes import Leaf, View
 from warpproof.frontend.torch.python_state import Snapshot
 from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
@@ -130,6 +131,15 @@ def _call(
         }
 
 
+def _refs(symbols: object) -> Lanes:
+    """Those of an input."""
+    if isinstance(symbols, Elements):
+        return symbols.refs.ravel()
+    assert isinstance(symbols, View)
+    assert isinstance(symbols.node, Leaf)
+    return np.asarray(symbols.node.refs(np.arange(symbols.node.length)))
+
+
 def _flat(value: Any) -> Lanes:
     if isinstance(value, Tensor):
         value = (value.double() if value.is_floating_point() else value).detach().numpy()
@@ -159,12 +169,11 @@ class Reference:
 
     def _run(self, sample: int, is_wide: bool) -> dict[str, Lanes]:
         def values(name: str, like: Tensor) -> Lanes:
-            symbols = self.given.values[name]
-            assert isinstance(symbols, Elements)
-            if not symbols.refs.size:
+            if not (refs := _refs(symbols := self.given.values[name])).size:
                 return np.zeros(0)
-            source = self.context.graph.sources[source_of(symbols.refs.item(0))]
-            drawn = samples.values(symbols.refs.ravel(), source, sample)
+            drawn = samples.values(
+                refs, self.context.graph.sources[source_of(refs.item(0))], sample
+            )
             return drawn if symbols.type.is_float else drawn.view(np.int64)
 
         def run(call: Callable[[], Any]) -> Any:

@@ -51,7 +51,7 @@ class Survey:
     def __init__(
         self, record: Record, inputs: Inputs, program: Program, launch: Launch, role: str
     ) -> None:
-        self._record, self._inputs, self._role = record, inputs, role
+        self._record, self.inputs, self._role = record, inputs, role
         self.program, self.launch, self.total = program, launch, math.prod(launch.grid)
         self.classes: list[BlockClass] = []
         self.owners: dict[str, Owners] = {}
@@ -93,9 +93,9 @@ class Survey:
         return side
 
     def _class(self, conditions: Conditions, take: Callable[[Conditions], Lanes]) -> BlockClass:
-        graph, arrays = self._record.graph, self._inputs.arrays
-        follower, start = Follower(self._inputs, self.launch.grid, conditions), graph.size
-        side = self.run(self._inputs, [conditions.representative], follower.followed)
+        graph, arrays = self._record.graph, self.inputs.arrays
+        follower, start = Follower(self.inputs, self.launch.grid, conditions), graph.size
+        side = self.run(self.inputs, [conditions.representative], follower.followed)
         follower.finish()
         reads, writes = {name: follower.reads(name) for name in follower.shifts}, {}
         for name, array in arrays.items():
@@ -135,6 +135,6 @@ class Survey:
             self.doubt = f"the accesses of `{kernel}` to `{name}` are too scattered"
             self.are_independent = False
         elif rivals := self.owners.setdefault(name, Owners(writes)).rivals(reads):
-            self.run(self._inputs, sorted(rivals))  # which raises their race, if it is one
+            self.run(self.inputs, sorted(rivals))  # which raises their race, if it is one
             self.doubt = f"the blocks of `{kernel}` share elements of `{name}`"
             self.are_independent = False

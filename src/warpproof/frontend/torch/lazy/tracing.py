@@ -1,6 +1,6 @@
 """Notes each of PyTorch's operators as a node, in the place of computing it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from warpproof.frontend.torch.unwritten import ALLOCATING
 
 _FILLING = {"zeros": 0, "ones": 1, "full": None}
 """Each with its value, unless that is its last operand."""
-_BY_PYTORCHS_PARTS = frozenset(["constant_pad_nd", "repeat", "roll", "tril", "triu"])
+_BY_PYTORCHS_PARTS = frozenset(["constant_pad_nd", "repeat", "tril", "triu"])
 
 
 def _cat(tensors: list[Tensor], dim: int = 0) -> Tensor:
@@ -34,6 +34,18 @@ def _cat(tensors: list[Tensor], dim: int = 0) -> Tensor:
     for target, part in zip(result.split([it.shape[dim] for it in parts], dim), parts):
         target.copy_(part)
     return result
+
+
+def _roll(x: Tensor, shifts: list[int], dims: Sequence[int] = ()) -> Tensor:
+    result = x if dims else x.flatten()
+    for shift, dim in zip(shifts, dims or [0]):
+        result = torch.cat(
+            result.tensor_split([-shift % max(result.shape[dim], 1)], dim)[::-1], dim
+        )
+    return result.view(x.shape)
+
+
+_BY_OUR_PARTS: dict[str, Callable[..., Tensor]] = {"cat": _cat, "roll": _roll}
 
 
 class LazyTracer(Tracer):
@@ -88,7 +100,7 @@ class LazyTracer(Tracer):
             return self._tensor(
                 self._likeness(operator, args, kwargs), self._flipped(*args), args[:1]
             )
-        parts: Callable[..., Any] | None = _cat if name == "cat" else None
+        parts: Callable[..., Any] | None = _BY_OUR_PARTS.get(name)
         if name in _BY_PYTORCHS_PARTS:
             parts = decomposition_table.get(operator)
         if parts is None:

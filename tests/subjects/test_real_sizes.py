@@ -1,0 +1,199 @@
+"""Host code at sizes where one block and one tile of each class stand for the rest."""
+
+from functools import partial
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import warpproof as wp
+from tests.support import models
+from tests.support.classes import by_classes, whole
+from warpproof.subjects import traced
+
+BILLIONS = torch.empty(3_000_000_001, device="meta")
+X = torch.empty(37, 24)
+
+
+@triton.jit
+def scale_kernel(x, y, n, BLOCK: tl.constexpr, SLIP: tl.constexpr):
+    block = tl.program_id(0)
+    start = block * BLOCK if SLIP == "32 bits" else block.to(tl.int64) * BLOCK
+    at = start + tl.arange(0, BLOCK)
+    source = at
+    if SLIP == "one block":
+        source = tl.where(block == 1_234_567, at ^ 1, at)
+    if SLIP == "neighbour":
+        source = tl.where(block == 9, at + BLOCK, at)
+    target = tl.where(block == 11, at - 1, at) if SLIP == "overlap" else at
+    inside = (at < n) & (block != 5) if SLIP == "gap" else at < n
+    tl.store(y + target, 2 * tl.load(x + source, inside), inside)
+
+
+def scale(x, slip="", block=16, out=None):
+    y = torch.empty_like(x) if out is None else out
+    scale_kernel[(triton.cdiv(x.numel(), block),)](x, y, x.numel(), block, slip)
+    return y
+
+
+@triton.jit
+def sum_kernel(x, y, width, BLOCK: tl.constexpr, IS_ATOMIC: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    total = tl.sum(tl.load(x + tl.program_id(0) * width + at, at < width, 0.0))
+    if IS_ATOMIC:
+        tl.atomic_add(y, total)
+    else:
+        tl.store(y + tl.program_id(0), total)
+
+
+def sums(x, is_atomic=False):
+    y = x.new_zeros(() if is_atomic else len(x))
+    sum_kernel[(len(x),)](x, y, x.shape[1], 32, is_atomic)
+    return y
+
+
+def double(x):
+    return x * 2
+
+
+def test_billions_of_elements_are_proved():
+    report = wp.compare(double, lambda x: scale(x, block=4096), BILLIONS)
+    assert report.summary.startswith("all 3,000,000,001 elements proved equal")
+    assert (report.coverage.classes, report.reach.safe_blocks) == (2, 732_422)
+
+
+def test_an_offset_that_wraps_is_a_fault():
+    report = wp.analyze(lambda x: scale(x, "32 bits", 4096), BILLIONS)
+    assert report.verdict == "out-of-bounds"
+
+
+def test_a_fault_in_one_block_of_millions_has_a_witness_in_that_block():
+    report = wp.compare(double, lambda x: scale(x, "one block"), BILLIONS[:1].new_empty(1 << 25))
+    assert report.verdict == "different"
+    assert report.witness.index // 16 == 1_234_567
+
+
+def in_place(x, slip=""):
+    return scale(x, slip, out=x)
+
+
+def by_halves(x, middle=20):
+    y = torch.empty_like(x)
+    scale(x[:20], out=y[:20])
+    scale(x[middle:], out=y[middle:])
+    return y
+
+
+def zeroed_gap(x):
+    return scale(x, "gap", out=torch.zeros_like(x))
+
+
+def with_gap(x, start=80):
+    y = x * 2
+    y.view(-1)[start : start + 16] = 0
+    return y
+
+
+def but_one(x):
+    return scale(x) * (torch.arange(888) != 500).view(37, 24)
+
+
+CASES = {
+    "blocks that store to one element": ("race", double, lambda x: scale(x, "overlap")),
+    "a read of another block's store": ("race", in_place, lambda x: in_place(x, "neighbour")),
+    "in place": ("equivalent", lambda x: x.mul_(2), in_place),
+    "an input that is overwritten": ("different", double, in_place),
+    "a block that stores nothing": ("different", double, lambda x: scale(x, "gap")),
+    "a gap that flows on": ("uninitialized", lambda x: x * 4, lambda x: scale(scale(x, "gap"))),
+    "a gap that keeps its zeros": ("equivalent", with_gap, zeroed_gap),
+    "a gap in another place": ("different", lambda x: with_gap(x, 96), zeroed_gap),
+    "a launch for each half": ("equivalent", double, by_halves),
+    "a row between the halves": ("different", double, lambda x: by_halves(x, 21)),
+    "one kernel after another": ("equivalent", lambda x: (x * 2).sum(1), lambda x: sums(scale(x))),
+    "a slip in the first kernel": (
+        "different",
+        lambda x: (x * 2).sum(1),
+        lambda x: sums(scale(x, "neighbour")),
+    ),
+    "operators on both sides": (
+        "equivalent",
+        lambda x: (x.T.exp() * 2).amax(0),
+        lambda x: scale(x.T.exp().contiguous()).amax(0),
+    ),
+    "strides that are ignored": (
+        "different",
+        lambda x: x.T.contiguous() * 2,
+        lambda x: scale(x.T, out=x.new_empty(24, 37)),
+    ),
+    "a kernel as the reference": ("equivalent", lambda x: scale(x, block=64), scale),
+    "a constant that differs in one place": ("different", double, but_one),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_classes_give_the_verdict_of_every_block(case):
+    verdict, *sides = CASES[case]
+    assert (by_classes(sides, X).verdict, whole(sides, X).verdict) == (verdict, verdict)
+
+
+def test_a_view_as_an_input_keeps_what_lies_beside_it():
+    view = torch.empty(40, 24)[2:38]
+    assert by_classes([double, scale], view).verdict == "equivalent"
+
+    def overruns(x):
+        scale(wider := x.as_strided((37, 24), (24, 1)), out=wider)
+        return x
+
+    assert by_classes([lambda x: x.mul_(2), overruns], view).verdict == "different"
+
+
+def test_gradients_go_by_classes_too():
+    class Scale(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: scale(x))
+        backward = staticmethod(lambda _, gradient: scale(gradient, slip))
+
+    for slip, verdict in (("", "equivalent"), ("neighbour", "different")):  # noqa: B007
+        assert by_classes([double, lambda x: Scale.apply(x)], X, backward=True).verdict == verdict
+
+
+def test_blocks_that_share_an_element_are_only_memory_safe():
+    sides = [torch.sum, lambda x: sums(x, is_atomic=True)]
+    report = by_classes(sides, X)
+    assert report.verdict == "unknown"
+    assert "share elements of `y`" in report.summary
+    assert report.summary.endswith("memory safety is proved for every block")
+
+
+def test_what_classes_cannot_decide_is_built_whole_if_it_can_be(monkeypatch):
+    monkeypatch.setattr(traced, "Task", partial(traced.Task, most_built=0))
+    assert wp.compare(double, scale, X).coverage.classes == 2
+    report = wp.compare(lambda x: x.sum(), lambda x: sums(x, is_atomic=True), X)
+    assert (report.verdict, report.coverage.classes) == ("equivalent", 0)
+
+
+def test_configs_that_differ_in_one_block_are_in_different_classes():
+    configs = [{"slip": ""}, {"slip": "32 bits"}, {"slip": "one block"}]
+    found = wp.classes(scale, configs, torch.empty(1 << 25, device="meta"))
+    assert [list(it) for it in found.classes] == [[0, 1], [2]]
+
+
+SIZES = "rows, columns = 64, 8192\ndef get_inputs(): return [torch.rand(rows, columns)]\n"
+SIZES += "def get_init_inputs(): return [columns]\n"
+
+
+@pytest.mark.parametrize(
+    ("forward", "verdict", "own_size"),
+    [
+        ("return x + x", "equivalent", "checked"),
+        ("return x + x * (x.shape[1] < 5000)", "different", "checked"),
+        ("return x + x * (x.shape[1] > 5000)", "equivalent", "checked"),
+        ("return x * 3", "different", "same"),
+    ],
+)
+def test_shrinking_gives_the_verdict_at_the_files_own_size(tmp_path, forward, verdict, own_size):
+    (problem := tmp_path / "problem.py").write_text(models.problem(makers=SIZES))
+    (solution := tmp_path / "solution.py").write_text(models.solution(forward))
+    report = wp.compare(problem, solution, shrink=True)
+    assert (report.verdict, report.own_size) == (verdict, own_size)
+    assert bool(report.warnings) == (">" in forward)
