@@ -24,6 +24,8 @@ def scale_kernel(x, y, n, BLOCK: tl.constexpr, SLIP: tl.constexpr):
     source = at
     if SLIP == "one block":
         source = tl.where(block == 1_234_567, at ^ 1, at)
+    if SLIP == "mirrored":
+        source = start + tl.arange(0, BLOCK) // 2 * 2 + 1 - tl.arange(0, BLOCK) % 2
     if SLIP == "neighbour":
         source = tl.where(block == 9, at + BLOCK, at)
     target = tl.where(block == 11, at - 1, at) if SLIP == "overlap" else at
@@ -172,10 +174,11 @@ def test_what_classes_cannot_decide_is_built_whole_if_it_can_be(monkeypatch):
     assert (report.verdict, report.coverage.classes) == ("equivalent", 0)
 
 
-def test_configs_that_differ_in_one_block_are_in_different_classes():
-    configs = [{"slip": ""}, {"slip": "32 bits"}, {"slip": "one block"}]
-    found = wp.classes(scale, configs, torch.empty(1 << 25, device="meta"))
-    assert [list(it) for it in found.classes] == [[0, 1], [2]]
+def test_the_class_of_a_config_goes_by_every_element_and_not_by_its_tiles():
+    configs = [{"block": 64}, {"block": 256, "slip": "32 bits"}, {"block": 64, "slip": "neighbour"}]
+    configs.append({"block": 64, "slip": "mirrored"})
+    found = wp.classes(scale, configs, torch.empty(3_000_002, device="meta"))
+    assert [list(it) for it in found.classes] == [[0, 1], [2], [3]]
 
 
 SIZES = "rows, columns = 64, 8192\ndef get_inputs(): return [torch.rand(rows, columns)]\n"

@@ -65,6 +65,21 @@ class Pair(Struct):
         return Pair(self.array, self.indices[at], self.reference.only(at), self.candidate.only(at))
 
 
+class Members(Struct):
+    """The tiles of one class."""
+
+    own: Lanes
+    """The representative's elements."""
+    starts: Lanes
+    """Where each tile starts, in the order in which the array lies in memory."""
+    shifts: dict[int, Lanes]
+    """For each input, by its number, how far it is shifted for each tile."""
+    order: tuple[int, ...]
+    """That of the axes in memory."""
+    elements: Callable[[Lanes], Lanes]
+    """From some starts to those tiles' elements, with a row for each."""
+
+
 def element_type(terms: Terms, array: Array, *values: Lanes) -> Type:
     """The declared type, or else the one that the values stored in the array have."""
     if array.type:

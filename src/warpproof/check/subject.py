@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from warpproof.audit.auditor import Eager
 from warpproof.check.context import Context
-from warpproof.check.outputs import Pair
+from warpproof.check.outputs import Members, Pair
 from warpproof.findings import Coverage, Finding, Report, Witness
 from warpproof.launch.model import Array
 from warpproof.runtime.budget import Budget
@@ -33,8 +33,8 @@ class Execution(Struct, frozen=True):
     """What a function returned besides tensors."""
     is_as_computed: bool = True
     """Whether a GPU adds in the graph's order. Atomics and PyTorch's sums may take another."""
-    members: bytes = b""
-    """Where the pairs represent classes and bits are compared, a digest of the other elements."""
+    classes: list[list[Members]] = []
+    """For each pair, if its elements represent classes."""
 
 
 class Variant(ABC):

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from warpproof.graph.build import Graph
-from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, NODE, REFS
+from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, NODE, REFS, is_input, source_of
 from warpproof.graph.traversal import walk
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
@@ -49,12 +49,14 @@ class _Stage(Struct):
     codes: Lanes
     born: Lanes
     freed: Lanes
+    offsets: Lanes | None
+    """If inputs only shift, how far each edge's target is from its anchor."""
 
 
 class _Edges:
     """As columns, the roots first, and each edge after the first that meets its parent."""
 
-    def __init__(self, graph: Graph, roots: list[int]) -> None:
+    def __init__(self, graph: Graph, roots: list[int], only_shifts: bool) -> None:
         order = [step for step in walk(graph.parts, roots)[0] if step[2]]  # a box is a constant
         heights: dict[int, int] = {}
         for ref, _, operands in order:
@@ -63,7 +65,16 @@ class _Edges:
         nodes = np.array([ref for ref, _, _ in order], REFS)
         arities = np.array([len(roots), *(len(operands) for _, _, operands in order)])
         self.targets = np.array([*roots, *(it for _, _, own in order for it in own)], REFS)
+        self.anchors, self.offsets = np.zeros(0, REFS), None
+        if only_shifts:  # all elements of an input then count as its first
+            inputs = np.unique(self.targets[are_inputs := is_input(self.targets)])
+            self.anchors = inputs[np.diff(source_of(inputs), prepend=-1) != 0]
+            own = self.anchors[self.anchors.searchsorted(self.targets[are_inputs], "right") - 1]
+            self.offsets = np.zeros_like(self.targets)
+            self.offsets[are_inputs] = self.targets[are_inputs] - own
+            self.targets -= self.offsets
         distinct, self.first, self.target = np.unique(self.targets, True, True)
+        self.kept = np.searchsorted(distinct, self.anchors)
         ids = np.searchsorted(distinct, nodes)
         self.is_variable = distinct < NODE
         self.is_variable[ids] = True
@@ -78,8 +89,13 @@ class _Edges:
 
 
 class Template:
-    def __init__(self, graph: Graph, roots: list[int], candidates: int = 1) -> None:
-        self.graph, edges = graph, _Edges(graph, roots)
+    def __init__(
+        self, graph: Graph, roots: list[int], candidates: int = 1, only_shifts: bool = False
+    ) -> None:
+        """With `only_shifts`, all elements of one input must move by one amount."""
+        self.graph, edges = graph, _Edges(graph, roots, only_shifts)
+        self.anchors = edges.anchors
+        """In that case, the first element of each input that is under the roots."""
         self.size = len(edges.targets)
         per_stage = _CELLS_IN_CACHE // min(candidates, _WIDEST)
         later = 1 + np.arange(self.size - len(roots)) // per_stage
@@ -120,6 +136,7 @@ class Template:
         guesses = reads(np.flatnonzero(is_guessed), -edges.height)[1]
         order, checks = reads(np.arange(self.size), ~is_fresh)
         self._root_order = order[:roots]
+        self._anchor_rows = rows[edges.kept]
         keys, targets = keys[order, None], rows[edges.target[order]]
         node_rows, codes = rows[edges.parent[opens]], edges.codes[opens, None]
         edge_spans, node_spans = (
@@ -138,6 +155,7 @@ class Template:
                 codes[c:d],
                 born[n],
                 freed[n],
+                None if edges.offsets is None else edges.offsets[order[a:b], None],
             )
             for n, (a, b), (c, d) in zip(range(count), edge_spans, node_spans)
         ]
@@ -149,6 +167,7 @@ class Template:
         ends, variables = np.zeros(len(edges.first), REFS), np.flatnonzero(edges.is_variable)
         np.maximum.at(ends, edges.target, stage)
         np.maximum.at(ends, edges.parent[roots:], stage[roots:])
+        ends[edges.kept] = stage[-1] + 1
 
         def by_stage(stages: Lanes) -> list[Lanes]:
             ordered = variables[np.argsort(stages[variables], kind="stable")]
@@ -170,10 +189,15 @@ class Template:
 
     def matches(self, candidates: Lanes, budget: Budget) -> Lanes:
         """`candidates` has a row for each root. Says which columns are instances."""
+        found: Lanes = self.partners(candidates, budget)[0] == 0
+        return found
+
+    def partners(self, candidates: Lanes, budget: Budget) -> Lanes:
+        """A row that is 0 for each instance, and then one with the partners of each anchor."""
         height = max(self.height, *(len(it.rows) for it in self.stages))
         width, ordered = min(max(_MOST_CELLS // height, 1), _WIDEST), candidates[self._root_order]
         starts = range(0, candidates.shape[1], width)
-        return np.concatenate([self._match(ordered[:, at : at + width], budget) for at in starts])
+        return np.hstack([self._match(ordered[:, at : at + width], budget) for at in starts])
 
     def _read(self, read: _Read, partners: Lanes, out: Lanes | None = None) -> Lanes:
         """A column that has failed may point anywhere."""
@@ -189,7 +213,10 @@ class Template:
         met, end = np.empty((len(stage.rows), partners.shape[1]), REFS), 0
         for read in stage.reads if roots is None else ():
             self._read(read, partners, met[end : (end := end + len(read.parents))])
-        np.bitwise_xor(met if roots is None else roots, stage.keys, out=met)
+        given = met if roots is None else roots
+        if stage.offsets is not None:
+            given = np.subtract(given, stage.offsets, out=met)
+        np.bitwise_xor(given, stage.keys, out=met)
         fresh, known = met[: stage.fresh], met[stage.fresh :]
         partners[stage.rows[: stage.fresh]] = fresh
         known ^= partners.take(stage.rows[stage.fresh :], axis=0)
@@ -225,5 +252,6 @@ class Template:
                     partners[is_live] = rest[:, is_new]
                     if not len(wrong):
                         break
-        result: Lanes = np.append(wrong == 0, False)[fate]
+        table = np.vstack([wrong, partners[self._anchor_rows]])
+        result: Lanes = np.hstack([table, np.ones((len(table), 1), REFS)])[:, fate]
         return result

@@ -1,5 +1,7 @@
 """Host code at a size where only one block and one tile of each class can be built."""
 
+from functools import partial
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -7,7 +9,7 @@ import warpproof.frontend.torch.lazy.launches  # noqa: F401  (it registers its b
 from warpproof.audit.auditor import Eager
 from warpproof.check import obligations
 from warpproof.check.context import Context
-from warpproof.check.outputs import Output, Pair, settled
+from warpproof.check.outputs import Members, Output, Pair, settled
 from warpproof.check.subject import Execution
 from warpproof.exec.classes.survey import Survey
 from warpproof.findings import Finding, Reach, Stop, Witness
@@ -47,11 +49,11 @@ class ByClasses(Traced):
         )
         if doubt and not execution.pairs:
             raise Stop.of(doubt)
-        members = b"".join(it.members.digest() for it in self.covers)
+        members = [_members(it) for it in self.covers if it.built]
         classes = sum(len(it.built) for it in self.covers)
         coverage = replace(execution.coverage, classes=classes, represented=reach.covered)
         return replace(
-            execution, coverage=coverage, if_proved=doubt or execution.if_proved, members=members
+            execution, coverage=coverage, if_proved=doubt or execution.if_proved, classes=members
         )
 
     def _gap(self) -> str:
@@ -122,6 +124,13 @@ class ByClasses(Traced):
     def eager(self, pair: Pair, context: Context) -> Eager | None:
         is_small = self.examples.size + pair.array.length <= _MOST_RUN
         return super().eager(pair, context) if is_small else None
+
+
+def _members(cover: Cover) -> list[Members]:
+    return [
+        Members(it.elements, it.starts, it.shifts, cover.order, partial(cover.numbered, it.pattern))
+        for it in cover.built
+    ]
 
 
 def _shaped(contents: Contents, shape: tuple[int, ...]) -> Deferred:

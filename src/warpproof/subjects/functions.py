@@ -29,7 +29,8 @@ class Functions:
         self._shares_layers = self._is_out_of_time = False
 
     def explore(self, check: Check) -> Report:
-        if not (self.task.may_share_layers and is_worth_trying(self.task.functions, self.options)):
+        fewest = self.task.fewest_shared
+        if not (fewest and is_worth_trying(self.task.functions, self.options, fewest)):
             return self._of_layouts(check)
         self.task.written_out = set()
         first, self.task.written_out = self._of_layouts(check), None
@@ -39,6 +40,7 @@ class Functions:
         if is_for_any_values or not self._shares_layers or self._is_out_of_time:
             return first
         if (whole := self._of_layouts(check)).verdict == "unknown":
+            whole.reach = whole.reach or first.reach
             whole.notes += [
                 f"Between the layers that both call, it is `{first.verdict}`: {first.summary}."
             ]

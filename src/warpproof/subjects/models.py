@@ -74,7 +74,8 @@ class ModelFiles:
 
     def explore(self, check: Check) -> Report:
         def of_task(task: Task, has_time: bool = True) -> Report:
-            task.may_share_layers = True
+            # One layer is better written out, which also bounds the error of the whole.
+            task.fewest_shared = 2 if has_time else 1
             task.most_built = task.most_built if has_time else _MOST_BUILT_IN_A_HURRY
             return Functions(task, self.options).explore(check)
 

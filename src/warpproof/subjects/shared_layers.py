@@ -36,8 +36,7 @@ _NEED_THE_WHOLE = (
 )
 
 
-def is_worth_trying(functions: list[Function], options: Options) -> bool:
-    """One layer is better written out, which also bounds the error of the whole."""
+def is_worth_trying(functions: list[Function], options: Options, fewest: int) -> bool:
     is_plain = options.mode != "bits" and not any(map(options.is_given, _NEED_THE_WHOLE.split()))
     if not (
         is_plain and len(modules := [it for it in map(module_of, functions) if it is not None]) == 2
@@ -45,7 +44,7 @@ def is_worth_trying(functions: list[Function], options: Options) -> bool:
         return False
     layers = [sum(isinstance(it, _MODULES) for it in module.modules()) for module in modules]
     has_pooling = any("Pool" in type(it).__name__ for it in modules[0].modules())
-    return all(layers) and layers[0] + has_pooling > 1
+    return all(layers) and layers[0] + has_pooling >= fewest
 
 
 class _Call(Struct):

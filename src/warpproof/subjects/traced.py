@@ -56,7 +56,8 @@ class Task(Struct, dict=True):
     most_calls: int = len(ORDINALS)
     if_proved: Finding | None = None
     if_different: Finding | None = None
-    may_share_layers: bool = False
+    fewest_shared: int = 0
+    """If not 0, a reference with so many layers may be proved between them."""
     most_built: int | None = 1 << 21
     """With more elements of input than this, classes are tried first. If None, they never are."""
     written_out: set[Hashable] | None = None

@@ -111,7 +111,9 @@ class Reader:
             self.budget.progress = lambda stage: progress(f"{label}: {stage}")
 
     def _form(self, computed: "Computed") -> bytes:
+        from warpproof.bits.forms import digest, named
         from warpproof.check.bitwise import whole_form
+        from warpproof.check.class_forms import form_of_classes
 
         inputs = [f"{array.name}={array.spelling}" for array in computed.inputs]
         self.scope |= {"inputs": " ".join(inputs), "architecture": computed.forms.target}
@@ -120,11 +122,11 @@ class Reader:
                 f"those given for {', '.join(sorted(computed.execution.coverage.kept))}"
             )
             self.has_used_values = True
-        return whole_form(
-            computed.forms,
-            computed.outputs,
-            (inputs, computed.execution.plain, *filter(None, [computed.execution.members])),
-        )
+        others, classes = (inputs, computed.execution.plain), computed.execution.classes
+        if not classes:
+            return whole_form(computed.forms, computed.outputs, others)
+        each = (form_of_classes(computed.forms, *it) for it in zip(computed.outputs, classes))
+        return digest(named(repr(others)), *each)
 
     def of_task(self, task: "Task", settings: Mapping[str, Any], label: str) -> Iterator[Run]:
         from warpproof.frontend.torch.tuning import Tuning

@@ -1,6 +1,5 @@
 """Covers two tensors with classes of tiles, and builds one tile of each class on both sides."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 
@@ -8,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from warpproof.exec.classes.partition import Group, turns
-from warpproof.exec.classes.shifts import Conditions, Index
+from warpproof.exec.classes.shifts import STILL, Conditions, Index
 from warpproof.exec.record import Record
 from warpproof.findings import Stop
 from warpproof.frontend.torch.lazy.demand import Plan
@@ -31,6 +30,11 @@ class Built(Struct):
     cells: Lanes
     refs: Lanes
     """Both have a row for each side."""
+    pattern: Lanes
+    starts: Lanes
+    """Those of all its tiles."""
+    shifts: dict[int, Lanes]
+    """Where bits are compared: for each input, by its number, how far each tile shifts it."""
 
 
 def _even_tiles(shape: Sequence[int], has_launches: bool) -> list[Tiles]:
@@ -53,11 +57,10 @@ class Cover:
     def __init__(self, record: Record, views: Sequence[View]) -> None:
         """The views have one shape. Tiles follow the last, in its order in memory."""
         self._record, order = record, views[-1].layout.order
+        self.order = tuple(order)
         self._views = [it.laid_out(it.layout.permuted(order)) for it in views]
         self._numbers = Layout.plain(views[-1].shape).permuted(order)
         self.built: list[Built] = []
-        self.members = hashlib.blake2b()
-        """Where bits are compared: of where each tile lies, and how far its inputs are shifted."""
         self.covered, self.gap = 0, ""
         """How many elements are in a class, and why the others are not."""
 
@@ -91,20 +94,18 @@ class Cover:
         refs = np.array([plan.read(node, cells.values) for node, cells in roots])
         elements = self._numbers.cells(at.fixed(at.values)).values
         cells = np.array([it.values for _, it in roots])
-        self.built.append(Built(elements, cells, refs))
         members = group.take(conditions)
         self.covered += len(members) * len(elements)
-        if self._record.graph.is_bitwise:
-            self._note_members(conditions.values(shift, members), plan, members)
-
-    def _note_members(self, starts: Lanes, plan: Plan, members: Lanes) -> None:
-        sources = self._record.graph.sources
         shifts = {
-            sources[source_of(leaf.first)].name: at.conditions.values(at.shift, members)
-            for leaf, at in plan.leaves.items()
+            source_of(leaf.first): conditions.values(asked.shift, members)
+            for leaf, asked in (plan.leaves.items() if self._record.graph.is_bitwise else ())
             if isinstance(leaf, Counting) and is_input(leaf.first)
         }
-        order = np.argsort(starts)
-        self.members.update(repr((self._numbers, sorted(shifts), len(order))).encode())
-        for column in (starts, *(shifts[name] for name in sorted(shifts))):
-            self.members.update(column[order].tobytes())
+        self.built.append(
+            Built(elements, cells, refs, tiles.pattern, tiles.starts[members], shifts)
+        )
+
+    def numbered(self, pattern: Lanes, starts: Lanes) -> Lanes:
+        """The elements of some tiles, with a row for each."""
+        flat = Index(starts[:, None] + pattern, STILL, Conditions(0, self._record.budget))
+        return self._numbers.cells(flat).values
