@@ -55,6 +55,28 @@ def sums(x, is_atomic=False):
     return y
 
 
+@triton.jit
+def flagged_kernel(y, flags, BLOCK: tl.constexpr):
+    if tl.load(flags + tl.program_id(0)):
+        tl.store(y + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 0.0)
+
+
+def flagged(x, block=5, blocks=40):
+    y = x * 2
+    flagged_kernel[(blocks,)](y, (torch.arange(blocks, device=x.device) == block).int(), 16)
+    return y
+
+
+@triton.jit(debug=True)
+def checking_kernel(a, b):
+    tl.device_assert(tl.load(a + tl.program_id(0)) == tl.load(b))
+
+
+def checked(x):
+    checking_kernel[(9,)](x, x.clone())
+    return x * 2
+
+
 def double(x):
     return x * 2
 
@@ -128,6 +150,10 @@ CASES = {
         lambda x: x.T.contiguous() * 2,
         lambda x: scale(x.T, out=x.new_empty(24, 37)),
     ),
+    "a store that a constant decides": ("different", double, flagged),
+    "the same, against its reference": ("equivalent", with_gap, flagged),
+    "a bad store that a constant decides": ("out-of-bounds", double, lambda x: flagged(x, 58, 60)),
+    "a fault between two arrays that hold the same": ("trap", double, checked),
     "a kernel as the reference": ("equivalent", lambda x: scale(x, block=64), scale),
     "a constant that differs in one place": ("different", double, but_one),
 }
@@ -148,6 +174,19 @@ def test_a_view_as_an_input_keeps_what_lies_beside_it():
         return x
 
     assert by_classes([lambda x: x.mul_(2), overruns], view).verdict == "different"
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [lambda x: (x > 0).argmax(1), lambda x: x.long().var(1), lambda x: x[:1].clone().clamp_(min=x)],
+)
+def test_what_pytorch_refuses_is_refused_at_any_size(refused):
+    with pytest.raises(wp.InputError, match="raised RuntimeError"):
+        wp.analyze(refused, torch.empty(4096, 4096, device="meta"))
+
+
+def test_an_amd_kernel_has_no_classes():
+    assert by_classes([double, scale], X, arch="gfx942").verdict == "unknown"
 
 
 def test_gradients_go_by_classes_too():

@@ -45,7 +45,8 @@ class Comparison:
         self.record.budget.stage = lambda: (
             f"looking for inputs on which `{pair.array.name}` differs"
         )
-        search = self.prover.search(*pair.goals[:, position].tolist(), type)
+        left, right = pair.goals[:, position].tolist()
+        search = self.prover.search(left, right, type)
         if witness := search.among(search.first_samples()):
             raise self._difference(pair, position, witness, type, True)
 

@@ -41,10 +41,10 @@ def _compared(variant: Variant, execution: Execution, context: Context) -> Prove
     ]
     coverage = replace(execution.coverage, is_sample=bool(options.sample))
     is_bitwise = context.graph.is_bitwise
-    known = (
+    first = (
         _screened(variant, pairs, context) if report.reach and pairs and not is_bitwise else None
     )
-    with auditing.head_start(pairs, context, known) as evaluated:
+    with auditing.head_start(pairs, context, first) as evaluated:
         if is_bitwise:
             _compare_bits(execution, pairs, context)
         else:

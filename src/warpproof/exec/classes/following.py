@@ -109,6 +109,8 @@ class Follower:
 
     def followed(self, program: Program) -> Program:
         """The same program, with probes. It is to be run for the representative alone."""
+        if program.wave:
+            raise Stop("unknown", "AMD's kernels need every block run")
         first = 1 + max([*program.widths, *program.constants, *program.specials])
         self._shadows = {it: first + n for n, it in enumerate(sorted(_reached(program)))}
         constants = program.constants | dict.fromkeys(self._shadows.values(), 0)

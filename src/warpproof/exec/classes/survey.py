@@ -13,7 +13,7 @@ from msgspec import Struct
 from warpproof.exec.classes.following import Follower
 from warpproof.exec.classes.owners import Accesses, Owners
 from warpproof.exec.classes.partition import Group, turns
-from warpproof.exec.classes.shifts import STILL, Conditions
+from warpproof.exec.classes.shifts import STILL, Conditions, Shift
 from warpproof.exec.record import Record
 from warpproof.exec.run import Side, run_side
 from warpproof.exec.setup.inputs import Inputs
@@ -25,6 +25,10 @@ from warpproof.launch.model import Launch
 
 MOST_BLOCKS = 1 << 26
 _MOST_RUNS = 1 << 24
+
+Ties = dict[str, int | None]
+"""Arrays with one label hold the same, and so must shift alike. Those with None hold constants
+that differ, and may not shift. What a block reads there may decide what it does."""
 
 
 class Written(Struct):
@@ -49,8 +53,15 @@ class BlockClass(Struct, eq=False):
 
 class Survey:
     def __init__(
-        self, record: Record, inputs: Inputs, program: Program, launch: Launch, role: str
+        self,
+        record: Record,
+        inputs: Inputs,
+        program: Program,
+        launch: Launch,
+        role: str,
+        ties: Ties,
     ) -> None:
+        self._ties = ties
         self._record, self.inputs, self._role = record, inputs, role
         self.program, self.launch, self.total = program, launch, math.prod(launch.grid)
         self.classes: list[BlockClass] = []
@@ -98,6 +109,10 @@ class Survey:
         side = self.run(self.inputs, [conditions.representative], follower.followed)
         follower.finish()
         reads, writes = {name: follower.reads(name) for name in follower.shifts}, {}
+        leaders: dict[int | None, Shift] = {None: STILL}
+        for name in (it for it in reads if it in self._ties and len(reads[it])):
+            shift = follower.shifts[name]
+            conditions.pin(shift - leaders.setdefault(self._ties[name], shift))
         for name, array in arrays.items():
             if array.variable:  # nothing follows the reads of constant memory
                 conditions.pin(follower.shifts.setdefault(name, STILL))

@@ -99,20 +99,26 @@ def large_likeness(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, 
         shape, layout = (len(args[0]), *result.shape[1:]), _convolution_format(*args[:2])
         return hollow(torch.empty(shape, dtype=result.dtype, device="meta", memory_format=layout))
     is_pointwise = overlaps.is_pointwise(name.removesuffix("_")) or name == "_to_copy"
-    has_any_layout = name in _PRODUCTS | _REDUCING or all(it.is_contiguous() for it in tensors)
-    if is_pointwise or (has_any_layout and len({it.dtype for it in tensors}) == 1):
+    if is_pointwise and name.endswith("_") and not name.startswith("__"):
+        for operand in tensors[1:]:
+            operand.expand_as(args[0])  # `meta` would let the target grow
+    is_plain = name in _PRODUCTS or all(it.is_contiguous() for it in tensors)
+    is_plain &= len({it.dtype for it in tensors}) == 1 and tensors[0].is_floating_point()
+    if is_pointwise or name in _REDUCING or is_plain:
         results = tree_map_only(Tensor, hollow, on_meta(operator, args, kwargs))
         if max(it.numel() for it in (*tensors, *tensors_in(results))) > _FEW_ELEMENTS:
-            if is_pointwise:  # for the errors of types
-                _rehearsed(heap, operator, *tree_map_only(Tensor, _corner, (args, kwargs)))
+            if is_pointwise or name in _REDUCING:
+                _require_accepted(heap, operator, args, kwargs)
             return results
     for tensor in tensors:
         require_small(tensor.numel(), f"an operand of `{operator.overloadpacket}`")
     return likeness(heap, operator, args, kwargs)
 
 
-def _corner(tensor: Tensor) -> Tensor:
-    return tensor[(slice(1),) * tensor.dim()]
+def _require_accepted(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, Any]) -> None:
+    """Two elements along each axis keep the types, and which axes broadcast."""
+    corners = tree_map_only(Tensor, lambda it: it[(slice(2),) * it.dim()], (args, kwargs))
+    _rehearsed(heap, operator, *corners)
 
 
 def _steps(name: str, args: Any) -> int:
@@ -141,6 +147,8 @@ def _rehearsed(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, Any]
     except RuntimeError as error:
         if not isinstance(error, NotImplementedError) and "not implemented" not in str(error):
             raise
+        if not any(it.is_floating_point() for it in tensors_in((args, kwargs))):
+            raise NotImplementedError from error
     try:  # a type that only a GPU has the operator for
         return _on_meta(operator, args, kwargs)
     except RuntimeError as error:

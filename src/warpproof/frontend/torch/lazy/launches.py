@@ -214,7 +214,14 @@ class LazyBinding(Binding):
             array.name: self._stand_in(array, it, before[array.name])
             for array, it in self.arrays.values()
         }
-        survey = Survey(record, Inputs(record.graph, arrays, contents), program, launch, host.role)
+        ties = {
+            name: it.first if isinstance(it, Counting) else None
+            for name, it in before.items()
+            if isinstance(it, Leaf) and it.moves_as_one
+        }
+        survey = Survey(
+            record, Inputs(record.graph, arrays, contents), program, launch, host.role, ties
+        )
         host.surveys.append(survey)
         known = len(record.obligations)
         survey.take(record.budget.remaining * _SHARE_OF_THE_TIME)
