@@ -238,7 +238,7 @@ class Reach(Struct, frozen=True):
     blocks: int
     """In all launches."""
     safe_blocks: int
-    """Those that have no bad access, and no race or deadlock among their own threads."""
+    """Those whose accesses are all proved in bounds and aligned."""
     elements: int
     covered: int
     """Those that are in a class whose representative was built."""

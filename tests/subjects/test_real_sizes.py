@@ -185,6 +185,23 @@ def test_what_pytorch_refuses_is_refused_at_any_size(refused):
         wp.analyze(refused, torch.empty(4096, 4096, device="meta"))
 
 
+@triton.jit
+def position_kernel(y, n, BLOCK: tl.constexpr, LATE: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at + tl.where(at // BLOCK == LATE, n, 0), at.to(tl.float32), at < n)
+
+
+@pytest.mark.parametrize(("late", "verdict"), [(-1, "unknown"), (777_777, "out-of-bounds")])
+def test_where_each_block_is_a_class_the_whole_launch_is_still_proved_in_bounds(late, verdict):
+    def positions(x):
+        position_kernel[(1 << 21,)](y := torch.empty_like(x), len(x), 256, late)
+        return y
+
+    report = wp.analyze(positions, torch.empty(1 << 29, device="meta"), timeout=60)
+    assert report.verdict == verdict
+    assert late > 0 or report.summary.endswith("memory safety is proved for every block")
+
+
 def test_an_amd_kernel_has_no_classes():
     assert by_classes([double, scale], X, arch="gfx942").verdict == "unknown"
 

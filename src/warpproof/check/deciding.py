@@ -74,6 +74,8 @@ def _screened(variant: Variant, pairs: list[Pair], context: Context) -> Evaluate
     for pair, position in zip(pairs, positions):
         if position is not None and not context.graph.ranges:  # which allow for a tolerance
             Comparison(variant, context).refute(pair, position)
+    if variant.patience and context.report.reach.agrees:
+        context.budget.shorten(variant.patience)
     return values
 
 

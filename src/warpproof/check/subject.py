@@ -41,6 +41,8 @@ class Variant(ABC):
     """A subject with all of its choices made: one config, one size, one layout."""
 
     name: str
+    patience: float | None = None
+    """The seconds that a proof by classes may take, once a random input has shown no difference."""
 
     @abstractmethod
     def execute(self, context: Context) -> Execution:

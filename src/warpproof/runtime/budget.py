@@ -48,6 +48,10 @@ class Budget:
         finally:
             self.timeout, self.started, self.has_run_out = before
 
+    def shorten(self, seconds: float) -> None:
+        """To at most so many from now."""
+        self.timeout = min(self.timeout, round(self.elapsed + seconds, 1))
+
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self.started

@@ -69,7 +69,9 @@ class ByClasses(Traced):
             sum(it.total for it in surveys),
             sum(it.like.array.length for it in matches),
         )
-        context.report.reach = reach = Reach(blocks, sum(it.covered for it in surveys), elements, 0)
+        context.report.reach = reach = Reach(
+            blocks, sum(it.total if it.is_in_bounds else it.covered for it in surveys), elements, 0
+        )
         pairs = list(filter(None, map(self._pair, matches)))
         obligations.discharge(context.record, context.prover)
         context.report.reach = replace(reach, covered=sum(it.covered for it in self.covers))

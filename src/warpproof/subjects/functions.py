@@ -37,7 +37,8 @@ class Functions:
         if first.status == PROVED:  # the errors between layers say nothing of the whole
             return replace(first, floats={}) if self._shares_layers else first
         is_for_any_values = first.verdict in _OF_A_LAUNCH and first.witness is None
-        if is_for_any_values or not self._shares_layers or self._is_out_of_time:
+        is_enough = self.task.patience and first.reach and first.reach.agrees
+        if is_for_any_values or is_enough or not self._shares_layers or self._is_out_of_time:
             return first
         if (whole := self._of_layouts(check)).verdict == "unknown":
             whole.reach = whole.reach or first.reach

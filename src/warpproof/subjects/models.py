@@ -76,7 +76,11 @@ class ModelFiles:
         def of_task(task: Task, has_time: bool = True) -> Report:
             # One layer is better written out, which also bounds the error of the whole.
             task.fewest_shared = 2 if has_time else 1
-            task.most_built = task.most_built if has_time else _MOST_BUILT_IN_A_HURRY
+            if not has_time:
+                task.most_built, task.patience = (
+                    _MOST_BUILT_IN_A_HURRY,
+                    own_size.SECONDS_FOR_A_PROOF,
+                )
             return Functions(task, self.options).explore(check)
 
         def at_point(sizes: Sizes) -> Report:

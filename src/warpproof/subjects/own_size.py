@@ -2,19 +2,19 @@
 
 from msgspec.structs import replace
 
-from warpproof.findings import NO_ANSWER, PROVED, Finding, Report
+from warpproof.findings import FAULT, NO_ANSWER, PROVED, Finding, Report
 
-MOST_SECONDS = 20.0
-_OF_MEMORY = ("out-of-bounds", "misaligned", "unable-to-launch", "deadlock", "trap")
-_AT_ANY_SIZE = ("unstable", "no-kernel", "unsupported", "error")
+MOST_SECONDS, SECONDS_FOR_A_PROOF = 20.0, 5.0
+_OF_MEMORY = ("out-of-bounds", "misaligned")
+_AT_ANY_SIZE = ("unstable", "no-kernel")
 
 
 def could_change(small: Report) -> bool:
-    return small.verdict not in _AT_ANY_SIZE
+    return small.status in (PROVED, FAULT) and small.verdict not in _AT_ANY_SIZE
 
 
 def _is_safe(own: Report) -> bool:
-    """Whether every block of every launch is known to have no fault of its own."""
+    """Whether every block of every launch is known to have no bad access."""
     return (
         own.reach.safe_blocks == own.reach.blocks if own.reach else own.elements_total is not None
     )
@@ -44,13 +44,13 @@ def judged(small: Report, own: Report) -> Report:
             report = replace(
                 report, verdict="unknown", summary=message, finding=finding, witness=None
             )
-        elif small.status != NO_ANSWER:
+        else:
             report.own_size = "memory-safe" if _is_safe(own) else "unchecked"
     elif own.verdict == small.verdict and own.status != PROVED:
         report = replace(small, own_size="same")  # its witness is smaller
     else:
         report = replace(own, own_size="checked")
-        if own.status == PROVED and small.status not in (PROVED, NO_ANSWER):
+        if own.status == PROVED and small.status != PROVED:
             report.warnings = [*own.warnings, elsewhere]
         elif own.status != PROVED:
             report.notes = [*own.notes, elsewhere]

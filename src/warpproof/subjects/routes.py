@@ -10,7 +10,9 @@ from warpproof.options import Options
 from warpproof.subjects.by_classes import ByClasses
 from warpproof.subjects.traced import Task, Traced
 
-_NODES_WORTH_BUILDING, _MOST_NODES = 1 << 25, 1 << 28
+_NODES_WORTH_BUILDING = 1 << 25
+_AT_MOST, _IN_A_HURRY = (1 << 28, MAX_ELEMENTS), (1 << 23, 1 << 20)
+"""The nodes and the elements that are built, once classes have given no answer."""
 _FOR_EVERY_ELEMENT = ("sample", "locate", "html", "print_outputs", "profile")
 """These options show more if every element is built."""
 
@@ -41,14 +43,15 @@ class Route:
         has_time = variant.context.budget.remaining > 0
         if isinstance(variant, ByClasses):
             nodes = sum(own.nodes * len(own.blocks) for it in variant.surveys for own in it.classes)
-            if not has_time or nodes > _MOST_NODES or self._task.examples.size > MAX_ELEMENTS:
+            elements = max(self._task.examples.size, report.reach.elements if report.reach else 0)
+            most_nodes, most_elements = _IN_A_HURRY if self._task.patience else _AT_MOST
+            if not has_time or nodes > most_nodes or elements > most_elements:
                 return report
-            self._by_classes, self._of_classes, self._most_nodes = False, report, _MOST_NODES
+            self._by_classes, self._of_classes, self._most_nodes = False, report, most_nodes
             return None
         is_too_large = isinstance(report.finding, TooLarge)
         if self._of_classes:
-            return (
-                self._of_classes if is_too_large or variant.context.budget.has_run_out else report
-            )
+            is_spent = not has_time or variant.context.budget.has_run_out
+            return self._of_classes if is_too_large or is_spent else report
         self._by_classes = self._may_use_classes and has_time and is_too_large
         return None if self._by_classes else report

@@ -56,6 +56,7 @@ class Task(Struct, dict=True):
     most_calls: int = len(ORDINALS)
     if_proved: Finding | None = None
     if_different: Finding | None = None
+    patience: float | None = None
     fewest_shared: int = 0
     """If not 0, a reference with so many layers may be proved between them."""
     most_built: int | None = 1 << 21
@@ -81,7 +82,7 @@ class Traced(Variant):
         """Each side's. There are several if one leaves state behind."""
         self._hosts: dict[int, Session] = {}
         self.layers: SharedLayers | None = None
-        self.most_nodes = math.inf
+        self.most_nodes, self.patience = math.inf, task.patience
 
     @property
     def other_layouts(self) -> list[Layout]:

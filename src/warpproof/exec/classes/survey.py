@@ -19,7 +19,8 @@ from warpproof.exec.run import Side, run_side
 from warpproof.exec.setup.inputs import Inputs
 from warpproof.exec.storage.cells import Paged, Writers
 from warpproof.findings import Stop
-from warpproof.ir.program import Program, source_name
+from warpproof.ir.mangling import demangled
+from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Launch
 
@@ -71,16 +72,22 @@ class Survey:
         """Why blocks may depend on each other, if they may."""
         self.are_independent = True
         """Whether those that have a class do not."""
+        self.is_in_bounds = False
+        """Whether that is known of the blocks that have none, by other means."""
         self._written: set[str] = set()
 
     @property
+    def kernel(self) -> str:
+        return (demangled(self.program.name).parts or [self.program.name])[-1]
+
+    @property
     def covered(self) -> int:
-        """How many blocks are known to have no fault of their own."""
+        """How many blocks have a class."""
         return sum(len(it.blocks) for it in self.classes)
 
     def take(self, seconds: float) -> None:
         """Raises the fault of any block."""
-        kernel, budget = source_name(self.program.name), self._record.budget
+        budget = self._record.budget
         if self.total > MOST_BLOCKS:
             raise Stop(
                 "unknown", f"the grid has {self.total:,} blocks, past the limit of {MOST_BLOCKS:,}"
@@ -88,7 +95,7 @@ class Survey:
         for group, conditions in turns([Group(0, self.total, 0)], seconds, budget):
             self.classes.append(self._class(conditions, group.take))
         if self.covered < self.total:
-            self.doubt = f"the blocks of `{kernel}` fall into too many classes"
+            self.doubt = f"the blocks of `{self.kernel}` fall into too many classes"
         for name in sorted({name for it in self.classes for name in it.writes}):
             self._find_owners(name)
 
@@ -145,11 +152,10 @@ class Survey:
         reads = [
             Accesses(it.blocks, it.shifts[name], it.reads[name]) for it in own if name in it.reads
         ]
-        kernel = source_name(self.program.name)
         if sum(it.count for it in (*writes, *reads)) > _MOST_RUNS:
-            self.doubt = f"the accesses of `{kernel}` to `{name}` are too scattered"
+            self.doubt = f"the accesses of `{self.kernel}` to `{name}` are too scattered"
             self.are_independent = False
         elif rivals := self.owners.setdefault(name, Owners(writes)).rivals(reads):
             self.run(self.inputs, sorted(rivals))  # which raises their race, if it is one
-            self.doubt = f"the blocks of `{kernel}` share elements of `{name}`"
+            self.doubt = f"the blocks of `{self.kernel}` share elements of `{name}`"
             self.are_independent = False

@@ -19,6 +19,7 @@ from warpproof.findings import Finding, Location, Stop
 from warpproof.frontend.torch.heap import type_of
 from warpproof.frontend.torch.launches import Binding, Used, binding_for
 from warpproof.frontend.torch.lazy.host import LazyHost
+from warpproof.frontend.torch.lazy.in_bounds import prove_in_bounds
 from warpproof.frontend.torch.lazy.nodes import Counting, Filled, Leaf, Node, Read, Step, Tiles
 from warpproof.frontend.torch.tuning import Effect
 from warpproof.graph.arrays import distinct
@@ -27,6 +28,7 @@ from warpproof.graph.store import Source
 from warpproof.ir.program import Program
 from warpproof.ir.types import PRED, U8, Lanes
 from warpproof.launch.model import Array, Launch
+from warpproof.runtime.budget import Budget
 
 _LONGEST_TILE = 1024
 _SHARE_OF_THE_TIME = 1 / 3
@@ -225,6 +227,9 @@ class LazyBinding(Binding):
         host.surveys.append(survey)
         known = len(record.obligations)
         survey.take(record.budget.remaining * _SHARE_OF_THE_TIME)
+        if survey.covered < survey.total:
+            seconds = max(record.budget.remaining * _SHARE_OF_THE_TIME, 1e-3)
+            survey.is_in_bounds = prove_in_bounds(survey, Budget(seconds, record.budget.max_memory))
         launched = Launched(record, survey, arrays, before)
         if not all(map(launched.reads_only_leaves, survey.classes)):
             record.obligations[known:] = map(_without_verdict, record.obligations[known:])
