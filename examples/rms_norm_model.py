@@ -36,7 +36,7 @@ class ModelNew(Model):
 
 
 rows = 16384
-features = 4096
+features = 5120
 
 
 def get_inputs():

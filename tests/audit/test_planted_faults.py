@@ -11,6 +11,7 @@ import warpproof as wp
 from tests.support import formulas
 from warpproof.frontend.torch import escapes, fake_cuda, tracing
 from warpproof.frontend.torch.rules import operators
+from warpproof.frontend.torch.rules import table as rules
 from warpproof.graph.terms import Terms
 from warpproof.ir.operations import operation
 from warpproof.prove import cuts, normal, spreading, transfer
@@ -112,7 +113,7 @@ def test_cuts_that_take_two_dot_products_for_one(monkeypatch):
 
 
 def with_rule(table, name, rule):
-    return lambda put: put(tracing, table, getattr(tracing, table) | {name: rule})
+    return lambda put: put(rules, table, getattr(rules, table) | {name: rule})
 
 
 def unscaled_attention(put):
@@ -133,7 +134,7 @@ def biased_variance(type, values, *axes, **options):
         (with_rule("POINTWISE", "floor", operators.POINTWISE["trunc"]), torch.floor, torch.trunc),
         (with_rule("POINTWISE", "cos", operators.POINTWISE["sin"]), torch.cos, torch.sin),
         (
-            with_rule("_RULES", "var", biased_variance),
+            with_rule("RULES", "var", biased_variance),
             lambda x: x.var(1),
             lambda x: (x - x.mean(1, True)).square().mean(1),
         ),

@@ -74,13 +74,13 @@ def test_full_sizes_are_refused_with_advice(compare):
     assert "past the limit" in report.summary
 
 
-def test_shrinking_finds_a_fault_that_round_sizes_hide(compare):
+def test_shrinking_warns_of_a_fault_that_the_files_round_sizes_hide(compare):
     candidate = solution("y = x + x\ny[:, x.shape[1] // 32 * 32 :] = 0\nreturn y")
     assert compare(problem(), candidate, sizes={"columns": 64}).verdict == "equivalent"
     report = compare(problem(makers=LARGE), candidate, shrink=True, sizes={"rows": 2})
-    assert report.verdict == "different"
-    assert report.sizes["rows"] == 2
-    assert f"columns={report.sizes['columns']}" in report.summary
+    assert (report.verdict, report.sizes) == ("equivalent", {"rows": 2})
+    assert "rows=2, columns=" in report.warnings[0]
+    assert "it is `different`" in report.warnings[0]
 
 
 @pytest.fixture

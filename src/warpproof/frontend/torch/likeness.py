@@ -15,8 +15,10 @@ from torch import Tensor, UntypedStorage
 from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from warpproof.findings import Stop
 from warpproof.frontend.torch import overlaps
 from warpproof.frontend.torch.heap import MAX_ELEMENTS, Heap, require_small
+from warpproof.launch.model import MAX_ARRAY_BYTES
 
 Operator = Any
 _PRODUCTS = overlaps.ADDING_A_PRODUCT | {
@@ -63,7 +65,10 @@ def hollow(tensor: Tensor, device: str = "cpu") -> Tensor:
 
 
 def untouched(size: int) -> UntypedStorage:
-    """Bytes that take no memory until they are used, however many they are."""
+    """Bytes that take no memory until they are used."""
+    if size > MAX_ARRAY_BYTES:
+        message = f"a tensor has {size:,} bytes, past the limit of {MAX_ARRAY_BYTES >> 30} GiB"
+        raise Stop("unknown", message, advice="Use smaller sizes: see --shrink and --set.")
     flags = mmap.MAP_PRIVATE | _MAP_NORESERVE * (sys.platform == "linux")
     return torch.frombuffer(mmap.mmap(-1, size, flags), dtype=torch.uint8).untyped_storage()
 
