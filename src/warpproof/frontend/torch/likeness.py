@@ -107,7 +107,7 @@ def large_likeness(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, 
     if is_pointwise and name.endswith("_") and not name.startswith("__"):
         for operand in tensors[1:]:
             operand.expand_as(args[0])  # `meta` would let the target grow
-    is_plain = name in _PRODUCTS or all(it.is_contiguous() for it in tensors)
+    is_plain = name in _PRODUCTS or all(map(_is_row_major, tensors))
     is_plain &= len({it.dtype for it in tensors}) == 1 and tensors[0].is_floating_point()
     if is_pointwise or name in _REDUCING or is_plain:
         results = tree_map_only(Tensor, hollow, on_meta(operator, args, kwargs))
@@ -118,6 +118,12 @@ def large_likeness(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, 
     for tensor in tensors:
         require_small(tensor.numel(), f"an operand of `{operator.overloadpacket}`")
     return likeness(heap, operator, args, kwargs)
+
+
+def _is_row_major(tensor: Tensor) -> bool:
+    """With or without gaps."""
+    strides = [stride for stride, extent in zip(tensor.stride(), tensor.shape) if extent > 1]
+    return all(strides) and strides == sorted(strides, reverse=True)
 
 
 def _require_accepted(heap: Heap, operator: Operator, args: Any, kwargs: dict[str, Any]) -> None:
