@@ -120,11 +120,17 @@ class Sweep:
         elif high < NODE and source_of(low) == source_of(high):
             source = self.graph.sources[source_of(low)]
             return self._as_type(self.domain.inputs(refs, source), source.type.storage, type)
+        elif low >= NODE:  # constants among nodes, as a rule zeros of padding
+            values = self.read(np.where(refs < 0, refs, low), type)
+            at = np.flatnonzero(refs >= 0)
+            values[at] = self.read(refs[at], type)
+            return values
         else:
             groups = np.where(refs >= NODE, refs >= 0, source_of(refs).clip(-1) + 3)
         values = self.domain.empty(len(refs))
-        for group in set(groups.tolist()):
-            values[groups == group] = self.read(refs[groups == group], type)
+        for group in np.flatnonzero(np.bincount(groups)).tolist():
+            at = np.flatnonzero(groups == group)
+            values[at] = self.read(refs[at], type)
         return values
 
 
