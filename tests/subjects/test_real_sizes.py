@@ -202,6 +202,22 @@ def test_where_each_block_is_a_class_the_whole_launch_is_still_proved_in_bounds(
     assert late > 0 or report.summary.endswith("memory safety is proved for every block")
 
 
+def test_only_the_arrays_that_are_asked_for_are_counted():
+    sides = [lambda x: (x * 2, x), lambda x: (scale(x), -x)]
+    report = by_classes(sides, X, check=["output.0"])
+    assert (report.verdict, report.elements_checked, report.elements_total) == (
+        "equivalent",
+        888,
+        888,
+    )
+
+
+def test_a_run_by_classes_can_be_dumped_and_solved(tmp_path):
+    examples, dump = [torch.empty(1 << 24, device="meta")], tmp_path / "run.vc"
+    report = wp.compare(double, lambda x: scale(x, block=1024), *examples, dump_vcs=dump)
+    assert wp.compare(from_dump=dump).summary == report.summary
+
+
 def test_an_amd_kernel_has_no_classes():
     assert by_classes([double, scale], X, arch="gfx942").verdict == "unknown"
 

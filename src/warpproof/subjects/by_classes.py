@@ -1,6 +1,7 @@
 """Host code at a size where only one block and one tile of each class can be built."""
 
 from functools import partial
+from itertools import compress
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,13 +13,14 @@ from warpproof.check.context import Context
 from warpproof.check.outputs import Members, Output, Pair, settled
 from warpproof.check.subject import Execution
 from warpproof.exec.classes.survey import Survey
-from warpproof.findings import Finding, Reach, Stop, Witness
+from warpproof.findings import Finding, Location, Reach, Stop, Witness
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.lazy.cover import Cover
 from warpproof.frontend.torch.lazy.heap import LazyHeap
 from warpproof.frontend.torch.lazy.host import LazyHost
 from warpproof.frontend.torch.lazy.nodes import Layout
 from warpproof.ir.types import Lanes
+from warpproof.launch.model import CALL_MARK
 from warpproof.report import summary
 from warpproof.runtime.budget import Budget
 from warpproof.subjects.contents import Contents, Deferred, Match
@@ -40,15 +42,12 @@ class ByClasses(Traced):
     def execute(self, context: Context) -> Execution:
         self.covers: list[Cover] = []
         execution = super().execute(context)
-        reach, gap = context.report.reach, self._gap()
+        reach, doubt = context.report.reach, None
         assert reach is not None
-        doubt = (
-            Finding("unknown", summary.partly_proved(reach, gap, execution.compares))
-            if gap
-            else None
-        )
-        if doubt and not execution.pairs:
-            raise Stop.of(doubt)
+        if gap := self._gap():
+            doubt = Finding("unknown", summary.partly_proved(reach, gap, execution.compares))
+            if not execution.pairs:
+                raise Stop.of(doubt)
         members = [_members(it) for it in self.covers if it.built]
         classes = sum(len(it.built) for it in self.covers)
         coverage = replace(execution.coverage, classes=classes, represented=reach.covered)
@@ -65,16 +64,15 @@ class ByClasses(Traced):
         if context.record.doubt:
             raise Stop.of(context.record.doubt)
         matches = [it for it in matches if it.like.array.length]
-        blocks, elements = (
-            sum(it.total for it in surveys),
-            sum(it.like.array.length for it in matches),
-        )
-        context.report.reach = reach = Reach(
-            blocks, sum(it.total if it.is_in_bounds else it.covered for it in surveys), elements, 0
-        )
+        picked = context.options.check
+        counts = [not picked or it.like.array.name.rstrip(CALL_MARK) in picked for it in matches]
+        safe = sum(it.total if it.is_in_bounds else it.covered for it in surveys)
+        elements = sum(it.like.array.length for it in compress(matches, counts))
+        context.report.reach = reach = Reach(sum(it.total for it in surveys), safe, elements, 0)
         pairs = list(filter(None, map(self._pair, matches)))
         obligations.discharge(context.record, context.prover)
-        context.report.reach = replace(reach, covered=sum(it.covered for it in self.covers))
+        covered = sum(it.covered for it in compress(self.covers, counts))
+        context.report.reach = replace(reach, covered=covered)
         return pairs
 
     def _pair(self, match: Match) -> Pair | None:
@@ -99,14 +97,11 @@ class ByClasses(Traced):
         record, view = self.context.record, side.values
         values = Elements.stored(record.graph, refs, view.type).to(like.values.type).refs
         own = (side.unwritten + cells * view.node.width) * bool(side.unwritten)
-        return settled(
-            record,
-            like.array,
-            indices,
-            values,
-            own,
-            lambda at: view.node.writer(cells.item(indices.searchsorted(at))),
-        )
+
+        def writer(index: int) -> Location | None:
+            return view.node.writer(cells.item(indices.searchsorted(index)))
+
+        return settled(record, like.array, indices, values, own, writer)
 
     def _other_class(self, pairs: list[Pair]) -> Finding | None:
         if self.context.graph.is_bitwise and len(self.calls) > 1 and self.tuning.has_combinations:

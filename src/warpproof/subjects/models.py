@@ -77,20 +77,18 @@ class ModelFiles:
             # One layer is better written out, which also bounds the error of the whole.
             task.fewest_shared = 2 if has_time else 1
             if not has_time:
-                task.most_built, task.patience = (
-                    _MOST_BUILT_IN_A_HURRY,
-                    own_size.SECONDS_FOR_A_PROOF,
-                )
+                task.most_built = _MOST_BUILT_IN_A_HURRY
+                task.patience = own_size.SECONDS_FOR_A_PROOF
             return Functions(task, self.options).explore(check)
 
         def at_point(sizes: Sizes) -> Report:
             report = self._isolated(dict(sizes), of_task, self.options.shrink)
             seconds = min(self.budget.remaining / 2, own_size.MOST_SECONDS)
-            if report.sizes == sizes or not own_size.could_change(report) or self.options.dump_vcs:
+            if report.sizes == sizes or not own_size.could_change(report):
                 return report
-            if seconds <= 0:
+            if seconds <= 0 or self.options.dump_vcs:  # a dump holds one run
                 return replace(report, own_size="unchecked")
-            with self.budget.limited_to(seconds):
+            with self.budget.limited_to(seconds, own_size.MOST_MEBIBYTES):
                 own = self._isolated(sizes, partial(of_task, has_time=False), False)
             return own_size.judged(report, own)
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from warpproof.findings import FAULT, NO_ANSWER, PROVED, Finding, Report
 
-MOST_SECONDS, SECONDS_FOR_A_PROOF = 20.0, 5.0
+MOST_SECONDS, SECONDS_FOR_A_PROOF, MOST_MEBIBYTES = 20.0, 5.0, 3072
 _OF_MEMORY = ("out-of-bounds", "misaligned")
 _AT_ANY_SIZE = ("unstable", "no-kernel")
 
@@ -15,9 +15,11 @@ def could_change(small: Report) -> bool:
 
 def _is_safe(own: Report) -> bool:
     """Whether every block of every launch is known to have no bad access."""
-    return (
-        own.reach.safe_blocks == own.reach.blocks if own.reach else own.elements_total is not None
-    )
+    if own.config:  # the other configs may not have been reached
+        return False
+    if own.reach:
+        return own.reach.safe_blocks == own.reach.blocks
+    return own.elements_total is not None
 
 
 def _doubt(small: Report, own: Report) -> str:
