@@ -202,6 +202,22 @@ def test_where_each_block_is_a_class_the_whole_launch_is_still_proved_in_bounds(
     assert late > 0 or report.summary.endswith("memory safety is proved for every block")
 
 
+@triton.jit
+def late_kernel(x, y, z, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(z + at, at.to(tl.float32))
+    if tl.program_id(0) == 777_777:
+        tl.store(y + tl.arange(0, BLOCK), 2 * tl.load(x + tl.arange(0, BLOCK)))
+
+
+def test_an_array_that_only_a_block_with_no_class_writes_is_not_called_unwritten():
+    def late(x):
+        late_kernel[(1 << 21,)](x, y := torch.empty_like(x), x.new_empty(1 << 29), 256)
+        return y
+
+    assert by_classes([double, late], torch.empty(256)).verdict == "unknown"
+
+
 def test_only_the_arrays_that_are_asked_for_are_counted():
     sides = [lambda x: (x * 2, x), lambda x: (scale(x), -x)]
     report = by_classes(sides, X, check=["output.0"])

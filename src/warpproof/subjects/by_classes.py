@@ -103,6 +103,11 @@ class ByClasses(Traced):
 
         return settled(record, like.array, indices, values, own, writer)
 
+    def _excuse(self, is_partial: bool) -> Finding | None:
+        for survey in (it for it in self.surveys if not it.classes):  # it may have written anything
+            return Finding("unknown", survey.doubt)
+        return super()._excuse(is_partial)
+
     def _other_class(self, pairs: list[Pair]) -> Finding | None:
         if self.context.graph.is_bitwise and len(self.calls) > 1 and self.tuning.has_combinations:
             return Finding("unknown", "autotuners that may choose apart need every element built")

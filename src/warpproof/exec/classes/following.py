@@ -6,6 +6,7 @@ that is not followed here pins its shift to 0.
 """
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -44,6 +45,10 @@ from warpproof.launch.model import Triple
 
 _WMMA_ALIGNMENT = 32
 _ACCESSES_BEFORE_MERGING = 1 << 10
+
+
+class TooLong(Exception):
+    """The block is still running at its deadline."""
 
 
 def _carries(instr: Instr) -> bool:
@@ -88,7 +93,10 @@ def _bits(value: Value, count: int) -> Lanes:
 
 
 class Follower:
-    def __init__(self, inputs: Inputs, grid: Triple, conditions: Conditions) -> None:
+    def __init__(
+        self, inputs: Inputs, grid: Triple, conditions: Conditions, deadline: float
+    ) -> None:
+        self._deadline = deadline
         self._inputs, self._grid, self._conditions = inputs, grid, conditions
         self._names = {layout.allocation_key(at): name for name, at in inputs.addresses.items()}
         self._shifts, self._numbers = [STILL], {STILL: 0}
@@ -217,6 +225,8 @@ class Follower:
         if not all(is_concrete(group[it]) for it in _placing(instr)):
             event = Event("here", instr.location)
             raise Stop("unknown", "an address that depends on data needs every block run", event)
+        if time.monotonic() > self._deadline:
+            raise TooLong
         starts, size, alignment = _pieces(instr, access, address, group)
         keys = layout.allocation_key(starts.min()), layout.allocation_key(starts.max())
         if keys[0] == keys[1] and type(numbers) is int and type(size) is int:

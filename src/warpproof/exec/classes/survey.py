@@ -5,12 +5,13 @@ uses what another one writes.
 """
 
 import math
+import time
 from collections.abc import Callable
 
 import numpy as np
 from msgspec import Struct
 
-from warpproof.exec.classes.following import Follower
+from warpproof.exec.classes.following import Follower, TooLong
 from warpproof.exec.classes.owners import Accesses, Owners
 from warpproof.exec.classes.partition import Group, turns
 from warpproof.exec.classes.shifts import STILL, Conditions, Shift
@@ -26,6 +27,8 @@ from warpproof.launch.model import Launch
 
 MOST_BLOCKS = 1 << 26
 _MOST_RUNS = 1 << 24
+_PATIENCE = 2
+"""A block that has started may go on for so many times the survey's share of the time."""
 
 Ties = dict[str, int | None]
 """Arrays with one label hold the same, and so must shift alike. Those with None hold constants
@@ -85,6 +88,13 @@ class Survey:
         """How many blocks have a class."""
         return sum(len(it.blocks) for it in self.classes)
 
+    @property
+    def written(self) -> set[str]:
+        """The arrays that are. A block with no class may write any that the others do not read."""
+        known = {name for it in self.classes for name in it.writes}
+        unread = self.inputs.arrays.keys() - {name for it in self.classes for name in it.reads}
+        return known | unread if self.covered < self.total else known
+
     def take(self, seconds: float) -> None:
         """Raises the fault of any block."""
         budget = self._record.budget
@@ -92,10 +102,15 @@ class Survey:
             raise Stop(
                 "unknown", f"the grid has {self.total:,} blocks, past the limit of {MOST_BLOCKS:,}"
             )
-        for group, conditions in turns([Group(0, self.total, 0)], seconds, budget):
-            self.classes.append(self._class(conditions, group.take))
+        deadline, reason = time.monotonic() + _PATIENCE * seconds, "fall into too many classes"
+        try:
+            for group, conditions in turns([Group(0, self.total, 0)], seconds, budget):
+                follower = Follower(self.inputs, self.launch.grid, conditions, deadline)
+                self.classes.append(self._class(follower, conditions, group))
+        except TooLong:
+            reason = "take too long"
         if self.covered < self.total:
-            self.doubt = f"the blocks of `{self.kernel}` fall into too many classes"
+            self.doubt = f"the blocks of `{self.kernel}` {reason}"
         for name in sorted({name for it in self.classes for name in it.writes}):
             self._find_owners(name)
 
@@ -110,9 +125,9 @@ class Survey:
             raise Stop("unknown", "a kernel that writes a variable needs every block run")
         return side
 
-    def _class(self, conditions: Conditions, take: Callable[[Conditions], Lanes]) -> BlockClass:
+    def _class(self, follower: Follower, conditions: Conditions, group: Group) -> BlockClass:
         graph, arrays = self._record.graph, self.inputs.arrays
-        follower, start = Follower(self.inputs, self.launch.grid, conditions), graph.size
+        start = graph.size
         side = self.run(self.inputs, [conditions.representative], follower.followed)
         follower.finish()
         reads, writes = {name: follower.reads(name) for name in follower.shifts}, {}
@@ -132,7 +147,7 @@ class Survey:
                     elements, storage.elements(elements), storage.writers(array.width)
                 )
         self._written.update(writes)
-        blocks = take(conditions)
+        blocks = group.take(conditions)
         shifts = {
             name: conditions.values(shift, blocks) // arrays[name].width
             for name, shift in follower.shifts.items()

@@ -95,7 +95,7 @@ class Stores(Node):
 
     def step(self, at: Index) -> Step:
         survey, launched = self._survey, self._launched
-        if not survey.are_independent:
+        if not (survey.are_independent and self._name in survey.owners):
             raise Stop("unknown", survey.doubt)
         owners = survey.owners[self._name].of(at.values)
         is_kept, blocks = owners < 0, distinct(owners[owners >= 0])
@@ -168,7 +168,7 @@ class Stores(Node):
 
     def tiles(self) -> list[Tiles] | None:
         survey, name = self._survey, self._name
-        if not survey.are_independent:
+        if not (survey.are_independent and name in survey.owners):
             return None
         found = [
             Tiles(
@@ -231,11 +231,12 @@ class LazyBinding(Binding):
             seconds = max(record.budget.remaining * _SHARE_OF_THE_TIME, 1e-3)
             survey.is_in_bounds = prove_in_bounds(survey, Budget(seconds, record.budget.max_memory))
         launched = Launched(record, survey, arrays, before)
-        if not all(map(launched.reads_only_leaves, survey.classes)):
+        if survey.covered < survey.total or not all(
+            map(launched.reads_only_leaves, survey.classes)
+        ):
             record.obligations[known:] = map(_without_verdict, record.obligations[known:])
-        written = {name for it in survey.classes for name in it.writes}
         for array, tensor in self.arrays.values():
-            if array.name in written:
+            if array.name in survey.written:
                 host.heap.before_write(tensor)
                 host.heap.put(tensor, Stores(launched, array.name), is_from_kernel=True)
         host.effects.append(_effect(survey, before))
