@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-NEEDS_MORE = re.compile(r"HOST|--device cuda|^warpproof bench |--minutes")
+NEEDS_MORE = re.compile(r"HOST|PROBLEMS|--device cuda|^warpproof bench |--minutes")
 
 
 def commands():

@@ -1,7 +1,7 @@
 """Measures production tiles, and how time and memory grow with the job.
 
-python scripts/growth.py tiles|axes    a table, in Markdown
-python scripts/growth.py AXIS SIZE     one point, as the tables run it
+python scripts/growth.py tiles|axes|launches    a table, in Markdown
+python scripts/growth.py AXIS SIZE              one point, as the tables run it
 """
 
 import os
@@ -39,6 +39,24 @@ def attention(keys, rows=128, width=128, arch="sm_80"):
     kernel = partial(tunable.attention, BLOCK_M=rows, BLOCK_N=64, num_warps=8, num_stages=2)
     q, k, v = (torch.empty(length, width).half() for length in (rows, keys, keys))
     return wp.compare(reference, kernel, q, k, v, arch=arch).verdict
+
+
+def whole_launch(name, rows):
+    import torch
+
+    from examples import tunable
+
+    reference, kernel, dtype, shapes = {
+        "matmul": (
+            lambda a, b: a.float() @ b.float(),
+            partial(tunable.matmul, BLOCK_M=128, BLOCK_N=128, BLOCK_K=64, num_warps=8),
+            torch.half,
+            [(rows, 4096), (4096, 4096)],
+        ),
+        "softmax": (lambda x: x.softmax(1), tunable.softmax, torch.float, [(rows, 1000)]),
+    }[name]
+    examples = (torch.empty(it, dtype=dtype, device="meta") for it in shapes)
+    return wp.compare(reference, kernel, *examples).verdict
 
 
 def blocks(count):
@@ -95,12 +113,15 @@ POINTS = {
     "attention-sm_90a": partial(attention, arch="sm_90a"),
     "K": partial(matmul, tile=64),
     "keys": partial(attention, rows=64, width=64),
+    "whole matmul": partial(whole_launch, "matmul"),
+    "whole softmax": partial(whole_launch, "softmax"),
     "blocks": blocks,
     "lines": lines,
     "cases": cases,
 }
 TILES = {"matmul": 4096, "matmul-sm_90a": 4096, "attention": 1024, "attention-sm_90a": 1024}
 AXES = {"K": 1024, "keys": 512, "blocks": 1000, "lines": 20_000, "cases": 40}
+LAUNCHES = {"whole matmul": 4096, "whole softmax": 100_000}
 
 
 def measure(name, size):
@@ -122,10 +143,10 @@ def tiles_table():
         yield f"| {kind} | {arch or 'sm_80'} | {seconds:.0f} | {memory:,} |"
 
 
-def growth_table():
+def growth_table(axes):
     yield "| axis | size | seconds | MiB | seconds at 10x | MiB at 10x | time | memory |"
     yield "| --- |" + " ---: |" * 7
-    for name, size in AXES.items():
+    for name, size in axes.items():
         (seconds, memory), (later, more) = measure(name, size), measure(name, 10 * size)
         yield (
             f"| {name} | {size:,} | {seconds:.1f} | {memory:,} | {later:.1f} | {more:,} "
@@ -138,7 +159,9 @@ if __name__ == "__main__":
         case ["tiles"]:
             print(*tiles_table(), sep="\n")
         case ["axes"]:
-            print(*growth_table(), sep="\n")
+            print(*growth_table(AXES), sep="\n")
+        case ["launches"]:
+            print(*growth_table(LAUNCHES), sep="\n")
         case [name, size] if name in POINTS:
             print(POINTS[name](int(size)))
         case _:

@@ -218,6 +218,11 @@ def test_an_array_that_only_a_block_with_no_class_writes_is_not_called_unwritten
     assert by_classes([double, late], torch.empty(256)).verdict == "unknown"
 
 
+def test_a_kernel_after_one_with_larger_blocks_takes_its_tiles():
+    report = by_classes([lambda x: x * 4, lambda x: scale(scale(x, block=256))], X.new_empty(4096))
+    assert (report.verdict, report.coverage.classes, report.coverage.calls) == ("equivalent", 1, 1)
+
+
 def test_only_the_arrays_that_are_asked_for_are_counted():
     sides = [lambda x: (x * 2, x), lambda x: (scale(x), -x)]
     report = by_classes(sides, X, check=["output.0"])

@@ -1,7 +1,6 @@
 """A launch whose blocks are sorted into classes at once, and run when their stores are needed."""
 
 import hashlib
-from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
@@ -170,6 +169,8 @@ class Stores(Node):
         survey, name = self._survey, self._name
         if not (survey.are_independent and name in survey.owners):
             return None
+        if earlier := self._tiles_handed_on():
+            return earlier
         found = [
             Tiles(
                 it.writes[name].elements,
@@ -180,6 +181,17 @@ class Stores(Node):
             if name in it.writes
         ]
         return found if survey.doubt else found + _of_runs(*survey.owners[name].gaps(self.length))
+
+    def _tiles_handed_on(self) -> list[Tiles] | None:
+        """If it goes element by element over what larger blocks wrote, theirs suit it better."""
+        first = self._survey.classes[0]
+        for name, cells in first.reads.items() if self._name in first.writes else ():
+            node, written = self._launched.before[name], first.writes[self._name].elements
+            is_in_step = np.array_equal(first.shifts[name], first.shifts[self._name])
+            is_in_step &= np.array_equal(cells, written) and node.length == self.length
+            if is_in_step and (found := node.tiles()) and len(found[0].pattern) > len(written):
+                return None if self._survey.doubt else found
+        return None
 
     def writer(self, cell: int) -> Location | None:
         if (block := self._survey.owners[self._name].of(np.array([cell]))) < 0:
@@ -248,7 +260,7 @@ class LazyBinding(Binding):
             return node.refs
         type = U8 if type_of(tensor.dtype) is PRED else type_of(tensor.dtype)
         source = Source(f"{array.name}.any", type, array.length, array.element, is_bounded=False)
-        first: Callable[[], int] = cache(lambda: self.host.record.graph.add_source(source))
+        first = cache(partial(self.host.record.graph.add_source, source))  # which keeps no tensor
         return lambda cells: first() + cells
 
 
