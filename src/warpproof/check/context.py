@@ -72,7 +72,7 @@ class Context:
             record.assume(f"these literals are read as reals: {readings}")
         report.assumptions = list(record.assumptions)
         report.warnings, report.notes = list(record.warnings), list(record.notes)
-        if self.options.profile and record.visits:
+        if self.options.profile and record.visits and not record.is_by_classes:
             sides: dict[str, Counter[str]] = {}
             for role, program, visits in record.visits:
                 sides.setdefault(role.removeprefix("the "), Counter()).update(

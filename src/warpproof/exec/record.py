@@ -114,6 +114,8 @@ class Record:
             "unknown", lambda _: "what a block outside --blocks may write"
         )
         self.unplanned = graph.add_origin("unknown", lambda _: "an element that was not built")
+        self.is_by_classes = False
+        """Whether some blocks ran for others, so that `visits` says little."""
         self.most_nodes = math.inf
         """A launch that is on its way to making more gives up."""
         self.stored_alike: set[str] = set()

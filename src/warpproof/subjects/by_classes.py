@@ -41,6 +41,7 @@ class ByClasses(Traced):
 
     def execute(self, context: Context) -> Execution:
         self.covers: list[Cover] = []
+        context.record.is_by_classes = True
         execution = super().execute(context)
         reach, doubt = context.report.reach, None
         assert reach is not None
