@@ -13,7 +13,7 @@ from warpproof.subjects.traced import Task, Traced
 _NODES_WORTH_BUILDING = 1 << 25
 _AT_MOST, _IN_A_HURRY = (1 << 28, MAX_ELEMENTS), (1 << 23, 1 << 20)
 """The nodes and the elements that are built, once classes have given no answer."""
-_FOR_EVERY_ELEMENT = ("sample", "locate", "html", "print_outputs")
+_FOR_EVERY_ELEMENT = ("sample", "locate", "html")
 """These options show more if every element is built."""
 
 
