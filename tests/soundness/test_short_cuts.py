@@ -11,15 +11,17 @@ from hypothesis import strategies as st
 from tests import support
 from tests.support.randomness import RANDOMS, either, examples
 from warpproof.check import parallel_prove
-from warpproof.exec import scheduler, superinstructions
+from warpproof.exec import scheduler
+from warpproof.exec.stretches import table
 from warpproof.graph import store
 from warpproof.graph.build import Graph
 from warpproof.graph.delta import Delta
 from warpproof.graph.refs import NODE
 from warpproof.graph.store import Source
+from warpproof.graph.traversal import walk
 from warpproof.graph.value_numbering import ValueNumbering
 from warpproof.ir.operations import binary, dot, operation
-from warpproof.ir.types import F32
+from warpproof.ir.types import BF16, F16, F32
 from warpproof.prove import transfer
 from warpproof.runtime import fork, paging
 from warpproof.runtime.budget import Budget
@@ -75,14 +77,12 @@ def trees(monkeypatch, body, block, entries, numbers):
     def note(execution, context):
         graph, cells = context.graph, execution.pairs[-1].candidate.values
         names = {}
-        for index in range(graph.size):
-            op, operands = graph.parts(index)
-            key = (
-                repr(op),
-                *(names.get(ref & 2**40 - 1) if NODE <= ref < 0 else ref for ref in operands),
-            )
-            names[index] = ("node", numbers.setdefault(key, len(numbers)))
-        found.extend(names[ref & 2**40 - 1] if NODE <= ref < 0 else ref for ref in cells.tolist())
+        for ref, op, operands in walk(graph.unchained, cells.tolist())[0]:
+            own = [names.get(it, it) for it in operands]
+            own[:2] = sorted(own[:2], key=repr) if op.name == "fma" else own[:2]
+            names[ref] = ("node", numbers.setdefault((repr(op), *own), len(numbers)))
+        found.extend(names.get(ref, ref) for ref in cells.tolist())
+        found.append(context.report.profile)
 
     monkeypatch.setattr("warpproof.check.driver.show_outputs", note)
     monkeypatch.setattr(scheduler, "ENTRIES_BEFORE_STRETCHES", entries)
@@ -91,23 +91,64 @@ def trees(monkeypatch, body, block, entries, numbers):
     return found
 
 
+@st.composite
+def accumulating_loops(draw):
+    """Sums of products in %f0 to %f2, mostly with nothing else that touches them."""
+    sums, factors = st.sampled_from(["%f0", "%f1", "%f2"]), st.sampled_from(["%f3", "%f4", "%f5"])
+    offset = st.sampled_from(range(0, 32, 4))
+    loads = ["ld.global.f32 {}, [%rd0+{}]", "ld.global.f32 {}, [%rd2+{}]"]
+    loads += ["ld.shared.f32 {}, [%r1+{}]", "ld.global.b16 %h0, [%rd1+{1}]; cvt.f32.f16 {0}, %h0"]
+    left, right = (
+        spelt(draw(st.sampled_from(loads)), st.just(it), offset) for it in ("%f3", "%f4")
+    )
+    product = st.sampled_from(["%f3, %f4", "%f4, %f3"] * 4 + ["%f3, %f3", "%f5, %f4"])
+    link = spelt("{0}; {1}; fma.rn.f32 {2}, {3}, {2}", left, right, sums, product)
+    slip = either(
+        spelt("fma.rn.f32 {0}, {1}, {2}, {0}", sums, sums, factors),
+        spelt("fma.rn.f32 {}, {}, {}, {}", sums, factors, factors, sums),
+        spelt("fma.rz.f32 {0}, {1}, {1}, {0}", sums, factors),
+        spelt("mov.f32 {}, {}", sums | factors, sums),
+        spelt("ld.global.f32 {}, [%x+8]", sums),
+    )
+    instructions = draw(
+        st.lists(link, min_size=1, max_size=3) | st.lists(link, min_size=9, max_size=14)
+    )
+    for extra in draw(st.lists(slip, max_size=1)):
+        instructions.insert(draw(st.integers(0, len(instructions))), extra)
+    laps = draw(st.sampled_from(["7", "7", "2", "1", "%r2"]))
+    return f"""
+        ld.global.f32 %f0, [%x_t]; mov.u32 %r1, s; ld.global.f32 %f5, [%x_t+64];
+        ld.global.v4.f32 {{%f1, %f2, %f3, %f4}}, [%x]; setp.eq.u32 %p1, %t, 0;
+        {"".join(f"@%p1 st.shared.f32 [%r1+{4 * n}], %f{n % 5};" for n in range(4, 12))}
+        bar.sync 0; add.u32 %r1, %r1, 16; mov.u64 %rd0, %x_t; add.u32 %r2, %t, 5;
+        mov.u64 %rd1, %half_t; and.b32 %r3, %t, 1; mad.wide.u32 %rd2, %r3, 64, %x; mov.u32 %r0, 0;
+        again: {"; ".join(instructions)};
+        add.u64 %rd0, %rd0, 4; add.u64 %rd1, %rd1, 2; add.u64 %rd2, %rd2, 8;
+        add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, {laps}; @%p0 bra again;
+        mad.wide.u32 %rd3, %t, 20, %out;
+        {"".join(f"st.global.f32 [%rd3+{4 * n}], %f{n};" for n in range(3))}"""
+
+
 @pytest.mark.parametrize("block", [1, 4])
-def test_stretches_make_the_trees_that_single_steps_make(monkeypatch, block):
-    taken = []
-    for name in ("_all_alike", "_in_lanes"):
-        way = getattr(superinstructions._Stretch, name)
-        counted = lambda *given, way=way: taken.append(way(*given)) or taken[-1]  # noqa: E731
-        monkeypatch.setattr(superinstructions._Stretch, name, counted)
+@pytest.mark.parametrize(("bodies", "most_laps"), [(loops(), 1), (accumulating_loops(), 7)])
+def test_stretches_make_the_trees_that_single_steps_make(monkeypatch, block, bodies, most_laps):
+    taken, build = set(), table.Table.build
+
+    def counted(self, group, laps):
+        taken.add(len(laps))
+        build(self, group, laps)
+
+    monkeypatch.setattr(table.Table, "build", counted)
 
     @examples(48)
-    @given(loops())
+    @given(bodies)
     def check(body):
         numbers = {}
         stretched, stepped = (trees(monkeypatch, body, block, it, numbers) for it in (1, 99))
         assert stretched == stepped
 
     check()
-    assert True in taken and False in taken
+    assert {1, most_laps} <= taken
 
 
 @pytest.mark.parametrize(
@@ -201,10 +242,45 @@ def test_a_template_matches_its_instances_and_nothing_else(monkeypatch, edges_in
             roots.append([values[-1], values[-4], values[-1]])
         found = transfer.Template(graph, roots[0]).matches(np.array(roots).T, Budget()).tolist()
         assert found == [is_instance(graph, list(zip(roots[0], it))) for it in roots]
+        by_vectors = transfer.Template(graph, roots[0], by_vectors=True)
+        quickly = by_vectors.matches(np.array(roots).T, Budget())
+        assert quickly[0] and (quickly <= found).all()
         answers.update(found)
 
     check()
     assert answers == {True, False}
+
+
+@pytest.mark.parametrize(
+    "slip", [None, "element", "input", "constant", "conversion", "other shift", "wraps", "sum"]
+)
+def test_vectors_with_a_pattern_match_only_if_all_of_their_input_shifts_alike(slip):
+    graph, widen = Graph(), operation("convert", F32, F16)
+    x, y, z = (graph.add_source(Source(name, F16, 999, str)) for name in "xyz")
+
+    def element(row, column, slip=None):
+        rows = x + row + np.arange(8).reshape(2, 4)
+        columns = y + column + 9 * np.arange(8).reshape(2, 4)
+        rows[1, 2] += slip == "element"
+        rows[1] += slip == "other shift"
+        rows[0] += (z - x) * (slip == "input")
+        rows[1] -= (row + 4) * (slip == "wraps")
+        left, right = (graph.apply(widen, it.ravel()).reshape(2, 4) for it in (rows, columns))
+        right[1, 3] = slip == "constant"
+        if slip == "conversion":
+            left[0, 1] = graph.node(operation("convert", F32, BF16).code, int(rows[0, 1]))
+        if slip == "sum":
+            left[0, 1] = graph.node(binary("add", F32).code, int(left[0, 1]), int(left[0, 2]))
+        total = np.zeros((1, 1, 1), int)
+        for vectors in zip(left, right):
+            stacks = (it[None, None] for it in vectors)
+            total = graph.dot_products(dot(F32, F32, F32, F32, 4), *stacks, total)
+        return total.item()
+
+    roots = [element(8, 0), element(16, 1), element(24, 5, slip), element(0, 2)]
+    template = transfer.Template(graph, roots[:1], by_vectors=True)
+    assert template.has_patterns
+    assert template.matches(np.array([roots]), Budget()).tolist() == [True, True, not slip, True]
 
 
 @pytest.mark.parametrize(

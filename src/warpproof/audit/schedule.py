@@ -5,7 +5,8 @@ from itertools import groupby, pairwise, product
 
 import numpy as np
 
-from warpproof.graph.refs import BITS, CLOSED, INDEX_MASK, NODE, is_node
+from warpproof.graph.arrays import distinct
+from warpproof.graph.refs import BITS, CLOSED, NODE
 from warpproof.graph.store import Store
 from warpproof.ir.operations import OPERATIONS
 from warpproof.ir.types import Lanes
@@ -13,8 +14,8 @@ from warpproof.ir.types import Lanes
 Batch = slice | Lanes
 """Nodes of one operation, whose operands are all in earlier batches."""
 SEGMENT, _WINDOW = 1 << 20, 1 << 16
-_NEAR = 32
-"""Where more than one node in so many has an operand this near, there are no long runs."""
+_NEAR, _SHORTEST_RUN = 32, 400
+"""A run ends where the operation changes, and as a rule where an operand is near."""
 
 
 def is_local(graph: Store, end: int) -> bool:
@@ -42,7 +43,8 @@ def segments(graph: Store, end: int) -> Iterator[tuple[int, Iterator[Batch]]]:
             offsets = np.maximum(*(column[span][dots] for column in graph.columns[:2]))
             latest[dots] = np.maximum(latest[dots], vectors[offsets + own[dots] - 1])
         near = np.count_nonzero(latest >= np.arange(start - _NEAR, span.stop - _NEAR))
-        return bool(near * _NEAR > len(latest)), start, latest
+        changes = np.count_nonzero(np.diff(graph.codes[span]))
+        return bool(max(near * _NEAR, changes * _SHORTEST_RUN) > len(latest)), start, latest
 
     def batches(begin: int) -> Iterator[Batch]:
         windows = map(window, range(begin, min(begin + SEGMENT, end), _WINDOW))
@@ -51,14 +53,8 @@ def segments(graph: Store, end: int) -> Iterator[tuple[int, Iterator[Batch]]]:
                 for _, start, latest in group:
                     yield from _runs(graph, start, latest)
                 continue
-            _, starts, parts = zip(*group)
-            first, latest = starts[0], np.concatenate(parts)
-            is_dot = lengths.take(graph.codes[first : first + len(latest)]) > 0
-            for low, high in pairwise(_changes(is_dot)):
-                if is_dot[low]:
-                    yield from _runs(graph, first + low, latest[low:high])
-                else:
-                    yield from _levels(graph, first + low, first + high)
+            starts = [(start, start + len(latest)) for _, start, latest in group]
+            yield from _levels(graph, starts[0][0], starts[-1][1], lengths)
 
     return ((begin, batches(begin)) for begin in range(0, end, SEGMENT))
 
@@ -85,15 +81,47 @@ def _runs(graph: Store, first: int, latest: Lanes) -> Iterator[Batch]:
             low = stop
 
 
-def _levels(graph: Store, first: int, end: int) -> Iterator[Batch]:
-    """By the length of the longest path that leads to each."""
-    columns = (column[first:end] for column in graph.columns)
-    operands = (np.where(is_node(refs), (refs & INDEX_MASK) - first + 1, 0) for refs in columns)
-    levels = [0]
-    for a, b, c in zip(*(it.clip(0).tolist() for it in operands)):
-        a, b, c = levels[a], levels[b], levels[c]
-        levels.append(1 + (a if a > b and a > c else b if b > c else c))  # `max` is twice as slow
-    keys = np.array(levels[1:]) << 16 | graph.codes[first:end]
+def _levels(graph: Store, first: int, end: int, lengths: Lanes) -> Iterator[Batch]:
+    """By the length of the longest path that leads to each run of independent nodes."""
+    codes = graph.codes[first:end]
+    columns = [_indices(column[first:end]) - first for column in graph.columns]
+    dots = np.flatnonzero(lengths.take(codes))
+    is_start = np.append(True, codes[1:] != codes[:-1])
+    is_start[dots] = True
+    start = np.maximum.accumulate(np.where(is_start, np.arange(len(codes)), 0))
+    is_start |= np.maximum.reduce(columns) >= start
+    runs = np.cumsum(is_start) - 1
+    users = [np.flatnonzero(it >= 0) for it in columns]
+    edges = [(at, column[at]) for at, column in zip(users, columns)]
+    edges += _edges_to_vectors(graph, first, dots, lengths)
+    keys = distinct(np.concatenate([_unrepeated(runs[a] << 32 | runs[b]) for a, b in edges]))
+    levels = [0] * (runs.item(-1) + 1)
+    for user, operand in zip((keys >> 32).tolist(), (keys & 0xFFFFFFFF).tolist()):
+        if levels[operand] >= levels[user]:
+            levels[user] = levels[operand] + 1
+    starts = np.flatnonzero(is_start)
+    keys = np.array(levels) << 16 | codes[starts]
     order = np.argsort(keys, kind="stable")
-    for low, high in pairwise(_changes(keys[order])):
-        yield order[low:high] + first
+    sizes = np.diff(starts, append=len(codes))[order]
+    before = np.append(0, np.cumsum(sizes))
+    nodes = np.repeat(first + starts[order] - before[:-1], sizes) + np.arange(len(codes))
+    for low, high in pairwise(before[_changes(keys[order])].tolist()):
+        yield nodes[low:high]
+
+
+def _unrepeated(keys: Lanes) -> Lanes:
+    return np.asarray(keys[np.diff(keys, prepend=-1) != 0])
+
+
+def _edges_to_vectors(
+    graph: Store, first: int, dots: Lanes, lengths: Lanes
+) -> Iterator[tuple[Lanes, Lanes]]:
+    """Dot products and their factors, both counted from `first`. Earlier ones are left out."""
+    own = lengths.take(graph.codes[first + dots])
+    for length, column in product(distinct(own).tolist(), graph.columns[:2]):
+        users = dots[own == length]
+        starts, which = np.unique(column[first + users], return_inverse=True)
+        factors = _indices(graph.vectors[starts[:, None] + np.arange(length)]) - first
+        chosen = np.flatnonzero(factors.max(axis=1)[which] >= 0)
+        factors = factors[which[chosen]]
+        yield users[chosen].repeat((factors >= 0).sum(axis=1)), factors[factors >= 0]

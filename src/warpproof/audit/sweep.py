@@ -98,9 +98,17 @@ class Sweep:
 
     def _vectors(self, offsets: Lanes, length: int, type: Type) -> Lanes:
         """Each is read once, though many products share it."""
-        starts, which = np.unique(offsets, return_inverse=True)
+        low, high = offsets.item(offsets.argmin()), offsets.item(offsets.argmax())
+        if high - low < 4 * len(offsets):  # they lie close together, which saves sorting them
+            places, numbers = offsets - low, np.zeros(high - low + 1, REFS)
+            numbers[places] = 1
+            starts = np.flatnonzero(numbers)
+            numbers[starts] = np.arange(len(starts))
+            starts, which = starts + low, numbers.take(places)
+        else:
+            starts, which = np.unique(offsets, return_inverse=True)
         values = self.read(self.graph.vectors[(starts[:, None] + np.arange(length)).ravel()], type)
-        return values.reshape(len(starts), length, -1).take(which, axis=0)
+        return np.asarray(values.reshape(len(starts), length, -1).take(which, axis=0))
 
     def _as_type(self, values: Lanes, source: Type, target: Type) -> Lanes:
         return values if source is target else self.domain.reinterpret(values, source, target)

@@ -11,6 +11,28 @@ from warpproof.ir.types import Lanes
 PATH = 0
 """The register that holds the condition, on the inputs, under which a lane is here."""
 _MAX_DEPTH = 12
+_LANES_REMEMBERED = 1 << 15
+
+
+class Choice:
+    """Some of a group's lanes.
+
+    A loop makes one choice again and again. It then gets the very same arrays, so that whatever
+    remembers an array's identity still finds it.
+    """
+
+    __slots__ = ("_picked", "lanes", "picks")
+
+    def __init__(self, lanes: Lanes, picks: Lanes) -> None:
+        self.picks, self.lanes = picks, lanes[picks]
+        self._picked: dict[int, tuple[Value, Lanes]] = {}
+
+    def of_bits(self, bits: Lanes) -> Value:
+        if (known := self._picked.get(id(bits))) is None:
+            if len(self._picked) * (len(bits) + 64) > _LANES_REMEMBERED:
+                self._picked.clear()
+            known = self._picked[id(bits)] = uniform(bits[self.picks]), bits
+        return known[0]
 
 
 class Group(dict[int, Value]):
@@ -20,13 +42,13 @@ class Group(dict[int, Value]):
     So a short divergence costs nothing for the registers that it does not use.
     """
 
-    __slots__ = ("census", "depth", "graph", "inherited", "lanes", "parent", "picks", "unwritten")
+    __slots__ = ("census", "choice", "depth", "graph", "inherited", "lanes", "parent", "unwritten")
 
     def __init__(self, graph: Graph, lanes: Lanes, unwritten: Callable[[int], Value]) -> None:
         self.graph, self.lanes, self.unwritten = graph, lanes, unwritten
         self.parent: Group | None = None
-        self.picks = lanes
-        """Where these lanes are among the parent's."""
+        self.choice: Choice
+        """Which of the parent's lanes these are."""
         self.depth = 0
         """Steps to the nearest group that does not write back: the first, or a branch's arm."""
         self.inherited: dict[int, Value] = {}
@@ -37,22 +59,31 @@ class Group(dict[int, Value]):
             return self.unwritten(register)
         value = self.parent[register]
         if type(value) is not int:
-            value = value[self.picks]
-            value = uniform(value if value.dtype is BITS else self.graph.as_value(value))
+            is_bits, choice = value.dtype is BITS, self.choice
+            value = (
+                choice.of_bits(value)
+                if is_bits
+                else uniform(self.graph.as_value(value[choice.picks]))
+            )
         self[register] = self.inherited[register] = value
         return value
 
-    def _child(self, picks: Lanes, depth: int) -> "Group":
-        child = Group(self.graph, self.lanes[picks], self.unwritten)
-        child.parent, child.picks, child.depth = self, picks, depth
+    def _child(self, choice: Choice, depth: int) -> "Group":
+        child = Group(self.graph, choice.lanes, self.unwritten)
+        child.parent, child.choice, child.depth = self, choice, depth
         return child
 
-    def part(self, chosen: Lanes) -> "Group":
-        return self._child(np.flatnonzero(chosen), self.depth + 1)
+    def choose(self, chosen: Lanes) -> Choice:
+        return Choice(self.lanes, chosen.nonzero()[0])
+
+    def part(self, chosen: Lanes | Choice) -> "Group":
+        return self._child(
+            chosen if isinstance(chosen, Choice) else self.choose(chosen), self.depth + 1
+        )
 
     def arm(self, chosen: Lanes) -> "Group":
         """A part whose writes stay its own."""
-        return self._child(np.flatnonzero(chosen), 0)
+        return self._child(self.choose(chosen), 0)
 
     def changed(self) -> set[int]:
         inherited = self.inherited
@@ -69,9 +100,13 @@ class Group(dict[int, Value]):
 
     def write_back(self, ancestor: "Group", live: int) -> Lanes:
         """Gives an ancestor the live registers that changed since. Returns the lanes' positions."""
-        positions = np.searchsorted(ancestor.lanes, self.lanes)
-        levels = range(self.depth - ancestor.depth)
-        for register in set().union(*(self.above(steps).changed() for steps in levels)):
+        if self.parent is ancestor and self.depth > ancestor.depth:
+            positions, changed = self.choice.picks, self.changed()
+        else:
+            positions = np.searchsorted(ancestor.lanes, self.lanes)
+            levels = range(self.depth - ancestor.depth)
+            changed = set().union(*(self.above(steps).changed() for steps in levels))
+        for register in changed:
             if live >> register & 1:
                 ancestor[register] = ancestor.patched(register, positions, self[register])
         return positions
@@ -89,7 +124,7 @@ class Group(dict[int, Value]):
         if self.depth < _MAX_DEPTH:
             return self
         top = self.above(self.depth)
-        return top._child(self.write_back(top, live), 1)
+        return top._child(Choice(top.lanes, self.write_back(top, live)), 1)
 
 
 def merged(first: Group, second: Group, live: int) -> Group:
@@ -97,6 +132,9 @@ def merged(first: Group, second: Group, live: int) -> Group:
     common, other = first.above(first.depth - depth), second.above(second.depth - depth)
     while common is not other:
         common, other = common.above(1), other.above(1)
+    own, others = first.write_back(common, live), second.write_back(common, live)
+    if len(own) + len(others) == len(common.lanes):
+        return common
     chosen = np.zeros(len(common.lanes), bool)
-    chosen[first.write_back(common, live)] = chosen[second.write_back(common, live)] = True
-    return common if len(first.lanes) + len(second.lanes) == len(chosen) else common.part(chosen)
+    chosen[own] = chosen[others] = True
+    return common.part(chosen)

@@ -1,17 +1,17 @@
 """Picks which threads run next, and splits and merges them at branches."""
 
 import math
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import or_
 
 import numpy as np
 
-from warpproof.exec import superinstructions
 from warpproof.exec.amd import waves
 from warpproof.exec.dispatch import Dispatcher
-from warpproof.exec.groups import PATH, Group, merged
+from warpproof.exec.groups import PATH, Choice, Group, merged
 from warpproof.exec.memory.accesses import Step
 from warpproof.exec.record import Fault
+from warpproof.exec.stretches.steps import steps_of
 from warpproof.exec.waiting import Released, Waiting
 from warpproof.findings import Finding, Stop
 from warpproof.graph.refs import REFS, Value
@@ -27,6 +27,7 @@ MAX_PATHS = 20_000
 """Of branches on the inputs within one such branch."""
 ENTRIES_BEFORE_STRETCHES = 4
 _BLOCKS_BETWEEN_LOOKS = 256
+_MOST_SPLITS, _MOST_LANES_HASHED = 128, 1024
 _LOOKS_BEFORE_YIELDING = 512
 
 Ready = dict[int, Group]
@@ -46,7 +47,7 @@ class Scheduler:
         self.waiting = Waiting(program, self.live, dispatcher)
         self._steps: list[list[Step] | None] = [None] * len(program.blocks)
         self._hot: list[list[Step] | None] = [None] * len(program.blocks)
-        """The same with superinstructions, once a block has run often enough to pay for them."""
+        """The same with stretches, once a block has run often enough to pay for them."""
         self._entries = [0] * len(program.blocks)
         self._unwritten = self.graph.add_origin(
             "uninitialized",
@@ -56,6 +57,7 @@ class Scheduler:
         )
         self._spinners: list[tuple[int, int, Group]] = []
         """With the version of memory that they saw, or -1 for those that only yielded."""
+        self._splits: dict[tuple[bytes, bytes], tuple[Choice, Choice]] = {}
         self._nesting = self._explored = 0
         self.visits = [0] * len(program.blocks)
 
@@ -145,9 +147,13 @@ class Scheduler:
             return steps
         if not (self.record.simulation or self.program.wave or self.record.provenance is not None):
             live = reduce(or_, (self.live[it] for it in block.successors), 0)
-            steps = superinstructions.steps_of(self.dispatcher, block, steps, live)
+            note_lap = partial(self._note_lap, number)
+            steps = steps_of(self.dispatcher, block, number, steps, live, note_lap)
         self._hot[number] = steps
         return steps
+
+    def _note_lap(self, number: int, group: Group) -> None:
+        self.visits[number] += len(group.lanes)
 
     def _advance(self, ready: Ready, number: int, rival: int, goal: int) -> None:
         group: Group | None = ready.pop(number)
@@ -295,12 +301,23 @@ class Scheduler:
             if survivors.any():
                 self._enqueue(ready, self._meeting_points[number], group.part(survivors))
             return None
-        count = taken * len(group.lanes) if type(taken) is int else np.count_nonzero(taken)
-        if count in (0, len(group.lanes)):
-            return block.successors[not count]
-        self._enqueue(ready, block.successors[0], group.part(taken))
-        self._enqueue(ready, block.successors[1], group.part(taken == 0))
+        if type(taken) is int:
+            return block.successors[not taken]
+        yes, no = self._split(group, taken)
+        if not (len(yes.picks) and len(no.picks)):
+            return block.successors[not len(yes.picks)]
+        self._enqueue(ready, block.successors[0], group.part(yes))
+        self._enqueue(ready, block.successors[1], group.part(no))
         return None
+
+    def _split(self, group: Group, taken: Lanes) -> tuple[Choice, Choice]:
+        if len(taken) > _MOST_LANES_HASHED:
+            return group.choose(taken), group.choose(taken == 0)
+        if (key := (taken.tobytes(), group.lanes.tobytes())) not in self._splits:
+            if len(self._splits) == _MOST_SPLITS:
+                self._splits.clear()
+            self._splits[key] = group.choose(taken), group.choose(taken == 0)
+        return self._splits[key]
 
     def _may_go_either_way(self, conditions: Lanes) -> bool:
         """A branch on unwritten memory does no harm yet: all that it decides becomes unwritten."""
@@ -329,9 +346,9 @@ class Scheduler:
             [condition, graph.as_refs(graph.negation(graph.as_value(condition)), 0)]
         ):
             arm = group.arm(holds != 0)
-            arm[PATH] = graph.both(arm[PATH], graph.as_value(holds[arm.picks]))
+            arm[PATH] = graph.both(arm[PATH], graph.as_value(holds[arm.choice.picks]))
             if (end := self._run({block.successors[side]: arm}, goal)) is not None:
-                finishes[side, arm.picks[end.write_back(arm, live)]] = True
+                finishes[side, arm.choice.picks[end.write_back(arm, live)]] = True
             arms.append(arm)
         self._nesting -= 1
         deciding = graph.as_value(
@@ -339,7 +356,7 @@ class Scheduler:
         )
         for register in arms[0].changed() | arms[1].changed():
             if live >> register & 1:
-                yes, no = (group.patched(register, arm.picks, arm[register]) for arm in arms)
+                yes, no = (group.patched(register, arm.choice.picks, arm[register]) for arm in arms)
                 choose = select(UNSIGNED[self.program.widths[register]])
                 group[register] = (
                     waves.merged(graph, choose, deciding, yes, no, len(condition))

@@ -9,6 +9,7 @@ import numpy as np
 from warpproof.graph import rewrites
 from warpproof.graph.arrays import distinct
 from warpproof.graph.enclosures import Enclosures
+from warpproof.graph.patterns import Patterns
 from warpproof.graph.refs import (
     BITS,
     CLOSED,
@@ -59,6 +60,10 @@ class Graph(rewrites.Rewritable):
         from warpproof.ir.situations import Situations
 
         return Situations()
+
+    @cached_property
+    def patterns(self) -> Patterns:
+        return Patterns(self)
 
     def apply(self, op: Operation, *values: Value) -> Value:
         return self.function(op)(*values)
@@ -137,6 +142,13 @@ class Graph(rewrites.Rewritable):
             return recent[id(value)][1]
 
         def by_element(value: Lanes) -> Value:
+            if (
+                value.item(value.argmax()) == 0
+                and INPUT <= (first := value.item(value.argmin())) < NODE
+            ):
+                is_padding = value == 0
+                others = by_element(np.where(is_padding, first, value))
+                return np.where(is_padding, self.as_ref(convert(0)), others)
             if not INPUT <= (first := value.item(0)) < NODE:
                 return convert(value)
             source, start = source_of(first), first & ~INDEX_MASK

@@ -13,6 +13,7 @@ from warpproof.ir.types import TYPES, Lanes
 
 Mark = tuple[int, int]
 """How many nodes, and how many refs in vectors, the two graphs have in common."""
+_NODES_IN_CACHE = 1 << 14
 
 
 def _inputs(graph: Store) -> list[object]:
@@ -61,22 +62,27 @@ class Delta(Struct):
         first, shift = graph.size, graph.size - self.start[0]
 
         def moved(refs: Lanes) -> Lanes:
+            if refs.min(initial=0) >= 0:
+                return refs
             is_fresh = is_node(refs) & (refs & INDEX_MASK >= self.start[0])
-            result: Lanes = refs + shift * is_fresh
-            return result
+            return np.where(is_fresh, refs + shift, refs)
 
         operations = [
             operation(name, *map(TYPES.__getitem__, types), flags=flags, detail=detail)
             for name, types, flags, detail in self.operations
         ]
-        columns = list(map(moved, self.columns))
-        if len(self.vectors):
-            is_dot = np.array([len(it.operands) > 3 for it in operations])[self.codes]
-            for column in columns[:2]:
-                column[is_dot] += graph.vectors_size - self.start[1]
-            graph.add_vectors(moved(self.vectors))
-        graph.nodes(0, len(self.codes), *columns)
         codes = np.array([it.code for it in operations], np.uint16)
-        graph.codes[first : graph.size] = codes[self.codes]
+        by_dots = np.array([len(it.operands) > 3 for it in operations]) * (
+            graph.vectors_size - self.start[1]
+        )
+        if len(self.vectors):
+            graph.add_vectors(moved(self.vectors))
+        for start in range(0, len(self.codes), _NODES_IN_CACHE):
+            own = slice(start, start + _NODES_IN_CACHE)
+            left, right, addends = (moved(column[own]) for column in self.columns)
+            offsets = by_dots.take(self.codes[own])
+            graph.nodes(
+                codes.take(self.codes[own]), len(left), left + offsets, right + offsets, addends
+            )
         graph.hardware[first + self.closed] = self.bits
         return moved

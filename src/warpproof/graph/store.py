@@ -26,7 +26,7 @@ from warpproof.graph.refs import (
     settled,
     source_of,
 )
-from warpproof.ir.operations import OPERATIONS, RESULT_BITS, Operation, operation
+from warpproof.ir.operations import OPERATIONS, RESULT_BITS, Operation, link_of, operation
 from warpproof.ir.types import U64, Lanes, Type
 from warpproof.launch.model import CALL_MARK
 from warpproof.runtime import paging
@@ -81,6 +81,7 @@ class Nodes:
         self.rows = np.array(operands).T.copy()
         self.getters = [itemgetter(*rows) for rows in self.rows.tolist()]
         self.write = struct.Struct(f"{self.count}n").pack_into
+        self.only = (codes[0], operands[0]) if self.count == 1 else None
 
 
 def _grown(column: Lanes, used: int, needed: int) -> Lanes:
@@ -106,6 +107,8 @@ class Store:
         self.has_open_constants = False
         """Whether an operation on constants was left open, because the text leaves its bits so."""
         self._boxes: dict[int, int] = {}
+        self._links: dict[int, int] = {}
+        """For each chain that was spelt out, the sum before its last product."""
         self._reserve(0)
         self.node(NOTHING.code)
 
@@ -155,7 +158,7 @@ class Store:
         self.size = index + 1
         return NODE + index
 
-    def nodes(self, code: int, count: int, *operands: Value) -> Lanes:
+    def nodes(self, code: Value, count: int, *operands: Value) -> Lanes:
         start, end = self.size, self.size + count
         if end > self._capacity:
             self._reserve(count)
@@ -179,6 +182,9 @@ class Store:
 
     def add_column(self, nodes: Nodes, table: list[int]) -> None:
         """Makes the nodes once, and appends their refs to the table."""
+        if nodes.only:
+            code, (a, b, c) = nodes.only
+            return table.append(self.node(code, table[a], table[b], table[c]))
         start, end = self.size, self.size + nodes.count
         if end > self._capacity:
             self._reserve(nodes.count)
@@ -205,6 +211,19 @@ class Store:
             return op, operands[:count]
         (a, b, c), vectors, length = operands, self.vectors, count // 2
         return op, (*vectors[a : a + length].tolist(), *vectors[b : b + length].tolist(), c)
+
+    def unchained(self, ref: int) -> tuple[Operation, tuple[int, ...]]:
+        """`parts`, but a chain is its last `fma`. The others get their nodes now."""
+        op, operands = self.parts(ref)
+        if len(operands) <= 3 or (link := link_of(op)) is None:
+            return op, operands
+        length = len(operands) // 2
+        if ref not in self._links:
+            total = operands[-1]
+            for a, b in zip(operands[: length - 1], operands[length:]):
+                total = self.node(link.code, a, b, total)
+            self._links[ref] = total
+        return link, (operands[length - 1], operands[-2], self._links[ref])
 
     def operands_of(self, op: Operation, refs: Lanes) -> list[Lanes]:
         """For nodes that all have this operation, one array for each operand."""

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from operator import eq
 
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, INDEX_BITS, INDEX_MASK, INPUT, NODE
@@ -19,10 +20,14 @@ class Terms:
     A constant is its bits, of any width. Bit tricks that have a meaning over the reals get it.
     """
 
-    def __init__(self, graph: Graph, equals: dict[int, int] | None = None) -> None:
+    def __init__(
+        self, graph: Graph, equals: dict[int, int] | None = None, keeps_chains: bool = False
+    ) -> None:
         self.graph = graph
         self.equals = {} if equals is None else equals
         """Nodes that are proved equal to others, which then stand in for them as operands."""
+        self.keeps_chains = keeps_chains
+        """Whether a chain of products of inputs stays one node, since no rounding matters."""
         self._retyped: dict[tuple[int, Type], int] = {}
 
     def type_of(self, ref: int) -> Type:
@@ -34,6 +39,8 @@ class Terms:
 
     def parts(self, ref: int) -> Parts:
         op, operands = self.graph.parts(ref)
+        if len(operands) > 3 and not (self.keeps_chains and _are_plain_products(operands[:-1])):
+            op, operands = self.graph.unchained(ref)
         type_of = self.type_of
         for operand, type in zip(operands, op.operands):
             if operand < 0 and (operand >= CLOSED or type_of(operand) is not type.storage):
@@ -120,6 +127,11 @@ class Terms:
             if signed is not None and size is not None:
                 return self._node(operation("copysign", type, type, type), signed, size)
         return None
+
+
+def _are_plain_products(factors: tuple[int, ...]) -> bool:
+    """Squares are not: the prover learns their sign one by one."""
+    return max(factors) < NODE and not any(map(eq, factors, factors[len(factors) // 2 :]))
 
 
 def _other(operands: tuple[int, ...], known: int) -> int | None:

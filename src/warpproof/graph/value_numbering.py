@@ -95,7 +95,7 @@ class ValueNumbering:
     def of(self, refs: Lanes) -> Lanes:
         distinct, which = np.unique(refs, return_inverse=True)
         numbers, roots = self._numbers, distinct.tolist()
-        for ref, op, operands in walk(self.graph.parts, roots, numbers)[0]:
+        for ref, op, operands in walk(self.graph.unchained, roots, numbers)[0]:
             key = [numbers.get(operand, operand) for operand in operands]
             name, product = op.name, None
             if name == "fma" and not self.graph.is_bitwise:

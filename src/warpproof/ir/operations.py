@@ -27,6 +27,7 @@ COMMUTATIVE = frozenset(
 """Their first two operands can swap without changing a bit."""
 INNER = frozenset(["inner"])
 """The flag of a step within `expm1` or the like, whose real routine does not lose its last bits."""
+_CHAINED = "chained"
 COMPARISONS = frozenset(["eq", "lt", "le", "unordered"])
 
 
@@ -108,6 +109,20 @@ def dot(
 ) -> Operation:
     """A tensor core's `a[0]*b[0] + ... + c`. The operands are all of a, all of b, then c."""
     return operation("dot", result, *[left] * length, *[right] * length, addend, flags=flags)
+
+
+@cache
+def chain(link: Operation, length: int) -> Operation:
+    """So many of one `fma`, each adding to the last, as a dot product that rounds as they do."""
+    return dot(link.type, link.type, link.type, link.type, length, link.flags | {_CHAINED})
+
+
+@cache
+def link_of(op: Operation) -> Operation | None:
+    """The `fma` of a chain."""
+    if _CHAINED not in op.flags:
+        return None
+    return operation("fma", op.type, *[op.type] * 3, flags=op.flags - {_CHAINED})
 
 
 def _arities(*names: str) -> dict[str, int]:

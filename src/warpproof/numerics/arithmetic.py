@@ -10,7 +10,7 @@ import numpy as np
 
 from warpproof.graph.refs import BITS
 from warpproof.ir import floats
-from warpproof.ir.operations import INNER, Operation, meaning
+from warpproof.ir.operations import INNER, Operation, link_of, meaning
 from warpproof.ir.types import F32, TF32, Lanes, Type
 
 _FUNCTIONS: dict[str, Callable[..., Lanes]] = floats.IN_DOUBLES | {
@@ -68,6 +68,11 @@ def _on_integers(op: Operation, *operands: Lanes) -> Lanes:
 
 def rounded(op: Operation, *operands: Lanes) -> Lanes:
     type = op.type
+    if link := link_of(op):
+        left, right, total = operands
+        for at in range(left.shape[1]):
+            total = rounded(link, left[:, at], right[:, at], total)
+        return total
     if op.name == "dot" and op.operands[0] is TF32:
         left, right = ((it.view(np.int64) & _TF32_BITS).view(float) for it in operands[:2])
         operands = left, right, operands[2]

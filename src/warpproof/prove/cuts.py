@@ -33,11 +33,13 @@ def _candidates(graph: Graph) -> Lanes:
     """The sums that something other than a sum uses."""
     is_sum = np.array([_is_sum(it) for it in OPERATIONS])
     codes, found = graph.codes[: graph.size], np.zeros(graph.size, bool)
+    used = [graph.vectors[: graph.vectors_size]]
     for position, column in enumerate(graph.columns):
         uses = np.array(
             [not _is_sum(it) or (it.name == "fma" and position < 2) for it in OPERATIONS]
         )
-        refs = column[: graph.size][uses[codes]]
+        used.append(column[: graph.size][uses[codes]])
+    for refs in used:
         found[refs[refs >> INDEX_BITS == NODE >> INDEX_BITS] & INDEX_MASK] = True
     return NODE + np.flatnonzero(found & is_sum[codes])
 

@@ -40,7 +40,7 @@ class Prover(Spreading):
     ) -> None:
         """Past `most_terms`, unless that is 0, it forgets the normal forms that it has kept."""
         super().__init__(graph, budget)
-        self.most_terms, self.terms = most_terms, Terms(graph)
+        self.most_terms, self.terms = most_terms, Terms(graph, keeps_chains=True)
         self.reads_literals = reads_literals
         self.readings: Idealised = {}
         """Those that some proof used."""
@@ -61,7 +61,7 @@ class Prover(Spreading):
         self._may_cut = self._may_cut_first = self._may_use_lemmas = True
 
     def _start_afresh(self) -> None:
-        self.terms = Terms(self.graph, self.terms.equals)
+        self.terms = Terms(self.graph, self.terms.equals, self.terms.keeps_chains)
         self._normalisers = self._fresh_normalisers()
 
     def _fresh_normalisers(self) -> list[Normaliser]:

@@ -13,6 +13,7 @@ from warpproof.runtime.budget import Budget
 
 _SPARSEST_ROW = 4
 """Where transfers closed more of a row than this to each proof, they will do for the next too."""
+_FEWEST_FOR_PATTERNS, _TRIES_WITHOUT_PATTERNS = 16, 2
 _CHEAPEST_ALONE = 10
 """A proof that is so many times cheaper than its row's first is best transferred with the row."""
 
@@ -35,6 +36,7 @@ class Spreading(ABC):
         self.graph, self.budget, self.proved = graph, budget, 0
         self._work = 0
         """What the last goal cost."""
+        self._tries_without_patterns = _TRIES_WITHOUT_PATTERNS
         self._edition = 0
         """It changes when the graph's nodes are edited."""
 
@@ -124,19 +126,32 @@ class Spreading(ABC):
         if not len(runs) or flags[0].any():
             return 0, 0
         columns = goals[:, start : start + whole_runs * length].reshape(len(goals), -1, length)
-        template, saved = Template(self.graph, columns[:, 0].ravel().tolist(), len(runs)), 0
-        width, step = template.first_width, 0
-        while len(runs):
-            tried, runs, width = runs[:width], runs[width:], 8 * width
-            roots = columns[:, tried].swapaxes(1, 2).reshape(len(goals) * length, -1)
-            matched = tried[template.matches(roots, self.budget)]
-            self.proved += int(flags[matched].sum()) * is_proved
-            flags[matched] = False
-            saved += worth * len(matched)
-            step = step or int(matched[:1].sum())
-            if saved < template.cost or not len(matched):
-                break
-        return saved - template.cost, step
+        roots, others = columns[:, 0].ravel().tolist(), columns.swapaxes(1, 2)
+
+        def close(template: Template, runs: Lanes) -> tuple[int, int]:
+            width, saved, step = template.first_width, 0, 0
+            while len(runs):
+                tried, runs, width = runs[:width], runs[width:], 8 * width
+                matched = tried[
+                    template.matches(others[..., tried].reshape(len(roots), -1), self.budget)
+                ]
+                self.proved += int(flags[matched].sum()) * is_proved
+                flags[matched] = False
+                saved += worth * len(matched)
+                step = step or int(matched[:1].sum())
+                if saved < template.cost or not len(matched):
+                    break
+            return saved - template.cost, step
+
+        by_vectors = len(runs) >= _FEWEST_FOR_PATTERNS
+        quick = Template(self.graph, roots, len(runs), by_vectors=by_vectors)
+        (saved, step), runs = close(quick, runs), np.flatnonzero(flags.any(axis=1))
+        # Patterns miss an instance that is more than a shift.
+        if quick.has_patterns and len(runs) and self._tries_without_patterns:
+            more, other = close(Template(self.graph, roots, len(runs)), runs)
+            self._tries_without_patterns -= more < 0
+            saved, step = saved + more, min(step, other) or step or other
+        return saved, step
 
 
 def _next_open(is_open: Lanes, position: int) -> int:

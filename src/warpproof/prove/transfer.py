@@ -6,6 +6,9 @@ the top, beside those of many candidates: a matrix has a row for each node or in
 under way, and a column for each candidate, and holds the index of the partner. A column passes if
 operations and constants agree everywhere, and each shared node or input meets the same partner on
 every path.
+
+A vector with a pattern may count as one edge, to its first element. All of that input must then
+shift by one amount.
 """
 
 from itertools import pairwise
@@ -13,22 +16,25 @@ from itertools import pairwise
 import numpy as np
 from msgspec import Struct
 
+from warpproof.graph.arrays import distinct
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, NODE, REFS, is_input, source_of
-from warpproof.graph.traversal import walk
+from warpproof.graph.traversal import Parts, walk
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
 
 _MOST_CELLS, _CELLS_IN_CACHE, _WIDEST = 1 << 23, 1 << 16, 1 << 11
 _CELLS_PER_STEP, _STEPS_PER_READ = 150, 8
 """Rough costs, in steps of the prover, that decide when a transfer is worth its price."""
+_VECTOR, _SIGNATURE = 3, 6
+"""Added to a column's number, for the other ways to read."""
 
 
 class _Read(Struct):
     """Operands that the store keeps in one way, of the nodes in these rows."""
 
     way: int
-    """One of the three columns, or from 3, the vectors that the first two point to."""
+    """One of the three columns, the vectors that the first two point to, or their signatures."""
     parents: Lanes
     steps: Lanes
     """For a dot product, how far along its vector each one is."""
@@ -50,14 +56,17 @@ class _Stage(Struct):
     born: Lanes
     freed: Lanes
     offsets: Lanes | None
-    """If inputs only shift, how far each edge's target is from its anchor."""
+    """If some inputs only shift, how far each edge's target is from its anchor."""
 
 
 class _Edges:
     """As columns, the roots first, and each edge after the first that meets its parent."""
 
-    def __init__(self, graph: Graph, roots: list[int], only_shifts: bool) -> None:
-        order = [step for step in walk(graph.parts, roots)[0] if step[2]]  # a box is a constant
+    def __init__(self, graph: Graph, roots: list[int], only_shifts: bool, by_vectors: bool) -> None:
+        self.graph, self._by_vectors = graph, by_vectors
+        self._dots: dict[int, list[tuple[int, int]]] = {}
+        """For each side of a dot product: its count of edges, and its pattern or else 0."""
+        order = [step for step in walk(self._parts, roots)[0] if step[2]]  # a box is a constant
         heights: dict[int, int] = {}
         for ref, _, operands in order:
             heights[ref] = 1 + max([heights.get(operand, 0) for operand in operands])
@@ -65,35 +74,76 @@ class _Edges:
         nodes = np.array([ref for ref, _, _ in order], REFS)
         arities = np.array([len(roots), *(len(operands) for _, _, operands in order)])
         self.targets = np.array([*roots, *(it for _, _, own in order for it in own)], REFS)
-        self.anchors, self.offsets = np.zeros(0, REFS), None
-        if only_shifts:  # all elements of an input then count as its first
-            inputs = np.unique(self.targets[are_inputs := is_input(self.targets)])
-            self.anchors = inputs[np.diff(source_of(inputs), prepend=-1) != 0]
-            own = self.anchors[self.anchors.searchsorted(self.targets[are_inputs], "right") - 1]
-            self.offsets = np.zeros_like(self.targets)
-            self.offsets[are_inputs] = self.targets[are_inputs] - own
-            self.targets -= self.offsets
-        distinct, self.first, self.target = np.unique(self.targets, True, True)
-        self.kept = np.searchsorted(distinct, self.anchors)
-        ids = np.searchsorted(distinct, nodes)
-        self.is_variable = distinct < NODE
+        owner, starts = np.repeat(np.arange(len(arities)), arities), np.cumsum(arities) - arities
+        self.position = np.arange(len(owner)) - starts[owner]
+        self._find_ways(nodes.tolist(), starts[1:].tolist(), self.position * (owner > 0))
+        self._find_anchors(only_shifts)
+        refs, self.first, self.target = np.unique(self.targets, True, True)
+        self.kept = np.searchsorted(refs, self.anchors[: len(self.anchors) * only_shifts])
+        ids = np.searchsorted(refs, nodes)
+        self.is_variable = refs < NODE
         self.is_variable[ids] = True
-        owner = np.repeat(np.arange(len(arities)), arities)
-        self.position = np.arange(len(owner)) - (np.cumsum(arities) - arities)[owner]
         self.parent = np.append(self.target[:1], ids)[owner]
         self.height = np.array([0, *sorted(heights.values(), reverse=True)])[owner]
         self.codes = graph.codes[np.append(0, nodes & INDEX_MASK)][owner]
-        is_dot = arities[owner] > 3
-        column, self.step = np.divmod(self.position, np.where(is_dot, arities[owner] // 2, 1))
-        self.way = np.where(owner, column + 3 * (is_dot & (column < 2)), 0)
+
+    def _parts(self, ref: int) -> Parts:
+        graph, (op, operands) = self.graph, self.graph.parts(ref)
+        if len(operands) <= 3:
+            return op, operands
+        if self._by_vectors and not self._dots:
+            graph.patterns.catch_up()
+        length, edges, self._dots[ref] = len(operands) // 2, list[int](), []
+        for side, vector in enumerate((operands[:length], operands[length:-1])):
+            offset = graph.columns[side].item(ref & INDEX_MASK)
+            stand_in = graph.patterns.stand_in(offset, length) if self._by_vectors else None
+            pattern = (
+                0 if stand_in is None else graph.patterns.signatures.item(offset) & ~INDEX_MASK
+            )
+            edges += vector if stand_in is None else [stand_in]
+            self._dots[ref].append((1 if pattern else length, pattern))
+        return op, (*edges, operands[-1])
+
+    def _find_ways(self, nodes: list[int], starts: list[int], columns: Lanes) -> None:
+        self.way, self.step, self.patterns = columns, *np.zeros((2, len(columns)), REFS)
+        for ref, at in zip(nodes, starts) if self._dots else ():
+            for side, (count, pattern) in enumerate(self._dots.get(ref, ())):
+                if pattern:
+                    self.way[at], self.patterns[at] = _SIGNATURE + side, pattern
+                else:
+                    self.way[at : at + count] = _VECTOR + side
+                    self.step[at : at + count] = np.arange(count)
+                self.way[at := at + count] = 2
+
+    def _find_anchors(self, only_shifts: bool) -> None:
+        """All elements of an input that only shifts count as its first."""
+        shifts, sources = is_input(self.targets), source_of(self.targets)
+        if not only_shifts:
+            has_vectors = np.zeros(len(self.graph.sources), bool)
+            has_vectors[sources[shifts & (self.patterns != 0)]] = True
+            shifts &= has_vectors.take(sources, mode="clip") if has_vectors.any() else False
+        self.anchors, self.offsets = np.zeros(0, REFS), None
+        if shifts.any():
+            inputs = distinct(self.targets[shifts])
+            self.anchors = inputs[np.diff(source_of(inputs), prepend=-1) != 0]
+            own = self.anchors[self.anchors.searchsorted(self.targets[shifts], "right") - 1]
+            self.offsets = np.zeros_like(self.targets)
+            self.offsets[shifts] = self.targets[shifts] - own
+            self.targets -= self.offsets
 
 
 class Template:
     def __init__(
-        self, graph: Graph, roots: list[int], candidates: int = 1, only_shifts: bool = False
+        self,
+        graph: Graph,
+        roots: list[int],
+        candidates: int = 1,
+        only_shifts: bool = False,
+        by_vectors: bool = False,
     ) -> None:
         """With `only_shifts`, all elements of one input must move by one amount."""
-        self.graph, edges = graph, _Edges(graph, roots, only_shifts)
+        self.graph, edges = graph, _Edges(graph, roots, only_shifts, only_shifts or by_vectors)
+        self.has_patterns = bool(edges.patterns.any())
         self.anchors = edges.anchors
         """In that case, the first element of each input that is under the roots."""
         self.size = len(edges.targets)
@@ -119,6 +169,7 @@ class Template:
         is_guessed = is_first & (read_in[edges.target] == stage)
         is_fresh = is_first & ~is_guessed
         keys = np.where(is_variable, edges.targets & ~INDEX_MASK, edges.targets)
+        keys = np.where(edges.patterns, edges.patterns, keys)
 
         def reads(chosen: Lanes, group: Lanes) -> tuple[Lanes, list[list[tuple[_Read, Lanes]]]]:
             """Sorts edges by stage, group and way. Gives each run, and its targets' rows."""
@@ -202,7 +253,9 @@ class Template:
     def _read(self, read: _Read, partners: Lanes, out: Lanes | None = None) -> Lanes:
         """A column that has failed may point anywhere."""
         at, column = partners.take(read.parents, axis=0), self.graph.columns[read.way % 3]
-        if read.way > 2:
+        if read.way >= _SIGNATURE:
+            at, column = column.take(at, mode="clip"), self.graph.patterns.signatures
+        elif read.way >= _VECTOR:
             at, column = column.take(at, mode="clip") + read.steps, self.graph.vectors
         return column.take(at, out=out, mode="clip")
 

@@ -21,7 +21,7 @@ from warpproof.runtime.fork import forked
 
 Written = list[tuple[Lanes, Output]]
 """For each array, the elements that a side wrote."""
-_MOST_NODES, _MOST_NODES_A_SECOND = 4e6, 8e6
+_MOST_NODES, _MOST_NODES_A_SECOND = 4e6, 16e6
 """A larger or faster run is busy with memory, so copying it would cost as much as running it."""
 
 

@@ -14,7 +14,7 @@ from warpproof.exec.record import Fault, Record
 from warpproof.exec.simulation import Touch
 from warpproof.exec.storage import sites
 from warpproof.exec.storage.cells import Cells, Contents, Dense, Paged, Storage, Stored
-from warpproof.exec.storage.sites import Site, Sites
+from warpproof.exec.storage.sites import Loaded, Site, Sites
 from warpproof.exec.storage.spans import Span, Spans
 from warpproof.findings import Event, Finding, Location, count
 from warpproof.graph.arrays import distinct
@@ -175,12 +175,10 @@ class Memory:
         return span
 
     def _run(
-        self, site: Site, lanes: Lanes, address: Value, condition: Value, values: list[Value]
+        self, site: Site, lanes: Lanes, address: Lanes, condition: Value, values: list[Value]
     ) -> tuple[Storage, Lanes, int] | None:
         """The usual access, to whole cells in no need of paging: logs it, and gives its cells."""
-        if type(address) is int or address.dtype is not BITS or site.scope:
-            return None
-        if self.touches is not None:
+        if address.dtype is not BITS or site.scope or self.touches is not None:
             return None
         span = self.span(site, lanes, address)
         if span is None or (storage := span.storage).granule != site.size:
@@ -188,42 +186,67 @@ class Memory:
         if type(storage) is Paged or (values and type(storage) is not Dense):
             return None
         shift = span.low + site.offset - storage.base
+        self._log_at(site, storage, lanes, span.positions, shift, condition, values)
+        return storage, span.cells(site.size), shift // site.size
+
+    def _one_cell(
+        self, site: Site, lanes: Lanes, address: int, condition: Value, values: list[Value]
+    ) -> tuple[Dense, int] | None:
+        """The same, for one address in the shared memory of a batch with one block."""
+        if address < 0 or site.scope or self.touches is not None or len(self.batch.blocks) > 1:
+            return None
+        storage = self._holder(site, generic := (address & site.mask) + site.offset)
+        if type(storage) is not Dense or storage.space != "shared" or not storage.stride:
+            return None
+        if storage.granule != site.size or site.size == 8:
+            return None
+        position = generic - storage.base
+        self._log_at(site, storage, lanes, position, 0, condition, values)
+        return storage, position // site.size
+
+    def _log_at(
+        self,
+        site: Site,
+        storage: Storage,
+        lanes: Lanes,
+        positions: Value,
+        shift: int,
+        condition: Value,
+        values: list[Value],
+    ) -> None:
         if storage.log is not None:
             kind, now = WRITE if values else READ, self.clocks.now
-            storage.log.add(
-                Entry(
-                    kind,
-                    lanes,
-                    span.positions,
-                    site.total,
-                    now,
-                    site.location,
-                    condition,
-                    site.scope,
-                    values,
-                    shift=shift,
-                    via=site.via,
-                )
-            )
-        return storage, span.cells(site.size), shift // site.size
+            entry = Entry(kind, lanes, positions, site.total, now, site.location, condition)
+            entry.values, entry.shift, entry.via = values, shift, site.via
+            storage.log.add(entry)
 
     def read_quickly(
         self, site: Site, lanes: Lanes, address: Value, condition: Value
     ) -> list[Value] | None:
         """None if it takes `read`."""
+        if type(address) is int:
+            if (cell := self._one_cell(site, lanes, address, condition, [])) is None:
+                return None
+            return [cell[0].cells.item(at) for at in range(cell[1], cell[1] + site.count)]
         if (run := self._run(site, lanes, address, condition, [])) is None:
             return None
         storage, cells, first = run
         return [storage.take(cells, at) for at in range(first, first + site.count)]
 
-    def read_together(self, loads: Sites, lanes: Lanes, address: Value) -> Lanes | list[int] | None:
-        """The refs, a row for each value, or a list if all lanes agree. None if it takes `read`.
+    def read_together(
+        self, loads: Sites, lanes: Lanes, address: Value
+    ) -> Loaded | list[int] | None:
+        """A list if all lanes agree. None if it takes `read`.
 
         The caller must be certain to get here.
         """
         site = loads.whole
         positions: Value = 0
         if type(address) is int:
+            low, high, bits, first = loads.window
+            if low <= address <= high and not (address - low) % site.alignment:
+                first += address - low >> bits
+                return [first + cell for cell in loads.cells]
             generic = (address & site.mask) + site.offset
             if address < 0 or (storage := self._holder(site, generic)) is None:
                 return None
@@ -239,23 +262,43 @@ class Memory:
             return None
         if (log := storage.log) is not None:
             now = self.clocks.now
-            for member, at in zip(loads.members, loads.shifts):
-                entry = Entry(
-                    READ, lanes, positions, member.total, now, member.location, via=member.via
-                )
-                entry.shift = shift + at
-                log.add(entry)
+            log.add_reads(
+                [
+                    Entry(
+                        READ,
+                        lanes,
+                        positions,
+                        it.total,
+                        now,
+                        it.location,
+                        shift=shift + at,
+                        via=it.via,
+                    )
+                    for it, at in zip(loads.members, loads.shifts)
+                ]
+            )
         if type(positions) is not int:
-            cells = (positions >> site.size.bit_length() - 1) + shift // site.size
-            return storage.take_rows(cells, loads.column)
+            cells, which = loads.spread(positions)
+            return Loaded(storage.take_rows(cells + shift // site.size, loads.column), which)
         first = (positions + shift) // site.size
         if storage.source is None:
             return list(storage.fetch(loads.column.ravel() + first).tolist())
         first = storage.initial(first)
+        if log is None and not storage.base % site.alignment:
+            low = storage.base - site.offset
+            high = min(low + storage.size - site.total, site.mask)
+            loads.window = low, high, site.size.bit_length() - 1, storage.initial(0)
         return [first + cell for cell in loads.cells]
 
     def write_quickly(self, site: Site, lanes: Lanes, address: Value, values: list[Value]) -> bool:
         """For a store that is certain. False if it takes `write`."""
+        if type(address) is int:
+            if (cell := self._one_cell(site, lanes, address, 1, values)) is None:
+                return False
+            self.version += 1
+            for at, value in enumerate(values, cell[1]):
+                cell[0].cells[at] = value if type(value) is int else value.item(-1)
+            return True
         if (run := self._run(site, lanes, address, 1, values)) is None:
             return False
         storage, cells, first = run

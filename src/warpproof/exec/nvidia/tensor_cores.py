@@ -15,7 +15,7 @@ from warpproof.exec.storage.sites import Site
 from warpproof.exec.sync.warps import Meeting
 from warpproof.findings import Stop
 from warpproof.graph.arrays import distinct
-from warpproof.graph.refs import BITS, INDEX_MASK, REFS, Value, is_open, origin_of
+from warpproof.graph.refs import BITS, INDEX_MASK, INPUT, REFS, Value, is_open, origin_of
 from warpproof.ir import layout
 from warpproof.ir.instructions import Access, Fragment, MatrixAccess, Product, Via
 from warpproof.ir.operations import binary, operation, select
@@ -23,7 +23,7 @@ from warpproof.ir.types import S32, S64, U32, U64, UNSIGNED, Lanes, Type
 
 _WARPS_IN_GROUP = 4
 _LANE = np.arange(WARP)
-_MOST_ADDRESSES = 1 << 20
+_MOST_ADDRESSES, _MOST_FRAGMENTS = 1 << 20, 64
 _Addresses = tuple[Lanes, Lanes, tuple[int, ...]]
 """For each element its lane and its address, and the shape that they had."""
 
@@ -43,6 +43,8 @@ class TensorCores:
         self._has_landed = np.zeros(0, bool)
         self._used = 0
         self._addresses: dict[tuple[Value, ...], _Addresses] = {}
+        self._unpacked: dict[int, tuple[tuple[int, int], list[Value], Lanes]] = {}
+        """The widths, registers and elements of recent fragments, which a product reads next."""
         self.operations: dict[str, Callable[..., list[Value]]] = {
             "ldmatrix": self._move_rows,
             "stmatrix": self._move_rows,
@@ -56,6 +58,9 @@ class TensorCores:
     def _elements(
         self, registers: list[Value] | tuple[Value, ...], count: int, whole: int, bits: int
     ) -> Lanes:
+        known = self._unpacked.get(id(registers[0]))
+        if known and known[0] == (whole, bits) and [*map(id, registers)] == [*map(id, known[1])]:
+            return known[2]
         refs = np.concatenate([self.graph.as_refs(value, count) for value in registers])
         if whole == bits:
             return refs.reshape(-1, count // WARP, WARP)
@@ -66,7 +71,14 @@ class TensorCores:
         each, count = whole // bits, elements[0].size
         joined = self.graph.join([elements[part::each].ravel() for part in range(each)], bits)
         rows = joined.reshape(-1, count)
-        return list(rows if is_open(joined) else map(self.graph.as_value, rows))
+        if not is_open(joined):
+            return list(map(self.graph.as_value, rows))
+        if len(self._unpacked) == _MOST_FRAGMENTS:
+            self._unpacked.clear()
+        registers = list(rows)
+        if each == 1 or elements.min() >= INPUT:  # packing may merge undefined parts
+            self._unpacked[id(registers[0])] = (whole, bits), registers, elements
+        return list(registers)
 
     def _matrices(
         self, fragment: Fragment, registers: list[Value] | tuple[Value, ...], count: int

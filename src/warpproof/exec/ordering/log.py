@@ -1,6 +1,7 @@
 """The accesses to one array or variable that may yet take part in a race."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from itertools import product
 
 import numpy as np
 from msgspec import Struct
@@ -79,11 +80,19 @@ class Log:
         self.entries: list[Entry] = []
         self.has_news = False
         """Whether a check could find something that the last one did not."""
+        self.harmless: dict[Hashable, object] = {}
+        """Sets of entries in which no two agents met. Their arrays are kept, for their `id`."""
         self._has_writes = False
 
     def add(self, entry: Entry) -> None:
         self._keep(entry)
         for monitor in self.monitors:
+            monitor(entry)
+
+    def add_reads(self, entries: list[Entry]) -> None:
+        self.entries += entries
+        self.has_news = self._has_writes
+        for monitor, entry in product(self.monitors, entries):
             monitor(entry)
 
     def _keep(self, entry: Entry) -> None:
@@ -101,9 +110,7 @@ class Log:
         """
         entries = self.entries
         self.clear()
-        for entry in entries:
-            if settled is None and entry.flight is None:
-                continue
+        for entry in entries if settled is not None else [it for it in entries if it.flight]:
             done = np.ones(len(entry.lanes), bool) if settled is None else settled[entry.lanes]
             if (flight := entry.flight) is not None:
                 known = clocks.table[clocks.now.rows[entry.lanes], flight.columns[entry.owners]]

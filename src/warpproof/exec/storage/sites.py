@@ -3,11 +3,13 @@
 from copy import copy
 
 import numpy as np
+from msgspec import Struct
 
 from warpproof.exec.storage.cells import Storage
 from warpproof.findings import Finding, Location, StrayAccess
 from warpproof.ir import layout
 from warpproof.ir.instructions import Access
+from warpproof.ir.types import Lanes
 
 
 class Site:
@@ -55,6 +57,25 @@ class Sites:
             at // it.size + n for at, it in zip(self.shifts, members) for n in range(it.count)
         ]
         self.column = np.array(self.cells)[:, None]
+        self.window = 1, 0, 0, 0
+        """Into an input: the lowest and highest good address, the shift to cells, the first ref."""
+        self._positions = self._distinct = self._which = np.zeros(0, int)
+
+    def spread(self, positions: Lanes) -> tuple[Lanes, Lanes]:
+        """The distinct cells at these positions, and each lane's. A loop mostly repeats them."""
+        if positions is not self._positions and positions.tobytes() != self._positions.tobytes():
+            cells = positions >> self.whole.size.bit_length() - 1
+            self._distinct, self._which = np.unique(cells, return_inverse=True)
+        self._positions = positions
+        return self._distinct, self._which
+
+
+class Loaded(Struct):
+    """What `Sites` gave some lanes: a row for each value, and a column for each address."""
+
+    refs: Lanes
+    which: Lanes
+    """Each lane's column."""
 
 
 def explain(storages: dict[int, Storage], site: Site, pointer: int) -> Finding:

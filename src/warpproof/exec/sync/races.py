@@ -6,7 +6,7 @@ wholly before the next, and that a run of writes is a chain. Where that fails, a
 race, every pair in the cell is examined.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ _ROUNDED_APART = (
     "products into an addition. The last bits may depend on which thread comes last."
 )
 _MOST_BETWEEN = 8
+_MOST_REMEMBERED, _MOST_LANES_REMEMBERED = 64, 1 << 16
 _READ, _WRITE = 0, 1
 _REACH = {None: 0, Scope.CTA: 1, Scope.CLUSTER: 1}
 """A scope reaches no other thread, its block, or else the grid."""
@@ -54,6 +55,8 @@ def check(storage: Cells, clocks: HappensBefore, record: Record) -> None:
 
 
 def _check(storage: Cells, log: Log, clocks: HappensBefore, record: Record) -> None:
+    if (key := _signature(log.entries)) in log.harmless:
+        return
     unit = min(8, *(entry.size for entry in log.entries))
     cells = [_cells(entry, unit) for entry in log.entries]
     agents = [_agents(entry, number, unit) for number, entry in enumerate(log.entries)]
@@ -69,6 +72,31 @@ def _check(storage: Cells, log: Log, clocks: HappensBefore, record: Record) -> N
         chosen = np.flatnonzero(contested[all_cells])
         starts = np.cumsum([0] + [len(it) for it in cells])
         _Accesses(storage, clocks, record, unit, chosen, all_cells[chosen], starts).check()
+    elif key is not None:
+        if len(log.harmless) == _MOST_REMEMBERED:
+            log.harmless.clear()
+        log.harmless[key] = [(entry.lanes, entry.positions) for entry in log.entries]
+
+
+def _signature(entries: list[Entry]) -> Hashable | None:
+    """The same only if the same threads touch the same cells, as they do in each lap of a loop."""
+    batch = entries[0].moment.batch
+    if len(entries) * len(batch.lanes) > _MOST_LANES_REMEMBERED:
+        return None
+    return tuple(
+        [
+            (
+                id(it.lanes),
+                (it.positions,) if type(it.positions) is int else id(it.positions),
+                it.shift,
+                it.size,
+                it.kind,
+                it.flight is None,
+                it.moment.batch.serial,
+            )
+            for it in entries
+        ]
+    )
 
 
 def _cells(entry: Entry, unit: int) -> Lanes:
