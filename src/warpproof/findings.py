@@ -42,9 +42,8 @@ _STATUS = {
     "error": BAD_INPUT,
 }
 
-OwnSize = Literal["checked", "same", "memory-safe", "unchecked"]
-"""With `--shrink`: the verdict is from the file's own size; or is the same there; or is only for
-smaller sizes, with or without a proof of memory safety at the file's."""
+OwnSize = Literal["checked", "same", "sampled", "tested", "memory-safe", "unchecked"]
+"""How far `--shrink` got at the file's own size. See docs/sizes.md."""
 
 PASSING = frozenset(verdict for verdict, status in _STATUS.items() if status == PROVED)
 
@@ -115,6 +114,10 @@ class Finding(Struct, frozen=True):
 
 class StrayAccess(Finding, frozen=True):
     """An access at an address that belongs to nothing."""
+
+
+class Failed(Finding, frozen=True):
+    """A run on the file's own inputs went wrong, in a way that is not yet a fault's evidence."""
 
 
 class TooLarge(Finding, frozen=True):

@@ -10,6 +10,7 @@ import triton.language as tl
 import warpproof as wp
 from tests.support import models
 from tests.support.classes import by_classes, whole
+from warpproof.subjects import models as model_subject
 from warpproof.subjects import traced
 
 BILLIONS = torch.empty(3_000_000_001, device="meta")
@@ -293,3 +294,64 @@ def test_shrinking_gives_the_verdict_at_the_files_own_size(tmp_path, forward, ve
     report = wp.compare(problem, solution, shrink=True)
     assert (report.verdict, report.own_size) == (verdict, own_size)
     assert bool(report.warnings) == (">" in forward)
+
+
+SUM = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def total(x, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(out, tl.sum(tl.load(x + at, at < n, 0.0)))
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        n, out = x.numel(), x.new_zeros(())
+        {first}
+        total[({blocks},)](x, out, {count}, BLOCK=1024)
+        return out
+"""
+SUMMED = """
+import torch
+length = 3 << 19
+class Model(torch.nn.Module):
+    def forward(self, x): return x.sum()
+def get_inputs(): return [torch.rand(length)]
+def get_init_inputs(): return []
+"""
+
+
+def shrunk_sum(folder, first="pass", blocks="triton.cdiv(n, 1024)", count="n", **options):
+    (problem := folder / "problem.py").write_text(SUMMED)
+    solution = folder / "solution.py"
+    solution.write_text(SUM.format(first=first, blocks=blocks, count=count))
+    return wp.compare(problem, solution, shrink=True, **options)
+
+
+def test_what_has_no_tiles_at_its_own_size_is_run_there(tmp_path):
+    report = shrunk_sum(tmp_path)
+    assert (report.verdict, report.own_size) == ("equivalent", "tested")
+    report = shrunk_sum(tmp_path, blocks="min(triton.cdiv(n, 1024), 1100)")
+    assert (report.verdict, report.own_size) == ("unknown", "tested")
+    assert report.summary.startswith("on the file's own inputs, `output")
+
+
+def test_a_file_that_cannot_be_checked_at_its_own_size_does_not_pass(tmp_path, monkeypatch):
+    monkeypatch.setattr(model_subject, "_MOST_MADE", 1 << 20)
+    report = shrunk_sum(tmp_path)
+    assert (report.verdict, report.own_size) == ("unknown", "unchecked")
+
+
+@pytest.mark.parametrize(
+    "needs", [{"first": "assert n % 1024 == 0"}, {"blocks": "n // 1024"}, {"count": "n + 1023"}]
+)
+def test_shrinking_keeps_the_divisibility_that_the_candidate_needs(tmp_path, needs):
+    report = shrunk_sum(tmp_path, **needs)
+    assert (report.verdict, report.sizes["length"] % 1024) == ("equivalent", 0)
+    assert report.warnings[-1].startswith("At length=")
+
+
+def test_a_fault_at_other_sizes_alone_is_not_the_verdict(tmp_path):
+    report = shrunk_sum(tmp_path, count="n - 512 * (n != 3 << 19)")
+    assert report.verdict == "unknown"
+    assert report.summary.startswith("a fault appears only at other sizes")

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from msgspec import Struct
 from msgspec.structs import replace
 from torch import Tensor
 from torch.nn import Parameter
@@ -38,7 +39,7 @@ from warpproof.runtime.isolation import Tell, isolated, warm_up
 from warpproof.runtime.streams import output_to_standard_error
 from warpproof.runtime.tasks import Ended
 from warpproof.runtime.text import decoded
-from warpproof.subjects import own_size
+from warpproof.subjects import own_size, trial_runs
 from warpproof.subjects.functions import Functions
 from warpproof.subjects.traced import Task
 
@@ -63,6 +64,47 @@ Refuse = Callable[[Stop], None]
 Running = Callable[[], AbstractContextManager[None]]
 
 
+class _Loading(Struct, frozen=True):
+    shrinks: bool = False
+    is_round: bool = False
+    may_be_refused: bool = False
+    """Whether the caller has another way, if no size can shrink or the file refuses them."""
+    needs_values: bool = False
+    """Whether even large examples are really made."""
+
+
+class _Attempts:
+    """At one point of a sweep."""
+
+    def __init__(self, files: "ModelFiles", sizes: Sizes, check: Check) -> None:
+        self.files, self.sizes, self.check, self.options = files, sizes, check, files.options
+        self.compares = len(files.classes) > 1
+
+    def _check(self, task: Task, is_hurried: bool = False) -> Report:
+        # One layer is better written out, which also bounds the error of the whole.
+        task.fewest_shared = 1 if is_hurried else 2
+        if is_hurried:
+            task.most_built, task.patience = _MOST_BUILT_IN_A_HURRY, own_size.SECONDS_FOR_A_PROOF
+        return Functions(task, self.options).explore(self.check)
+
+    def small(self, is_round: bool) -> Report | None:
+        if is_round and self.options.dump_vcs:
+            return None
+        report = self.files.isolated(dict(self.sizes), self._check, _Loading(True, is_round, True))
+        return None if report.sizes == self.sizes else report
+
+    def own(self, is_hurried: bool) -> Report:
+        if is_hurried and self.options.dump_vcs:
+            return Stop("unknown", "a dump holds one run").report(self.files.name)
+        check = partial(self._check, is_hurried=is_hurried)
+        return self.files.isolated(dict(self.sizes), check, _Loading())
+
+    def tested(self, like: Report | None) -> Report:
+        sizes = {k: it for k, it in like.sizes.items() if type(it) is int} if like else self.sizes
+        check = partial(trial_runs.tested, options=self.options, budget=self.files.budget)
+        return self.files.isolated(dict(sizes), check, _Loading(needs_values=True))
+
+
 class ModelFiles:
     """One file has everything, or else the first has all but `ModelNew`."""
 
@@ -73,30 +115,18 @@ class ModelFiles:
         self.name, self.classes = paths[-1].name, ["Model"] * compares + ["ModelNew"]
 
     def explore(self, check: Check) -> Report:
-        def of_task(task: Task, has_time: bool = True) -> Report:
-            # One layer is better written out, which also bounds the error of the whole.
-            task.fewest_shared = 2 if has_time else 1
-            if not has_time:
-                task.most_built = _MOST_BUILT_IN_A_HURRY
-                task.patience = own_size.SECONDS_FOR_A_PROOF
-            return Functions(task, self.options).explore(check)
-
         def at_point(sizes: Sizes) -> Report:
-            report = self._isolated(dict(sizes), of_task, self.options.shrink)
-            seconds = min(self.budget.remaining / 2, own_size.MOST_SECONDS)
-            if report.sizes == sizes or not own_size.could_change(report):
-                return report
-            if seconds <= 0 or self.options.dump_vcs:  # a dump holds one run
-                return replace(report, own_size="unchecked")
-            with self.budget.limited_to(seconds, own_size.MOST_MEBIBYTES):
-                own = self._isolated(sizes, partial(of_task, has_time=False), False)
-            return own_size.judged(report, own)
+            attempts = _Attempts(self, sizes, check)
+            if self.options.shrink:
+                return own_size.explore(attempts, self.budget)
+            return attempts.own(is_hurried=False)
 
         return self._swept(at_point)
 
     def sweep(self, check: Callable[[Task], Report]) -> Report:
         """In this process, and only at the sizes that are given or picked."""
-        return self._swept(lambda sizes: self._report_at(sizes, check, self.options.shrink))
+        how = _Loading(shrinks=self.options.shrink)
+        return self._swept(lambda sizes: self._report_at(sizes, check, how))
 
     def _swept(self, at_point: Callable[[Sizes], Report]) -> Report:
         reports, points = [], self._points()
@@ -110,9 +140,9 @@ class ModelFiles:
                 reports.append(replace(failure, sizes=dict(sizes)))
         return summary.of_sweep(reports)
 
-    def _isolated(self, sizes: Sizes, check: Callable[[Task], Report], shrinks: bool) -> Report:
+    def isolated(self, sizes: Sizes, check: Callable[[Task], Report], how: _Loading) -> Report:
         try:
-            return _apart(partial(self._report_at, sizes, check, shrinks), self.budget)
+            return _apart(partial(self._report_at, sizes, check, how), self.budget)
         except Stop as end:
             return replace(end.report(self.name), sizes=dict(sizes))
 
@@ -131,32 +161,40 @@ class ModelFiles:
         refuse_option("a sweep", dump_vcs=self.options.dump_vcs and points[1:])
         return [dict(zip(sizes, point)) for point in points]
 
-    def _report_at(self, sizes: Sizes, check: Callable[[Task], Report], shrinks: bool) -> Report:
+    def _report_at(self, sizes: Sizes, check: Callable[[Task], Report], how: _Loading) -> Report:
         self.budget.restart()
+        given = dict(sizes)
         try:
             with (
                 output_to_standard_error(),
                 _settings_restored(),
-                self._loaded(sizes, shrinks) as task,
+                self._loaded(sizes, how) as task,
             ):
                 report = check(task)
+        except InputError as error:
+            if sizes == given or not how.may_be_refused:
+                raise
+            report = Report(name=self.name, verdict="error", summary=str(error))
         except Stop as end:
             report = end.report(self.name)
-            if self.options.dump_vcs:  # it may be of a file that has changed its reference
+            if self.options.dump_vcs and not how.needs_values:
+                # It may be of a file that has changed its reference.
                 Path(self.options.dump_vcs).unlink(missing_ok=True)
         seconds = max(report.seconds, round(self.budget.elapsed, 3))  # with loading and compiling
         return replace(report, sizes=dict(sizes), seconds=seconds)
 
     @contextmanager
-    def _loaded(self, sizes: Sizes, shrinks: bool) -> Iterator[Task]:
+    def _loaded(self, sizes: Sizes, how: _Loading) -> Iterator[Task]:
         """Adds to `sizes` what `--shrink` picks. The reference is built before the other loads."""
         files, classes, options, budget = self.files, self.classes, self.options, self.budget
         with ExitStack() as stack:
             running = stack.enter_context(_watched(budget, options.arch))
             guard = stack.enter_context(guarded())
             with running():
-                if shrinks:
-                    sizes |= _shrunk(files[0], sizes, budget)
+                if how.shrinks:
+                    sizes |= (picked := _shrunk(files[0], sizes, budget, how.is_round))
+                    if how.may_be_refused and not picked:
+                        raise Stop("unknown", "no size can shrink")
                 budget.stage = lambda: "running the file"
                 edits = [files[0].edits(sizes, {})]
                 space = stack.enter_context(files[0].loaded(edits[0]))
@@ -170,7 +208,7 @@ class ModelFiles:
                     space = stack.enter_context(file.loaded(edits[-1], space))
                 models.append(build(_defined(files[-1], space, classes[-1])))
             with guard.around(), running():
-                arguments = _examples(get_inputs, options.seed)
+                arguments = _examples(get_inputs, options.seed, how.needs_values)
             if not isinstance(arguments, list | tuple):
                 raise InputError(f"{files[0].path}: `get_inputs` must return a list")
             preamble = _preamble(files, edits, classes)
@@ -274,11 +312,11 @@ def _refuse_if_large(tensors: Any, what: str) -> None:
         raise Stop("unknown", message, advice="Use smaller sizes: see --shrink and --set.")
 
 
-def _examples(get_inputs: Any, seed: int) -> Any:
+def _examples(get_inputs: Any, seed: int, needs_values: bool) -> Any:
     """Large ones have no values. Integers keep theirs, since a check may need them."""
     tensors = tensors_in(shapes := _without_data(get_inputs))
     is_large = sum(it.numel() for it in tensors) > _MOST_DRAWN
-    if is_large and all(it.is_floating_point() for it in tensors):
+    if is_large and not needs_values and all(it.is_floating_point() for it in tensors):
         return shapes
     _refuse_if_large(tensors, "inputs")
     return _seeded(get_inputs, seed=seed)
@@ -306,7 +344,7 @@ def _copies_of_parameters(model: Any) -> Iterator[tuple[str, str]]:
                     yield f"{prefix}.{name}".lstrip("."), key
 
 
-def _shrunk(file: ModelFile, given: Sizes, budget: Budget) -> Sizes:
+def _shrunk(file: ModelFile, given: Sizes, budget: Budget, is_round: bool) -> Sizes:
     budget.stage = lambda: "picking small sizes"
     with file.loaded(file.edits(given, {})) as namespace:
 
@@ -319,7 +357,7 @@ def _shrunk(file: ModelFile, given: Sizes, budget: Budget) -> Sizes:
         constants = {
             name: size for name, size in file.constants(namespace).items() if name not in given
         }
-        return shrinking.shrunk(constants, trial_at, budget)
+        return shrinking.shrunk(constants, trial_at, budget, is_round)
 
 
 def _preamble(files: list[ModelFile], edits: list[dict[int, str]], classes: list[str]) -> str:

@@ -17,7 +17,6 @@ from torch.utils._pytree import tree_map, tree_map_only
 from warpproof.audit import samples
 from warpproof.check.context import Context
 from warpproof.check.outputs import Pair
-from warpproof.exec.record import Record
 from warpproof.findings import InputError, Stop, Witness
 from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch import library_settings, objects, placement
@@ -25,15 +24,13 @@ from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Function, held_by, restoring, state_of
 from warpproof.frontend.torch.lazy.nodes import Leaf, View
 from warpproof.frontend.torch.python_state import Snapshot
-from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
-from warpproof.graph.build import Graph
 from warpproof.graph.refs import source_of
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
 from warpproof.subjects.calls import Given
 
-Values = Callable[[str, Tensor], Lanes]
+Values = Callable[[str, Tensor], Lanes | Tensor]
 """From an input's name and its example, to its elements."""
 
 
@@ -73,14 +70,15 @@ def _leaving_no_trace(function: Function) -> Iterator[None]:
         yield
 
 
-def _call(
+def call(
     given: Given,
     function: Function,
     side: int,
     values: Values,
     run: Callable[[Callable[[], Any]], Any],
     is_wide: bool = False,
-) -> dict[str, Lanes]:
+    keep: Callable[[Any], Any] | None = None,
+) -> dict[str, Any]:
     """Its outputs and gradients, and its inputs as it leaves them. `run` makes the call."""
     examples = given.examples
 
@@ -88,17 +86,17 @@ def _call(
         if not isinstance(like, Tensor):
             return like
         dtype = torch.double if is_wide and like.is_floating_point() else like.dtype
-        data = like.detach() if name in examples.kept else torch.from_numpy(values(name, like))
+        data = like.detach() if name in examples.kept else torch.as_tensor(values(name, like))
         strides = like.contiguous().stride() if 0 in like.stride() else like.stride()
         return torch.empty_strided(like.shape, strides, dtype=dtype).copy_(data.reshape(like.shape))
 
     def seed(name: str, output: Tensor) -> Tensor:
-        whole = torch.from_numpy(values(name, output)).to(output.dtype)
+        whole = torch.as_tensor(values(name, output)).to(output.dtype)
         return (
             whole.as_strided(*layout) if (layout := given.strides[name]) else whole.view_as(output)
         )
 
-    def call() -> dict[str, Any]:
+    def make() -> dict[str, Any]:
         with torch.set_grad_enabled(bool(variables)):
             found = objects.leaves("output", function(*passed))
         outputs = {
@@ -123,9 +121,9 @@ def _call(
         variables = given.variables(inputs, state)
         if examples.is_numpy and side == 0:
             passed = tree_map_only(Tensor, Tensor.numpy, arguments)
-        found = inputs | state | copy_context().run(run, call)
+        found = inputs | state | copy_context().run(run, make)
         return {
-            k: _flat(tensor)
+            k: (keep or _flat)(tensor)
             for k, tensor in found.items()
             if isinstance(tensor, Tensor | np.ndarray | np.generic)
         }
@@ -176,14 +174,14 @@ class Reference:
             )
             return drawn if symbols.type.is_float else drawn.view(np.int64)
 
-        def run(call: Callable[[], Any]) -> Any:
+        def run(make: Callable[[], Any]) -> Any:
             mode = _InDoubles() if is_wide else nullcontext()  # type: ignore[no-untyped-call]
             with pretend_gpu(self.context.options.arch), mode:
-                return call()
+                return make()
 
         with self.around():
             try:
-                return _call(self.given, self.function, 0, values, run, is_wide)
+                return call(self.given, self.function, 0, values, run, is_wide)
             except Exception:  # these inputs are outside its domain, or it needs its own types
                 return {}
 
@@ -198,17 +196,15 @@ def on_witness(
     tuning: Tuning,
 ) -> object | None:
     """The witness's element, with the side's kernels on the simulator."""
-    from warpproof.frontend.torch.concrete import RealHost, simulated, witness_values
+    from warpproof.frontend.torch.concrete import real_host, witness_values
 
-    def run(call: Callable[[], Any]) -> Any:
+    def run(make: Callable[[], Any]) -> Any:
         with pretend_gpu(arch):
-            return host.call(call)
+            return host.call(make)
 
-    host = RealHost(
-        Record(Graph(is_bitwise=True), budget), arch, tuning, simulated(gpu_of(arch), budget)
-    )
+    host = real_host(arch, budget, tuning)
     try:
-        found = _call(given, function, side, partial(witness_values, witness), run)
+        found = call(given, function, side, partial(witness_values, witness), run)
     except InputError as error:
         raise Stop("error", str(error)) from None
     if host.fault and witness.index is None:

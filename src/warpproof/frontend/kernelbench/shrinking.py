@@ -1,4 +1,4 @@
-"""Picks small, awkward sizes that a model accepts. It tries them on tensors that have no data."""
+"""Picks small sizes that a model accepts, awkward or round. It tries them on empty tensors."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -21,6 +21,8 @@ _BETWEEN = (47, 29, 23, 17, 9)
 _FACTORS = (2, 3, 4, 8, 16, 32, 64)
 """For sizes that a number in the model's own code must divide."""
 _MOST_WORK = 300_000
+_MOST_WORK_IF_ROUND = 16 * _MOST_WORK
+"""Such sizes must still hold a kernel's tile."""
 _WORK_OF_AN_ELEMENT = 10
 _WORK_IN_ONE_PROOF = 50
 _SMALLEST_SIZE = 16
@@ -204,7 +206,16 @@ class _Search:
         steps = self._steps_down(name, least)
         return any(self._take(step, lambda trial: getattr(trial, cost) < before) for step in steps)
 
-    def separate(self) -> None:
+    def make_awkward(self, names: list[str]) -> None:
+        self.lower(names, 3, _MOST_WORK)
+        self.lower(names, 2, _MOST_WORK)
+        self.lower(list(self.constants), 2, 5 * _MOST_WORK, "work")
+        for name in names:  # what is small already must still be made awkward
+            if self.sizes[name] == self.constants[name] and self.constants[name] % 4 == 0:
+                self.step(name, 3)
+        self._separate()
+
+    def _separate(self) -> None:
         """Sizes that differ show up axes that were swapped."""
         most_work = 1.5 * max(self.current.work, _MOST_WORK)
         for name in sorted(self.sizes, key=self._weight, reverse=True):
@@ -216,7 +227,23 @@ class _Search:
                 any(self._take({name: new}, lambda trial: trial.work < most_work) for new in near)
 
 
-def shrunk(constants: Sizes, trial_at: Callable[[Sizes], Trial | None], budget: Budget) -> Sizes:
+class _RoundSearch(_Search):
+    """Each size stays a divisor of what it was, and keeps its factors of two the longest."""
+
+    def _steps_down(self, name: str, least: int) -> Iterator[Sizes]:
+        size = self.sizes[name]
+        twins = [other for other, it in self.sizes.items() if it == size]
+        for factor in (*(it for it in range(3, 32, 2) if not size % it), 2):
+            if not size % factor and size // factor >= least:
+                yield from (dict.fromkeys(it, size // factor) for it in ([name], twins))
+
+
+def shrunk(
+    constants: Sizes,
+    trial_at: Callable[[Sizes], Trial | None],
+    budget: Budget,
+    is_round: bool = False,
+) -> Sizes:
     """The constants to change. `trial_at` gives None for sizes that are refused."""
 
     def attempt(sizes: Sizes) -> Trial | None:
@@ -225,13 +252,10 @@ def shrunk(constants: Sizes, trial_at: Callable[[Sizes], Trial | None], budget: 
 
     if (full := attempt(constants)) is None:
         return {}
-    search = _Search(constants, full, attempt)
+    search = (_RoundSearch if is_round else _Search)(constants, full, attempt)
     names = [k for k, it in constants.items() if it >= _SMALLEST_SIZE or k in search.extents]
-    search.lower(names, 3, _MOST_WORK)
-    search.lower(names, 2, _MOST_WORK)
-    search.lower(list(constants), 2, 5 * _MOST_WORK, "work")
-    for name in names:  # what is small already must still be made awkward
-        if search.sizes[name] == constants[name] and constants[name] % 4 == 0:
-            search.step(name, 3)
-    search.separate()
+    if is_round:
+        search.lower(names, 2, _MOST_WORK_IF_ROUND)
+    else:
+        search.make_awkward(names)
     return {name: size for name, size in search.sizes.items() if size != constants[name]}

@@ -19,7 +19,9 @@ from warpproof.frontend.torch.heap import INTEGERS, describe
 from warpproof.frontend.torch.launches import Binding, Used, binding_for
 from warpproof.frontend.torch.likeness import Operator
 from warpproof.frontend.torch.session import Session
+from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
+from warpproof.graph.build import Graph
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 from warpproof.launch.gpus import Gpu
@@ -151,6 +153,11 @@ class RealHost(Session):
         data = tensor.detach().contiguous().clone().reshape(-1).view(torch.uint8).numpy()
         found = self.unwritten(tensor.untyped_storage(), data.view(f"<u{tensor.element_size()}"))
         return int(np.argmax(found)) if found is not None and found.any() else None
+
+
+def real_host(arch: str, budget: Budget, tuning: Tuning) -> RealHost:
+    record = Record(Graph(is_bitwise=True), budget)
+    return RealHost(record, arch, tuning, simulated(gpu_of(arch), budget))
 
 
 binding_for.register(RealHost, RealBinding)
