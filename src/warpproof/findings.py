@@ -235,6 +235,17 @@ class Coverage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Whether the audit also ran the reference's own code."""
 
 
+class Wrap(Struct, frozen=True):
+    """An offset into an array has 32 bits, which is enough at the size that was checked."""
+
+    array: str
+    elements: int
+    """The fewest at which it wraps."""
+    shape: tuple[int, ...]
+    """The smallest that has so many, if only the first axis grows."""
+    location: Location
+
+
 class Reach(Struct, frozen=True):
     """How far a check by classes got."""
 
@@ -308,6 +319,7 @@ class Report(Struct, kw_only=True):
     sizes: dict[str, int | list[int]] = {}
     """The size constants of a model file that were overridden."""
     own_size: OwnSize | None = None
+    wraps: list[Wrap] = []
     runs: list["Report"] = []
     """One for each config or point of a sweep, if there are several. The worst decides."""
     profile: dict[str, dict[str, int]] = {}

@@ -190,6 +190,11 @@ class Options(Struct, frozen=True, kw_only=True):
             raise TypeError(f"{command}() got an unexpected keyword argument {min(unknown)!r}")
         return Options(**given)
 
+    @property
+    def wants_every_element(self) -> bool:
+        """These options show less by classes."""
+        return any(map(self.is_given, ("sample", "locate", "html")))
+
     def is_given(self, name: str) -> bool:
         value, default = getattr(self, name), OPTIONS[name].default
         return bool(value or default) and str(value) != str(default)

@@ -57,6 +57,31 @@ def test_proofs_and_near_misses(bounds, body, right, wrong):
     assert report.verdict == "out-of-bounds", report.summary
 
 
+POOL = """
+int oh = (n + 1) / 2, ow = (m + 1) / 2, plane = i / (oh * ow), y = i / ow % oh, z = i % ow;
+if (i < planes * oh * ow) for (int a = -1; a < 2; ++a) for (int b = -1; b < 2; ++b) {
+  int u = 2 * y + a, v = 2 * z + b;
+  if (u >= 0 && u < n && v >= 0 && v < m) x[(plane * n + u) * m + v] += 1;
+}"""
+
+
+@pytest.mark.parametrize(("right", "wrong"), [("", ""), ("v >= 0", "v >= -1")])
+def test_products_of_three_sizes_with_floor_division(tmp_path, right, wrong):
+    (file := tmp_path / "k.cu").write_text(
+        "__global__ void k(float *x, int planes, int n, int m) {\n"
+        f"int i = blockIdx.x * 64 + threadIdx.x;{POOL.replace(right, wrong)}}}"
+    )
+    report = wp.prove_bounds(
+        file,
+        grid="planes * ((n + 1) // 2) * ((m + 1) // 2) // 64 + 1",
+        block=64,
+        arrays=["x=f32[planes,n,m]:inout"],
+        params=["ptr:x", "int:planes", "int:n", "int:m"],
+        requires=[f"1 <= {it} <= 1024" for it in ("planes", "n", "m")],
+    )
+    assert report.verdict == ("out-of-bounds" if wrong else "in-bounds"), report.summary
+
+
 def test_a_failure_has_the_smallest_sizes_and_the_range_that_was_needed(bounds):
     report = bounds("if (t <= m && m > 4 && n > 2) x[row * m + t] = 0;")
     assert (report.witness.sizes, report.witness.block) == ({"n": 3, "m": 5}, (2, 0, 0))

@@ -355,3 +355,24 @@ def test_a_fault_at_other_sizes_alone_is_not_the_verdict(tmp_path):
     report = shrunk_sum(tmp_path, count="n - 512 * (n != 3 << 19)")
     assert report.verdict == "unknown"
     assert report.summary.startswith("a fault appears only at other sizes")
+
+
+@triton.jit
+def paged(pool, pages, out, stride, WIDE: tl.constexpr):
+    page = tl.load(pages + tl.program_id(0))
+    columns, row = tl.arange(0, 64), (page.to(tl.int64) if WIDE else page) * stride
+    tl.store(out + tl.program_id(0).to(tl.int64) * 64 + columns, tl.load(pool + row + columns))
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_proof_says_from_which_size_of_a_pool_an_offset_would_wrap(is_wide):
+    def gather(pool, pages):
+        paged[(3,)](pool, pages, out := pool.new_empty(3, 64), 64, is_wide)
+        return out
+
+    examples = torch.rand(5, 64), torch.tensor([4, 0, 2], dtype=torch.int32)
+    report = wp.compare(lambda pool, pages: pool[pages], gather, *examples)
+    assert report.verdict == "equivalent"
+    assert [(it.array, it.shape) for it in report.wraps] == [("pool", (2**25 + 1, 64))] * (
+        not is_wide
+    )

@@ -54,6 +54,16 @@ class Choice(Atom):
         self.facts = [~condition | equal(self.value, yes), condition | equal(self.value, no)]
 
 
+class Quotient(Atom):
+    """Towards zero, by something that is not constant."""
+
+    def __init__(self, dividend: Polynomial, divisor: Polynomial) -> None:
+        is_natural = dividend.range[0] >= 0 and divisor.range[0] > 0
+        super().__init__(*(0, dividend.range[1]) * is_natural)
+        self.dividend, self.divisor = dividend, divisor
+        self.remainder = Atom(*(0, divisor.range[1] - 1) * is_natural)
+
+
 class Opaque(Exception):
     """A term rests on something that a substitution cannot make again."""
 
@@ -199,9 +209,7 @@ class Integers:
             return Atom().value, Atom().value
 
         def make() -> tuple[Atom, Atom]:
-            if a.range[0] >= 0 and b.range[0] > 0:
-                return Atom(0, a.range[1]), Atom(0, b.range[1] - 1)
-            return Atom(), Atom()
+            return (quotient := Quotient(a, b)), quotient.remainder
 
         def facts(q: Polynomial, r: Polynomial) -> list[Formula]:
             size, is_natural = self.choose(at_least(b, 0), b, -b), at_least(a, 0)

@@ -113,7 +113,7 @@ class Query:
         found = {}
         for term in (it.term for it in literals_of(*self.formulas)):
             for atom in sorted({it for m in term.terms if len(m) > 1 for it in m}):
-                cofactor = _cofactor(term, atom)
+                cofactor = term.cofactor(atom)
                 for sign, least in itertools.product((1, -1), (0, 1)):
                     if (case := at_least(cofactor * sign, least)).kind == ">=":
                         found[case, atom] = Lemma(case.term, atom.value, case.term * atom.value)
@@ -162,11 +162,6 @@ class Query:
         return sorted(
             broken, key=lambda lemma: sum(name_of(m) not in model for m in lemma.product.terms if m)
         )
-
-
-def _cofactor(term: Polynomial, atom: Atom) -> Polynomial:
-    places = ((m, m.index(atom), factor) for m, factor in term.terms.items() if atom in m)
-    return Polynomial({m[:at] + m[at + 1 :]: factor for m, at, factor in places})
 
 
 def _cofactors(products: Mapping[Monomial, None]) -> dict[Monomial, dict[Monomial, None]]:

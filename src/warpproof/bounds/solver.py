@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from warpproof.bounds.elimination import Elimination
 from warpproof.bounds.integers import Wrap, limits_of
 from warpproof.bounds.queries import Query, name_of
 from warpproof.bounds.terms import (
@@ -43,9 +44,10 @@ class Solver:
         self.known: dict[Atom, Polynomial] = {}
         """Which guessed invariants stand."""
         self._settled: dict[Formula, dict[Atom, bool]] = {}
+        self._eliminations: dict[Formula, Elimination] = {}
 
     def start(self, known: dict[Atom, Polynomial]) -> None:
-        self.known, self._settled = known, {}
+        self.known, self._settled, self._eliminations = known, {}, {}
 
     def _ask(self, text: str, seconds: float) -> Answer:
         self.budget.check()
@@ -79,10 +81,17 @@ class Solver:
                     known[atom] = atom.term
         return known
 
+    def _elimination(self, path: Formula) -> Elimination:
+        if path not in self._eliminations:
+            self._eliminations[path] = Elimination(path, self.known)
+        return self._eliminations[path]
+
     def proves(self, path: Formula, goal: Formula, is_patient: bool = True) -> bool:
         path, seconds = self.given & path, _PATIENT if is_patient else _QUICK
         fails = path & ~goal
         if self._refutes(query := Query(fails, self.known, is_exact=False), _QUICK, 1):
+            return True
+        if query.degree > 1 and self._elimination(path).proves(goal):
             return True
         quick = self._ask(Query(fails, self.known).exact(), _QUICK / 4).outcome
         if quick in ("sat", "unsat"):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from warpproof.ir.types import Lanes
 Bound = int | float
 """A float is an infinity."""
 Monomial = tuple["Atom", ...]
-_HUGE = 1 << 80
+_HUGE, _MOST_DIVISION_STEPS = 1 << 80, 64
 _numbers = itertools.count()
 
 
@@ -97,6 +98,26 @@ class Polynomial:
         """Each factor is rounded down."""
         return Polynomial({monomial: it // divisor for monomial, it in self.terms.items()})
 
+    def divided_by(self, divisor: "Polynomial") -> "tuple[Polynomial, Polynomial]":
+        """A quotient, and a rest in which the divisor's leading term divides nothing."""
+        lead, quotient, rest = max(divisor.terms, key=_rank), ZERO, self
+        for _ in range(_MOST_DIVISION_STEPS):
+            fitting = (
+                it
+                for it, factor in rest.terms.items()
+                if Counter(lead) <= Counter(it) and not factor % divisor.terms[lead]
+            )
+            if (monomial := max(fitting, key=_rank, default=None)) is None:
+                break
+            others = tuple(sorted((Counter(monomial) - Counter(lead)).elements()))
+            part = Polynomial({others: rest.terms[monomial] // divisor.terms[lead]})
+            quotient, rest = quotient + part, rest - part * divisor
+        return quotient, rest
+
+    def cofactor(self, atom: Atom) -> "Polynomial":
+        places = ((m, m.index(atom), factor) for m, factor in self.terms.items() if atom in m)
+        return Polynomial({m[:at] + m[at + 1 :]: factor for m, at, factor in places})
+
     def only(self, keeps: Callable[[Monomial, int], object]) -> "Polynomial":
         return Polynomial({m: factor for m, factor in self.terms.items() if keeps(m, factor)})
 
@@ -129,8 +150,9 @@ class Polynomial:
     @property
     def range(self) -> tuple[Bound, Bound]:
         by_thread = self.only(lambda monomial, _: all(it.table is not None for it in monomial))
-        values = np.atleast_1d(np.asarray(by_thread.table, object))
-        low, high = values.min(), values.max()
+        low = high = table = by_thread.table
+        if by_thread.atoms:
+            low, high = table.min(), table.max()
         for monomial, factor in self.terms.items():
             if monomial not in by_thread.terms:
                 ends = sorted(_times(factor, end) for end in range_of(monomial))
@@ -145,6 +167,10 @@ class Polynomial:
             math.prod((values[it] for it in m), start=lifted(f)) for m, f in self.terms.items()
         )
         return sum(parts, ZERO)
+
+
+def _rank(monomial: Monomial) -> tuple[int, list[int]]:
+    return len(monomial), [it.number for it in reversed(monomial)]
 
 
 def lifted(term: Polynomial | int) -> Polynomial:

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from warpproof.bounds.integers import Integers, limits_of, reduced, unwrapped
-from warpproof.bounds.terms import ZERO, Atom, Formula, Polynomial, at_least, equal, lifted
+from warpproof.bounds.terms import ZERO, Atom, Formula, Polynomial, all_of, at_least, equal, lifted
 from warpproof.ir.instructions import Compute, Instr
 from warpproof.ir.operations import Operation, meaning
 from warpproof.ir.types import PRED, SIGNED, U32, UNSIGNED, Type
@@ -80,11 +80,22 @@ class Values(Integers):
             return equal(difference, 0)
         if name in ("lt", "le"):
             a, b = (self.exact(operand, type) for operand in operands)
+            if type.is_signed and b.constant == -(name == "le"):
+                return ~self._is_natural(operands[0], type)
+            if type.is_signed and a.constant == -(name == "lt"):
+                return self._is_natural(operands[1], type)
             return at_least(b - a, name == "lt")
         if name not in ("and", "or", "xor"):
             return anything(1)
         p, q = map(self.truth, operands)
         return p & q if name == "and" else p | q if name == "or" else p & ~q | ~p & q
+
+    def _is_natural(self, value: Value, type: Type) -> Formula:
+        """Compilers test two signs at once, as in `(row | column) >= 0`."""
+        match value:
+            case Number(bits=type.bits, maker=Compute(op=Operation(name="or"))):
+                return all_of(self._is_natural(it, type) for it in value.operands)
+        return at_least(self.exact(value, type), 0)
 
     def _by_thread(self, op: Operation, operands: list[Value]) -> Polynomial | None:
         """Tricks on the thread's number are simply worked out for each thread."""

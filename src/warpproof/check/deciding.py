@@ -9,6 +9,7 @@ from warpproof.check.comparison import Comparison
 from warpproof.check.context import Context
 from warpproof.check.outputs import Pair, element_type
 from warpproof.check.subject import Execution, Variant
+from warpproof.check.wraps import wraps_of
 from warpproof.findings import Stop
 from warpproof.graph import show
 from warpproof.report.summary import scope
@@ -29,6 +30,7 @@ def decide(variant: Variant, execution: Execution, context: Context) -> Result:
         raise
     if execution.if_proved:
         raise Stop.of(execution.if_proved)
+    context.report.wraps = wraps_of(context.record)
     return result
 
 

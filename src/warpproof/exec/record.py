@@ -18,6 +18,7 @@ from warpproof.graph.value_numbering import ValueNumbering
 from warpproof.ir.instructions import Instr
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
+from warpproof.launch.model import Array
 from warpproof.runtime.budget import Budget
 
 
@@ -97,6 +98,8 @@ class Record:
         """Why this one schedule may not speak for all. A fault found later is still reported."""
         self.visits: list[tuple[str, Program, list[int]]] = []
         """For each launch, its side, and how many threads went through each block."""
+        self.pointers: dict[tuple[object, ...], tuple[Program, dict[int, Array]]] = {}
+        """The candidate's kernels, each with the arrays that its parameters point into."""
         self.is_to_be_repeated = False
         """Whether the run stopped only for what a second run will have."""
         self.needed: set[str] = set()

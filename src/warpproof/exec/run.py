@@ -35,7 +35,7 @@ from warpproof.ir.instructions import (
 )
 from warpproof.ir.program import Program, source_name
 from warpproof.ir.types import Lanes
-from warpproof.launch.model import Launch, Triple
+from warpproof.launch.model import Array, Launch, Triple
 
 Launches = list[tuple[Program, Launch]]
 Blocks = range | list[int]
@@ -196,12 +196,16 @@ class Side:
         storages = [*self.arrays.values(), *self.variables.storages(program, launch)]
         if program.wave:
             return storages + kernarg.segment(self.inputs, program, launch)
+        pointers: dict[int, Array] = {}
         for position, (declared, given) in enumerate(zip(program.parameters, launch.parameters)):
             width, cells = parameters.argument(self.inputs, program, position, given)
+            pointers |= parameters.pointers_in(self.inputs, declared.address, width, cells)
             base, size = declared.address + layout.WINDOWS["param"], len(cells) * width
             storages.append(
                 Storage(self.graph, declared.name, "param", base, size, width, table(cells))
             )
+        if self.role != "the reference":
+            self.record.pointers[program.name, *pointers.values()] = program, pointers
         return storages
 
     def launch(self, program: Program, launch: Launch, blocks: Blocks) -> None:

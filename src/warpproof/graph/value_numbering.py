@@ -56,7 +56,7 @@ class ValueNumbering:
         ref: int = graph.on_refs(op, *np.array(factors)[:, None]).item()
         return ref if ref >= 0 else self._number(op, "mul", factors, ref)
 
-    def _are_copies(self, left: Lanes, right: Lanes) -> bool:
+    def are_copies(self, left: Lanes, right: Lanes) -> bool:
         """Whether each pair is one tree, operand for operand, as when warps repeat some work."""
         graph, before = self.graph, list[tuple[Lanes, Lanes]]()
         if len(self._twins) < graph.size:
@@ -87,7 +87,7 @@ class ValueNumbering:
     def are_alike(self, left: Lanes, right: Lanes) -> Lanes:
         alike: Lanes = left == right
         rest = np.array([left, right])[:, ~alike]
-        if rest.shape[1] >= _FEWEST_COPIES and self._are_copies(*rest):
+        if rest.shape[1] >= _FEWEST_COPIES and self.are_copies(*rest):
             return np.ones_like(alike)
         alike[~alike] = np.equal(*self.of(rest.ravel()).reshape(2, -1))
         return alike

@@ -79,6 +79,21 @@ class Normaliser:
         gap = difference(left, right)
         return self.algebra.is_zero(gap) if type.is_float else not wrapped(gap, type)
 
+    def length_if_finite(self, ref: int) -> int:
+        """The terms of a root that was just compared, or 0 unless it is always a real number."""
+        form = self.values.get(ref)
+        return len(form) if type(form) is dict and ref not in self.needs else 0
+
+    def sum_vanishes(self, factors: dict[int, int], type: Type) -> bool:
+        """True only if each of these floats is always a real number. A constant has this type."""
+        self._normalise(list(factors))
+        total: Polynomial = {}
+        for ref, factor in factors.items():
+            if self._needs_of(ref, type) or isinstance(form := self._settled(ref, type), Extended):
+                return False
+            accumulate(total, form, factor)
+        return self.algebra.is_zero(total)
+
     def is_always_defined(self, ref: int) -> bool:
         try:
             self._normalise([ref])

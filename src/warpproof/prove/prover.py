@@ -12,7 +12,7 @@ from warpproof.graph.terms import Terms
 from warpproof.graph.traversal import Step, walk
 from warpproof.graph.value_numbering import ValueNumbering
 from warpproof.ir.types import Lanes, Type
-from warpproof.prove import cases, cuts, lemmas, literals
+from warpproof.prove import cases, cuts, increments, lemmas, literals
 from warpproof.prove.algebra import Algebra
 from warpproof.prove.atoms import TooLarge
 from warpproof.prove.cuts import Cuts
@@ -27,7 +27,8 @@ _SURVEY_SECONDS = 5.0
 _SOLVER_NODES = 5_000
 _SOLVER_COST = 50_000
 _NAMES_BEFORE_CUTTING = 32
-_FEWEST_CUTS = 512
+_FEWEST_CUTS, _NODES_BEFORE_COPIES = 512, 20_000
+_LONG_SUM, _TRIES_BY_INCREMENT = 48, 8
 _MOST_ROUNDS = 8
 """Of lemmas, for one element."""
 _MOST_UNDECIDED = 3
@@ -54,7 +55,9 @@ class Prover(Spreading):
         self._sampled: set[Hashable] = set()
         self._normalisers = [Normaliser(self.terms, Algebra(budget))]
         """The one that last succeeded is first. A second takes literals as they may be read."""
-        self._rounds = 0
+        self._last_sums: tuple[int, int] | None = None
+        """The last pair that was proved, if it is two long sums that are always defined."""
+        self._may_increment, self._rounds = _TRIES_BY_INCREMENT, 0
         self._cuts: Cuts | None = None
         """Those that are applied."""
         self._known_cuts: Cuts | None = None
@@ -62,7 +65,7 @@ class Prover(Spreading):
 
     def _start_afresh(self) -> None:
         self.terms = Terms(self.graph, self.terms.equals, self.terms.keeps_chains)
-        self._normalisers = self._fresh_normalisers()
+        self._normalisers, self._last_sums = self._fresh_normalisers(), None
 
     def _fresh_normalisers(self) -> list[Normaliser]:
         terms, budget = self.terms, self.budget
@@ -115,10 +118,15 @@ class Prover(Spreading):
 
     def decide(self, reference: int, candidate: int, type: Type) -> Witness | str | None:
         """None for a proof. Otherwise a witness, or why there is no answer."""
+        if self._last_sums and self._by_increment(reference, candidate, type):
+            return None
         while True:
             before = dict(self._offered), set(self._fixed), list(self._normalisers)
             left, right = self.terms.read(reference, type), self.terms.read(candidate, type)
             if normaliser := self._that_proves(left, right, type):
+                is_long = min(map(normaliser.length_if_finite, (left, right))) >= _LONG_SUM
+                if is_long and type.is_float and not normaliser.readings and self._may_increment:
+                    self._last_sums = left, right
                 return self._accept(normaliser, left, right, type)
             if self._cuts is None:
                 break
@@ -132,6 +140,28 @@ class Prover(Spreading):
         if not self.has_other_means:
             return "its normal forms differ"
         return self._by_other_means(self.search(left, right, type))
+
+    def _by_increment(self, reference: int, candidate: int, type: Type) -> bool:
+        last, self._last_sums, by = self._last_sums, None, self._normalisers[0]
+        if not last or not type.is_float or by.readings:
+            return False
+        left, right = self.terms.read(reference, type), self.terms.read(candidate, type)
+        factors = increments.remainder(self.terms, last, (left, right))
+        with suppress(TooLarge):
+            if factors is not None and by.sum_vanishes(factors, type):
+                self._last_sums, self._work = (left, right), 10 + len(factors)
+                return True
+        self._may_increment -= 1
+        return False
+
+    def _are_copies(self, goals: Lanes, type: Type) -> bool:
+        """Both sides may be one computation, too deep for a normal form, as an LSTM is."""
+        shapes = ValueNumbering(self.graph)
+        if not (shapes.are_copies(*goals[:, -1:]) and shapes.are_copies(*goals)):
+            return False
+        if any(it.is_open for it in self.graph.sources):  # they get their types as they are read
+            walk(self.terms.parts, [self.terms.read(goals.item(0, -1), type)])
+        return True
 
     def _that_proves(self, reference: int, candidate: int, type: Type) -> Normaliser | None:
         terms = self.terms
@@ -248,8 +278,15 @@ class Prover(Spreading):
         most_undecided: int = _MOST_UNDECIDED,
     ) -> Outcome:
         is_open = (references != candidates) | (references < 0) | type.is_float
+        goals = np.stack([references, candidates])
+        if (
+            self.graph.size > _NODES_BEFORE_COPIES
+            and is_open.any()
+            and self._are_copies(goals, type)
+        ):
+            return Outcome(len(is_open), np.zeros_like(is_open))
         try:
-            return self.spread(np.stack([references, candidates]), type, most_undecided, is_open)
+            return self.spread(goals, type, most_undecided, is_open)
         finally:
             self._may_cut |= self._cuts is not None and not self.terms.equals
             self._uncut()

@@ -15,6 +15,7 @@ from warpproof.findings import (
     Report,
     Tree,
     Witness,
+    Wrap,
     count,
 )
 from warpproof.launch.model import Array
@@ -176,11 +177,20 @@ def report(result: Report, is_one_of_many: bool = False) -> str:
         lines.append(f"PyTorch operators used: {', '.join(result.operators) or 'none'}")
     lines += [f"warning: {text}" for text in result.warnings]
     lines += [f"note: {text}".replace("\n", "\n    ") for text in result.notes]
+    lines += map(_wrap, result.wraps[:1] if result.verdict in PASSING else ())
     if result.verdict in PASSING and result.assumptions:
         lines.append(f"assuming: {'; '.join(result.assumptions)}")
     if result.expect is not None and result.verdict not in result.expect:
         lines.insert(0, f"EXPECTED {' or '.join(result.expect)}")
     return printable("\n  ".join([f"{result.name}: {head}" if is_one_of_many else head, *lines]))
+
+
+def _wrap(wrap: Wrap) -> str:
+    shape = f", as with the shape {list(wrap.shape)}" * (len(wrap.shape) > 1)
+    return (
+        f"limit: the 32-bit offset at {wrap.location} would wrap "
+        f"once `{wrap.array}` has {wrap.elements:,} elements{shape}"
+    )
 
 
 def tally(reports: list[Report]) -> str:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 
 from warpproof.findings import Stop
@@ -99,3 +100,21 @@ def resident_mebibytes(process: int | None = None) -> int:
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 20
     return 0
+
+
+_watching: ContextVar[Budget | None] = ContextVar("budget", default=None)
+
+
+@contextmanager
+def watched_by(budget: Budget) -> Iterator[None]:
+    """Within it, arithmetic on large arrays stops at the budget's limits."""
+    token = _watching.set(budget)
+    try:
+        yield
+    finally:
+        _watching.reset(token)
+
+
+def check_watching() -> None:
+    if budget := _watching.get():
+        budget.check()

@@ -1,30 +1,26 @@
 """Host code at a size where only one block and one tile of each class can be built."""
 
-from functools import partial
 from itertools import compress
 
-import numpy as np
 from msgspec.structs import replace
 
-import warpproof.frontend.torch.lazy.launches  # noqa: F401  (it registers its binding)
+import warpproof.frontend.torch.lazy.binding  # noqa: F401  (it registers its binding)
 from warpproof.audit.auditor import Eager
-from warpproof.check import obligations
 from warpproof.check.context import Context
-from warpproof.check.outputs import Members, Output, Pair, settled
+from warpproof.check.outputs import Output, Pair, settled
 from warpproof.check.subject import Execution
 from warpproof.exec.classes.survey import Survey
-from warpproof.findings import Finding, Location, Reach, Stop, Witness
+from warpproof.findings import Finding, Location, Stop, Witness
 from warpproof.frontend.torch.elements import Elements
-from warpproof.frontend.torch.lazy.cover import Cover
 from warpproof.frontend.torch.lazy.heap import LazyHeap
 from warpproof.frontend.torch.lazy.host import LazyHost
-from warpproof.frontend.torch.lazy.nodes import Layout
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import CALL_MARK
-from warpproof.report import summary
 from warpproof.runtime.budget import Budget
 from warpproof.subjects.contents import Contents, Deferred, Match
+from warpproof.subjects.covering import Covering
 from warpproof.subjects.traced import Traced
+from warpproof.tiles.nodes import Layout
 
 _MOST_RUN = 1 << 18
 """With more elements of input and output, the audit does not run the reference's own code."""
@@ -40,57 +36,24 @@ class ByClasses(Traced):
         ]
 
     def execute(self, context: Context) -> Execution:
-        self.covers: list[Cover] = []
         context.record.is_by_classes = True
         execution = super().execute(context)
-        reach, doubt = context.report.reach, None
-        assert reach is not None
-        if gap := self._gap():
-            doubt = Finding("unknown", summary.partly_proved(reach, gap, execution.compares))
-            if not execution.pairs:
-                raise Stop.of(doubt)
-        members = [_members(it) for it in self.covers if it.built]
-        classes = sum(len(it.built) for it in self.covers)
-        coverage = replace(execution.coverage, classes=classes, represented=reach.covered)
-        return replace(
-            execution, coverage=coverage, if_proved=doubt or execution.if_proved, classes=members
-        )
-
-    def _gap(self) -> str:
-        reasons = [*(it.doubt for it in self.surveys), *(it.gap for it in self.covers)]
-        return next(filter(None, reasons), "")
+        return self._covering.concluded(execution)
 
     def _pairs(self, matches: list[Match]) -> list[Pair]:
-        context, surveys = self.context, self.surveys
-        if context.record.doubt:
-            raise Stop.of(context.record.doubt)
-        matches = [it for it in matches if it.like.array.length]
-        picked = context.options.check
+        matches, picked = [it for it in matches if it.like.array.length], self.context.options.check
         counts = [not picked or it.like.array.name.rstrip(CALL_MARK) in picked for it in matches]
-        safe = sum(it.total if it.is_in_bounds else it.covered for it in surveys)
         elements = sum(it.like.array.length for it in compress(matches, counts))
-        context.report.reach = reach = Reach(sum(it.total for it in surveys), safe, elements, 0)
-        pairs = list(filter(None, map(self._pair, matches)))
-        obligations.discharge(context.record, context.prover)
-        covered = sum(it.covered for it in compress(self.covers, counts))
-        context.report.reach = replace(reach, covered=covered)
-        return pairs
+        self._covering = Covering(self.context, self.surveys, elements)
+        return list(filter(None, map(self._pair, matches, counts)))
 
-    def _pair(self, match: Match) -> Pair | None:
-        array, record = match.like.array, self.context.record
+    def _pair(self, match: Match, counts: bool) -> Pair | None:
+        array = match.like.array
         sides = [_shaped(it, array.shape) for it in (match.reference, match.candidate)]
-        self.covers.append(cover := Cover(record, [it.values for it in sides]))
-        record.budget.stage = lambda: (
-            f"building a tile of each class of `{array.name}`, {len(cover.built):,} done"
-        )
-        cover.build()
-        if not cover.built:
+        if not (built := self._covering.built(array.name, [it.values for it in sides], counts)):
             return None
-        order = np.argsort(elements := np.concatenate([it.elements for it in cover.built]))
-        cells = np.concatenate([it.cells for it in cover.built], axis=1)[:, order]
-        refs = np.concatenate([it.refs for it in cover.built], axis=1)[:, order]
-        outputs = [self._output(match.like, elements[order], *it) for it in zip(sides, cells, refs)]
-        return Pair(array, elements[order], *outputs)
+        outputs = [self._output(match.like, built[0], *it) for it in zip(sides, *built[1:])]
+        return Pair(array, built[0], *outputs)
 
     def _output(
         self, like: Contents, indices: Lanes, side: Deferred, cells: Lanes, refs: Lanes
@@ -127,13 +90,6 @@ class ByClasses(Traced):
     def eager(self, pair: Pair, context: Context) -> Eager | None:
         is_small = self.examples.size + pair.array.length <= _MOST_RUN
         return super().eager(pair, context) if is_small else None
-
-
-def _members(cover: Cover) -> list[Members]:
-    return [
-        Members(it.elements, it.starts, it.shifts, cover.order, partial(cover.numbered, it.pattern))
-        for it in cover.built
-    ]
 
 
 def _shaped(contents: Contents, shape: tuple[int, ...]) -> Deferred:

@@ -10,9 +10,9 @@ from warpproof.findings import Location
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.heap import Heap, describe, within
 from warpproof.frontend.torch.lazy.heap import LazyHeap
-from warpproof.frontend.torch.lazy.nodes import View
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Array
+from warpproof.tiles.nodes import View
 
 
 class Built(Struct):

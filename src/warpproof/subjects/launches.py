@@ -72,7 +72,7 @@ class CaseLaunches(Variant):
             " and ".join(sorted({kernels.module(it)[0].target.removesuffix("a") for it in side}))
             for side in filter(None, (case.reference, case.candidate))
         ]
-        pairs = self._run_both_at_once() if self._may_run_both_at_once() else self._run_in_turn()
+        pairs = self._run()
         execution = Execution(pairs, self._coverage, bool(case.reference), tuple(targets))
         return replace(execution, is_as_computed=not self.record.has_float_atomics)
 
@@ -107,6 +107,9 @@ class CaseLaunches(Variant):
             value = run.values(name, np.array([witness.index]))[0]
             values.append(str(value + 0) if is_written else witnesses.NOT_WRITTEN)
         return values
+
+    def _run(self) -> list[Pair]:
+        return self._run_both_at_once() if self._may_run_both_at_once() else self._run_in_turn()
 
     def _run_in_turn(self) -> list[Pair]:
         sides = self._run_both(self._inputs, self._inputs)
@@ -206,10 +209,14 @@ class CaseLaunches(Variant):
         self._check_gathers()
         return self._paired([first, second])
 
-    def _run_side(self, role: Role, inputs: Inputs) -> Side:
+    def _start(self, role: Role) -> str:
+        """Gives the side's name."""
         self.context.report.side = role if self.case.reference else None
-        name = f"the {role}" if self.case.reference else "kernel"
         self.context.before_side()
+        return f"the {role}" if self.case.reference else "kernel"
+
+    def _run_side(self, role: Role, inputs: Inputs) -> Side:
+        name = self._start(role)
         self.record.gathers = self._gathers[role] = []
         side = run_side(self.record, inputs, self._sides[role], self.case.blocks, name)
         for array in self._compared(side):

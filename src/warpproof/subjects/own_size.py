@@ -114,7 +114,7 @@ class _Evidence:
         return report
 
     def _tested(self, like: Report | None) -> Report:
-        with self.budget.limited_to(self.budget.remaining * 3 / 4):
+        with self.budget.limited_to(self.budget.remaining * 3 / 4, _MOST_MEBIBYTES):
             return self.attempts.tested(like)
 
     def _test(self) -> Report:

@@ -22,13 +22,13 @@ from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch import library_settings, objects, placement
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Function, held_by, restoring, state_of
-from warpproof.frontend.torch.lazy.nodes import Leaf, View
 from warpproof.frontend.torch.python_state import Snapshot
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.refs import source_of
 from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import Budget
 from warpproof.subjects.calls import Given
+from warpproof.tiles.nodes import Leaf, View
 
 Values = Callable[[str, Tensor], Lanes | Tensor]
 """From an input's name and its example, to its elements."""

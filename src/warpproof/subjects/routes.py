@@ -13,8 +13,6 @@ from warpproof.subjects.traced import Task, Traced
 _NODES_WORTH_BUILDING = 1 << 25
 _AT_MOST, _IN_A_HURRY = (1 << 28, MAX_ELEMENTS), (1 << 23, 1 << 20)
 """The nodes and the elements that are built, once classes have given no answer."""
-_FOR_EVERY_ELEMENT = ("sample", "locate", "html")
-"""These options show more if every element is built."""
 
 
 class Route:
@@ -24,7 +22,7 @@ class Route:
         self._task = task
         is_whole = options.blocks in (None, "all") and task.most_built is not None
         self._may_use_classes = is_whole and not task.examples.is_numpy
-        may_prefer = self._may_use_classes and not any(map(options.is_given, _FOR_EVERY_ELEMENT))
+        may_prefer = self._may_use_classes and not options.wants_every_element
         self._by_classes = may_prefer and task.examples.size > (task.most_built or 0)
         self._most_nodes = _NODES_WORTH_BUILDING if may_prefer else math.inf
         self._of_classes: Report | None = None

@@ -28,8 +28,8 @@ from warpproof.options import (
 )
 from warpproof.runtime.budget import Budget
 from warpproof.runtime.text import read_text
+from warpproof.subjects.cases import CaseSubject
 from warpproof.subjects.kernels import Kernels
-from warpproof.subjects.launches import CaseLaunches
 
 Given = File | Callable[..., Any]
 """A .ptx or .cu file, a case file, a .py file in KernelBench's convention, or a function."""
@@ -94,7 +94,8 @@ def check_case(case: Case, options: Options, budget: Budget) -> Report:
 
         return of_case(case, budget)
     options = _for_case(case, options)
-    report = driver.check(CaseLaunches(case, kernels := Kernels()), options.but(check=None), budget)
+    subject = CaseSubject(case, kernels := Kernels(), options, budget)
+    report = driver.check(subject, options.but(check=None), budget)
     if options.barriers and report.verdict == "clean":
         from warpproof.subjects.barrier_survey import survey
 

@@ -21,6 +21,8 @@ from warpproof.subjects.traced import Task
 
 def tested(task: Task, options: Options, budget: Budget) -> Report:
     """`clean` if each config agrees with the reference. Raises `Stop` if not."""
+    if options.backward:
+        raise Stop("unknown", "such a run has no backward pass")
     given, last = Given(task.examples, {}, None), len(task.functions) - 1
     with task.around_reference():
         expected = _run(task, given, 0, Tuning(), options, budget) if last else {}

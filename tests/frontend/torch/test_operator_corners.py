@@ -11,12 +11,12 @@ import warpproof
 from tests.support.eager import traced
 from tests.support.expressions import function_of, table, verdict
 from warpproof.findings import Stop
-from warpproof.frontend.torch.elements import Elements, watched_by
+from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.heap import Heap
 from warpproof.frontend.torch.likeness import likeness
 from warpproof.graph.build import Graph
 from warpproof.ir.types import S32
-from warpproof.runtime.budget import Budget
+from warpproof.runtime.budget import Budget, watched_by
 
 F = torch.nn.functional
 

@@ -1,6 +1,7 @@
 """The arrays and symbolic parameters of a case, which both of its sides start from."""
 
 from collections.abc import Hashable
+from copy import copy
 
 import numpy as np
 from msgspec.structs import replace
@@ -84,6 +85,13 @@ class Inputs:
             )
         self.firsts[array.name] = first
         return lambda indices: indices + first
+
+    def holding(self, given: dict[str, Contents]) -> "Inputs":
+        """The same arrays and symbolic parameters, with other contents."""
+        other = copy(self)
+        other.given = other.contents = given
+        other.firsts, other.left_behind, other.unfinished = {}, {}, {}
+        return other
 
     def marked(self, array: Array) -> Array:
         return replace(array, name=array.name + self.mark)

@@ -13,6 +13,7 @@ from warpproof.ir.program import Program, Variable
 from warpproof.ir.types import F16, F32, F64, TYPES, U32, UNSIGNED, Lanes, Type
 from warpproof.launch.gpus import MAX_BLOCK, MAX_THREADS
 from warpproof.launch.model import (
+    Array,
     Computed,
     Launch,
     Parameter,
@@ -75,6 +76,16 @@ def argument(
         parts = graph.split(np.array([ref], REFS), 8 * length, 8 * width)
         cells[offset // width : (offset + length) // width] = np.concatenate(parts)
     return width, cells
+
+
+def pointers_in(inputs: Inputs, address: int, width: int, cells: Lanes) -> dict[int, Array]:
+    """The arrays that a parameter points into, by where in the parameters' space it does."""
+    if len(cells) * width % 8:
+        return {}
+    arrays = {layout.allocation_key(at): name for name, at in inputs.addresses.items()}
+    words = np.maximum(cells, 0).astype(f"<u{width}").view("<u8").tolist()
+    keys = {address + 8 * at: layout.allocation_key(it) for at, it in enumerate(words)}
+    return {at: inputs.arrays[arrays[key]] for at, key in keys.items() if key in arrays}
 
 
 def _pieces(inputs: Inputs, given: Parameter, declared: Variable) -> list[Piece]:

@@ -1,8 +1,6 @@
 """Arrays of refs with a type, and arithmetic on them that broadcasts as NumPy's does."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from functools import cache
 from typing import Any, Protocol
 
@@ -15,28 +13,12 @@ from warpproof.ir import floats
 from warpproof.ir.operations import INNER, Operation, binary, dot, extract, operation, select
 from warpproof.ir.types import BF16, E4M3, F32, F64, PRED, S32, S64, U8, U32, Lanes, Type
 from warpproof.launch.arg_syntax import as_float
-from warpproof.runtime.budget import Budget
+from warpproof.runtime.budget import check_watching
 
 Number = int | float
 _SIGNLESS = frozenset(["add", "sub", "mul", "and", "or", "xor", "shl", "eq"])
 _ON_TRUTHS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _CHUNK = 1 << 20
-_budget: ContextVar[Budget | None] = ContextVar("budget", default=None)
-
-
-@contextmanager
-def watched_by(budget: Budget) -> Iterator[None]:
-    """Within it, arithmetic on large arrays stops at the budget's limits."""
-    token = _budget.set(budget)
-    try:
-        yield
-    finally:
-        _budget.reset(token)
-
-
-def _check_budget() -> None:
-    if budget := _budget.get():
-        budget.check()
 
 
 @cache
@@ -126,7 +108,7 @@ class Elements:
             return Elements(self.graph, arrays[0], type)
         operands, parts = [array.ravel() for array in arrays], []
         for start in range(0, arrays[0].size, _CHUNK):
-            _check_budget()
+            check_watching()
             parts.append(self.graph.on_refs(op, *(row[start : start + _CHUNK] for row in operands)))
         refs = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return Elements(self.graph, refs.reshape(arrays[0].shape), type)
@@ -228,7 +210,7 @@ class Elements:
         if length < 2 or not zeros.size or not type.is_float:
             return self.to(type)._summed_products(columns)
         op = dot(type, self.type, self.type, type, length)
-        _check_budget()
+        check_watching()
         refs = self.graph.dot_products(op, self.refs, columns.refs, zeros)
         return Elements(self.graph, refs, type)
 

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from warpproof.findings import Stop
 from warpproof.frontend.torch import marks, overlaps, placement
-from warpproof.frontend.torch.elements import Elements, Values, compute_type, watched_by
+from warpproof.frontend.torch.elements import Elements, Values, compute_type
 from warpproof.frontend.torch.fake_cuda import FakeCudaMode
 from warpproof.frontend.torch.heap import require_small, spend, type_of
 from warpproof.frontend.torch.likeness import (
@@ -32,6 +32,7 @@ from warpproof.frontend.torch.rules.table import RULES, has_rule, rule_for
 from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.unwritten import ALLOCATING
 from warpproof.graph.refs import is_node
+from warpproof.runtime.budget import watched_by
 
 Function = Callable[..., Any]
 Kwargs = dict[str, Any]

@@ -11,9 +11,12 @@ from warpproof.findings import Location, Stop
 from warpproof.frontend.torch import overlaps, unwritten
 from warpproof.frontend.torch.elements import Elements, Values
 from warpproof.frontend.torch.heap import Heap, Shadow, is_spent, require_small, spend, type_of
-from warpproof.frontend.torch.lazy.nodes import (
+from warpproof.frontend.torch.lazy.elementwise import Elementwise
+from warpproof.graph.build import Graph
+from warpproof.graph.refs import REFS
+from warpproof.ir.types import Lanes
+from warpproof.tiles.nodes import (
     Counting,
-    Elementwise,
     Filled,
     Layout,
     Node,
@@ -21,9 +24,6 @@ from warpproof.frontend.torch.lazy.nodes import (
     Table,
     View,
 )
-from warpproof.graph.build import Graph
-from warpproof.graph.refs import REFS
-from warpproof.ir.types import Lanes
 
 _NO_REFS = np.zeros(0, REFS)
 

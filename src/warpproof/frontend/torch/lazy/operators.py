@@ -15,13 +15,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from warpproof.exec.classes.shifts import Index
 from warpproof.findings import Location, Stop
 from warpproof.frontend.torch.elements import Elements
-from warpproof.frontend.torch.lazy.demand import require_modest
-from warpproof.frontend.torch.lazy.nodes import Node, Read, Step, View, coordinates
 from warpproof.frontend.torch.rules.operators import Rule
 from warpproof.frontend.torch.rules.windows import Each, each
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import REFS
 from warpproof.ir.types import S64, Lanes, Type
+from warpproof.tiles.demand import require_modest
+from warpproof.tiles.nodes import Node, Read, Step, View, coordinates
 
 POINTWISE_RULES = frozenset(["clone", "_to_copy", "copy", "fill", "where", "isnan", "pow"])
 """Among the general ones."""

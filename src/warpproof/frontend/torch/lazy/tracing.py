@@ -10,13 +10,13 @@ from torch.utils._pytree import tree_map_only
 
 from warpproof.frontend.torch.heap import MAX_ELEMENTS, type_of
 from warpproof.frontend.torch.lazy.heap import LazyHeap, needs_every_element
-from warpproof.frontend.torch.lazy.nodes import Layout, View
 from warpproof.frontend.torch.lazy.operators import POINTWISE_RULES, Call, Result
 from warpproof.frontend.torch.likeness import Operator, hollow, on_meta, tensors_in
 from warpproof.frontend.torch.rules.operators import COMPARISONS, POINTWISE
 from warpproof.frontend.torch.rules.table import rule_for
 from warpproof.frontend.torch.tracing import Kwargs, Tracer
 from warpproof.frontend.torch.unwritten import ALLOCATING
+from warpproof.tiles.nodes import Layout, View
 
 _FILLING = {"zeros": 0, "ones": 1, "full": None}
 """Each with its value, unless that is its last operand."""

@@ -13,11 +13,11 @@ import numpy as np
 from warpproof.exec.classes.shifts import Index
 from warpproof.exec.record import Record
 from warpproof.findings import Stop
-from warpproof.frontend.torch.elements import watched_by
-from warpproof.frontend.torch.lazy.nodes import Leaf, Node, Step
 from warpproof.graph.arrays import distinct
 from warpproof.graph.refs import Value
 from warpproof.ir.types import Lanes
+from warpproof.runtime.budget import watched_by
+from warpproof.tiles.nodes import Leaf, Node, Step
 
 MOST_WORK = 1 << 24
 """In cells and graph nodes, for one representative."""

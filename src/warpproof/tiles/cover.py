@@ -10,10 +10,10 @@ from warpproof.exec.classes.partition import Group, turns
 from warpproof.exec.classes.shifts import STILL, Conditions, Index
 from warpproof.exec.record import Record
 from warpproof.findings import Stop
-from warpproof.frontend.torch.lazy.demand import Plan
-from warpproof.frontend.torch.lazy.nodes import Counting, Layout, Tiles, View
 from warpproof.graph.refs import is_input, source_of
 from warpproof.ir.types import Lanes
+from warpproof.tiles.demand import Plan
+from warpproof.tiles.nodes import Counting, Layout, Tiles, View
 
 _MOST_TILES = 1 << 20
 _TILE_OVER_LAUNCHES = 256

@@ -1,43 +1,35 @@
 """A launch whose blocks are sorted into classes at once, and run when their stores are needed."""
 
-import hashlib
 from functools import cache, partial
 
 import numpy as np
 from msgspec.structs import replace
-from torch import Tensor
 
 from warpproof.exec.classes.owners import runs_of
 from warpproof.exec.classes.shifts import Index, Shift, on_distinct
 from warpproof.exec.classes.survey import BlockClass, Survey
 from warpproof.exec.record import Obligation, Record
-from warpproof.exec.setup import parameters
 from warpproof.exec.setup.inputs import Inputs
 from warpproof.exec.storage.cells import Contents, Paged
 from warpproof.findings import Finding, Location, Stop
-from warpproof.frontend.torch.heap import type_of
-from warpproof.frontend.torch.launches import Binding, Used, binding_for
-from warpproof.frontend.torch.lazy.host import LazyHost
-from warpproof.frontend.torch.lazy.in_bounds import prove_in_bounds
-from warpproof.frontend.torch.lazy.nodes import Counting, Filled, Leaf, Node, Read, Step, Tiles
-from warpproof.frontend.torch.tuning import Effect
 from warpproof.graph.arrays import distinct
-from warpproof.graph.refs import INPUT, REFS
+from warpproof.graph.build import Graph
+from warpproof.graph.refs import REFS
 from warpproof.graph.store import Source
 from warpproof.ir.program import Program
-from warpproof.ir.types import PRED, U8, Lanes
+from warpproof.ir.types import Lanes, Type
 from warpproof.launch.model import Array, Launch
 from warpproof.runtime.budget import Budget
+from warpproof.tiles.in_bounds import prove_in_bounds
+from warpproof.tiles.nodes import Counting, Leaf, Node, Read, Step, Tiles
 
 _LONGEST_TILE = 1024
 _SHARE_OF_THE_TIME = 1 / 3
 
 
 class Launched:
-    def __init__(
-        self, record: Record, survey: Survey, arrays: tuple[Array, ...], before: dict[str, Node]
-    ) -> None:
-        self.survey, self.before, self._record, self._arrays = survey, before, record, arrays
+    def __init__(self, survey: Survey, before: dict[str, Node]) -> None:
+        self.survey, self.before = survey, before
         self._classes = np.zeros(survey.total, np.int32)
         self._stored: dict[int, dict[str, Lanes]] = {}
         """For each block that has run on the real contents, its refs in each array."""
@@ -61,7 +53,7 @@ class Launched:
         """The cells of one array that these blocks write, and their refs."""
         if fresh := [it for it in blocks.tolist() if it not in self._stored]:
             contents: dict[str, Contents] = {k: partial(read, it) for k, it in self.before.items()}
-            side = self.survey.run(Inputs(self._record.graph, self._arrays, contents), fresh)
+            side = self.survey.run(self.survey.inputs.holding(contents), fresh)
             for own, members in self.by_class(np.array(fresh)):
                 for array in own.writes:
                     storage, cells = side.arrays[array], _written(own, members, array)
@@ -208,60 +200,46 @@ def _of_runs(starts: Lanes, ends: Lanes) -> list[Tiles]:
     return [it for it in found if len(it.starts)]
 
 
-class LazyBinding(Binding):
-    host: LazyHost
+def launched(
+    record: Record,
+    inputs: Inputs,
+    program: Program,
+    launch: Launch,
+    role: str,
+    before: dict[str, Node],
+    types: dict[str, Type],
+) -> Launched:
+    """Sorts its blocks. `before` has what each array holds, and `types` those of all but leaves."""
+    if launch.has_rivals or launch.is_dependent:
+        raise Stop("unknown", "launches that may overlap need every block run")
+    contents = {
+        name: it.refs
+        if isinstance(it, Leaf)
+        else _any(record.graph, inputs.arrays[name], types[name])
+        for name, it in before.items()
+    }
+    ties = {
+        name: it.first if isinstance(it, Counting) else None
+        for name, it in before.items()
+        if isinstance(it, Leaf) and it.moves_as_one
+    }
+    survey = Survey(record, inputs.holding(contents), program, launch, role, ties)
+    known = len(record.obligations)
+    survey.take(record.budget.remaining * _SHARE_OF_THE_TIME)
+    if survey.covered < survey.total:
+        seconds = max(record.budget.remaining * _SHARE_OF_THE_TIME, 1e-3)
+        survey.is_in_bounds = prove_in_bounds(survey, Budget(seconds, record.budget.max_memory))
+    result = Launched(survey, before)
+    if survey.covered < survey.total or not all(map(result.reads_only_leaves, survey.classes)):
+        record.obligations[known:] = map(_without_verdict, record.obligations[known:])
+    return result
 
-    def array(self, tensor: Tensor, shape: tuple[int, ...]) -> Array:
-        self.host.note_constants([tensor])
-        node, name = self.host.heap.node(tensor), self.host.heap.name_of(tensor.untyped_storage())
-        is_blank = isinstance(node, Filled) or (isinstance(node, Counting) and node.first < INPUT)
-        return Array(name, None, tensor.element_size(), shape, "inout" if is_blank else "in")
 
-    def run(self, program: Program, launch: Launch) -> Used:
-        host, record = self.host, self.host.record
-        parameters.check_launch(program, launch)
-        if launch.has_rivals or launch.is_dependent:
-            raise Stop("unknown", "launches that may overlap need every block run")
-        arrays = tuple(array for array, _ in self.arrays.values())
-        before = {array.name: host.heap.node(tensor) for array, tensor in self.arrays.values()}
-        contents = {
-            array.name: self._stand_in(array, it, before[array.name])
-            for array, it in self.arrays.values()
-        }
-        ties = {
-            name: it.first if isinstance(it, Counting) else None
-            for name, it in before.items()
-            if isinstance(it, Leaf) and it.moves_as_one
-        }
-        survey = Survey(
-            record, Inputs(record.graph, arrays, contents), program, launch, host.role, ties
-        )
-        host.surveys.append(survey)
-        known = len(record.obligations)
-        survey.take(record.budget.remaining * _SHARE_OF_THE_TIME)
-        if survey.covered < survey.total:
-            seconds = max(record.budget.remaining * _SHARE_OF_THE_TIME, 1e-3)
-            survey.is_in_bounds = prove_in_bounds(survey, Budget(seconds, record.budget.max_memory))
-        launched = Launched(record, survey, arrays, before)
-        if survey.covered < survey.total or not all(
-            map(launched.reads_only_leaves, survey.classes)
-        ):
-            record.obligations[known:] = map(_without_verdict, record.obligations[known:])
-        for array, tensor in self.arrays.values():
-            if array.name in survey.written:
-                host.heap.before_write(tensor)
-                host.heap.put(tensor, Stores(launched, array.name), is_from_kernel=True)
-        host.effects.append(_effect(survey, before))
-        return {}
-
-    def _stand_in(self, array: Array, tensor: Tensor, node: Node) -> Contents:
-        """What has yet to be computed may be anything."""
-        if isinstance(node, Leaf):
-            return node.refs
-        type = U8 if type_of(tensor.dtype) is PRED else type_of(tensor.dtype)
-        source = Source(f"{array.name}.any", type, array.length, array.element, is_bounded=False)
-        first = cache(partial(self.host.record.graph.add_source, source))  # which keeps no tensor
-        return lambda cells: first() + cells
+def _any(graph: Graph, array: Array, type: Type) -> Contents:
+    """What has yet to be computed may be anything."""
+    source = Source(f"{array.name}.any", type, array.length, array.element, is_bounded=False)
+    first = cache(partial(graph.add_source, source))
+    return lambda cells: first() + cells
 
 
 def _without_verdict(obligation: Obligation) -> Obligation:
@@ -273,12 +251,3 @@ def _without_verdict(obligation: Obligation) -> Obligation:
         return Finding("unknown", message, fault.events)
 
     return replace(obligation, finding=finding)
-
-
-def _effect(survey: Survey, before: dict[str, Node]) -> Effect:
-    gaps = {name: np.array(it.gaps(before[name].length)) for name, it in survey.owners.items()}
-    writes = frozenset((name, hashlib.sha256(it.tobytes()).digest()) for name, it in gaps.items())
-    return Effect(writes, any(name in gaps for it in survey.classes for name in it.reads))
-
-
-binding_for.register(LazyHost, LazyBinding)

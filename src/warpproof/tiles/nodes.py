@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from warpproof.exec.classes.shifts import Index
 from warpproof.findings import Location
-from warpproof.frontend.torch.elements import Elements
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, REFS, Value
 from warpproof.ir.types import Lanes, Type
@@ -99,25 +98,36 @@ class Filled(Leaf):
         return isinstance(other, Filled) and self.ref == other.ref
 
 
-class Table(Leaf):
-    """Constants that differ from cell to cell."""
+class Fixed(Leaf):
+    """Constants that a function gives."""
 
-    def __init__(self, graph: Graph, bits: Lanes) -> None:
-        super().__init__(len(bits), bits.itemsize)
-        self._graph, self._bits = graph, bits
+    def __init__(self, length: int, width: int, contents: Callable[[Value], Value]) -> None:
+        super().__init__(length, width)
+        self._contents = contents
 
     def refs(self, cells: Value) -> Value:
-        if type(cells) is int:
-            return self._graph.as_ref(self._bits.item(cells))
-        bits = self._bits[cells].astype(BITS)
-        return self._graph.as_refs(bits.ravel(), 0).reshape(bits.shape) if bits.size else cells
-
-    def is_same(self, other: Node) -> bool:
-        return isinstance(other, Table) and np.array_equal(self._bits, other._bits)
+        return self._contents(cells)
 
     def step(self, at: Index) -> Step:
         at.pinned()
         return super().step(at)
+
+
+class Table(Fixed):
+    """Constants that differ from cell to cell."""
+
+    def __init__(self, graph: Graph, bits: Lanes) -> None:
+        def refs(cells: Value) -> Value:
+            if type(cells) is int:
+                return graph.as_ref(bits.item(cells))
+            own = bits[cells].astype(BITS)
+            return graph.as_refs(own.ravel(), 0).reshape(own.shape) if own.size else cells
+
+        super().__init__(len(bits), bits.itemsize, refs)
+        self._bits = bits
+
+    def is_same(self, other: Node) -> bool:
+        return isinstance(other, Table) and np.array_equal(self._bits, other._bits)
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
@@ -202,41 +212,6 @@ class View(Struct, frozen=True):
     @property
     def is_whole(self) -> bool:
         return self.layout.is_all_of(self.node.length)
-
-
-class Elementwise(Node):
-    """A function of views that all have its shape, with its cells row by row."""
-
-    def __init__(
-        self,
-        graph: Graph,
-        function: Callable[..., Elements],
-        operands: list[View],
-        width: int,
-        location: Location | None,
-    ) -> None:
-        super().__init__(operands[0].layout.size, width, [it.node for it in operands])
-        self._graph, self._function, self._operands = graph, function, operands
-        self._location = location
-
-    def step(self, at: Index) -> Step:
-        needs = [(it.node, it.layout.cells(at)) for it in self._operands]
-
-        def compute(read: Read) -> Lanes:
-            operands = [
-                Elements.stored(self._graph, read(view.node, cells.values), view.type)
-                for view, (_, cells) in zip(self._operands, needs)
-            ]
-            return np.broadcast_to(self._function(*operands).refs, len(at.values))
-
-        return Step(needs, compute)
-
-    def tiles(self) -> list[Tiles] | None:
-        alike = (it.node for it in self._operands if it.is_whole and it.node.has_launches)
-        return next((it.tiles() for it in alike), None)
-
-    def writer(self, cell: int) -> Location | None:
-        return self._location
 
 
 class Overlay(Node):
