@@ -14,6 +14,7 @@ from warpproof.graph import show
 from warpproof.ir.types import PRED, Lanes, Type
 from warpproof.launch.model import Array, call_of, on_call
 from warpproof.prove.spreading import Outcome
+from warpproof.runtime.budget import watched_by
 
 _MOST_MAPPED = 1 << 24
 _TRY_A_RANGE = "This is slight, or needs huge inputs. Given a `--range`, it may be accepted."
@@ -31,7 +32,8 @@ class Comparison:
         self.record.assume("inputs are finite")
         self.record.assume("the reference is defined (no division by zero, no domain error)")
         try:
-            undecided = [reason for pair in pairs for reason in self._array(pair)]
+            with watched_by(self.record.budget):
+                undecided = [reason for pair in pairs for reason in self._array(pair)]
         finally:
             self.report.outcomes = dict(Counter(query.outcome for query in self.report.queries))
         if undecided:

@@ -14,6 +14,7 @@ from warpproof.ir.types import Lanes, Type
 from warpproof.launch.model import call_of
 from warpproof.numerics.bounds import Bounds
 from warpproof.numerics.survey import Survey
+from warpproof.runtime.budget import watched_by
 
 _WORK_FOR_BOUNDS, _WORK_IF_ASKED = 40_000, 4_000_000
 """In operands."""
@@ -39,7 +40,8 @@ class Floats:
         """Fills in the report's `floats`. Raises `Stop`."""
         self.context.report.floats = {}
         for pair in (pair for pair in self.pairs if len(pair.indices)):
-            self._check(pair, element_type(self.context.prover.terms, pair.array, *pair.goals))
+            with watched_by(self.context.budget):
+                self._check(pair, element_type(self.context.prover.terms, pair.array, *pair.goals))
 
     def _check(self, pair: Pair, type: Type) -> None:
         context = self.context

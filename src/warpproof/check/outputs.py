@@ -121,12 +121,13 @@ def settled(
         use = f"output `{array.element(index)}`"
         return record.undefined_finding(int(culprits[position]), use, *events)
 
-    for position in np.flatnonzero(record.poison.is_tainted(values)).tolist():
+    tainted = np.flatnonzero(record.poison.is_tainted(values))
+    values[tainted], output.unwritten[tainted] = record.poison.all_without_kept(
+        values[tainted], own[tainted]
+    )
+    for position in tainted[record.poison.is_tainted(values[tainted])].tolist():
         record.budget.check()
-        value, output.unwritten[position] = record.poison.without_kept(
-            int(values[position]), int(own[position])
-        )
-        exposure = record.poison.exposure(value)
+        exposure = record.poison.exposure(int(values[position]))
         values[position] = exposure.value
         if origin_of(exposure.culprit) == skipped:
             output.is_known[position] = False

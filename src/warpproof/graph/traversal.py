@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Iterable
 
 from warpproof.graph.refs import NODE
 from warpproof.ir.operations import Operation
+from warpproof.runtime.budget import check_watching
 
 Parts = tuple[Operation, tuple[int, ...]]
 Step = tuple[int, Operation, tuple[int, ...]]
@@ -23,6 +24,8 @@ def walk(
         item = stack.pop()
         if type(item) is tuple:
             order.append(item)
+            if not len(order) & 0x3FFF:
+                check_watching()
         elif type(item) is int and item < 0:
             if item in uses:
                 uses[item] += 1

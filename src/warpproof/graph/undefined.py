@@ -6,12 +6,14 @@ from operator import or_
 import numpy as np
 from msgspec import Struct
 
+from warpproof.graph.arrays import distinct
 from warpproof.graph.build import Graph
-from warpproof.graph.refs import INDEX_MASK, INPUT, NODE, Value, is_node, origin_of
+from warpproof.graph.refs import INDEX_MASK, INPUT, NODE, REFS, Value, is_node, origin_of
 from warpproof.graph.traversal import Parts, walk
 from warpproof.ir.operations import OPERATIONS, Operation, is_arithmetic_on_floats, meaning, select
 from warpproof.ir.types import PRED, Lanes
 
+_DEEPEST_IN_BULK = 5
 _CHUNK = 1 << 14
 _VECTOR_ROUNDS = 16
 
@@ -98,6 +100,27 @@ class Poison:
                 op, [self._known(operand) for operand in operands]
             )
         return self._known(root)
+
+    def all_without_kept(self, refs: Lanes, initial: Lanes, depth: int = 0) -> tuple[Lanes, Lanes]:
+        """`without_kept` for many, whose stores are a few branches deep as a rule."""
+        graph, is_kept = self.graph, (refs == initial) & (initial < 0)
+        values, kept, codes = np.where(is_kept, 0, refs), is_kept.astype(REFS), graph.codes_of(refs)
+        is_open = (initial < 0) & self.is_tainted(refs)
+        for code in distinct(codes[is_open]).tolist():
+            if (op := OPERATIONS[code]).name != "select":
+                continue
+            at = np.flatnonzero(is_open & (codes == code))
+            condition, *arms = graph.operands_of(op, refs[at])
+            if depth == _DEEPEST_IN_BULK or self.is_tainted(condition).any():
+                pairs = map(self.without_kept, refs[at].tolist(), initial[at].tolist())
+                values[at], kept[at] = zip(*pairs)
+                continue
+            (yes, by_yes), (no, by_no) = (
+                self.all_without_kept(it, initial[at], depth + 1) for it in arms
+            )
+            values[at] = graph.nodes(code, len(at), condition, yes, no)
+            kept[at] = graph.on_refs(select(PRED), condition, by_yes, by_no)
+        return values, kept
 
     def without_kept(self, ref: int, initial: int) -> tuple[int, int]:
         """For an element that is stored to only on some paths: its value, and when it is not."""

@@ -15,6 +15,7 @@ from warpproof.ir import floats
 from warpproof.ir.types import Lanes, Type
 from warpproof.numerics import arithmetic
 from warpproof.numerics.tape import Tape
+from warpproof.runtime.budget import check_watching
 
 _MOST_LITERALS = 6
 _ORDINARY_INTEGERS = (-100, 100)
@@ -137,6 +138,7 @@ class Samples:
         return values
 
     def _columns(self, columns: Iterable[Lanes]) -> Lanes:
+        check_watching()
         return self.in_range(np.nan_to_num(np.stack(list(columns), axis=1)))
 
     def ordinary(self, count: int = 6) -> Lanes:

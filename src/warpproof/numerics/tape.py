@@ -12,6 +12,7 @@ from warpproof.graph.traversal import Parts, Step, walk
 from warpproof.ir import floats
 from warpproof.ir.operations import Operation, reads_a_float
 from warpproof.ir.types import Lanes, Type
+from warpproof.runtime.budget import check_watching
 
 Arithmetic = Callable[..., Lanes]
 _MOST_GATHERED = 1 << 12
@@ -62,6 +63,7 @@ class Tape:
         return self.constants.setdefault((ref, type.storage), len(self.rows) + len(self.constants))
 
     def _batch(self, op: Operation, steps: list[Step]) -> _Batch:
+        check_watching()
         rows, first = self.rows, self.rows[steps[0][0]]
         table = np.array(
             [

@@ -107,7 +107,7 @@ _watching: ContextVar[Budget | None] = ContextVar("budget", default=None)
 
 @contextmanager
 def watched_by(budget: Budget) -> Iterator[None]:
-    """Within it, arithmetic on large arrays stops at the budget's limits."""
+    """Within it, long work that is given no budget stops at the budget's limits."""
     token = _watching.set(budget)
     try:
         yield
