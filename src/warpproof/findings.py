@@ -117,7 +117,7 @@ class StrayAccess(Finding, frozen=True):
 
 
 class Failed(Finding, frozen=True):
-    """A run on the file's own inputs went wrong, in a way that is not yet a fault's evidence."""
+    """A run on ordinary inputs went wrong, in a way that is not yet a fault's evidence."""
 
 
 class TooLarge(Finding, frozen=True):

@@ -331,9 +331,10 @@ def shrunk_sum(folder, first="pass", blocks="triton.cdiv(n, 1024)", count="n", *
 def test_what_has_no_tiles_at_its_own_size_is_run_there(tmp_path):
     report = shrunk_sum(tmp_path)
     assert (report.verdict, report.own_size) == ("equivalent", "tested")
-    report = shrunk_sum(tmp_path, blocks="min(triton.cdiv(n, 1024), 1100)")
+    half = "x = x[: n // 2] * 2 if n > 1 << 20 else x; n = x.numel()"
+    report = shrunk_sum(tmp_path, first=half)  # uniform inputs would hide that
     assert (report.verdict, report.own_size) == ("unknown", "tested")
-    assert report.summary.startswith("on the file's own inputs, `output")
+    assert report.summary.startswith("on ordinary inputs, `output")
 
 
 def test_a_file_that_cannot_be_checked_at_its_own_size_does_not_pass(tmp_path, monkeypatch):
@@ -376,3 +377,18 @@ def test_a_proof_says_from_which_size_of_a_pool_an_offset_would_wrap(is_wide):
     assert [(it.array, it.shape) for it in report.wraps] == [("pool", (2**25 + 1, 64))] * (
         not is_wide
     )
+
+
+def test_a_fallback_for_awkward_sizes_is_no_missing_kernel(tmp_path):
+    report = shrunk_sum(tmp_path, first="if n % 1024: return x.sum()", require_kernel=True)
+    assert report.verdict == "equivalent"
+    assert "`no-kernel`" in report.warnings[-1]
+
+
+def test_an_instability_of_awkward_sizes_alone_is_a_warning(tmp_path):
+    (problem := tmp_path / "problem.py").write_text(models.problem(makers=SIZES))
+    forward = "return x + x + 2.0**20 - 2.0**20 if x.shape[1] % 64 else x + x"
+    (solution := tmp_path / "solution.py").write_text(models.solution(forward))
+    report = wp.compare(problem, solution, shrink=True)
+    assert (report.verdict, report.own_size) == ("equivalent", "checked")
+    assert "`unstable`" in report.warnings[-1]

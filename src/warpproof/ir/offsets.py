@@ -88,6 +88,9 @@ class _Addresses:
                     pointers += [start + 8 * instr.results.index(register)] * (stride == 1)
                 elif isinstance(instr, Load):
                     parts.append(_Part(math.inf, register, False))
+                elif name == "add" and register in instr.operands:  # a pointer walks in a loop
+                    is_short = not constants.keys().isdisjoint(instr.operands)
+                    parts += [_Part(math.inf, register, False)] * (not is_short)
                 elif name == "convert":
                     parts.append(_Part(stride, instr.operands[0], True))
                 elif name in ("mul", "shl"):

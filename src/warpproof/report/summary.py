@@ -30,7 +30,7 @@ _OWN_SIZE = {
     "checked": ", at the file's own size",
     "same": ", and at the file's own size",
     "sampled": "; at the file's own size, memory safety is proved, and some tiles agree",
-    "tested": "; at the file's own size, it was only run on the file's inputs",
+    "tested": "; at the file's own size, it was only run once",
     "memory-safe": "; at the file's own size, only memory safety is proved",
     "unchecked": "; nothing is proved at the file's own size",
 }

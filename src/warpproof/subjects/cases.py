@@ -29,9 +29,11 @@ class CaseSubject:
                 return first
         report = check(CaseLaunches(case, self.kernels))
         is_too_large = isinstance(report.finding, TooLarge)
-        if first and (is_too_large or (report.status == NO_ANSWER and self.budget.has_run_out)):
-            return first
-        return self._by_classes(check) if may_use_classes and is_too_large else report
+        if may_use_classes and is_too_large and not first:
+            first = self._by_classes(check)
+        is_spent = is_too_large or (report.status == NO_ANSWER and self.budget.has_run_out)
+        says_more = first and (first.status != NO_ANSWER or first.reach)
+        return first if first and is_spent and says_more else report
 
     def _by_classes(self, check: Check) -> Report:
         from warpproof.subjects.case_classes import CaseByClasses

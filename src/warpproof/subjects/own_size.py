@@ -32,7 +32,7 @@ class Attempts(Protocol):
     def own(self, is_hurried: bool) -> Report: ...
 
     def tested(self, like: Report | None) -> Report:
-        """On the file's own inputs, at that report's sizes or else its own. `clean` is a pass."""
+        """On ordinary inputs, at that report's sizes or else its own. `clean` is a pass."""
 
 
 def explore(attempts: Attempts, budget: Budget) -> Report:
@@ -43,17 +43,13 @@ def explore(attempts: Attempts, budget: Budget) -> Report:
     if small is None:
         with budget.limited_to(budget.remaining):
             return attempts.own(is_hurried=False)
-    if small.verdict != "no-kernel":
-        with budget.limited_to(min(budget.remaining / 2, _MOST_SECONDS), _MOST_MEBIBYTES):
-            own = attempts.own(is_hurried=True)
-        # The search of the floats cannot replay what it finds at a real size.
-        is_decided = own.status == FAULT or (own.status == PROVED and small.verdict != "unstable")
-        small = (
-            _decided(small, own)
-            if is_decided
-            else _Evidence(attempts, budget, small, own).weighed()
-        )
-    return replace(small, seconds=round(budget.elapsed, 3))
+    with budget.limited_to(min(budget.remaining / 2, _MOST_SECONDS), _MOST_MEBIBYTES):
+        own = attempts.own(is_hurried=True)
+    evidence = _Evidence(attempts, budget, small, own)
+    # The search of the floats sees less at a real size, so its proof needs a second opinion.
+    is_proved = own.status == PROVED and (small.verdict != "unstable" or evidence.is_stable())
+    report = _decided(small, own) if is_proved or own.status == FAULT else evidence.weighed()
+    return replace(report, seconds=round(budget.elapsed, 3))
 
 
 def _elsewhere(small: Report) -> str:
@@ -93,12 +89,15 @@ class _Evidence:
         self.notes = [f"At the file's own size, it is `{own.verdict}`: {own.summary}."]
         self.doubt = "the sides seem to differ at the file's own size" * (self.agrees is False)
 
+    def is_stable(self) -> bool:
+        return (other := self._at_round_sizes()) is not None and other.status == PROVED
+
     def weighed(self) -> Report:
-        if self.is_safe and self.agrees:
-            self.state = "sampled"
-        elif self.agrees is None and self.is_safe and not self.attempts.compares:
-            self.agrees = True
-        elif self.agrees is not False and (test := self._test()).status == FAULT:
+        if self.is_safe and (self.agrees or not self.attempts.compares):
+            self.state, self.agrees = "sampled", True
+        is_enough = self.state == "sampled" and self.small.status != PROVED
+        needs_a_run = self.agrees is not False and not is_enough
+        if needs_a_run and (test := self._test()).status == FAULT:
             return _decided(self.small, test)
         may_be_elsewhere = self.agrees is not False and self.small.verdict != "unstable"
         if may_be_elsewhere and self.small.status in (FAULT, BAD_INPUT):
@@ -114,7 +113,9 @@ class _Evidence:
         return report
 
     def _tested(self, like: Report | None) -> Report:
-        with self.budget.limited_to(self.budget.remaining * 3 / 4, _MOST_MEBIBYTES):
+        seconds = self.budget.remaining * 3 / 4
+        seconds = min(seconds, _MOST_SECONDS) if self.state == "sampled" else seconds
+        with self.budget.limited_to(seconds, _MOST_MEBIBYTES):
             return self.attempts.tested(like)
 
     def _test(self) -> Report:
@@ -123,18 +124,19 @@ class _Evidence:
             self.state, self.agrees = "tested", True
         elif isinstance(test.finding, Failed):
             self.state, self.agrees, self.doubt = "tested", False, test.summary
-        else:
+        elif self.state != "sampled":
             self.agrees = None
         if test.status == NO_ANSWER:
-            self.notes.append(
-                f"A run on the file's own inputs is `{test.verdict}`: {test.summary}."
-            )
+            self.notes.append(f"A run at the file's own size is `{test.verdict}`: {test.summary}.")
         return test
 
-    def _try_round_sizes(self) -> None:
+    def _at_round_sizes(self) -> Report | None:
         """The file may need a power of two, or a multiple of its tile."""
         with self.budget.limited_to(self.budget.remaining / 2):
-            other = self.attempts.small(is_round=True)
+            return self.attempts.small(is_round=True)
+
+    def _try_round_sizes(self) -> None:
+        other = self._at_round_sizes()
         if other and other.status == PROVED:
             other.warnings = [*other.warnings, _elsewhere(self.small)]
             self.small = other

@@ -1,12 +1,13 @@
-"""Runs both sides once on their examples, as a test on a GPU would. That is no proof."""
+"""Runs both sides once on ordinary inputs, as a test on a GPU would. That is no proof."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from warpproof.findings import Failed, Report, Stop
+from warpproof.findings import Failed, InputError, Report, Stop
 from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch.concrete import real_host
 from warpproof.frontend.torch.heap import type_of
@@ -23,40 +24,57 @@ def tested(task: Task, options: Options, budget: Budget) -> Report:
     """`clean` if each config agrees with the reference. Raises `Stop` if not."""
     if options.backward:
         raise Stop("unknown", "such a run has no backward pass")
-    given, last = Given(task.examples, {}, None), len(task.functions) - 1
-    with task.around_reference():
-        expected = _run(task, given, 0, Tuning(), options, budget) if last else {}
+    inputs = {name: it.detach() for name, it in task.examples.tensors.items()}
+    tilted = inputs | {it: _tilted(inputs[it]) for it in task.examples.named(task.arguments)}
+    expected, last, values = {}, len(task.functions) - 1, inputs
+    for values in (tilted, inputs) if last else ():  # the first may be outside its domain
+        with task.around_reference(), suppress(*[InputError] * (values is tilted)):
+            expected = _run(task, values, 0, Tuning(), options, budget)
+        if expected and all(it.isfinite().all() for it in expected.values()):
+            break
     tuning = Tuning()
     while True:
         tuning.start()
         try:
-            found = _run(task, given, last, tuning, options, budget)
+            found = _run(task, values, last, tuning, options, budget)
         except Stop as end:
             if end.finding.verdict != "unable-to-launch" or tuning.running is None:
                 raise
-            found = {}  # Triton passes over such a config
-        for name in expected if found else ():
-            _require_close(name, expected[name], found.get(name), task, options)
-        if not tuning.finish(bool(found), False):
+            could_launch = False  # Triton passes over such a config
+        else:
+            could_launch = True
+            for name, tensor in expected.items():
+                _require_close(name, tensor, found.get(name), task, options)
+        if not tuning.finish(could_launch, False):
             return Report(name=task.name, verdict="clean", summary="")
 
 
+def _tilted(example: Tensor) -> Tensor:
+    """It grows to its end, and to each row's. A mean of part of it is then not that of all."""
+    if not (example.is_floating_point() and example.dim() and example.element_size() > 1):
+        return example
+    whole = torch.linspace(0.5, 3, example.numel()).view(example.shape)
+    return whole.mul_(torch.linspace(1, 1.5, example.shape[-1])).to(example.dtype).mul_(example)
+
+
 def _run(
-    task: Task, given: Given, side: int, tuning: Tuning, options: Options, budget: Budget
+    task: Task,
+    values: dict[str, Tensor],
+    side: int,
+    tuning: Tuning,
+    options: Options,
+    budget: Budget,
 ) -> dict[str, Any]:
-    host = real_host(options.arch, budget, tuning)
-    budget.stage = lambda: "running the file on its own inputs"
+    host, given = real_host(options.arch, budget, tuning), Given(task.examples, {}, None)
+    budget.stage = lambda: "running the file on ordinary inputs"
 
     def run(call: Callable[[], Any]) -> Any:
         with pretend_gpu(options.arch):
             return host.call(call)
 
-    def values(name: str, like: Tensor) -> Tensor:
-        return task.examples.tensors.get(name, like).detach()
-
-    found = real_calls.call(given, task.functions[side], side, values, run, keep=_copy)
+    found = real_calls.call(given, task.functions[side], side, values.get, run, keep=_copy)
     if host.fault and host.fault.verdict == "race":  # only a check can tell a harmless one
-        message = f"a run on the file's own inputs has a race: {host.fault.message}"
+        message = f"a run on ordinary inputs has a race: {host.fault.message}"
         raise Stop.of(Failed("unknown", message, host.fault.events))
     if host.fault:
         raise Stop.of(host.fault)
@@ -90,8 +108,8 @@ def _require_close(
         values = (
             f"{left[at].item():.7g} in the reference and {right[at].item():.7g} in the candidate"
         )
-        raise _failure(f"`{name}[{index}]` is {values}")
+        raise _failure(f"`{name}{f'[{index}]' * bool(index)}` is {values}")
 
 
 def _failure(what: str) -> Stop:
-    return Stop.of(Failed("unknown", f"on the file's own inputs, {what}"))
+    return Stop.of(Failed("unknown", f"on ordinary inputs, {what}"))

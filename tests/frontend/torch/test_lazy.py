@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from tests.support.classes import by_classes
 from warpproof.exec.classes.partition import Group
 from warpproof.exec.classes.shifts import Conditions, Index
-from warpproof.frontend.torch.lazy import cover
 from warpproof.graph.refs import INDEX_MASK, is_input, is_node
 from warpproof.graph.traversal import walk
+from warpproof.tiles import cover
 from warpproof.tiles.demand import Plan
 from warpproof.tiles.nodes import Counting
 

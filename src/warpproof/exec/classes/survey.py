@@ -99,9 +99,8 @@ class Survey:
         """Raises the fault of any block."""
         budget = self._record.budget
         if self.total > MOST_BLOCKS:
-            raise Stop(
-                "unknown", f"the grid has {self.total:,} blocks, past the limit of {MOST_BLOCKS:,}"
-            )
+            blocks = f"{self.total:,} blocks, past the limit of {MOST_BLOCKS:,}"
+            raise Stop("unknown", f"the grid is too large: it has {blocks}")
         deadline, reason = time.monotonic() + _PATIENCE * seconds, "fall into too many classes"
         try:
             for group, conditions in turns([Group(0, self.total, 0)], seconds, budget):
