@@ -49,21 +49,14 @@ def start():
 
 def volta(kernels):
     cases, groups = ROOT / "src/warpproof/bench/paper.toml", defaultdict(list)
-    times = {
-        cores: {
-            it: timed("verify", cases, "--root", kernels, "--only", it, cores=cores) for it in VOLTA
-        }
-        for cores in (2, 1)
-    }
+    times = {it: timed("verify", cases, "--root", kernels, "--only", it, cores=2) for it in VOLTA}
     for name, seconds in VOLTA.items():
         groups[name if seconds >= 1 else "the others, together"].append(name)
-    head("benchmark", "Volta, s", "two cores, s", "ratio", "one core, s", "ratio", "MiB")
+    head("benchmark", "Volta, s", "two cores, s", "ratio", "MiB")
     for label, names in [*sorted(groups.items()), (f"**all {len(VOLTA)}**", VOLTA)]:
-        theirs, cells = sum(VOLTA[it] for it in names), []
-        for own in times.values():
-            ours = sum(own[it][0] for it in names)
-            cells += [f"{ours:.1f}", f"{theirs / ours:.1f}"]
-        row(label, f"{theirs:,.1f}", *cells, str(max(times[2][it][1] for it in names)))
+        theirs, ours = sum(VOLTA[it] for it in names), sum(times[it][0] for it in names)
+        peak = max(times[it][1] for it in names)
+        row(label, f"{theirs:,.1f}", f"{ours:.1f}", f"{theirs / ours:.1f}", str(peak))
 
 
 def z3(kernels):

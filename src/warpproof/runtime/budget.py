@@ -43,7 +43,7 @@ class Budget:
     def limited_to(self, seconds: float, mebibytes: int = 0) -> Iterator[None]:
         """For a stage that may run out without ending the check. It may get half of the memory."""
         before = self.timeout, self.started, self.has_run_out, self.max_memory
-        self.timeout, self.started = round(seconds, 1) or seconds, time.monotonic()
+        self.timeout, self.started = max(round(seconds, 1), 0.01), time.monotonic()
         if mebibytes:
             self.max_memory = min(mebibytes, (self.max_memory or 2 * mebibytes) // 2)
         try:
