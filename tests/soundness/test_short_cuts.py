@@ -12,7 +12,7 @@ from tests import support
 from tests.support.randomness import RANDOMS, either, examples
 from warpproof.check import parallel_prove
 from warpproof.exec import scheduler
-from warpproof.exec.stretches import table
+from warpproof.exec.stretches import steps, table
 from warpproof.graph import store
 from warpproof.graph.build import Graph
 from warpproof.graph.delta import Delta
@@ -139,6 +139,13 @@ def test_stretches_make_the_trees_that_single_steps_make(monkeypatch, block, bod
         build(self, group, laps)
 
     monkeypatch.setattr(table.Table, "build", counted)
+    fallbacks, one_by_one = [], steps.Stretch.one_by_one
+
+    def fell_back(self, group):
+        fallbacks.append(True)
+        one_by_one(self, group)
+
+    monkeypatch.setattr(steps.Stretch, "one_by_one", fell_back)
 
     @examples(48)
     @given(bodies)
@@ -149,6 +156,7 @@ def test_stretches_make_the_trees_that_single_steps_make(monkeypatch, block, bod
 
     check()
     assert {1, most_laps} <= taken
+    assert fallbacks or most_laps > 1  # loops() must reach the fallback too
 
 
 @pytest.mark.parametrize(
