@@ -18,7 +18,8 @@ from msgspec.structs import replace
 
 from warpproof import check_litmus, generate_litmus
 from warpproof.cli.terminal import progress_shown
-from warpproof.vulkan.litmus import checking, khronos, reading, running, shapes
+from warpproof.litmus import checking, reading, running
+from warpproof.litmus.vulkan import khronos, shapes
 from warpproof.vulkan.spirv.device import Device
 
 WRONG = "DISAGREES"

@@ -10,7 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from warpproof.findings import InputError
-from warpproof.vulkan.litmus import mnemonics
+from warpproof.litmus.vulkan import mnemonics
 from warpproof.vulkan.spirv import tools
 from warpproof.vulkan.spirv.builder import Builder
 

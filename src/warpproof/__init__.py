@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     )
     from warpproof.flesh.campaign import run_flesh
     from warpproof.flesh.results import FleshSummary
+    from warpproof.litmus.checking import check_litmus
+    from warpproof.litmus.results import LitmusCheck, LitmusRun, LitmusTest
+    from warpproof.litmus.running import run_litmus
+    from warpproof.litmus.vulkan.generating import generate_litmus
     from warpproof.observations import Mutant, Mutants, Run, TraceEvent
     from warpproof.runs.device import Buffer, Device
     from warpproof.simulator.debugger import Debugger
@@ -40,10 +44,6 @@ if TYPE_CHECKING:
     from warpproof.tune.partition import Classes, Classified
     from warpproof.tune.probing import Probe, probe
     from warpproof.tune.pruning import same_bits
-    from warpproof.vulkan.litmus.checking import check_litmus
-    from warpproof.vulkan.litmus.generating import generate_litmus
-    from warpproof.vulkan.litmus.results import LitmusCheck, LitmusRun, LitmusTest
-    from warpproof.vulkan.litmus.running import run_litmus
 
 _HOMES = {
     "api.checks": "analyze compare diff parse prove_bounds",
@@ -55,10 +55,10 @@ _HOMES = {
     "Location ModuleSummary Passage Phase Query Report Tree Witness",
     "flesh.campaign": "run_flesh",
     "flesh.results": "FleshSummary",
-    "vulkan.litmus.checking": "check_litmus",
-    "vulkan.litmus.generating": "generate_litmus",
-    "vulkan.litmus.results": "LitmusCheck LitmusRun LitmusTest",
-    "vulkan.litmus.running": "run_litmus",
+    "litmus.checking": "check_litmus",
+    "litmus.vulkan.generating": "generate_litmus",
+    "litmus.results": "LitmusCheck LitmusRun LitmusTest",
+    "litmus.running": "run_litmus",
     "observations": "Mutant Mutants Run TraceEvent",
     "simulator.debugger": "Debugger",
     "tune.classifying": "classes",

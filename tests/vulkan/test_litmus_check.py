@@ -11,7 +11,8 @@ from click.testing import CliRunner
 
 from tests.support import ROOT
 from warpproof import InputError, check_litmus, cli
-from warpproof.vulkan.litmus import executions, khronos, reading, solver
+from warpproof.litmus import executions, reading, solver
+from warpproof.litmus.vulkan import khronos
 
 EXAMPLES = ROOT / "examples" / "litmus"
 TESTS = ROOT / "tests" / "litmus"

@@ -9,10 +9,11 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from warpproof import InputError, check_litmus, cli, generate_litmus
-from warpproof.vulkan.litmus import checking, khronos, mnemonics, reading, search, shapes
-from warpproof.vulkan.litmus.executions import Executions
-from warpproof.vulkan.litmus.program import Scope
-from warpproof.vulkan.litmus.weakening import weakenings, weaker
+from warpproof.litmus import checking, reading
+from warpproof.litmus.program import Scope
+from warpproof.litmus.vulkan import khronos, mnemonics, search, shapes
+from warpproof.litmus.vulkan.executions import VulkanExecutions
+from warpproof.litmus.vulkan.weakening import weakenings, weaker
 
 SCOPES = (Scope.WORKGROUP, Scope.DEVICE)
 
@@ -28,7 +29,7 @@ def canonical(text):
 
 @functools.cache
 def is_forbidden(test):
-    return not Executions(test).exists(True, "consistent")
+    return not VulkanExecutions(test).exists(True, "consistent")
 
 
 def test_each_is_forbidden_and_each_weakening_is_not(generated):

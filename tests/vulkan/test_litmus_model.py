@@ -13,8 +13,9 @@ from scripts import litmus_cts, litmus_valid_usage
 from tests.support import ROOT
 from tests.support.randomness import examples
 from warpproof import check_litmus
-from warpproof.vulkan.litmus import checking, facts, reading, solver
-from warpproof.vulkan.litmus.executions import Executions
+from warpproof.litmus import checking, reading, solver
+from warpproof.litmus.vulkan import facts
+from warpproof.litmus.vulkan.executions import VulkanExecutions
 
 FILES = sorted((ROOT / "tests" / "litmus").glob("*.test"))
 EXAMPLES = sorted((ROOT / "examples" / "litmus").iterdir())
@@ -30,7 +31,7 @@ def test_claims_hold_and_fail_when_reversed(file):
 
 
 def claims_hold(test):
-    executions = Executions(test)
+    executions = VulkanExecutions(test)
     return all(
         executions.exists(claim.chains, f"claimed({at})", *["consistent"] * claim.consistent)
         == claim.satisfiable
@@ -41,19 +42,24 @@ def claims_hold(test):
 def three_writes_have_six_orders():
     test = reading.parse("".join(f"NEWTHREAD\nst.atom.scopedev.sc0 x = {n}\n" for n in "123"), "")
     behaviours = [own for event, _, it in test.events() for own in facts.behaviour(event, it)]
-    return len(list(solver.Solver([*facts.layout(test), *behaviours]).answers([]))) == 6
+    return (
+        len(list(solver.Solver([*facts.layout(test), *behaviours], "vulkan/model.lp").answers([])))
+        == 6
+    )
 
 
 def test_each_rule_matters(monkeypatch):
     statements = []
-    ast.parse_string(solver.source("model.lp"), statements.append)
+    ast.parse_string(solver.source("vulkan/model.lp"), statements.append)
     rules = [str(it) for it in statements if it.ast_type == ast.ASTType.Rule]
     assert len(rules) > 60 and three_writes_have_six_orders()
     tests, source, idle = list(map(reading.read, FILES)), solver.source, []
     for rule in rules:
         rest = "\n".join(it for it in rules if it != rule) + "\n"
         monkeypatch.setattr(
-            solver, "source", lambda name, rest=rest: rest if name == "model.lp" else source(name)
+            solver,
+            "source",
+            lambda name, rest=rest: rest if name == "vulkan/model.lp" else source(name),
         )
         if changed := next((it for it in tests if not claims_hold(it)), None):
             tests.sort(key=lambda test: test is not changed)  # it may well catch the next rule too
@@ -63,7 +69,7 @@ def test_each_rule_matters(monkeypatch):
 
 
 def test_each_rule_names_its_section():
-    _, *paragraphs = solver.source("model.lp").split("\n\n")
+    _, *paragraphs = solver.source("vulkan/model.lp").split("\n\n")
     assert [it for it in paragraphs if not re.match(r"% \[[A-Z][^]]+\]", it)] == []
 
 
@@ -77,7 +83,10 @@ def test_the_sets_of_storage_classes_that_are_left_out_add_nothing(semantics):
     def ordered(test, sets):
         behaviours = [own for event, _, it in test.events() for own in facts.behaviour(event, it)]
         statements = [*facts.layout(test, sets), *behaviours, "#show happens_before/2"]
-        return {frozenset(str(it).split()) for it in solver.Solver(statements).answers([])}
+        return {
+            frozenset(str(it).split())
+            for it in solver.Solver(statements, "vulkan/model.lp").answers([])
+        }
 
     text = "".join(
         f"NEWTHREAD\nld.atom.acq.semvis.scopedev.sc{at}{acquired} {'xyz'[at]}\n"
@@ -124,9 +133,9 @@ def test_the_model_allows_every_interleaving_and_for_one_location_no_more(locati
     allowed, strong = (
         {
             tuple(outcome.values.values())
-            for outcome in Executions(reading.parse(text, ""), *parts).outcomes(True)
+            for outcome in VulkanExecutions(reading.parse(text, ""), *parts).outcomes(True)
         }
-        for parts in ([], ["interleaving.lp"])
+        for parts in ([], ["vulkan/interleaving.lp"])
     )
     assert strong == set(interleavings(threads))
     assert strong == allowed if locations == "x" else strong <= allowed

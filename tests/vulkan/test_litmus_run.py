@@ -13,8 +13,9 @@ from click.testing import CliRunner
 from scripts import litmus_valid_usage
 from tests.support import ROOT
 from warpproof import InputError, cli, run_litmus
-from warpproof.vulkan.litmus import reading, running, shader
-from warpproof.vulkan.litmus.placement import Placement
+from warpproof.litmus import reading, running
+from warpproof.litmus.vulkan import shader
+from warpproof.litmus.vulkan.placement import Placement
 from warpproof.vulkan.spirv import tools
 
 EXAMPLES = ROOT / "examples" / "litmus"

@@ -18,7 +18,7 @@ from warpproof.report.text import printable
 from warpproof.runtime.atomic_write import write_file
 
 if TYPE_CHECKING:
-    from warpproof.vulkan.litmus.results import Execution, LitmusCheck, LitmusRun, LitmusTest
+    from warpproof.litmus.results import Execution, LitmusCheck, LitmusRun, LitmusTest
 
 _WORST_FIRST = (BAD_INPUT, 1, 3, 0)
 
@@ -35,7 +35,7 @@ def _executions(result: "LitmusCheck") -> Iterator[tuple[str, "Execution"]]:
 
 
 def _check_text(result: "LitmusCheck", explain: bool) -> str:
-    from warpproof.vulkan.litmus import drawing
+    from warpproof.litmus import drawing
 
     def drawn(executions: list["Execution"]) -> list[str]:
         return [f"      {line}" for own in executions for line in [*drawing.text(own), ""]]
@@ -99,7 +99,7 @@ def _each(files: tuple[str, ...], work: Callable[[str], tuple[Any, str]], as_jso
 
 @click.group()
 def litmus() -> None:
-    """Check, generate and run litmus tests of the Vulkan memory model."""
+    """Check litmus tests of Vulkan or PTX. Generate and run those of Vulkan."""
 
 
 @litmus.command()
@@ -108,7 +108,9 @@ def litmus() -> None:
 @option("--dot", metavar="DIR", help="Write each execution there, for Graphviz.")
 @option("--svg", metavar="DIR", help="Draw each execution there.")
 @option(
-    "--no-chains", is_flag=True, help="For a device without availability and visibility chains."
+    "--no-chains",
+    is_flag=True,
+    help="For a Vulkan device without availability and visibility chains.",
 )
 @json_flag
 def check(
@@ -119,12 +121,12 @@ def check(
     no_chains: bool,
     as_json: bool,
 ) -> None:
-    """Decide the claims of Khronos .test or Dat3M .litmus files.
+    """Decide the claims of Vulkan or PTX tests, in the format of Khronos, Dat3M or mixedproxy.
 
     For a file with no claims, list the allowed outcomes and their races.
     """
-    from warpproof.vulkan.litmus import drawing
-    from warpproof.vulkan.litmus.checking import check_litmus
+    from warpproof.litmus import drawing
+    from warpproof.litmus.checking import check_litmus
 
     drawn: dict[str, int] = {}
 
@@ -156,8 +158,8 @@ def check(
 @option("--out", metavar="DIR", help="Write a file for each test and each weakening.")
 @json_flag
 def generate(scopes: str, out: str | None, as_json: bool, **options: Any) -> None:
-    """Make every minimal forbidden test up to a size, with its weakenings."""
-    from warpproof.vulkan.litmus.generating import generate_litmus
+    """Make every minimal forbidden Vulkan test up to a size, with its weakenings."""
+    from warpproof.litmus.vulkan.generating import generate_litmus
 
     if out:
         _save(out, {})
@@ -186,8 +188,8 @@ def generate(scopes: str, out: str | None, as_json: bool, **options: Any) -> Non
 @option("--runs", default=100_000, metavar="N", help="At least so many. Default: 100000.")
 @json_flag
 def run(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Run tests on a Vulkan device, and compare their outcomes with the model."""
-    from warpproof.vulkan.litmus.running import run_litmus
+    """Run Vulkan tests on a Vulkan device, and compare their outcomes with the model."""
+    from warpproof.litmus.running import run_litmus
 
     def work(file: str) -> tuple["LitmusRun", str]:
         with progress_shown() as progress:

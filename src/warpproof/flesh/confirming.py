@@ -7,7 +7,7 @@ from warpproof.flesh.languages import ptx
 from warpproof.flesh.lowering import Code
 from warpproof.flesh.oracle import Expectation, Thread
 from warpproof.flesh.program import Level
-from warpproof.vulkan.litmus.reading import MAX_INSTRUCTIONS
+from warpproof.litmus.reading import MAX_INSTRUCTIONS
 
 _BARRIER = "cbar.acq.rel.semav.semvis.semsc0.{scope} {instance}"
 _SCOPES = {Level.WORKGROUP: "scopewg", Level.SUBGROUP: "scopesg"}

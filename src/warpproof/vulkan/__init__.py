@@ -1,1 +1,1 @@
-"""The Vulkan memory model, and SPIR-V on real drivers."""
+"""SPIR-V on real drivers."""

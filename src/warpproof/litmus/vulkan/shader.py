@@ -5,8 +5,8 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from warpproof.vulkan.litmus.placement import ROTATION, STRIDE, Placement
-from warpproof.vulkan.litmus.program import Instruction, NoAnswer, Scope, Thread
+from warpproof.litmus.program import Instruction, NoAnswer, Scope, Thread
+from warpproof.litmus.vulkan.placement import ROTATION, STRIDE, Placement
 from warpproof.vulkan.spirv.builder import Builder, Value
 
 SCOPES = {Scope.DEVICE: 1, Scope.WORKGROUP: 2, Scope.SUBGROUP: 3, Scope.QUEUE_FAMILY: 5}

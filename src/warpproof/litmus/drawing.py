@@ -3,16 +3,23 @@
 from itertools import groupby, pairwise
 from xml.etree import ElementTree
 
-from warpproof.vulkan.litmus.results import Edge, Execution, Operation
+from warpproof.litmus.results import Edge, Execution, Operation
 
 _STYLES = {
     "reads-from": ("rf", "#1a7f37"),
     "modification order": ("mo", "#9a6700"),
+    "coherence order": ("co", "#9a6700"),
     "from-reads": ("fr", "#bc4c00"),
     "location-ordered": ("lo", "#0969da"),
+    "causality order": ("cause", "#0969da"),
+    "base causality order": ("base", "#0969da"),
+    "Fence-SC order": ("sc", "#bf3989"),
+    "program order": ("po", "#57606a"),
+    "dependency": ("dep", "#57606a"),
     "synchronizes-with": ("sw", "#8250df"),
     "race": ("race", "#cf222e"),
 }
+_ORDERS = ("location-ordered", "modification order", "coherence order", "causality order")
 _GREY = "#8c959f"
 _CHARACTER, _ROW, _BOX, _GAP, _MARGIN = 7.3, 96, 36, 170, 80
 
@@ -34,7 +41,7 @@ def _shown(execution: Execution) -> list[Edge]:
     names = [it.name for it in execution.operations]
 
     def is_implied(source: str, target: str, relation: str) -> bool:
-        is_order = relation in ("location-ordered", "modification order")
+        is_order = relation in _ORDERS
         paths = ({(source, it, relation), (it, target, relation)} for it in names)
         return is_order and any(path <= known for path in paths)
 
@@ -92,7 +99,8 @@ def svg(execution: Execution, title: str) -> str:
         for column, thread in enumerate(threads)
         for row, op in enumerate(thread)
     }
-    legend = [(f"{short}: {name}", it) for name, (short, it) in _STYLES.items() if short != name]
+    styles = {name: it for name, it in _STYLES.items() if any(e.relation == name for e in edges)}
+    legend = [(f"{short}: {name}", it) for name, (short, it) in styles.items() if short != name]
     widest = _CHARACTER * max(len(title), sum(len(words) + 2 for words, _ in legend))
     width = round(2 * _MARGIN + max(len(threads) * (box + _GAP) - _GAP, widest))
     height = round((max(map(len, threads)) + 1.5) * _ROW)
@@ -133,7 +141,7 @@ def svg(execution: Execution, title: str) -> str:
         write(_label(operation), centres[operation.name], text_anchor="middle")
     for edge in edges:
         short, colour = _STYLES[edge.relation]
-        rank = list(_STYLES).index(edge.relation)
+        rank = list(styles).index(edge.relation)
         start, bend, end = _route(centres[edge.source], centres[edge.target], box, rank)
         arrow(start, bend, end, colour, 3 if edge in execution.cycle else 1)
         along = 0.2 + 0.06 * rank  # edges cross at their middles, so labels keep away from there

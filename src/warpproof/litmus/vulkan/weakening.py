@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from warpproof.vulkan.litmus.executions import names
-from warpproof.vulkan.litmus.mnemonics import spell
-from warpproof.vulkan.litmus.program import Instruction, Scope, Test
+from warpproof.litmus.program import Instruction, Scope, Test
+from warpproof.litmus.vulkan.executions import names
+from warpproof.litmus.vulkan.mnemonics import spell
 
 
 def weaker(instr: Instruction, scopes: tuple[Scope, ...]) -> Iterator[Instruction]:

@@ -11,10 +11,19 @@ class Register(Struct, frozen=True):
     name: str
 
 
+class Location(Struct, frozen=True):
+    """What it holds when all threads are done."""
+
+    name: str
+
+
+Term = Register | Location | int
+
+
 class Comparison(Struct, frozen=True):
-    left: Register | int | Literal["#dr", "#rs"]
+    left: Term | Literal["#dr", "#rs"]
     relation: str
-    right: Register | int
+    right: Term
 
 
 class Connective(Struct, frozen=True):
@@ -43,3 +52,8 @@ def comparisons(condition: Condition) -> Iterator[Comparison]:
     else:
         for part in condition.parts:
             yield from comparisons(part)
+
+
+def counts(condition: Condition) -> bool:
+    """Whether it asks about the size of a relation, and not about values."""
+    return any(isinstance(it.left, str) for it in comparisons(condition))

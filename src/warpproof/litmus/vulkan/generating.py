@@ -7,13 +7,13 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from warpproof.findings import InputError
-from warpproof.vulkan.litmus import khronos, shapes
-from warpproof.vulkan.litmus.claims import Claim
-from warpproof.vulkan.litmus.executions import Executions
-from warpproof.vulkan.litmus.program import Scope, Test
-from warpproof.vulkan.litmus.results import LitmusTest, Permission, Weakening
-from warpproof.vulkan.litmus.search import weakest_forbidden
-from warpproof.vulkan.litmus.weakening import weakenings
+from warpproof.litmus.claims import Claim
+from warpproof.litmus.program import Scope, Test
+from warpproof.litmus.results import LitmusTest, Permission, Weakening
+from warpproof.litmus.vulkan import khronos, shapes
+from warpproof.litmus.vulkan.executions import VulkanExecutions
+from warpproof.litmus.vulkan.search import weakest_forbidden
+from warpproof.litmus.vulkan.weakening import weakenings
 
 MAX_SIZE = 6
 SCOPE_NAMES = {it.name.lower().replace("_", "-"): it for it in Scope}
@@ -56,7 +56,7 @@ def generate_litmus(
 
 @lru_cache(maxsize=1 << 16)
 def _result(test: Test) -> Permission:
-    executions = Executions(test)
+    executions = VulkanExecutions(test)
     if not executions.exists(True, "consistent"):
         return "forbidden"
     return "allowed" if executions.exists(True, "consistent", "race_free") else "racy"

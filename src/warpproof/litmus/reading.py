@@ -1,16 +1,20 @@
-"""Reads a test in either format, and refuses one that describes no program."""
+"""Reads a test in any format, and refuses one that describes no program."""
 
 import os
 from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
+from typing import Literal
 
 from warpproof.findings import InputError
+from warpproof.litmus.parsing import quoted
+from warpproof.litmus.program import Test
+from warpproof.litmus.ptx import dat3m as ptx_dat3m
+from warpproof.litmus.ptx import mixedproxy
+from warpproof.litmus.vulkan import dat3m as vulkan_dat3m
+from warpproof.litmus.vulkan import khronos
 from warpproof.runtime.text import read_text
-from warpproof.vulkan.litmus import dat3m, khronos
-from warpproof.vulkan.litmus.mnemonics import quoted
-from warpproof.vulkan.litmus.program import Test
 
 MAX_CHARACTERS = 50_000
 MAX_INSTRUCTIONS = 40
@@ -19,20 +23,43 @@ MAX_THREADS = 16
 MAX_CLAIMS = 32
 
 
+def model(file: str | os.PathLike[str]) -> Literal["Vulkan", "PTX"]:
+    text = read_text(Path(file))
+    return "PTX" if ptx_dat3m.HEADER.match(text) or mixedproxy.HEADER.match(text) else "Vulkan"
+
+
+def read_all(file: str | os.PathLike[str]) -> list[Test]:
+    """Only mixedproxy's format can hold more than one."""
+    return parse_all(read_text(Path(file)), os.fspath(file))
+
+
 def read(file: str | os.PathLike[str]) -> Test:
-    return parse(read_text(Path(file)), os.fspath(file))
+    (test,) = read_all(file)
+    return test
 
 
 def parse(text: str, name: str) -> Test:
+    (test,) = parse_all(text, name)
+    return test
+
+
+def parse_all(text: str, name: str) -> list[Test]:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{name}: the file is past the limit of {MAX_CHARACTERS:,} characters")
-    is_dat3m = dat3m.HEADER.match(text)
-    if not is_dat3m and name.lower().endswith(".litmus") and "NEWTHREAD" not in text:
-        raise InputError(f"{name}:1: a .litmus file must start with `Vulkan`")
-    test = dat3m.parse(text, name) if is_dat3m else khronos.parse(text, name)
-    if fault := _size_fault(test) or _name_fault(test) or _order_fault(test):
-        raise InputError(f"{name}: {fault}")
-    return test
+    if vulkan_dat3m.HEADER.match(text):
+        tests = [vulkan_dat3m.VulkanTable.parse(text, name)]
+    elif ptx_dat3m.HEADER.match(text):
+        tests = [ptx_dat3m.PtxTable.parse(text, name)]
+    elif mixedproxy.HEADER.match(text):
+        tests = mixedproxy.parse(text, name)
+    elif name.lower().endswith(".litmus") and "NEWTHREAD" not in text:
+        raise InputError(f"{name}:1: a .litmus file must start with `Vulkan` or `PTX`")
+    else:
+        tests = [khronos.parse(text, name)]
+    for test in tests:
+        if fault := _size_fault(test) or _name_fault(test) or _order_fault(test):
+            raise InputError(f"{name}: {fault}")
+    return tests
 
 
 def _size_fault(test: Test) -> str | None:
@@ -59,7 +86,7 @@ def _name_fault(test: Test) -> str | None:
     known = {it.reference for it in test.instructions} | {name for name, _ in test.initial}
     for pair in test.aliases:
         # A misspelt name in SLOC would hide the races between the two.
-        if not test.initial and (unknown := {*pair} - known):
+        if test.model == "Vulkan" and not test.initial and (unknown := {*pair} - known):
             return f"no instruction accesses the alias {quoted(min(unknown))}"
     for name, value in test.initial:
         if test.initially(name) != value:
@@ -69,6 +96,8 @@ def _name_fault(test: Test) -> str | None:
 
 def _order_fault(test: Test) -> str | None:
     """Threads that wait for each other never finish, so every claim about them would be empty."""
+    if test.model == "PTX":
+        return None  # which barriers meet depends on the execution, so the model decides
     order: TopologicalSorter[tuple[str, int | None]] = TopologicalSorter()
     for thread in test.threads:
         barriers = [("barrier", it.barrier) for it in thread.instructions if it.kind == "cbar"]

@@ -1,31 +1,18 @@
 """An instruction's dotted name, such as `st.atom.rel.scopewg.sc0.semsc0`, in both formats."""
 
-import re
 from typing import cast
 
 from warpproof.findings import InputError
-from warpproof.vulkan.litmus.program import Instruction, Kind, Scope
+from warpproof.litmus.parsing import quoted
+from warpproof.litmus.program import Instruction, Kind, Scope
 
 SCOPES = ("scopesg", "scopewg", "scopeqf", "scopedev")
-LARGEST = 2**31 - 1
 
 _KINDS = {"ld", "st", "rmw", "membar", "cbar", "avdevice", "visdevice"}
 _FLAGS = {"atom", "acq", "rel", "av", "vis", "semav", "semvis", "nonpriv"}
 _CLASSES = ("sc0", "sc1", "sc2", "sc3")
 _SEMANTICS = tuple(f"sem{it}" for it in _CLASSES)
 _KNOWN = {*_KINDS, *_FLAGS, *SCOPES, *_CLASSES, *_SEMANTICS}
-
-
-def quoted(text: str) -> str:
-    return f"`{text if len(text) <= 60 else text[:57] + '...'}`"
-
-
-def number(text: str) -> int:
-    if not re.fullmatch(r"-?[0-9]+", text):
-        raise InputError(f"{quoted(text)} is not a number")
-    if len(text) > 20 or abs(int(text)) > LARGEST:
-        raise InputError(f"{quoted(text)} does not fit in 32 bits")
-    return int(text)
 
 
 def decode(tokens: set[str], line: int) -> Instruction:

@@ -7,11 +7,14 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warpproof.vulkan.litmus.claims import TRUE, Claim, Condition
+from warpproof.litmus.claims import TRUE, Claim, Condition
 
-Kind = Literal["ld", "st", "rmw", "membar", "cbar", "avdevice", "visdevice", "compute"]
+Kind = Literal[
+    "ld", "st", "rmw", "membar", "cbar", "compute", "avdevice", "visdevice", "proxy_fence", "branch"
+]
 Operand = int | str
 """A number, or the name of a register."""
+LARGEST = 2**31 - 1
 
 
 class NoAnswer(Exception):
@@ -19,15 +22,18 @@ class NoAnswer(Exception):
 
 
 class Scope(IntEnum):
-    SUBGROUP = 0
-    WORKGROUP = 1
-    QUEUE_FAMILY = 2
-    DEVICE = 3
+    """Each model has four, one inside the next."""
+
+    SUBGROUP = CTA = 0
+    WORKGROUP = CLUSTER = 1
+    QUEUE_FAMILY = GPU = 2
+    DEVICE = SYS = 3
 
 
 class Instruction(Struct, frozen=True, cache_hash=True):
     kind: Kind
     atomic: bool = False
+    """PTX calls such an access strong."""
     non_private: bool = False
     coherent: bool = False
     """A plain write is made available, or a plain read made visible."""
@@ -44,9 +50,20 @@ class Instruction(Struct, frozen=True, cache_hash=True):
     register: str = ""
     operation: str = "copy"
     operands: tuple[Operand, ...] = ()
-    """What a write stores, or combines with what it read, or what `compute` combines."""
+    """What a write stores, or combines with what it read, or what `compute` combines.
+
+    A branch compares two, and `cas` has the old value and the new. A PTX barrier may have a name.
+    """
     barrier: int | None = None
     line: int = 0
+    # Only PTX has these.
+    sequential: bool = False
+    """It is a `fence.sc`."""
+    proxy: str = "generic"
+    quorum: int | None = None
+    """How many threads complete a barrier."""
+    label: str = ""
+    """Where a branch goes."""
 
     @property
     def reads(self) -> bool:
@@ -64,10 +81,12 @@ class Instruction(Struct, frozen=True, cache_hash=True):
 class Thread(Struct, frozen=True):
     number: int
     place: tuple[int, int, int]
-    """Its queue family, its workgroup in that, and its subgroup in that."""
+    """Its queue family, workgroup and subgroup, or GPU, cluster and CTA: each in the last."""
     instructions: tuple[Instruction, ...]
     registers: tuple[tuple[str, int], ...] = ()
     """Those that do not start at zero."""
+    labels: tuple[tuple[str, int], ...] = ()
+    """Each with the number of instructions before it."""
 
     def instance(self, scope: Scope) -> tuple[int, ...]:
         return self.place[: Scope.DEVICE - scope]
@@ -82,6 +101,9 @@ class Test(Struct, frozen=True):
     """Pairs of threads, by number, of which the first system-synchronizes-with the second."""
     initial: tuple[tuple[str, int], ...] = ()
     filter: Condition = TRUE
+    model: Literal["Vulkan", "PTX"] = "Vulkan"
+    handles: tuple[tuple[str, str], ...] = ()
+    """The aliases that have the same virtual address too, as a texture has."""
 
     @property
     def instructions(self) -> tuple[Instruction, ...]:
@@ -94,10 +116,11 @@ class Test(Struct, frozen=True):
 
     def location(self, reference: str) -> str:
         """The first in the alphabet of the names that share this one's memory."""
-        names = {reference}
-        while more := {it for pair in self.aliases if names & {*pair} for it in pair} - names:
-            names |= more
-        return min(names)
+        return _first_linked(reference, self.aliases)
+
+    def address(self, reference: str) -> str:
+        """The same, of those that share its virtual address."""
+        return _first_linked(reference, self.handles)
 
     def initially(self, reference: str) -> int:
         location = self.location(reference)
@@ -113,3 +136,10 @@ class Test(Struct, frozen=True):
         last = Thread(number, place, (Instruction("avdevice"), Instruction("visdevice"), *reads))
         waits = tuple((it.number, number) for it in self.threads)
         return replace(self, threads=(*self.threads, last), dependencies=self.dependencies + waits)
+
+
+def _first_linked(name: str, pairs: tuple[tuple[str, str], ...]) -> str:
+    names = {name}
+    while more := {it for pair in pairs if names & {*pair} for it in pair} - names:
+        names |= more
+    return min(names)

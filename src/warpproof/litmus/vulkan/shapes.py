@@ -6,8 +6,8 @@ from itertools import combinations_with_replacement, count, groupby, permutation
 
 from msgspec.structs import replace
 
-from warpproof.vulkan.litmus import khronos
-from warpproof.vulkan.litmus.program import Instruction, Kind, Scope, Test, Thread
+from warpproof.litmus.program import Instruction, Kind, Scope, Test, Thread
+from warpproof.litmus.vulkan import khronos
 
 MOST_WRITES = 2
 """To one location."""

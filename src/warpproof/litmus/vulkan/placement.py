@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from warpproof.vulkan.litmus.program import NoAnswer, Scope, Test, Thread
+from warpproof.litmus.program import NoAnswer, Scope, Test, Thread
 
 STRIDE, ROTATION = 0, 1
 """The words that tell a round how to hand out the test's workgroups and subgroups."""

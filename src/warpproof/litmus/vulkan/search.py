@@ -10,11 +10,11 @@ from itertools import count, groupby, islice, product
 
 from msgspec.structs import replace
 
-from warpproof.vulkan.litmus import facts, shapes
-from warpproof.vulkan.litmus.executions import Executions
-from warpproof.vulkan.litmus.program import Instruction, Kind, Scope, Test, Thread
-from warpproof.vulkan.litmus.solver import Solver
-from warpproof.vulkan.litmus.weakening import halves, weaker
+from warpproof.litmus.program import Instruction, Kind, Scope, Test, Thread
+from warpproof.litmus.solver import Solver
+from warpproof.litmus.vulkan import facts, shapes
+from warpproof.litmus.vulkan.executions import VulkanExecutions
+from warpproof.litmus.vulkan.weakening import halves, weaker
 
 _Point = tuple[Instruction, ...]
 _Sources = dict[int, int]
@@ -76,7 +76,7 @@ def _plain_outcomes(columns: tuple[tuple[Kind, ...], ...]) -> list[tuple[int, ..
 
     threads = (Thread(at, (0, at, 0), tuple(map(plain, it))) for at, it in enumerate(columns))
     test = shapes.observed(Test("", tuple(threads)), {"x": None})
-    return [tuple(it.values.values()) for it in Executions(test).outcomes(chains=True)]
+    return [tuple(it.values.values()) for it in VulkanExecutions(test).outcomes(chains=True)]
 
 
 def _fixed(whole: Test, point: _Point, sources: _Sources) -> Test:
@@ -110,7 +110,7 @@ class _Oracle:
             statements += facts.behaviour(event, instr)
         # The choice is of an atom of its own, since the model derives some of these facts too.
         statements += [f"{{ given({it}) }}. {it} :- given({it})" for own in self.open for it in own]
-        self.solver = Solver(statements)
+        self.solver = Solver(statements, "vulkan/model.lp")
         self.assumptions: dict[tuple[int, Instruction], list[int]] = {}
 
     def forbids(self, sources: _Sources, point: _Point) -> bool:

@@ -7,12 +7,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from warpproof.findings import InputError, count
-from warpproof.vulkan.litmus import reading, shader
-from warpproof.vulkan.litmus.claims import TRUE
-from warpproof.vulkan.litmus.executions import Executions, Progress, read_labels
-from warpproof.vulkan.litmus.placement import Placement
-from warpproof.vulkan.litmus.program import NoAnswer, Scope, Test
-from warpproof.vulkan.litmus.results import LitmusRun, Permission, Tally, Verdict
+from warpproof.litmus import reading
+from warpproof.litmus.claims import TRUE
+from warpproof.litmus.executions import Progress
+from warpproof.litmus.program import NoAnswer, Scope, Test
+from warpproof.litmus.results import LitmusRun, Permission, Tally, Verdict
+from warpproof.litmus.vulkan import shader
+from warpproof.litmus.vulkan.executions import VulkanExecutions, read_labels
+from warpproof.litmus.vulkan.placement import Placement
 from warpproof.vulkan.spirv import tools
 from warpproof.vulkan.spirv.device import Device, DriverError
 
@@ -35,6 +37,10 @@ def run_litmus(
     if not 1 <= runs <= MAX_RUNS:
         raise InputError(f"the number of runs must be from 1 to {MAX_RUNS:,}")
     try:
+        if reading.model(file) != "Vulkan":
+            raise InputError(
+                f"{os.fspath(file)}: this is a PTX test, and only Vulkan tests can run"
+            )
         test = reading.read(file)
         with Device(device) as opened:
             return run(test, opened, runs, progress)
@@ -72,9 +78,9 @@ def _histogram(
 
 
 def judge(test: Test, seen: Counter[tuple[int, ...]], device: str, chains: bool) -> LitmusRun:
-    executions = Executions(unconstrained(test))
+    executions = VulkanExecutions(unconstrained(test))
     allowed = {tuple(it.values.values()): it for it in executions.outcomes(chains)}
-    interleaved = Executions(executions.test, "interleaving.lp").outcomes(chains)
+    interleaved = VulkanExecutions(executions.test, "vulkan/interleaving.lp").outcomes(chains)
     strong = {tuple(it.values.values()) for it in interleaved}
     labels = read_labels(test).values()
     histogram = []
@@ -86,7 +92,7 @@ def judge(test: Test, seen: Counter[tuple[int, ...]], device: str, chains: bool)
     is_racy = any(it.races for it in allowed.values())
     verdict: Verdict
     if forbidden := len({*seen} - {*allowed}):
-        is_open = is_racy or executions.has_thin_air(chains, "consistent")
+        is_open = is_racy or executions.doubt(chains)
         verdict = "unknown" if is_open else "fails"
         summary = f"saw {count(forbidden, 'outcome')} that the model forbids"
     else:

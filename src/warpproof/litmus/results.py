@@ -33,6 +33,8 @@ class Execution(Struct, frozen=True):
     edges: list[Edge]
     cycle: list[Edge]
     """The cycle that forbids it, or nothing if it is allowed."""
+    axiom: str = ""
+    """The one that the cycle breaks."""
 
 
 class Answer(Struct, frozen=True):
@@ -47,7 +49,7 @@ class Answer(Struct, frozen=True):
 
 class Outcome(Struct, frozen=True):
     values: dict[str, int]
-    """What each read returns."""
+    """What each read returns. For PTX, what each register and written location ends with."""
     races: list[tuple[str, str]]
     """The pairs that race in some execution with these values."""
     execution: Execution

@@ -1,12 +1,12 @@
-"""Grounds the model once for a program, and answers questions about its executions."""
+"""Grounds a model once for a program, and answers questions about its executions."""
 
 from collections.abc import Generator, Iterable, Sequence
 from functools import cache
-from importlib.resources import files
+from importlib import resources
 from typing import TYPE_CHECKING
 
 from warpproof.findings import InputError
-from warpproof.vulkan.litmus.program import NoAnswer
+from warpproof.litmus.program import NoAnswer
 
 if TYPE_CHECKING:
     from clingo import Model
@@ -18,12 +18,12 @@ MAX_CONFLICTS = 200_000
 
 @cache
 def source(name: str) -> str:
-    return files("warpproof.vulkan.litmus").joinpath(name).read_text("utf-8")
+    return resources.files("warpproof.litmus").joinpath(name).read_text("utf-8")
 
 
 class Solver:
-    def __init__(self, statements: Iterable[str], *parts: str) -> None:
-        """Grounds `model.lp`, the other files named, and the statements."""
+    def __init__(self, statements: Iterable[str], *files: str) -> None:
+        """Grounds the files of rules and the statements."""
         try:
             import clingo
         except ImportError:
@@ -31,7 +31,7 @@ class Solver:
         self._parse = clingo.parse_term
         flags = ["--warn=none", "--models=0", f"--solve-limit={MAX_CONFLICTS}"]
         self._control = clingo.Control(flags)
-        self._control.add("".join(map(source, ("model.lp", *parts))))
+        self._control.add("".join(map(source, files)))
         self._control.add("".join(f"{it}.\n" for it in statements))
         self._control.ground()
         self._literals: dict[str, int] = {}

@@ -5,9 +5,10 @@ import re
 from msgspec.structs import replace
 
 from warpproof.findings import InputError
-from warpproof.vulkan.litmus.claims import Claim, Comparison, Connective
-from warpproof.vulkan.litmus.mnemonics import decode, number, quoted, spell
-from warpproof.vulkan.litmus.program import Instruction, Test, Thread
+from warpproof.litmus.claims import Claim, Comparison, Connective
+from warpproof.litmus.parsing import number, quoted
+from warpproof.litmus.program import Instruction, Test, Thread
+from warpproof.litmus.vulkan.mnemonics import decode, spell
 
 _LEVELS = ("NEWQF", "NEWWG", "NEWSG")
 _CLAIM = re.compile(r"(SATISFIABLE|NOSOLUTION)\s+(NOCHAINS\b)?(.*)")

@@ -1,0 +1,1 @@
+"""Litmus tests: decides them under the memory model of Vulkan or of PTX."""

@@ -1,0 +1,1 @@
+"""The PTX memory model, and its formats."""
