@@ -188,7 +188,7 @@ TARGETS = {
     "flags": (".txt", _flags, lambda _: map(str.encode, _FLAGS)),
     "dumps": (".vcdump", _dumps, _opened_dump),
     "traces": (".jsonl", _traces, _short_traces),
-    "litmus": (".test", _litmus, lambda _: _read("tests/litmus/*", "examples/litmus/*")),
+    "litmus": (".test", _litmus, lambda _: _read("tests/litmus/vulkan/*", "examples/litmus/*")),
 }
 
 

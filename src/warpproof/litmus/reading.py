@@ -5,7 +5,6 @@ from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
 
 from warpproof.findings import InputError
 from warpproof.litmus.parsing import quoted
@@ -21,11 +20,6 @@ MAX_INSTRUCTIONS = 40
 MAX_ACCESSES = 16
 MAX_THREADS = 16
 MAX_CLAIMS = 32
-
-
-def model(file: str | os.PathLike[str]) -> Literal["Vulkan", "PTX"]:
-    text = read_text(Path(file))
-    return "PTX" if ptx_dat3m.HEADER.match(text) or mixedproxy.HEADER.match(text) else "Vulkan"
 
 
 def read_all(file: str | os.PathLike[str]) -> list[Test]:

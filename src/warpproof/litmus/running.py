@@ -37,11 +37,9 @@ def run_litmus(
     if not 1 <= runs <= MAX_RUNS:
         raise InputError(f"the number of runs must be from 1 to {MAX_RUNS:,}")
     try:
-        if reading.model(file) != "Vulkan":
-            raise InputError(
-                f"{os.fspath(file)}: this is a PTX test, and only Vulkan tests can run"
-            )
-        test = reading.read(file)
+        test = reading.read_all(file)[0]
+        if test.model != "Vulkan":
+            raise InputError(f"{test.name}: this is a PTX test, and only Vulkan tests can run")
         with Device(device) as opened:
             return run(test, opened, runs, progress)
     except (NoAnswer, DriverError, tools.InvalidModule) as reason:

@@ -41,11 +41,10 @@ def _row(template: str, name: str, line: int, row: str) -> Test:
             raise InputError(f"{name}:{line}: this row has {size}, and so no `{found[0]}`")
         return cells[int(found[1])]
 
+    text = re.sub(r"\$([0-9]{1,3})", cell, template)
     try:
-        test = _parse(re.sub(r"\$([0-9]{1,3})", cell, template), name)
+        test = _parse(text, name)
     except InputError as error:
-        if str(error).startswith(f"{name}:{line}:"):
-            raise
         raise InputError(f"{error}, with the row on line {line}") from None
     if not test.claims:
         raise InputError(f"{name}:{line}: a test with a table needs a claim")

@@ -17,7 +17,7 @@ from warpproof.litmus import checking, reading, solver
 from warpproof.litmus.vulkan import facts
 from warpproof.litmus.vulkan.executions import VulkanExecutions
 
-FILES = sorted((ROOT / "tests" / "litmus").glob("*.test"))
+FILES = sorted((ROOT / "tests" / "litmus" / "vulkan").glob("*.test"))
 EXAMPLES = sorted((ROOT / "examples" / "litmus").iterdir())
 
 

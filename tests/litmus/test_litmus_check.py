@@ -15,7 +15,7 @@ from warpproof.litmus import executions, reading, solver
 from warpproof.litmus.vulkan import khronos
 
 EXAMPLES = ROOT / "examples" / "litmus"
-TESTS = ROOT / "tests" / "litmus"
+TESTS = ROOT / "tests" / "litmus" / "vulkan"
 PASSING = EXAMPLES / "message_passing.test"
 
 

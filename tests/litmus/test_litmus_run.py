@@ -19,7 +19,7 @@ from warpproof.litmus.vulkan.placement import Placement
 from warpproof.vulkan.spirv import tools
 
 EXAMPLES = ROOT / "examples" / "litmus"
-TESTS = ROOT / "tests" / "litmus"
+TESTS = ROOT / "tests" / "litmus" / "vulkan"
 BUFFERING = EXAMPLES / "store_buffering.litmus"
 on_each_driver = pytest.mark.parametrize("device", ["lavapipe", "SwiftShader"])
 
