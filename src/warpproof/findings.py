@@ -110,6 +110,8 @@ class Finding(Struct, frozen=True):
     """For two sums that round differently, each side's."""
     formulas: dict[str, str] = {}
     """For an element that differs, each side's. `advice` has them as text."""
+    schedules: tuple[str, ...] = ()
+    """For `run`: the one that meets the fault, or two that give different outputs."""
 
 
 class StrayAccess(Finding, frozen=True):

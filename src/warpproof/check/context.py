@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import TypeVar
 
 from warpproof.exec.profile import by_kind
 from warpproof.exec.record import Record
-from warpproof.findings import Report, Stop
+from warpproof.findings import Report, Stop, Witness
 from warpproof.graph.build import Graph
+from warpproof.ir.types import Lanes
 from warpproof.options import Options
 from warpproof.prove import literals
 from warpproof.prove.prover import Prover
@@ -17,6 +19,19 @@ from warpproof.result import Result, result_of
 from warpproof.runtime.budget import Budget
 
 T = TypeVar("T")
+
+
+def _unproved(
+    graph: Graph, budget: Budget, left: Lanes, right: Lanes, bits: int
+) -> tuple[Lanes, Witness | None]:
+    prover, stage = Prover(graph, budget, reads_literals=False), budget.stage
+    prover.shrinks = False
+    type = prover.terms.natural_type([left.item(0), right.item(0)], bits)
+    outcome = prover.decide_all(left, right, type, most_undecided=1)
+    is_open, budget.stage = outcome.is_open.copy(), stage
+    if outcome.position is not None:
+        is_open[outcome.position] = True
+    return is_open, outcome.witness
 
 
 class Context:
@@ -32,6 +47,7 @@ class Context:
         graph.ranges.update(self.options.limits)
         self.record.checks_floats = self.options.checks_floats
         self.record.provenance = [] if graph.is_bitwise else None
+        self.record.unproved = partial(_unproved, graph, self.budget)
         self._start_proving()
 
     def _start_proving(self) -> None:
@@ -47,7 +63,6 @@ class Context:
         return other
 
     def before_side(self) -> None:
-        self.record.polls = False
         if self.options.locate:
             self.record.provenance = []
 

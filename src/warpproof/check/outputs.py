@@ -125,6 +125,9 @@ def settled(
     values[tainted], output.unwritten[tainted] = record.poison.all_without_kept(
         values[tainted], own[tainted]
     )
+    if record.may_vary:
+        varies = tainted[record.varying.is_all_that_is_open(values[tainted])]
+        values[varies], output.is_known[varies] = 0, False
     for position in tainted[record.poison.is_tainted(values[tainted])].tolist():
         record.budget.check()
         exposure = record.poison.exposure(int(values[position]))

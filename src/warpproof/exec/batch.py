@@ -8,6 +8,8 @@ import numpy as np
 from warpproof.exec.groups import Group
 from warpproof.findings import Event, Location
 from warpproof.graph.refs import BITS, Value, uniform
+from warpproof.ir import layout
+from warpproof.ir.program import WORKSPACE_HALVES
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Launch, Triple
 
@@ -65,6 +67,9 @@ class Batch:
             return (launch.block if base == "ntid" else launch.grid)["xyz".index(axis)]
         if base == "dynamic_smem_size":
             return launch.dynamic_shared
+        if name in WORKSPACE_HALVES:
+            address = 0 if launch.is_cooperative is False else layout.GRID_WORKSPACE
+            return address >> 32 * WORKSPACE_HALVES.index(name) & 0xFFFFFFFF
         if base == "tid":
             table = [coordinates(it, launch.block)["xyz".index(axis)] for it in range(self.threads)]
             values = np.array(table)[thread]

@@ -10,10 +10,12 @@ from warpproof.exec.amd import masks
 from warpproof.exec.groups import PATH, Group
 from warpproof.exec.memory import accesses
 from warpproof.exec.memory.accesses import Step
-from warpproof.exec.memory.addressing import Memory, pick
+from warpproof.exec.memory.addressing import Memory
+from warpproof.exec.memory.places import pick
 from warpproof.exec.nvidia.copies import Copies
 from warpproof.exec.nvidia.tensor_cores import TensorCores
-from warpproof.exec.ordering import happens_before
+from warpproof.exec.ordering.chains import Fenced
+from warpproof.exec.ordering.clocks import Points
 from warpproof.exec.record import Provenance
 from warpproof.exec.sync import warps
 from warpproof.exec.sync.barriers import Barriers
@@ -25,8 +27,8 @@ from warpproof.exec.sync.register_pool import RegisterPool
 from warpproof.findings import Event
 from warpproof.graph import idioms
 from warpproof.graph.refs import CLOSED, Value, is_concrete
-from warpproof.ir import flow
 from warpproof.ir.instructions import (
+    WIDE_SCOPES,
     ActiveMask,
     Arbitrary,
     AsyncCopy,
@@ -68,21 +70,16 @@ class Dispatcher:
         self.read_only, self.pool = ReadOnlyLoads(memory), RegisterPool(memory, program)
         self.memory, self.graph, self.record = memory, memory.graph, memory.record
         self.program, self._unknowns = program, 0
-        self._used = flow.used_registers(program.blocks) if self.record.simulation else set()
+        polls = memory.plan.polls
+        places = polls.loads | polls.atomics
         self.polling = [
             any(
-                (isinstance(instr, Load) and instr.access.is_volatile)
-                or happens_before.polls(program, instr, self._used)
+                (isinstance(instr, Load) and instr.access.is_volatile) or instr.location in places
                 for instr in block.body
             )
             for block in (program.blocks if self.record.simulation else ())
         ]
         """In a concrete run, the blocks in which a thread may be looking for another's store."""
-        self.hands_over = any(
-            happens_before.polls(program, instr, self._used)
-            for block, polls in zip(program.blocks, self.polling)
-            for instr in (block.body if polls else ())
-        )
         self._shuffled: set[int] = set()
         for block in program.blocks:
             self._shuffled.update(
@@ -162,12 +159,8 @@ class Dispatcher:
                 return self._unknown(instr, instr.what)
             case Load() | Store() if self.program.wave:
                 return masks.access(memory, instr)
-            case Load():
-                return accesses.load(memory, instr)
-            case Store():
-                return accesses.store(memory, instr)
-            case Atomic():
-                return self._atomic(instr)
+            case Load() | Store() | Atomic():
+                return self._access(instr)
             case Masked():
                 return masks.masked(memory, instr, self.step(instr.inner))
             case Exchange():
@@ -176,8 +169,8 @@ class Dispatcher:
                 return masks.require(memory, instr)
             case Probe():
                 return instr.action
-            case Fence():  # alone, it orders nothing between threads
-                return lambda _: None
+            case Fence():
+                return partial(self._fence, instr)
         if isinstance(instr, Ordering):
             return partial(self._order, instr)
         if isinstance(instr, Asynchronous):
@@ -186,17 +179,32 @@ class Dispatcher:
             raise AssertionError("the scheduler runs the end of a block")
         assert_never(instr)
 
-    def _atomic(self, instr: Atomic) -> Step:
-        update = accesses.atomic(self.memory, instr, not self._used.isdisjoint(instr.results))
+    def _access(self, instr: Load | Store | Atomic) -> Step:
+        memory, plan, place = self.memory, self.memory.plan, instr.location
         if self.record.simulation:
-            return update
-        results = self._unknown(instr, "the result of an atomic")
+            plain = _plain(memory, instr)
+            is_strong = memory.clocks.follows_atomics and accesses.site_of(memory, instr).scope
+            return _in_turn(lambda _: memory.clocks.tick(), plain) if is_strong else plain
+        is_arbitrary = place in plan.contested or place in plan.loads
+        step = (accesses.arbitrary if is_arbitrary else _plain)(memory, instr)
+        if not isinstance(instr, Atomic) or place not in plan.polls.atomics:
+            return step
 
-        def atomic(group: Group) -> None:
-            update(group)
-            results(group)
+        def results(group: Group) -> None:
+            for result in instr.results:
+                what = f"the result of an atomic at {place}"
+                group[result] = self.record.varying.fresh(what, len(group.lanes))
 
-        return atomic
+        return _in_turn(step, results)
+
+    def _fence(self, instr: Fence, group: Group) -> None:
+        """It counts only for the threads that run it on every input."""
+        clocks = self.memory.clocks
+        if clocks.follows_atomics:
+            lanes = group.lanes[self.graph.as_refs(group[PATH], len(group.lanes)) == 1]
+            if len(lanes):
+                points = Points.at(clocks.now, lanes)
+                clocks.link(Fenced(points, instr.order, instr.scope in WIDE_SCOPES))
 
     def _unknown(self, instr: Instr, what: str) -> Step:
         origin = self.graph.add_origin(
@@ -312,6 +320,24 @@ class Dispatcher:
                     group.update(zip(instr.results, [self.mbarriers.step(instr, group, counts)]))
             case _:
                 assert_never(instr)
+
+
+def _plain(memory: Memory, instr: Load | Store | Atomic) -> Step:
+    if isinstance(instr, Load):
+        return accesses.load(memory, instr)
+    return (
+        accesses.store(memory, instr)
+        if isinstance(instr, Store)
+        else accesses.atomic(memory, instr)
+    )
+
+
+def _in_turn(first: Callable[[Group], object], second: Step) -> Step:
+    def step(group: Group) -> None:
+        first(group)
+        second(group)
+
+    return step
 
 
 def _move(result: int, source: int) -> Step:

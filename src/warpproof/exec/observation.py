@@ -5,7 +5,7 @@ import numpy as np
 from warpproof.exec.batch import WARP, Batch
 from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.groups import Group
-from warpproof.exec.memory.addressing import pick
+from warpproof.exec.memory.places import pick
 from warpproof.exec.simulation import Cause, Executed, Part, Simulation
 from warpproof.graph.refs import Value
 from warpproof.ir.instructions import (

@@ -9,12 +9,13 @@ from msgspec import Struct
 
 from warpproof.exec.batch import Batch
 from warpproof.exec.simulation import Simulation
-from warpproof.findings import Event, Finding, Location, Stop
+from warpproof.findings import Event, Finding, Location, Stop, Witness
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, REFS, Value, is_input, source_of
 from warpproof.graph.traversal import walk
 from warpproof.graph.undefined import Poison
 from warpproof.graph.value_numbering import ValueNumbering
+from warpproof.graph.varying import Varying
 from warpproof.ir.instructions import Instr
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
@@ -48,6 +49,17 @@ class Gather(Struct):
     paths: Lanes
     event: Callable[[int], Event]
     """Takes a read's position."""
+
+
+class Suspicion(Struct):
+    """Two schedules that may leave different values, with inputs on which they do."""
+
+    schedules: tuple[str, ...]
+    witness: Witness | None
+
+
+def _unalike(left: Lanes, right: Lanes, bits: int) -> tuple[Lanes, None]:
+    return left != right, None
 
 
 class Provenance(Struct):
@@ -92,6 +104,7 @@ class Record:
         self.provenance: list[Provenance] | None = None
         """If a list, each step of a symbolic run adds what it computed or loaded."""
         self.poison, self.shapes = Poison(graph), ValueNumbering(graph)
+        self.varying = Varying(graph)
         self.obligations: list[Obligation] = []
         self.gathers: list[Gather] = []
         self.doubt: Finding | None = None
@@ -111,8 +124,14 @@ class Record:
         self.operators: list[tuple[int, int, Location]] = []
         """With `provenance`: for each of PyTorch's, the range of its nodes, and its line."""
         self.checks_floats = self.has_float_atomics = False
-        self.polls = False
-        """Whether a load has been atomic, which may order threads in ways that are not modelled."""
+        self.may_vary = False
+        """Whether outputs may depend on the order of threads, since nothing is compared."""
+        self.schedules: list[Suspicion] | None = None
+        """A list once the order of threads has kept a check from an answer."""
+        self.settle: Callable[[Lanes], Lanes] | None = None
+        """Gives refs with no tickets in them, while a launch has any."""
+        self.unproved: Callable[[Lanes, Lanes, int], tuple[Lanes, Witness | None]] = _unalike
+        """Asks a prover which values of so many bits are not known to be equal."""
         self.skipped = graph.add_origin(
             "unknown", lambda _: "what a block outside --blocks may write"
         )
@@ -140,6 +159,10 @@ class Record:
     def doubts(self, message: str, *events: Event) -> None:
         self.doubt = self.doubt or Finding("unknown", message, events)
 
+    def suspect(self, *suspicions: Suspicion) -> None:
+        """Asks for a search of schedules on concrete values, should there be no answer."""
+        self.schedules = [*(self.schedules or ()), *suspicions]
+
     def fault(self, finding: Finding) -> None:
         """Raises it. But a concrete run goes on after a race, to show what comes of it."""
         if self.simulation is None or finding.verdict != "race":
@@ -163,6 +186,8 @@ class Record:
         """The value with nothing undefined left in it. Raises or records the fault if there was."""
         graph = self.graph
         refs = graph.as_refs(value, len(lanes))
+        if self.settle is not None:
+            value = graph.as_value(refs := self.settle(refs))
         tainted = np.flatnonzero(self.poison.is_tainted(refs))
         if not len(tainted):
             return value
@@ -178,7 +203,8 @@ class Record:
             if exposure.condition == 1 and type(path) is int and path == 1:
                 raise Stop.of(finding(position))
         reached = graph.as_refs(graph.both(graph.as_value(conditions), path), len(lanes))
-        self.obligations.append(Obligation(reached, finding))
+        if reached.any():
+            self.obligations.append(Obligation(reached, finding))
         return graph.as_value(refs)
 
     def concrete(

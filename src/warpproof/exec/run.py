@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 
 from msgspec import Struct
@@ -12,8 +13,11 @@ from warpproof.exec.batch import WARP, Batch, lanes_of
 from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.memory.addressing import InputWritten, Memory
 from warpproof.exec.memory.benign_races import BenignRaces, ReadsRace
-from warpproof.exec.ordering.happens_before import FENCES, NO_FENCES, HappensBefore
+from warpproof.exec.ordering.happens_before import HappensBefore
 from warpproof.exec.ordering.log import Log
+from warpproof.exec.orders.search import Attempt, Search
+from warpproof.exec.orders.turns import Turns
+from warpproof.exec.plan import Plan
 from warpproof.exec.record import Record
 from warpproof.exec.scheduler import Scheduler
 from warpproof.exec.setup import kernarg, limits, parameters
@@ -33,6 +37,7 @@ from warpproof.ir.instructions import (
     Via,
     is_collective,
 )
+from warpproof.ir.polls import polls_of, with_turns
 from warpproof.ir.program import Program, source_name
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Array, Launch, Triple
@@ -194,6 +199,8 @@ class Side:
 
     def _storages(self, program: Program, launch: Launch) -> list[Storage]:
         storages = [*self.arrays.values(), *self.variables.storages(program, launch)]
+        if program.syncs_grid:
+            storages.append(self.variables.grid_workspace())
         if program.wave:
             return storages + kernarg.segment(self.inputs, program, launch)
         pointers: dict[int, Array] = {}
@@ -209,16 +216,48 @@ class Side:
         return storages
 
     def launch(self, program: Program, launch: Launch, blocks: Blocks) -> None:
-        with self.launched(program, launch, blocks) as batches:
+        polls, total = polls_of(program), math.prod(launch.grid)
+        if self.record.simulation or not polls.has_strong:
+            self._run(program, launch, blocks, Attempt(Plan(polls)))
+            return
+
+        def run(attempt: Attempt[Side]) -> None:
+            attempt.state = self._copy()
+            attempt.state._run(program, launch, blocks, attempt)
+
+        fits = total * lanes_of(launch, program.wave) <= _LANES_ON_A_GPU and not program.wave
+        together = total if fits and blocks == range(total) else 0
+        vars(self).update(vars(Search(self.record, polls, together, run).result()))
+
+    def _copy(self) -> "Side":
+        other = copy(self)
+        other.arrays = {
+            k: it.copy() if isinstance(it, Paged) else it for k, it in self.arrays.items()
+        }
+        other.variables, other.uses = copy(self.variables), dict(self.uses)
+        other.variables.lasting = {key: it.copy() for key, it in self.variables.lasting.items()}
+        return other
+
+    def _run(
+        self, program: Program, launch: Launch, blocks: Blocks, attempt: "Attempt[Side]"
+    ) -> None:
+        with self.launched(program, launch, blocks, attempt) as batches:
             for scheduler in batches:
                 scheduler.run_batch()
 
     @contextmanager
     def launched(
-        self, program: Program, launch: Launch, blocks: Blocks
+        self,
+        program: Program,
+        launch: Launch,
+        blocks: Blocks,
+        attempt: "Attempt[Side] | None" = None,
     ) -> Iterator[Iterator[Scheduler]]:
         """Gives the scheduler once for each batch, which the caller then runs."""
         record, threads = self.record, lanes_of(launch, program.wave)
+        attempt = attempt or Attempt(Plan(polls_of(program)))
+        plan = attempt.plan
+        program = with_turns(program, plan.turns) if plan.turns else program
         for text in sorted(program.assumptions):
             record.assume(text)
         storages, clocks = (
@@ -231,9 +270,11 @@ class Side:
             if not is_partial:
                 raise Stop("unable-to-launch", refusal)
             record.warnings[f"A GPU would refuse the whole launch: {refusal}."] = None
-        memory, features = Memory(record, clocks, storages), Features.of(program, launch)
+        memory, features = Memory(record, clocks, storages, plan), Features.of(program, launch)
         memory.benign, simulation = self.benign, record.simulation
         earlier = self.unfinished if features.is_dependent else {}
+        if program.syncs_grid and launch.is_cooperative is None:
+            record.assume(f"`{source_name(program.name)}` is launched cooperatively")
         if self._has_triggered and launch.is_dependent is None and not features.is_dependent:
             record.assume(f"`{source_name(program.name)}` is not launched as a dependent")
         self._has_triggered = features.triggers
@@ -241,6 +282,11 @@ class Side:
         monitors = [dispatcher.proxies.see] * features.has_proxies + [
             dispatcher.dependency.see
         ] * bool(earlier)
+        if plan.turns or (simulation and plan.polls):
+            clocks.follow_atomics(total, plan.polls.has_narrow)
+            monitors.append(memory.strong_cells.see)
+        attempt.storages = [it for it in storages if isinstance(it, Paged)]
+        attempt.contested = clocks.contested
         logged = [it for it in storages if isinstance(it, Cells) and it.space != "local"]
         for storage in logged:
             others = threads * (total if storage.space == "global" else 1) > 1
@@ -251,9 +297,7 @@ class Side:
             storage.log = Log([partial(it, storage) for it in watchers]) if is_needed else None
         if simulation:
             simulation.launches += 1
-        if dispatcher.hands_over:
-            self.hands_over = True
-            clocks.follow_atomics(total, program.has_fences)
+        self.hands_over |= bool(plan.polls)
         if simulation:
             from warpproof.exec.runner import Runner
 
@@ -262,8 +306,15 @@ class Side:
             if simulation
             else Scheduler(program, dispatcher)
         )
+        record.settle = None
+        if attempt.tree is not None:
+            attempt.turns = scheduler.waiting.turns = Turns(memory, program, attempt.tree, threads)
+            record.settle = attempt.turns.tickets.settled
         try:
             yield self._batches(scheduler, launch, blocks, logged)
+            if attempt.turns is not None:
+                attempt.turns.require_complete()
+                attempt.turns.finish(limits.is_cooperative(program, launch))
         except Stop:
             if record.budget.remaining > 0:  # a race may be the cause, and is the better report
                 for storage in logged:
@@ -271,11 +322,7 @@ class Side:
             raise
         finally:
             record.visits.append((self.role, program, scheduler.visits))
-        if clocks.needed_atomics:
-            if program.has_fences:
-                record.assume(FENCES)
-            else:
-                record.warnings[NO_FENCES.format(source_name(program.name))] = None
+        attempt.before_end()
         self.is_partial |= is_partial
         for storage, positions, size in memory.updated if is_partial else ():
             cells = [record.skipped + positions + at for at in range(0, size, storage.granule)]
@@ -302,8 +349,8 @@ class Side:
             if isinstance(storage, Dense)
         )
         lanes = _LANES_IN_BATCH
-        if any(scheduler.dispatcher.polling):  # blocks may wait for each other
-            lanes = _LANES_ON_A_GPU
+        if any(scheduler.dispatcher.polling) or memory.plan.turns:  # they may wait for each other
+            lanes, private = _LANES_ON_A_GPU, 0 if memory.plan.turns else private
         elif record.simulation and record.simulation.schedule == "run-until-blocked":
             lanes = threads
         step = max(1, min(lanes // threads, _BYTES_IN_BATCH // max(private, 1)))

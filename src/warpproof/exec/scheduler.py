@@ -10,13 +10,14 @@ from warpproof.exec.amd import waves
 from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.groups import PATH, Choice, Group, merged
 from warpproof.exec.memory.accesses import Step
+from warpproof.exec.plan import Refined
 from warpproof.exec.record import Fault
 from warpproof.exec.stretches.steps import steps_of
 from warpproof.exec.waiting import Released, Waiting
 from warpproof.findings import Finding, Stop
 from warpproof.graph.refs import REFS, Value
 from warpproof.ir import flow
-from warpproof.ir.instructions import Branch, Exit, Instr, Jump, Load, Trap, Unmodelled, Wait
+from warpproof.ir.instructions import Branch, Exit, Instr, Jump, Load, Trap, Turn, Unmodelled, Wait
 from warpproof.ir.operations import select
 from warpproof.ir.program import Program
 from warpproof.ir.types import UNSIGNED, Lanes
@@ -104,7 +105,9 @@ class Scheduler:
         memory = self.dispatcher.memory
         if self.record.doubt and self.dispatcher.barriers.has_surplus:
             return Stop.of(self.record.doubt)
-        deadlock = self.waiting.deadlock(spinners)
+        deadlock, turns = self.waiting.deadlock(spinners), self.waiting.turns
+        if turns is not None and turns.is_in_doubt:
+            return Stop("unknown", "threads may spin for ever", *deadlock.finding.events)
         reads_global = any(
             isinstance(instr, Load) and instr.access.space in ("global", "generic")
             for block in self.program.blocks[
@@ -112,7 +115,7 @@ class Scheduler:
             ]
             for instr in block.body
         )
-        if reads_global and math.prod(memory.batch.launch.grid) > 1:
+        if reads_global and math.prod(memory.batch.launch.grid) > len(memory.batch.blocks):
             return Stop(
                 "unknown",
                 "threads spin on global memory, perhaps for another block",
@@ -241,6 +244,11 @@ class Scheduler:
         return False
 
     def _refuse_to_wait(self, instr: Instr, group: Group) -> None:
+        if isinstance(instr, Turn):
+            plan = self.dispatcher.memory.plan
+            plan.turns.remove(instr.location)
+            plan.guarded.add(instr.location)
+            raise Refined
         self.dispatcher.require_certain(group, instr)
         event = self.dispatcher.memory.batch.event(
             int(group.lanes[0]), "reaches it", instr.location
@@ -324,7 +332,8 @@ class Scheduler:
         poison = self.record.poison
         if self.record.simulation or not len(tainted := conditions[poison.is_tainted(conditions)]):
             return False
-        culprits = {poison.exposure(it).culprit for it in set(tainted.tolist())}
+        exposures = map(poison.exposure, set(tainted.tolist()))
+        culprits = {it.culprit * bool(it.condition) for it in exposures}
         return all(it and self.graph.explain(it)[0] == "uninitialized" for it in culprits)
 
     def _explore(self, number: int, group: Group, condition: Lanes) -> Lanes:

@@ -9,22 +9,24 @@ import numpy as np
 from warpproof.exec.batch import WARP
 from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.groups import Group, merged
+from warpproof.exec.orders.turns import Turns
 from warpproof.exec.sync import warps
 from warpproof.exec.sync.warps import EVERYONE, Meeting
 from warpproof.findings import Event, Stop
 from warpproof.graph.refs import BITS, REFS, Value, uniform
 from warpproof.ir import spinning
-from warpproof.ir.instructions import Barrier, Collective, PhaseWait
+from warpproof.ir.instructions import Barrier, Collective, PhaseWait, Turn
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
 Released = list[tuple[int, Group]]
 """Groups that may go on, each with the block that it waited at the end of."""
-Kind = TypeVar("Kind", Barrier, Collective, PhaseWait)
+Kind = TypeVar("Kind", Barrier, Collective, PhaseWait, Turn)
 _WAITS_FOR: dict[type, str] = {
     Barrier: "for the rest of the barrier's threads",
     Collective: "for the rest of the member mask",
     PhaseWait: "for the mbarrier's phase",
+    Turn: "for a value that no thread will write",
 }
 
 
@@ -37,6 +39,7 @@ class Waiting:
             dispatcher.graph,
         )
         self.parked: dict[int, Group] = {}
+        self.turns: Turns | None = None
         self._only_spins: dict[int, bool] = {}
         self._needed = list(live)
 
@@ -48,7 +51,7 @@ class Waiting:
         instr, dispatcher = self.program.blocks[number].last, self.dispatcher
         if isinstance(instr, Barrier):
             return dispatcher.barriers.pass_at_once(instr, group)
-        if isinstance(instr, PhaseWait):
+        if isinstance(instr, PhaseWait | Turn):
             return False
         assert isinstance(instr, Collective)
         batch, mask = dispatcher.memory.batch, group[instr.operands[0]]
@@ -89,7 +92,19 @@ class Waiting:
     def release(self, is_last_resort: bool = True) -> Released:
         """A last resort is when no thread can run."""
         released = self._collectives() + self._phases() + self._barriers(False)
-        return released or (self._barriers(True) if is_last_resort else [])
+        return released or self._turns() or (self._barriers(True) if is_last_resort else [])
+
+    def _turns(self) -> Released:
+        if self.turns is None:
+            return []
+        released, (is_free, results) = [], self.turns.granted(self.parked)
+        for number, instr, waiting in self._of_kind(Turn):
+            if is_free[waiting.lanes].any():
+                group = self._take(number, is_free[waiting.lanes])
+                value = uniform(self.graph.as_value(results[group.lanes]))
+                group.update(zip(instr.results, [value]))
+                released.append((number, group))
+        return released
 
     def _barriers(self, is_last_resort: bool) -> Released:
         barriers = self.dispatcher.barriers

@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from warpproof.graph.arrays import distinct
 from warpproof.graph.build import Graph
-from warpproof.graph.refs import INDEX_MASK, INPUT, NODE, REFS, Value, is_node, origin_of
+from warpproof.graph.refs import INPUT, REFS, Value, origin_of
+from warpproof.graph.taint import Taint
 from warpproof.graph.traversal import Parts, walk
+from warpproof.graph.unknowns import applied
 from warpproof.ir.operations import OPERATIONS, Operation, is_arithmetic_on_floats, meaning, select
 from warpproof.ir.types import PRED, Lanes
 
 _DEEPEST_IN_BULK = 5
-_CHUNK = 1 << 14
-_VECTOR_ROUNDS = 16
 
 
 class Exposure(Struct, frozen=True):
@@ -29,68 +29,26 @@ class Exposure(Struct, frozen=True):
     """Those that it may reach. Packed code works on a defined part beside an undefined one."""
 
 
-class Poison:
-    def __init__(self, graph: Graph, origin: int | None = None) -> None:
-        """With an `origin`, `is_tainted` looks only for the values that come from there."""
-        self.graph, self._origin = graph, origin
-        self._tainted = np.zeros(0, bool)
-        self._scanned = self._vectors_scanned = 0
-        self._is_clean = True
+class Poison(Taint):
+    def __init__(self, graph: Graph, origin: int | None = None, but: int | None = None) -> None:
+        """`is_tainted` may look only for the values of one origin, or for all `but` those."""
+        super().__init__(graph)
+        self._origin, self._but = origin, but
         self._exposures: dict[int, Exposure] = {}
 
-    def is_tainted(self, refs: Lanes) -> Lanes:
-        """Which refs have something undefined under them, on any path."""
-        self._catch_up()
-        tainted: Lanes = self._is_undefined(refs) if self._is_clean else self._look_up(refs)
-        return tainted
-
-    def _is_undefined(self, refs: Value) -> Value:
-        return refs < INPUT if self._origin is None else origin_of(refs) == self._origin
-
-    def _look_up(self, refs: Lanes) -> Lanes:
-        tainted: Lanes = (
-            self._is_undefined(refs) | self._tainted[(refs & INDEX_MASK) * is_node(refs)]
+    def is_source(self, refs: Value) -> Value:
+        if self._origin is not None:
+            return origin_of(refs) == self._origin
+        return (
+            refs < INPUT if self._but is None else (refs < INPUT) & (origin_of(refs) != self._but)
         )
-        return tainted
 
-    def _catch_up(self) -> None:
-        graph, start = self.graph, self._scanned
-        if self._is_clean:
-            fresh = [column[start : graph.size] for column in graph.columns]
-            fresh.append(graph.vectors[self._vectors_scanned : graph.vectors_size])
-            self._is_clean = all(refs.min(initial=0) >= INPUT for refs in fresh)
-        self._scanned, self._vectors_scanned = graph.size, graph.vectors_size
-        if self._is_clean:
-            return
-        if len(self._tainted) < graph.size:
-            self._tainted = np.concatenate([self._tainted, np.zeros(2 * graph.size, bool)])
-        for first in range(start, graph.size, _CHUNK):
-            self._spread(np.arange(first, min(first + _CHUNK, graph.size)))
-
-    def _spread(self, indices: Lanes) -> None:
-        graph, codes = self.graph, self.graph.codes[indices]
-        edges = []
-        for code in np.flatnonzero(np.bincount(codes)).tolist():
-            users = indices[codes == code]
-            edges += [(users, refs) for refs in graph.operands_of(OPERATIONS[code], users)]
-        for _ in range(_VECTOR_ROUNDS):
-            before = self._tainted[indices].sum()
-            for users, refs in edges:
-                self._tainted[users[self._look_up(refs)]] = True
-            if self._tainted[indices].sum() == before:
-                return
-        tainted = self._tainted.data  # a long chain: follow it one node at a time
-        for index in indices.tolist():
-            tainted[index] = any(
-                self._is_undefined(ref) or (NODE <= ref < 0 and tainted[ref & INDEX_MASK])
-                for ref in graph.parts(index)[1]
-            )
+    def _has_sources(self, refs: Lanes) -> bool:
+        return bool(refs.min(initial=0) < INPUT)
 
     def __contains__(self, ref: object) -> bool:
         """Whether a node's exposure needs no more work."""
-        return isinstance(ref, int) and (
-            ref in self._exposures or not self._tainted[ref & INDEX_MASK]
-        )
+        return ref in self._exposures or super().__contains__(ref)
 
     def exposure(self, root: int) -> Exposure:
         if not self.is_tainted(np.array([root]))[0]:
@@ -163,11 +121,7 @@ class Poison:
         for other in filter(None, conditions if bits else ()):
             condition = graph.either(condition, other)
         bits *= condition != 0
-        if len(values) <= 3:
-            return Exposure(graph.as_ref(graph.apply(op, *values)), condition, culprit, bits)
-        left, right = np.array(values[:-1]).reshape(2, 1, 1, -1)
-        value = graph.dot_products(op, left, right, np.array([[values[-1:]]])).item()
-        return Exposure(value, condition, culprit, bits)
+        return Exposure(graph.as_ref(applied(graph, op, values)), condition, culprit, bits)
 
 
 def _undefined_bits(operation: Operation, operands: list[Exposure]) -> int:

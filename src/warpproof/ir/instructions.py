@@ -20,6 +20,10 @@ class Scope(StrEnum):
     SYS = auto()
 
 
+WIDE_SCOPES = (Scope.GPU, Scope.SYS)
+"""Those that reach other blocks. A cluster has only one."""
+
+
 class Order(StrEnum):
     RELAXED = auto()
     ACQUIRE = auto()
@@ -307,7 +311,13 @@ class PhaseWait(Instruction):
     by_parity: bool
 
 
-Wait = Barrier | Collective | PhaseWait
+class Turn(Instruction):
+    """A strong access that waits until a search of the orders picks it: as the inner one"""
+
+    inner: Load | Store | Atomic
+
+
+Wait = Barrier | Collective | PhaseWait | Turn
 Terminator = Wait | Jump | Branch | Exit | Trap | Unmodelled
 """These end a block, since threads may part or wait there."""
 Asynchronous = AsyncCopy | BulkCopy | Commit | WaitGroup | Mbarrier | SetRegisters | ActiveMask
@@ -319,7 +329,7 @@ Pure = Compute | Move | Arbitrary | Fence | Jump | Branch
 
 
 def order_of(instr: Instruction) -> Order | None:
-    if isinstance(instr, Masked):
+    if isinstance(instr, Masked | Turn):
         return order_of(instr.inner)
     if isinstance(instr, Load | Store | Atomic):
         return instr.access.order

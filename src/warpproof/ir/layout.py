@@ -38,6 +38,9 @@ def variable_address(number: int) -> int:
     return _region_address(_FIRST_VARIABLE + number)
 
 
+GRID_WORKSPACE = _region_address(_FIRST_VARIABLE - 1)
+
+
 def array_address(number: int, base: int | None) -> int:
     """Aligned to 256 bytes and no further, or as `base` is."""
     return _region_address(number) + 256 + (base or 0) % 256

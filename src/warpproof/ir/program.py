@@ -11,6 +11,8 @@ from warpproof.ir.instructions import Instr, Order, order_of
 from warpproof.ir.types import Type
 
 WAVE = 64
+WORKSPACE_HALVES = ("%envreg2", "%envreg1")
+"""The address at which the driver keeps a grid's barrier, low half first."""
 
 
 class Block(Struct, eq=False):
@@ -78,6 +80,11 @@ class Program(Struct):
     """Bytes of shared memory that the kernel declares, without padding."""
     assembly: Assembly | None = None
     """For PTX as it is written."""
+
+    @property
+    def syncs_grid(self) -> bool:
+        """Whether it asks for the workspace that only a cooperative launch has."""
+        return any(it in WORKSPACE_HALVES for it in self.specials.values())
 
     @property
     def has_fences(self) -> bool:

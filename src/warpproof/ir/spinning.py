@@ -1,9 +1,22 @@
-"""Tells a wait in a loop that only spins from a poll whose outcome the kernel could observe."""
+"""Tells a loop that only spins from one whose failed tries the kernel could observe."""
 
-from collections import defaultdict
+import re
 
-from warpproof.ir.instructions import Arbitrary, Branch, Compute, Instr, Move, Pure
+from warpproof.ir.instructions import (
+    Arbitrary,
+    Barrier,
+    Branch,
+    Collective,
+    Compute,
+    Instr,
+    Load,
+    Move,
+    Pure,
+    Store,
+    Turn,
+)
 from warpproof.ir.operations import is_arithmetic_on_floats, meaning
+from warpproof.ir.polls import Makers, exits_of, makers_of, origins
 from warpproof.ir.program import Program
 
 _MOST_BLOCKS = 200
@@ -15,11 +28,7 @@ def only_spins(program: Program, wait: int, live: list[int]) -> bool:
     retry = _follow(program, wait, 0)
     if retry is None:
         return False
-    definitions: dict[int, list[Instr]] = defaultdict(list)
-    for block in program.blocks:
-        for instr in (*block.body, block.last):
-            for result in instr.results:
-                definitions[result].append(instr)
+    definitions = makers_of(program.instructions())
     # A register with one definition, from registers that do not vary, gets the same value again.
     written = {result for it in retry for result in it.results}
     varying = {
@@ -90,3 +99,66 @@ def _follow(program: Program, wait: int, outcome: int) -> list[Instr] | None:
         targets = _run(block.body, block.last, block.successors, known)
         pending += [(target, dict(known)) for target in targets if number != wait]
     return None
+
+
+def spin_together(program: Program, loop: range, needed: list[int], has_one_warp: bool) -> bool:
+    """For a loop in which a poll's outcome goes to other threads: whether a lap leaves no trace.
+
+    All must leave it together, carry nothing round it, and not race with their next lap.
+    """
+    blocks = program.blocks[loop.start : loop.stop]
+    inside = [it for block in blocks for it in (*block.body, block.last)]
+    own, makers = makers_of(inside), makers_of(program.instructions())
+
+    def is_polled(register: int, only_copies: bool) -> bool:
+        return any(isinstance(it, Turn) for it in origins(own, [register], only_copies))
+
+    shape = ""
+    for instr in inside:
+        if isinstance(instr, Load | Store) and instr.access.space == "shared":
+            shape += "r" if isinstance(instr, Load) else "w"
+            if not all(is_polled(it, False) for it in instr.operands[1:]):
+                return False
+        elif isinstance(instr, Barrier):
+            shape += "|" * instr.waits or "rw"
+        elif not isinstance(instr, Pure | Turn | Collective):
+            return False
+    skipped = (
+        program.blocks[between].last
+        for number, block in zip(loop, blocks)
+        for target in block.successors
+        for between in range(number + 1, target if target in loop else 0)
+    )
+    carried = (it for it in list(own) if needed[loop.start] >> it & 1)
+    by_warps = has_one_warp or "|" not in shape
+    return (
+        not re.search("rw|wr", shape * 2)
+        and not any(isinstance(it, Barrier | Collective) for it in skipped)
+        and all(len(own[it]) == 1 and is_polled(it, True) for it in carried)
+        and all(_is_uniform(program, makers, it, by_warps) for it in exits_of(program.blocks, loop))
+    )
+
+
+def _is_uniform(program: Program, makers: Makers, register: int, by_warps: bool) -> bool:
+    """Whether a block's threads, or a warp's, surely agree on it."""
+    pending, seen = [register], {register}
+    for own in pending:
+        if own in program.constants or "ctaid" in program.specials.get(own, ""):
+            continue
+        match makers.get(own):
+            case [Barrier()]:
+                operands: tuple[int, ...] = ()
+            case [Collective(name="vote" | "redux")] if by_warps:
+                operands = ()
+            case [Collective(name="shfl", mode="idx") as instr] if by_warps:
+                is_whole = program.constants.get(instr.operands[3]) == 31
+                operands = instr.operands[2:3] if is_whole else instr.operands
+            case [Compute() | Move() as instr]:
+                operands = instr.operands
+            case [Load() as instr] if instr.access.space in ("shared", "param"):
+                operands = instr.operands
+            case _:
+                return False
+        pending += set(operands) - seen
+        seen.update(operands)
+    return True

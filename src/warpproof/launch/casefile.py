@@ -36,6 +36,7 @@ class _Launch(Struct, forbid_unknown_fields=True):
     flags: list[str] = []
     nvcc: bool = False
     dependent: bool | None = None
+    cooperative: bool | None = None
 
 
 class _Case(Struct, forbid_unknown_fields=True):
@@ -167,7 +168,7 @@ def _launch(written: _Launch, root: Path, build: Build) -> Launch:
     launch = arg_syntax.launch(
         file, written.kernel, grid, written.block, written.params, shared, written.globals, build
     )
-    return replace(launch, is_dependent=written.dependent)
+    return replace(launch, is_dependent=written.dependent, is_cooperative=written.cooperative)
 
 
 def _reworded(message: str) -> str:

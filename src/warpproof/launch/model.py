@@ -148,6 +148,8 @@ class Launch(Struct, frozen=True):
     """Whether it may start before the last has ended. None: if its kernel waits for that one."""
     has_rivals: bool = False
     """Whether other streams may run beside it, so that all of its accesses matter."""
+    is_cooperative: bool | None = None
+    """Whether all of its blocks are resident at once. None: if its kernel has `grid.sync()`."""
 
     @property
     def module(self) -> tuple[Path, Build]:

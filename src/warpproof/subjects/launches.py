@@ -63,6 +63,7 @@ class CaseLaunches(Variant):
         if any(math.prod(launch.grid) > 1 for launch in case.candidate + case.reference):
             self._coverage = Coverage(blocks=report.blocks)
         self.record.assume("arrays do not overlap")
+        self.record.may_vary = not (case.reference or context.graph.is_bitwise)
         load = partial(kernels.load, as_written=context.graph.is_bitwise)
         self._sides = {
             "reference": [(load(launch), launch) for launch in case.reference],

@@ -96,6 +96,7 @@ class Traced(Variant):
         self._reference = Snapshot(task.functions[0], is_narrow=True)
         self.given.values = self.examples.declare(heap := self._heap_type(context.graph))
         context.record.most_nodes = self.most_nodes
+        context.record.may_vary = len(task.functions) == 1 and not context.graph.is_bitwise
         self._blocks = arg_syntax.blocks(options.blocks or "all")
         context.report.blocks = arg_syntax.blocks_text(self._blocks)
         if assumption := self.examples.matching.assumption():

@@ -9,7 +9,8 @@ from warpproof.exec.amd.waves import Exchanges
 from warpproof.exec.groups import PATH, Group
 from warpproof.exec.memory import indirect
 from warpproof.exec.memory.accesses import Step
-from warpproof.exec.memory.addressing import Memory, Request
+from warpproof.exec.memory.addressing import Memory
+from warpproof.exec.memory.places import Request
 from warpproof.exec.record import Fault
 from warpproof.exec.storage.sites import Site
 from warpproof.findings import Event, Finding

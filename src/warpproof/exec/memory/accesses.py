@@ -4,29 +4,36 @@ from collections.abc import Callable
 
 from warpproof.exec.groups import PATH, Group
 from warpproof.exec.memory import atomics, indirect
-from warpproof.exec.memory.addressing import Memory, Request
-from warpproof.exec.ordering.log import EXCHANGE
+from warpproof.exec.memory.addressing import Memory
+from warpproof.exec.memory.places import Request
+from warpproof.exec.ordering.log import EXCHANGE, READ
 from warpproof.exec.storage.sites import Site
 from warpproof.graph.refs import Value
-from warpproof.ir.instructions import Atomic, Load, Scope, Store, Update
+from warpproof.ir.instructions import Atomic, Load, Scope, Store
+from warpproof.ir.polls import is_swap
+from warpproof.ir.types import Lanes
 
 Step = Callable[[Group], None]
 
 
-def _site(memory: Memory, instr: Load | Store, count: int) -> Site:
-    """In a run that follows locks and flags, `volatile` counts as relaxed."""
-    site = Site(instr.access, count, instr.location)
-    if instr.access.is_volatile and memory.clocks.follows_volatile:
-        site.scope = Scope.SYS
-    site.polls = isinstance(instr, Load)
+def site_of(memory: Memory, instr: Load | Store | Atomic) -> Site:
+    plan, place, polls = memory.plan, instr.location, memory.plan.polls
+    count = (
+        len(instr.results) if isinstance(instr, Load) else len(instr.operands) - 1 - is_swap(instr)
+    )
+    site = Site(instr.access, count, place)
+    is_poll = isinstance(instr, Load) and (place in polls.loads or place in polls.seeds)
+    if not site.scope and (is_poll or (instr.access.is_volatile and polls.has_strong)):
+        site.scope, site.is_volatile = Scope.SYS, not is_poll
+    is_covered = is_poll or place in plan.turns or place in plan.contested
+    site.any_order = bool(site.scope and (is_covered or memory.record.simulation))
     return site
 
 
 def load(memory: Memory, instr: Load) -> Step:
-    site, (base,), results = _site(memory, instr, len(instr.results)), instr.operands, instr.results
+    site, (base,), results = site_of(memory, instr), instr.operands, instr.results
 
     low, high, shift, first, fetch = memory.window(site, None)
-    memory.record.polls |= site.scope is not None and memory.record.simulation is None
     only, uneven = results[0] if len(results) == 1 else None, site.total - 1
 
     def step(group: Group) -> None:
@@ -54,7 +61,7 @@ def load(memory: Memory, instr: Load) -> Step:
 
 def store(memory: Memory, instr: Store) -> Step:
     base, *sources = instr.operands
-    site = _site(memory, instr, len(sources))
+    site = site_of(memory, instr)
 
     def step(group: Group) -> None:
         lanes, address, path = group.lanes, group[base], group[PATH]
@@ -66,27 +73,16 @@ def store(memory: Memory, instr: Store) -> Step:
     return step
 
 
-def kind_of(update: Update, operands: list[Value]) -> str:
-    """Atomics commute if they are of one kind."""
-    if update.name in ("inc", "dec") and type(operands[0]) is int:
-        return f"{update.name} {operands[0]}"
-    if update.name in ("inc", "dec", "exch", "cas"):
-        return EXCHANGE
-    return f"{update.name} {update.type if update.name in ('min', 'max') else update.type.storage}"
-
-
-def atomic(memory: Memory, instr: Atomic, is_used: bool) -> Step:
+def atomic(memory: Memory, instr: Atomic) -> Step:
     """A symbolic run leaves its results to the caller."""
-    update, (base, *sources) = instr.update, instr.operands
-    is_swap, combine = update.name == "cas", atomics.combiner(memory, update, update.access.space)
-    site = Site(update.access, len(sources) - is_swap, instr.location)
-    site.polls = is_used
+    update, (base, *sources), site = instr.update, instr.operands, site_of(memory, instr)
+    combine = atomics.combiner(memory, update, update.access.space)
 
     def change(request: Request, values: list[Value]) -> None:
-        if not is_swap:
-            memory.update(request, kind_of(update, values), values, combine)
+        if update.name != "cas":
+            memory.update(request, atomics.kind_of(update, values), values, combine)
             return
-        # Lanes that share a cell make the verdict `unknown`, so they need not take turns.
+        # Lanes that share a cell contest it, so they need not take turns.
         result = combine(*memory.read(request), *values)
         memory.update(request, EXCHANGE, [result], lambda _, value: value)
 
@@ -96,6 +92,28 @@ def atomic(memory: Memory, instr: Atomic, is_used: bool) -> Step:
         if memory.record.simulation is None:
             indirect.change(memory, request, values, change)
         else:
-            group.update(zip(instr.results, atomics.perform(memory, request, update, values)))
+            group.update(zip(instr.results, atomics.perform(memory, request, instr, values)))
+
+    return step
+
+
+def arbitrary(memory: Memory, instr: Load | Store | Atomic) -> Step:
+    """A strong access for every order at once: what it loads, or leaves, may be anything."""
+    site, varying = site_of(memory, instr), memory.record.varying
+    what = f"the order of the accesses at {instr.location}"
+
+    def anything(count: int) -> list[Value]:
+        return [varying.fresh(what, count) for _ in range(site.count)]
+
+    def read(request: Request, _: Lanes) -> list[Value]:
+        values, places = memory.read(request), memory.places(request, READ)
+        return anything(len(request.lanes)) if any(it[0].is_writable for it in places) else values
+
+    def step(group: Group) -> None:
+        request = Request(site, group.lanes, group[instr.operands[0]], group[PATH])
+        if isinstance(instr, Load):
+            group.update(zip(instr.results, indirect.perform(memory, request, read, is_read=True)))
+        else:
+            indirect.change(memory, request, anything(len(group.lanes)), memory.write)
 
     return step

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warpproof.exec.memory.addressing import Memory, Request, lane_or_lanes, pick, turns
+from warpproof.exec.memory.addressing import Memory, lane_or_lanes, turns
+from warpproof.exec.memory.places import Request, pick
+from warpproof.exec.ordering.log import EXCHANGE
 from warpproof.graph.build import Graph
 from warpproof.graph.refs import BITS, REFS, Value, is_concrete
-from warpproof.ir.instructions import Update
+from warpproof.ir.instructions import Atomic, Update
 from warpproof.ir.operations import binary, operation, select
 from warpproof.ir.types import F32, Lanes
 
-ATOMIC = "updates"
-"""One schedule needs no finer kinds in the log."""
 _FLUSHING = {"global": frozenset(["ftz"]), "generic": frozenset(["ftz", "if_global"])}
 """NVIDIA's sums of f32 flush subnormal numbers in global memory."""
 
@@ -43,9 +43,18 @@ def combiner(memory: Memory, atomic: Update, space: str) -> Callable[..., Value]
     )
 
 
-def perform(memory: Memory, request: Request, atomic: Update, values: list[Value]) -> list[Value]:
+def kind_of(update: Update, operands: list[Value]) -> str:
+    """Atomics commute if they are of one kind, unless that is `EXCHANGE`."""
+    if update.name in ("inc", "dec") and type(operands[0]) is int:
+        return f"{update.name} {operands[0]}"
+    if update.name in ("inc", "dec", "exch", "cas"):
+        return EXCHANGE
+    return f"{update.name} {update.type if update.name in ('min', 'max') else update.type.storage}"
+
+
+def perform(memory: Memory, request: Request, instr: Atomic, values: list[Value]) -> list[Value]:
     """Returns the old values."""
-    graph, site = memory.graph, request.site
+    graph, site, atomic = memory.graph, request.site, instr.update
     results = np.empty((site.count, len(request.lanes)), REFS)
     for storage, positions, chosen in memory.writable(request):
         lanes = pick(request.lanes, chosen)
@@ -67,12 +76,13 @@ def perform(memory: Memory, request: Request, atomic: Update, values: list[Value
             results[number, slice(None) if chosen is None else chosen] = olds
             changes |= olds != news
             stored.append(graph.as_value(news))
-        # A spinning thread's failed tries change nothing, and would fill the log.
         memory.version += bool(changes.any())
-        wrote = (
-            changes if atomic.name in ("cas", "exch") and site.polls else np.ones(len(lanes), bool)
+        wrote = np.ones(len(lanes), bool)
+        if atomic.name == "cas":
+            wrote = olds == graph.as_refs(pick(values[0], chosen), len(lanes))
+        memory.note_atomic(
+            request, (storage, positions, chosen), stored, wrote, bool(instr.results)
         )
-        memory.note_atomic(request, (storage, positions, chosen), ATOMIC, stored, wrote)
     return [graph.as_value(row) for row in results]
 
 

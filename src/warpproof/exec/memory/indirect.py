@@ -7,7 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from warpproof import findings
-from warpproof.exec.memory.addressing import Memory, Request, pick
+from warpproof.exec.memory.addressing import Memory
+from warpproof.exec.memory.places import Request, pick
 from warpproof.exec.record import Fault, Gather
 from warpproof.exec.storage.sites import Site
 from warpproof.findings import Event

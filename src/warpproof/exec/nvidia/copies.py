@@ -11,8 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warpproof.exec.groups import PATH, Group
-from warpproof.exec.memory import accesses, atomics, indirect
-from warpproof.exec.memory.addressing import Memory, Request, pick
+from warpproof.exec.memory import atomics, indirect
+from warpproof.exec.memory.addressing import Memory
+from warpproof.exec.memory.places import Request, pick
 from warpproof.exec.nvidia import tensor_maps
 from warpproof.exec.ordering.clocks import NEVER
 from warpproof.exec.ordering.log import READ, Flight
@@ -263,7 +264,7 @@ class Copies:
         else:
             request.site.scope = copy.reduction.access.scope
             combine = atomics.combiner(self.memory, copy.reduction, "global")
-            self.memory.update(request, accesses.kind_of(copy.reduction, values), values, combine)
+            self.memory.update(request, atomics.kind_of(copy.reduction, values), values, combine)
 
     def _request(
         self,

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from warpproof.exec.batch import WARP
 from warpproof.exec.groups import Group
-from warpproof.exec.memory.addressing import Memory, Request
+from warpproof.exec.memory.addressing import Memory
+from warpproof.exec.memory.places import Request
 from warpproof.exec.nvidia import fragments
 from warpproof.exec.nvidia.copies import Pending, Queue
 from warpproof.exec.ordering.log import READ

@@ -48,7 +48,7 @@ class Points(Struct):
         clocks = moment.blocks[lanes // batch.stride], moment.warps[lanes // WARP]
         return Points(lanes + batch.serial * batch.stride, times, *clocks, moment.rows[lanes])
 
-    def __getitem__(self, chosen: Lanes) -> "Points":
+    def __getitem__(self, chosen: Lanes | list[int]) -> "Points":
         return Points(*(column[chosen] for column in astuple(self)))
 
 

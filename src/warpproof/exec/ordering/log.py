@@ -14,6 +14,8 @@ from warpproof.ir.instructions import Scope, Via
 from warpproof.ir.types import Lanes
 
 READ, WRITE = "reads", "writes"
+ATOMIC = "updates"
+"""The kind of every strong access whose order is accounted for elsewhere."""
 EXCHANGE = "exchanges"
 """The kind of every atomic operation that does not commute with itself."""
 
@@ -53,6 +55,9 @@ class Entry(Struct, eq=False):
     shift: int = 0
     """Still to be added to `positions`, which most entries never need."""
     via: Via = Via.THREAD
+    any_order: bool = False
+    is_volatile: bool = False
+    """Both are as for a `Site`."""
 
     @property
     def starts(self) -> Lanes:

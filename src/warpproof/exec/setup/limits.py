@@ -31,12 +31,15 @@ def _may_lack_registers(program: Program, launch: Launch) -> bool:
     return not is_bounded and math.prod(launch.block) * _MOST_REGISTERS > REGISTERS
 
 
+def is_cooperative(program: Program, launch: Launch) -> bool:
+    return program.syncs_grid if launch.is_cooperative is None else launch.is_cooperative
+
+
 def require_launchable(
     program: Program,
     launch: Launch,
     gpu: Gpu,
     usage: Callable[[], dict[str, int]],
-    is_cooperative: bool = False,
 ) -> None:
     """Static shared memory and the grid are apart, since not every check is bound by them.
 
@@ -61,7 +64,7 @@ def require_launchable(
     for space, most in _MOST_BYTES.items():
         size = sum(it.size or 0 for it in program.variables if it.space == space)
         needs.append((f"bytes of {space} memory", size, most))
-    if is_cooperative:
+    if is_cooperative(program, launch):
         resident = gpu.processors * resident_blocks(program, launch, gpu)
         needs.append(("blocks at once for a cooperative launch", math.prod(launch.grid), resident))
     for what, needed, most in needs:

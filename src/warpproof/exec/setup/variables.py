@@ -36,6 +36,13 @@ class Variables:
         others = (it for (module, _), it in self.lasting.items() if module == launch.module)
         return own + [it for it in others if it not in own]
 
+    def grid_workspace(self) -> Paged:
+        """Where the driver lets a cooperative launch count the arrivals at its barrier."""
+        place = "global", layout.GRID_WORKSPACE, 8, 4
+        storage = Paged(self.graph, "the grid's barrier", *place, lambda indices: indices * 0)
+        storage.allocate()
+        return storage
+
     def changed(self) -> LeftBehind:
         """The state that the side leaves behind."""
         return {key: it for key, it in self.lasting.items() if it.has_changed()}

@@ -1,6 +1,7 @@
 """The contents of one array or variable, as cells of refs."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -239,6 +240,12 @@ class Paged(Cells):
         self.stores: list[Stored] = []
         self.earlier_stores = 0
         """How many of them earlier launches made."""
+
+    def copy(self) -> "Paged":
+        other = copy(self)
+        for name in ("_slots", "cells", "written", "stores"):
+            setattr(other, name, copy(getattr(self, name)))
+        return other
 
     def read(self, positions: Value, size: int, count: int) -> list[Value]:
         self.is_read = True

@@ -8,7 +8,7 @@ from msgspec import Struct
 from warpproof.exec.storage.cells import Storage
 from warpproof.findings import Finding, Location, StrayAccess
 from warpproof.ir import layout
-from warpproof.ir.instructions import Access
+from warpproof.ir.instructions import Access, Order
 from warpproof.ir.types import Lanes
 
 
@@ -17,11 +17,13 @@ class Site:
 
     __slots__ = (
         "alignment",
+        "any_order",
         "count",
+        "is_volatile",
         "location",
         "mask",
         "offset",
-        "polls",
+        "order",
         "scope",
         "size",
         "space",
@@ -37,8 +39,10 @@ class Site:
         self.alignment = alignment or self.total
         self.offset = access.offset + layout.WINDOWS[access.space]
         """Makes a masked address generic."""
-        self.polls = False
-        """Whether a thread may learn through it what another has done."""
+        self.order, self.is_volatile = access.order or Order.RELAXED, False
+        """A volatile access is strong only on a cell that others access strongly."""
+        self.any_order = False
+        """Whether its place among the strong accesses to its cell is accounted for elsewhere."""
         self.mask = (1 << (32 if access.space == "shared" else 64)) - 1
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from warpproof.exec.groups import Group
-from warpproof.exec.memory.addressing import Memory, Request
+from warpproof.exec.memory.addressing import Memory
+from warpproof.exec.memory.places import Request
 from warpproof.exec.ordering.log import Flight
 from warpproof.exec.simulation import Cause
 from warpproof.exec.storage.sites import Site

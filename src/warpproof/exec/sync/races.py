@@ -14,10 +14,9 @@ from msgspec.structs import replace
 
 from warpproof.exec.batch import WARP
 from warpproof.exec.memory import benign_races
-from warpproof.exec.memory.atomics import ATOMIC
 from warpproof.exec.ordering.clocks import NEVER, Points
 from warpproof.exec.ordering.happens_before import HappensBefore
-from warpproof.exec.ordering.log import EXCHANGE, READ, WRITE, Entry, Log
+from warpproof.exec.ordering.log import ATOMIC, EXCHANGE, READ, WRITE, Entry, Log
 from warpproof.exec.record import Obligation, Record
 from warpproof.exec.storage.cells import Cells, Paged
 from warpproof.findings import Event, Finding, Location, Passage, Stop
@@ -33,7 +32,7 @@ _ROUNDED_APART = (
 )
 _MOST_BETWEEN = 8
 _MOST_REMEMBERED, _MOST_LANES_REMEMBERED = 64, 1 << 16
-_READ, _WRITE = 0, 1
+_READ, _WRITE, _ATOMIC = 0, 1, 2
 _REACH = {None: 0, Scope.CTA: 1, Scope.CLUSTER: 1}
 """A scope reaches no other thread, its block, or else the grid."""
 
@@ -143,7 +142,7 @@ class _Accesses:
         assert storage.log is not None
         self.storage, self.clocks, self.record, self.unit = storage, clocks, record, unit
         self.entries = storage.log.entries
-        self.kinds = {READ: _READ, WRITE: _WRITE}
+        self.kinds = {READ: _READ, WRITE: _WRITE, ATOMIC: _ATOMIC}
         table = np.empty((16, len(chosen)), np.int64)
         bounds = np.searchsorted(chosen, starts)
         for number in np.flatnonzero(np.diff(bounds)).tolist():
@@ -162,6 +161,13 @@ class _Accesses:
             self.block_time, self.warp_time, self.row, self.only_reads, self.by_warp,
             self.is_async, self.waited, self.column, self.signalled,
         ) = table[:, order]  # fmt: skip
+        if any(it.is_volatile for it in self.entries):
+            self._weaken(np.array([it.is_volatile for it in self.entries])[self.entry])
+
+    def _weaken(self, is_volatile: Lanes) -> None:
+        """A volatile access is strong only beside one that is meant to be."""
+        is_weak = is_volatile & ~np.isin(self.cell, self.cell[(self.scope > 0) & ~is_volatile])
+        self.scope[is_weak], self.kind[is_weak] = 0, _WRITE - self.only_reads[is_weak]
 
     def _columns(self, number: int, indices: Lanes) -> tuple[Lanes | int, ...]:
         entry = self.entries[number]
@@ -171,7 +177,7 @@ class _Accesses:
         if flight is not None and entry.owners is not None:
             owners = entry.owners[at]
             ending = 1, flight.waited[owners], flight.columns[owners], flight.signalled[owners]
-        kind = ATOMIC if entry.scope and self.record.simulation else entry.kind
+        kind = ATOMIC if entry.any_order else entry.kind
         return (
             number,
             indices,
@@ -202,6 +208,8 @@ class _Accesses:
             ordered |= self.signalled[first] < clocks.table[later.rows, self.column[first]]
         result: Lanes = ordered & (mine // clocks.stride == theirs // clocks.stride)
         if clocks.follows_atomics:
+            if isinstance(self.storage, Paged):
+                result &= ~clocks.are_parted(mine, over, later)
             ask = ~result & self._may_conflict(first, second) & (over != NEVER)
             if ask.any():
                 result[ask] = clocks.through_atomics(mine[ask], over[ask], later[ask])
@@ -273,6 +281,8 @@ class _Accesses:
             is_mixed = np.minimum.reduceat(blocks, bounds) != np.maximum.reduceat(blocks, bounds)
             troubled.append(self.cell[narrow[is_mixed[run[narrow]]]])
         cells = distinct(np.concatenate(troubled))
+        # Atomics whose order is accounted for cannot race with each other.
+        cells = cells[np.isin(cells, self.cell[(self.scope < 2) | (self.kind != _ATOMIC)])]
         may_race = np.isin(cells, self.cell[self.scope < 2]) if len(cells) else cells != 0
         self._examine_every_pair(cells[may_race])
         self._examine_every_pair(cells[~may_race], until_in_doubt=not self.record.simulation)
@@ -322,7 +332,7 @@ class _Accesses:
         """Takes unordered pairs that conflict whatever their values are."""
         certain = (self.condition[first] == 1) & (self.condition[second] == 1)
         certain &= self._may_conflict(first, second)
-        pairs = self._without_seeds(first[certain], second[certain])
+        pairs = np.array([first[certain], second[certain]])
         if not len(reads := np.where(self.only_reads[pairs[0]], pairs[0], pairs[1])):
             return
         finding = self._finding(*pairs[:, np.argmin(self.entry[pairs[1]])].tolist())
@@ -343,21 +353,6 @@ class _Accesses:
         wanted = np.array([self.cell[reads], self.thread[writes], loads[self.entry[reads]]]).T
         are_copies = {*map(tuple, wanted.tolist())} <= {*map(tuple, made.tolist())}
         return are_copies and bool((self.kind[writes] == _WRITE).all())
-
-    def _without_seeds(self, first: Lanes, second: Lanes) -> Lanes:
-        """Leaves in doubt a read that races with an exchange, if its own exchange follows it."""
-        pairs = np.array([first, second])
-        if not (self.in_turn and len(first)):
-            return pairs
-        swaps, reads = np.isin(self.kind, self.in_turn), np.where(self.only_reads[first], *pairs)
-        owners = np.array([self.cell, self.thread]).T
-        last = dict(zip(map(tuple, owners[swaps].tolist()), np.flatnonzero(swaps).tolist()))
-        seeds = (self.only_reads[reads] == 1) & swaps[first + second - reads]
-        seeds[seeds] = reads[seeds] < [last.get((*it,), -1) for it in owners[reads[seeds]].tolist()]
-        if seeds.any():
-            events = self._finding(*pairs[:, seeds.argmax()].tolist()).events
-            self.record.doubts("a load may only seed a loop of compare-and-swap", *events)
-        return pairs[:, ~seeds]
 
     def _named(self, reads: Lanes) -> list[tuple[benign_races.Site, int]]:
         entries = [self.entries[it] for it in self.entry[reads].tolist()]
@@ -386,9 +381,10 @@ class _Accesses:
                 (kind > _WRITE) & ~np.isin(kind, self.in_turn) & self._are_atomic(first, second)
             )
             commute = (kind == other) & is_reduction
+            commute |= ((kind == _ATOMIC) | (other == _ATOMIC)) & self._are_atomic(first, second)
             commute |= self.only_reads[first] & self.only_reads[second] == 1
             conflict = (first < second) & ~commute & ~self.is_ordered(first, second)
-            owed += self._settle(*self._without_seeds(first[conflict], second[conflict]))
+            owed += self._settle(first[conflict], second[conflict])
             if owed > _MOST_OBLIGATIONS:
                 self.record.doubts(
                     f"too many accesses to `{self.storage.name}` may race to examine each"
@@ -410,6 +406,8 @@ class _Accesses:
         is_atomic = self._are_atomic(first, second) & (left != right)
         if is_atomic.any():
             at = int(np.argmax(is_atomic))
+            entries = distinct(self.entry[np.append(first[is_atomic], second[is_atomic])])
+            self.clocks.contested.update(self.entries[it].location for it in entries.tolist())
             finding = self._finding(int(first[at]), int(second[at]))
             self.record.doubts(
                 f"the order of atomic accesses decides {finding.message}", *finding.events
@@ -452,7 +450,7 @@ class _Accesses:
             own = replace(event, action=f"{batch.thread_name(lane)} {action}")
             events.append(own if in_one_block else event)
         what = storage.describe(int(storage.offset_of(int(self.cell[first]) * self.unit)))
-        advice = "Nothing orders two blocks of one launch."
+        advice = "Only a release and an acquire can order two blocks of one launch."
         if in_one_block:
             what += f", {batch.block_name(lane)}"
             barrier = self.clocks.barriers.get((batch.serial, int(self.block_time[second])))
@@ -464,13 +462,12 @@ class _Accesses:
                 else "No barrier of the whole block comes before them."
             )
         what = f"{storage.space} memory {what}"
-        if self.record.polls:
-            advice = (
-                "The kernel has atomic loads, and the order that they may give is not modelled."
-            )
-            return Finding(
-                "unknown", f"no barrier orders two accesses to {what}", tuple(events), advice
-            )
+        later = Points(self.thread, self.time, self.block_time, self.warp_time, self.row)[[second]]
+        thread, time = self.thread.item(first), self.waited.item(first)
+        if self.scope[first] and self.scope[second]:
+            advice = "Neither is in the other's scope. Use an atomic whose scope is `.gpu`."
+        else:
+            advice = self.clocks.missing_fence(thread, time, later) or advice
         timeline = self._timeline(first, second, events) if in_one_block else ()
         return Finding("race", what, tuple(events), advice, timeline)
 

@@ -32,7 +32,7 @@ from warpproof.frontend.ptx.variables import Variables, function_address, pointe
 from warpproof.ir import flow, library
 from warpproof.ir.builder import Builder, Word
 from warpproof.ir.instructions import Exit, Trap, Unmodelled
-from warpproof.ir.program import Program
+from warpproof.ir.program import WORKSPACE_HALVES, Program
 from warpproof.ir.types import F32, PRED, U32, U64
 
 FAMILIES = (arithmetic, integers, memory, synchronisation, matrix)
@@ -43,7 +43,8 @@ _MOST_INDIRECTIONS = 2
 """Each indirect call inlines every function that it might reach, so nesting multiplies them."""
 
 _KNOWN_SPECIAL = re.compile(
-    r"%(n?(tid|ctaid)\.[xyz]|laneid|warpid|lanemask_(eq|lt|le|gt|ge)|dynamic_smem_size)"
+    r"%(n?(tid|ctaid)\.[xyz]|laneid|warpid|lanemask_(eq|lt|le|gt|ge)|dynamic_smem_size"
+    r"|envreg[12])"
 )
 _OPEN_SPECIAL = re.compile(
     r"%(clock(64|_hi)?|globaltimer(_lo|_hi)?|n?smid|nwarpid|gridid|pm\d(_64)?|envreg\d+"
@@ -136,11 +137,15 @@ class _Lowering:
         self._inline(entry, {**parameters, **results})
         self.builder.emit(Exit, [], [])
         wgmma_fences.require_fences(self.builder)
-        variables = self.variables.finish()
+        variables, blocks = self.variables.finish(), flow.basic_blocks(self.builder.code)
+        for name in self.specials.keys() & WORKSPACE_HALVES:  # `this_grid()` reads it in any case
+            if (register := self.specials[name].register) not in flow.used_registers(blocks):
+                self.builder.constants[register] = 0
+                del self.specials[name]
         return Program(
             name=entry.name,
             location=location,
-            blocks=flow.basic_blocks(self.builder.code),
+            blocks=blocks,
             constants=self.builder.constants,
             specials={word.register: name for name, word in self.specials.items()},
             names=self.context.names,
@@ -160,6 +165,8 @@ class _Lowering:
         name = _CLUSTER_ALIASES.get(base, base) + dot + axis
         if _KNOWN_SPECIAL.fullmatch(name):
             return self.specials.setdefault(name, self.builder.variable(U32))
+        if name == "%reserved_smem_offset_1":
+            return self.variables.reserved_shared
         if _OPEN_SPECIAL.fullmatch(name):
             is_clock = name.startswith(("%clock", "%globaltimer"))
             return self.builder.unknown(

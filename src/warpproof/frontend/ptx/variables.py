@@ -26,7 +26,7 @@ from warpproof.ir.program import Variable
 from warpproof.ir.types import TYPES, U32, U64, Type
 
 _WIDE = Type("b128", 128)
-_SHARED_WINDOW_ALIGNMENT = 1024
+_SHARED_WINDOW_ALIGNMENT = _RESERVED_BYTES = 1024
 _SHARED_SLOTS = 512
 """Shared addresses must fit 32 bits, so other variables take the slots past these at need."""
 
@@ -153,6 +153,13 @@ class Variables:
             )
         )
         return self.builder.constant(address, U64)
+
+    @cached_property
+    def reserved_shared(self) -> Word:
+        """The driver's own part of shared memory, which cooperative groups use for wide tiles."""
+        address = self._shared_address(_RESERVED_BYTES, _SHARED_WINDOW_ALIGNMENT)
+        self.placed.append(Variable("reserved", "shared", address, _RESERVED_BYTES, TYPES["u8"]))
+        return self.builder.constant(address, U32)
 
     @cached_property
     def _shared(self) -> tuple[list[Declaration], list[Declaration]]:

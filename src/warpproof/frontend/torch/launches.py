@@ -68,7 +68,7 @@ Argument = Tensor | Tiled | Fields | Scalar | Computed | int | float | None
 class Manner(Struct, frozen=True):
     """A launch's attributes."""
 
-    is_cooperative: bool = False
+    is_cooperative: bool | None = None
     is_dependent: bool | None = None
     placed: tuple[Placed, ...] = ()
 
@@ -105,10 +105,9 @@ def launch(
         shape = Launch(
             module.path, entry.name, grid, block, (), shared, (), Build(), manner.is_dependent
         )
+        shape = replace(shape, is_cooperative=manner.is_cooperative)
         try:
-            limits.require_launchable(
-                program, shape, host.gpu, module.registers, manner.is_cooperative
-            )
+            limits.require_launchable(program, shape, host.gpu, module.registers)
             limits.require_static_shared(program, host.gpu)
             _require_on_gpu(host, name, _tensors(given))
         except Stop as refusal:

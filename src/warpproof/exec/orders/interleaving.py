@@ -1,0 +1,340 @@
+"""One order of a launch's strong accesses, and the marks that lead to every other.
+
+This is partial-order reduction with sleep sets. Two accesses to a cell *conflict* if one writes. An
+access that conflicts with an earlier one, and owes nothing to it, marks that one's choice: in
+another run, the earlier one waits. A read may also miss writes that it does follow, unless they
+happen before it. That gives the weak executions, but for those in which a write overtakes an access
+that it follows. Where one may, there is no answer.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import and_, or_
+
+import numpy as np
+
+from warpproof.exec.memory import atomics
+from warpproof.exec.memory.addressing import Memory
+from warpproof.exec.memory.places import Request
+from warpproof.exec.ordering.chains import PLANES, Gossip, Link, Overwritten, Seated
+from warpproof.exec.ordering.clocks import Points
+from warpproof.exec.ordering.log import EXCHANGE
+from warpproof.exec.orders.history import FIRM, STARTED, Cell, Event, Version, Waiter, partials
+from warpproof.exec.orders.lookahead import Lookahead
+from warpproof.exec.orders.tickets import Draw, Tickets
+from warpproof.exec.orders.tree import Choice, Tree
+from warpproof.exec.plan import Refined
+from warpproof.exec.storage.cells import Cells
+from warpproof.findings import Event as Line
+from warpproof.graph.refs import BITS
+from warpproof.ir.instructions import Atomic, Store
+from warpproof.ir.operations import binary
+
+
+class Interleaving:
+    def __init__(self, memory: Memory, tree: Tree, tickets: Tickets, lookahead: Lookahead) -> None:
+        self.memory, self.tree, self.tickets, self.lookahead = memory, tree, tickets, lookahead
+        self.plan, self.clocks, self.graph = memory.plan, memory.clocks, memory.graph
+        self.cells: dict[int, Cell] = {}
+        self.events: list[Event] = []
+        self.stale: list[Event] = []
+        """The reads that no interleaving explains."""
+        self.seat: Callable[[list[Waiter]], bool] = lambda _: False
+        """Makes rivals stand for each other, if they can."""
+        self._chains = self.clocks.chains()
+        self._pasts = Gossip(self.clocks, len(self._chains.own))
+        self._all = 0
+        self.clocks.on_link = self._cross
+
+    def _cross(self, link: Link) -> None:
+        self._chains.cross(link)
+        if isinstance(link, Seated):
+            self._pasts.level(link.points)
+        for cell in link.cells if isinstance(link, Overwritten) else ():
+            self.cells[cell].is_overwritten = True
+
+    def line(self, waiter: Waiter, action: str) -> Line:
+        return self.memory.batch.event(waiter.lane, action, waiter.instr.location)
+
+    def is_futile(self, waiter: Waiter, value: int) -> bool:
+        if not waiter.is_polling or waiter.instr.location in self.plan.spins:
+            return False
+        if value not in waiter.retries:
+            is_idle = waiter.only_reads or waiter.leaves(value) == value
+            retry = self.lookahead.retry(waiter.number, waiter.registers, value)
+            waiter.retries[value] = retry if is_idle else None
+        return waiter.retries[value] is not None
+
+    def _are_alike(self, waiter: Waiter, first: int, second: int) -> bool:
+        """Whether the thread goes on in one way, whichever it reads."""
+        if first == second or not waiter.is_polling:
+            return True
+        one, other = (
+            self.lookahead.end(waiter.number, waiter.registers, it) for it in (first, second)
+        )
+        return one.is_like(other)
+
+    def serve(self, cell: Cell) -> None:
+        """Lets all of its waiters go that can. Readers see each value before it is replaced."""
+        if cell.is_overwritten:
+            cell.is_overwritten = False
+            cell.versions.append(Version(cell.storage.read(cell.position, cell.size, 1)[0]))
+        while True:
+            for reader in [it for it in cell.waiters if it.only_reads]:
+                self._offer(reader)
+            writers = [it for it in cell.waiters if not it.only_reads]
+            if not (self._offer_together(writers) or any(map(self._offer, writers))):
+                return
+
+    def _knowledge(self, waiter: Waiter) -> tuple[int, int]:
+        """What happens before it, and its past."""
+        point = Points.at(self.clocks.now, np.array([waiter.lane]))
+        started = 1 << PLANES * waiter.block + STARTED
+        return self._chains.known_at(point)[0], self._pasts.known_at(point)[0] | started
+
+    def _writes(self, waiter: Waiter, value: int) -> bool:
+        """A compare-and-swap that fails does not."""
+        instr = waiter.instr
+        if not (isinstance(instr, Atomic) and instr.update.name == "cas"):
+            return not waiter.only_reads
+        is_expected = self.graph.apply(binary("eq", instr.update.type), value, waiter.operands[0])
+        return value == waiter.operands[0] or is_expected != 0
+
+    def _offer(self, waiter: Waiter) -> bool:
+        cell = waiter.cell
+        if waiter.is_asleep or self.is_futile(waiter, cell.latest.value):
+            return False
+        known, past = self._knowledge(waiter)
+        ranks = self._ranks(waiter, known, past)
+        if waiter.seating and len(ranks) > 1:
+            raise self.plan.unseat()
+        choice = None if waiter.seating else self.tree.choose(waiter.block, len(ranks))
+        if choice and choice.waits:
+            waiter.is_asleep = True
+            return False
+        (event,) = self._perform([waiter], ranks[choice.taken if choice else 0], choice)
+        if choice and choice.taken:
+            self.stale.append(event)
+        return True
+
+    def _ranks(self, waiter: Waiter, known: int, past: int) -> list[int]:
+        """The versions that it may find here. The first is that of the interleaving."""
+        versions, ranks = waiter.cell.versions, [len(waiter.cell.versions) - 1]
+        if not waiter.is_polling or self._writes(waiter, versions[-1].value):
+            return ranks + self._failures(waiter, known, past)
+        is_chain = True
+        for rank in reversed(range(waiter.cell.floor(known), len(versions))):
+            version = versions[rank]
+            if version.bits & ~known and not all(
+                self.is_futile(waiter, it) for it in self._partials(version)
+            ):
+                raise self.plan.go_singly(version.writers[0].waiter.instr.location)
+            if rank == len(versions) - 1:
+                continue
+            following = versions[rank + 1]
+            is_chain &= following.is_update
+            if self.is_futile(waiter, version.value):
+                continue
+            would_write = self._writes(waiter, version.value)
+            if (
+                is_chain
+                and not would_write
+                and self._are_alike(waiter, version.value, versions[-1].value)
+            ):
+                ranks[0] = rank  # the same, with less to acquire
+                continue
+            if following.bits & ~past and not following.bits & waiter.passed_by:
+                self._mark(following.writers[0], waiter)
+            if (following.bits & past or self.stale) and not would_write:
+                ranks.append(rank)
+        return ranks
+
+    def _failures(self, waiter: Waiter, known: int, past: int) -> list[int]:
+        """The stale versions on which a compare-and-swap would fail."""
+        versions = waiter.cell.versions
+        return [
+            rank
+            for rank in range(waiter.cell.floor(known), len(versions) - 1)
+            if waiter.is_polling
+            and (versions[rank + 1].bits & past or self.stale)
+            and not self._writes(waiter, versions[rank].value)
+            and not self.is_futile(waiter, versions[rank].value)
+        ]
+
+    def _partials(self, version: Version) -> set[int]:
+        if version.partials is None:
+            raise self.plan.go_singly(version.writers[0].waiter.instr.location)
+        return version.partials
+
+    def _mark(self, event: Event, later: Waiter) -> None:
+        if event.choice is not None:
+            event.choice.may_wait = True
+        elif event.waiter.seating is None:
+            raise self.plan.go_singly(event.waiter.instr.location)
+        elif event.waiter.seating is not later.seating:
+            raise self.plan.unseat()
+
+    def _offer_together(self, writers: list[Waiter]) -> bool:
+        """Atomics that commute go at once, as far as their results cannot be told apart."""
+        if len(writers) < 2 or any(it.is_asleep or it.seating for it in writers):
+            return False
+        first, plan = writers[0], self.plan
+        instr, start = first.instr, first.cell.latest.value
+        if not isinstance(instr, Atomic) or any(it.instr is not instr for it in writers):
+            return False
+        kinds = {atomics.kind_of(instr.update, list(it.operands)) for it in writers}
+        values = list(itertools.accumulate(writers, lambda old, it: it.leaves(old), initial=start))
+        is_spin = first.is_polling and any(a == b for a, b in itertools.pairwise(values))
+        commute = len(kinds) == 1 and EXCHANGE not in kinds and not is_spin
+        cuts, is_single = plan.cuts.get(instr.location, set()), instr.location in plan.singles
+        is_uniform = min(values) >= 0 and len({it.operands for it in writers}) == 1
+        ends = [at for at, value in enumerate(values[:-1]) if at and is_uniform and value in cuts]
+        if ends or is_single or not commute:
+            if self.is_futile(first, start) or self.seat(writers):
+                return False
+            if is_single or not commute:
+                return False
+        before = self._all
+        for begin, end in itertools.pairwise([0, *ends, len(writers)]):
+            choice = self.tree.choose(first.block, math.comb(len(writers), end - begin))
+            some = next(
+                itertools.islice(itertools.combinations(writers, end - begin), choice.taken, None)
+            )
+            for waiter in some:
+                waiter.passed_by |= self._all - before
+            self._perform(list(some), len(first.cell.versions) - 1, None)
+            writers = [it for it in first.cell.waiters if not it.only_reads]
+        return True
+
+    def _perform(self, waiters: list[Waiter], rank: int, choice: Choice | None) -> list[Event]:
+        """One access, or several updates in every order."""
+        first, clocks = waiters[0], self.clocks
+        cell, found = first.cell, first.cell.versions[rank]
+        wrote, value = self._writes(first, found.value), found.value
+        knowledge, time = list(map(self._knowledge, waiters)), clocks.tick()
+        events = []
+        for waiter, (_, past) in zip(waiters, knowledge):
+            bit = self._chains.source(waiter.lane, time)
+            events.append(Event(waiter, bit, rank, wrote, past, choice))
+            self._all |= bit
+            value = waiter.leaves(value) if wrote else value
+        self._give_results(waiters, found.value)
+        self._access(waiters, value, wrote, len(cell.versions) - 1 - rank)
+        version = Version(value, events, found.value)
+        inherited = found.past
+        if isinstance(first.instr, Store):  # it does not need the last writer to have started
+            inherited &= self._all * (1 | 1 << FIRM)
+        if wrote:
+            inherited |= self._follow(cell, version, knowledge)
+        for event in events:
+            past = event.past | inherited | event.bit | event.bit << FIRM
+            self._pasts.learn(event.waiter.lane, time, past)
+            version.past |= past
+        if wrote:
+            version.sealed = reduce(or_, (it for it, _ in knowledge), found.sealed | version.bits)
+            cell.versions.append(version)
+        gone = set(waiters)
+        cell.waiters = [it for it in cell.waiters if it not in gone]
+        for other in cell.waiters:
+            if other.is_asleep and (wrote or not other.only_reads):
+                other.is_asleep, other.passed_by = False, other.passed_by | version.bits
+        cell.events += events
+        self.events += events
+        return events
+
+    def _give_results(self, waiters: list[Waiter], start: int) -> None:
+        first = waiters[0]
+        results = [start] * len(waiters)
+        if first.is_polling and len(waiters) > 1:
+            place, is_uniform = first.instr.location, len({it.operands for it in waiters}) == 1
+            if (others := partials(start, waiters)) is None:
+                raise self.plan.go_singly(place)
+            values = [start, *sorted(others)]
+            if is_uniform:
+                values = [
+                    *itertools.accumulate(waiters[1:], lambda v, it: it.leaves(v), initial=start)
+                ]
+            assert isinstance(first.instr, Atomic)
+            draw = Draw(place, np.array(values, BITS), is_uniform)
+            results = self.tickets.draw(first.instr.update.type.storage, len(waiters), draw)
+        for waiter, result in zip(waiters, results):
+            waiter.result = result
+
+    def _access(self, waiters: list[Waiter], value: int, wrote: bool, age: int) -> None:
+        memory, first = self.memory, waiters[0]
+        cell, lanes, instr = first.cell, np.array([it.lane for it in waiters]), first.instr
+        request = Request(first.site, lanes, first.address)
+        place = cell.storage, np.full(len(lanes), cell.position), None
+        if wrote:
+            assert isinstance(cell.storage, Cells)
+            cell.storage.write(cell.position, cell.size, [value])
+            memory.version += value != cell.latest.value
+        observes, did = bool(instr.results), np.full(len(lanes), wrote)
+        memory.note_atomic(request, place, [], did, observes)
+        link = memory.accessed(request, place, did, observes, isinstance(instr, Atomic))
+        link.age, link.is_unordered = age, len(waiters) > 1
+        self.clocks.link(link)
+
+    def _follow(self, cell: Cell, version: Version, knowledge: list[tuple[int, int]]) -> int:
+        """Marks what a write could have come before. Gives the past of the reads that it follows."""
+        writer, followed = version.writers[0].waiter, 0
+        common = reduce(
+            and_, (past | it.waiter.passed_by for (_, past), it in zip(knowledge, version.writers))
+        )
+        self._doubt_overtaking(cell, version, knowledge)
+        for event in cell.events:
+            if not event.wrote and not self._tells_apart(event, version):
+                continue
+            if not event.wrote:
+                followed |= (event.past | event.bit) & self._all
+            if event.bit & common or self._is_in_the_way(event, writer):
+                continue
+            if len(version.writers) > 1:
+                raise self.plan.go_singly(writer.instr.location)
+            self._mark(event, writer)
+        return followed
+
+    def _is_in_the_way(self, event: Event, writer: Waiter) -> bool:
+        """Whether the writer would only have spun, had it come before the event."""
+        return event.wrote and self.is_futile(writer, writer.cell.versions[event.rank].value)
+
+    def _tells_apart(self, read: Event, version: Version) -> bool:
+        """Whether it would matter to a read to come after this write."""
+        reader = read.waiter
+        if not reader.is_polling:
+            return False
+        if not (version.is_update and reader.only_reads) or version.partials is None:
+            return True
+        values = (version.value, *version.partials)
+        return not all(self._are_alike(reader, reader.result, it) for it in values)
+
+    def _doubt_overtaking(
+        self, cell: Cell, version: Version, knowledge: list[tuple[int, int]]
+    ) -> None:
+        for event, (known, past) in zip(version.writers, knowledge):
+            loose = past >> FIRM & self._all & ~known & ~cell.versions[cell.floor(known)].sealed
+            for earlier in self._overtaken(cell, loose) if loose else ():
+                self.memory.record.doubts(
+                    "no fence keeps a relaxed write behind an access that led to it, "
+                    "and executions in which it overtakes that one are not searched",
+                    self.line(earlier.waiter, "accesses the cell"),
+                    self.line(event.waiter, "writes it"),
+                )
+
+    def _overtaken(self, cell: Cell, bits: int) -> Iterator[Event]:
+        """All that follows a spin depends on it, and so cannot have been what ended it."""
+        for event in cell.events:
+            if event.bit & bits and (event.wrote or not any(event.waiter.retries.values())):
+                yield event
+
+    def require_spins_idle(self) -> None:
+        """A thread that had tried in vain must go on just as one that had not."""
+        for waiter in (it.waiter for it in self.events):
+            for retry in set(filter(None, waiter.retries.values())):
+                at_once = self.lookahead.end(waiter.number, waiter.registers, waiter.result)
+                later = self.lookahead.end(retry.block, waiter.registers, waiter.result, retry)
+                if not at_once.is_like(later):
+                    self.plan.spins.add(waiter.instr.location)
+                    raise Refined

@@ -1,0 +1,49 @@
+"""How one run of a launch treats its strong accesses. A run that finds it too coarse refines it."""
+
+from msgspec import Struct
+
+from warpproof.findings import Location
+from warpproof.ir.polls import Polls
+
+
+class Plan(Struct):
+    polls: Polls
+    turns: set[Location] = set()
+    """The accesses that wait for their turn. Any other poll gives an arbitrary value."""
+    contested: set[Location] = set()
+    """More that load or leave an arbitrary value, since their order was seen to matter."""
+    guarded: set[Location] = set()
+    """Those that some inputs do not reach, and that cannot wait for a turn."""
+    cuts: dict[Location, set[int]] = {}
+    """For a counter, each ticket that a thread can tell from the one before."""
+    singles: set[Location] = set()
+    """The atomics whose threads must go one at a time."""
+    spins: set[Location] = set()
+    """The polls whose failed tries must be run."""
+    may_fold: bool = True
+    """Whether a loop of compare-and-swap may be taken as one update."""
+    may_seat: bool = True
+    """Whether one order of rivals may stand for all, by symmetry."""
+    may_part: bool = True
+    """Whether blocks that share nothing may have their orders searched at once."""
+
+    @property
+    def loads(self) -> frozenset[Location]:
+        polls = self.polls
+        return polls.loads - polls.seeds if self.may_fold else polls.loads | polls.seeds
+
+    @property
+    def atomics(self) -> frozenset[Location]:
+        return self.polls.atomics - self.polls.swaps if self.may_fold else self.polls.atomics
+
+    def go_singly(self, place: Location) -> "Refined":
+        self.singles.add(place)
+        return Refined()
+
+    def unseat(self) -> "Refined":
+        self.may_seat = False
+        return Refined()
+
+
+class Refined(Exception):
+    """The plan has changed, so the launch must run again."""
