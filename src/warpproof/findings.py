@@ -42,6 +42,8 @@ _STATUS = {
     "error": BAD_INPUT,
 }
 
+NO_ANSWERS = tuple(verdict for verdict, status in _STATUS.items() if status == NO_ANSWER)
+
 OwnSize = Literal["checked", "same", "sampled", "tested", "memory-safe", "unchecked"]
 """How far `--shrink` got at the file's own size. See docs/sizes.md."""
 

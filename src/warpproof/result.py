@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from warpproof.findings import Coverage, Finding, Stop, Verdict, Witness
+from warpproof.findings import NO_ANSWERS, Coverage, Finding, Stop, Verdict, Witness
 
 
 class EverySize(Struct, frozen=True):
@@ -38,6 +38,6 @@ Result = Proved | Refuted | Unknown
 
 
 def result_of(stop: Stop) -> Result:
-    if stop.finding.verdict in ("unknown", "unsupported"):
+    if stop.finding.verdict in NO_ANSWERS:
         return Unknown(stop.finding)
     return Refuted(stop.finding, stop.witness)

@@ -132,6 +132,8 @@ class Gathers:
         offsets, paths = graph.as_value(gather.offsets), graph.as_value(gather.paths)
         room = gather.size - gather.total
         is_outside = graph.apply(binary("lt", U64), room, offsets) if room >= 0 else 1
+        if gather.missed is not None:
+            is_outside = graph.either(is_outside, graph.as_value(gather.missed))
         addresses = graph.apply(binary("add", U64), offsets, gather.base % gather.alignment)
         rest = graph.apply(binary("and", U64), addresses, gather.alignment - 1)
         is_askew = graph.negation(graph.apply(binary("eq", U64), rest, 0))

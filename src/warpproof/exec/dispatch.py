@@ -12,6 +12,8 @@ from warpproof.exec.memory import accesses
 from warpproof.exec.memory.accesses import Step
 from warpproof.exec.memory.addressing import Memory
 from warpproof.exec.memory.places import pick
+from warpproof.exec.memory.slots import Slots
+from warpproof.exec.memory.swaps import Swaps
 from warpproof.exec.nvidia.copies import Copies
 from warpproof.exec.nvidia.tensor_cores import TensorCores
 from warpproof.exec.ordering.chains import Fenced
@@ -70,7 +72,8 @@ class Dispatcher:
         self.read_only, self.pool = ReadOnlyLoads(memory), RegisterPool(memory, program)
         self.memory, self.graph, self.record = memory, memory.graph, memory.record
         self.program, self._unknowns = program, 0
-        polls = memory.plan.polls
+        self.slots = Slots(memory)
+        self.swaps, polls = Swaps(memory, program), memory.plan.polls
         places = polls.loads | polls.atomics
         self.polling = [
             any(
@@ -96,12 +99,13 @@ class Dispatcher:
         self.dependency.start_batch()
         self.read_only.start_batch()
         self.pool.start_batch()
-        self.barriers = Barriers(self.memory, self.concrete)
+        self.barriers = Barriers(self.memory, self.concrete, self.slots.close)
         self.mbarriers = Mbarriers(self.memory)
         self.copies = Copies(self.memory, self.mbarriers)
         self.tensor_cores = TensorCores(self.memory, self.copies.queues["wgmma"])
 
     def end_batch(self) -> None:
+        self.slots.end_batch()
         self.copies.require_over()
         self.dependency.end_batch()
         self.pool.end_batch()
@@ -185,17 +189,28 @@ class Dispatcher:
             plain = _plain(memory, instr)
             is_strong = memory.clocks.follows_atomics and accesses.site_of(memory, instr).scope
             return _in_turn(lambda _: memory.clocks.tick(), plain) if is_strong else plain
+        if plan.may_fold and isinstance(instr, Atomic) and place in plan.polls.swaps:
+            return partial(self.swaps.swap, instr)
+        if plan.may_fold and isinstance(instr, Load) and place in plan.polls.seeds:
+            return _in_turn(accesses.load(memory, instr), partial(self.swaps.seed, instr))
         is_arbitrary = place in plan.contested or place in plan.loads
         step = (accesses.arbitrary if is_arbitrary else _plain)(memory, instr)
         if not isinstance(instr, Atomic) or place not in plan.polls.atomics:
             return step
 
-        def results(group: Group) -> None:
+        may_count = instr.update.name in ("add", "inc") and not instr.update.type.is_float
+        may_count &= not (is_arbitrary or self.program.wave)
+
+        def with_results(group: Group) -> None:
+            if not may_count:
+                step(group)
+            elif self.slots.draw(instr, step, group):
+                return
             for result in instr.results:
                 what = f"the result of an atomic at {place}"
                 group[result] = self.record.varying.fresh(what, len(group.lanes))
 
-        return _in_turn(step, results)
+        return with_results
 
     def _fence(self, instr: Fence, group: Group) -> None:
         """It counts only for the threads that run it on every input."""

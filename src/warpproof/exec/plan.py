@@ -20,6 +20,8 @@ class Plan(Struct):
     """The atomics whose threads must go one at a time."""
     spins: set[Location] = set()
     """The polls whose failed tries must be run."""
+    queues: dict[Location, set[int | str]] = {}
+    """For an atomic that threads come back to, the registers and variables that then differ."""
     may_fold: bool = True
     """Whether a loop of compare-and-swap may be taken as one update."""
     may_seat: bool = True
@@ -40,8 +42,14 @@ class Plan(Struct):
         self.singles.add(place)
         return Refined()
 
+    def unfold(self) -> "Refined":
+        self.may_fold = False
+        if self.turns:
+            self.turns |= self.loads | self.atomics
+        return Refined()
+
     def unseat(self) -> "Refined":
-        self.may_seat = False
+        self.may_seat, self.queues = False, {}
         return Refined()
 
 

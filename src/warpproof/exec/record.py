@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from copy import copy
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -34,7 +35,7 @@ class Obligation(Struct):
 
 
 class Gather(Struct):
-    """Reads of an input at offsets that depend on the inputs. Their bounds are checked later."""
+    """Accesses at offsets that depend on the inputs. Their bounds are checked later."""
 
     name: str
     size: int
@@ -49,6 +50,8 @@ class Gather(Struct):
     paths: Lanes
     event: Callable[[int], Event]
     """Takes a read's position."""
+    missed: Lanes | None = None
+    """When each goes to a cell that was not listed for it, as only a wrapped offset can."""
 
 
 class Suspicion(Struct):
@@ -56,6 +59,15 @@ class Suspicion(Struct):
 
     schedules: tuple[str, ...]
     witness: Witness | None
+
+
+class Mark(Struct):
+    """How much a record held at some time."""
+
+    obligations: int
+    gathers: int
+    visits: int
+    varying: int
 
 
 def _unalike(left: Lanes, right: Lanes, bits: int) -> tuple[Lanes, None]:
@@ -96,6 +108,10 @@ class Fault(Exception):
         if (paths == 1).any():
             raise Stop.of(self.finding(int(lanes[np.argmax(paths == 1)])))
         return Obligation(paths, lambda at: self.finding(int(lanes[at])))
+
+
+class Dropped(Exception):
+    """The threads need not go on, since they would only repeat what other paths have done."""
 
 
 class Record:
@@ -152,6 +168,30 @@ class Record:
         other.budget, other.assumptions = budget, dict(self.assumptions)
         other.warnings, other.notes = dict(self.warnings), dict(self.notes)
         return other
+
+    def mark(self) -> Mark:
+        return Mark(len(self.obligations), len(self.gathers), len(self.visits), self.varying.count)
+
+    def take_back(self, mark: Mark) -> Callable[[], None]:
+        """Forgets the questions that were left since. Gives what puts them back."""
+        lists: list[list[Any]] = [self.obligations, self.gathers, self.visits]
+        lengths = mark.obligations, mark.gathers, mark.visits
+        taken = [own[length:] for own, length in zip(lists, lengths)]
+
+        def put_back(some: list[list[Any]] = taken) -> None:
+            for own, length, items in zip(lists, lengths, some):
+                own[length:] = items
+
+        put_back([[], [], []])
+        return put_back
+
+    def owed_since(self, mark: Mark) -> list[Lanes]:
+        """The refs in those questions."""
+        obligations = self.obligations[mark.obligations :]
+        owed = [refs for it in obligations for refs in (it.conditions, *(it.values or ()))]
+        return owed + [
+            refs for it in self.gathers[mark.gathers :] for refs in (it.offsets, it.paths)
+        ]
 
     def assume(self, text: str) -> None:
         self.assumptions[text] = None

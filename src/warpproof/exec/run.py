@@ -26,7 +26,7 @@ from warpproof.exec.setup.variables import Variables
 from warpproof.exec.storage.cells import Cells, Dense, Paged, Storage
 from warpproof.exec.sync import races
 from warpproof.exec.sync.dependent import bytes_used, footprints
-from warpproof.findings import InputError, Stop, TooLarge, count
+from warpproof.findings import NO_ANSWERS, InputError, Stop, TooLarge, count
 from warpproof.ir import layout
 from warpproof.ir.instructions import (
     AsyncCopy,
@@ -114,7 +114,7 @@ def run_side(
     # Observers must not see a run that starts again.
     written_inputs = set(inputs.arrays if record.simulation and record.simulation.observers else ())
     written_inputs |= {*_watched(inputs, launches), *written}
-    obligations, visits, gathers = len(record.obligations), len(record.visits), len(record.gathers)
+    start = record.mark()
     earlier = record.simulation.launches if record.simulation else 0
     benign, doubt = BenignRaces(record), record.doubt
     while True:
@@ -138,7 +138,7 @@ def run_side(
         else:
             benign.warn()
             return side
-        del record.obligations[obligations:], record.visits[visits:], record.gathers[gathers:]
+        record.take_back(start)
         if record.simulation:
             record.simulation.launches = earlier
 
@@ -309,13 +309,17 @@ class Side:
         record.settle = None
         if attempt.tree is not None:
             attempt.turns = scheduler.waiting.turns = Turns(memory, program, attempt.tree, threads)
-            record.settle = attempt.turns.tickets.settled
+            record.settle = attempt.turns.settled
         try:
             yield self._batches(scheduler, launch, blocks, logged)
+            dispatcher.slots.finish()
+            dispatcher.swaps.finish()
             if attempt.turns is not None:
                 attempt.turns.require_complete()
                 attempt.turns.finish(limits.is_cooperative(program, launch))
-        except Stop:
+        except Stop as end:
+            if dispatcher.swaps and end.finding.verdict in NO_ANSWERS:
+                raise plan.unfold() from None
             if record.budget.remaining > 0:  # a race may be the cause, and is the better report
                 for storage in logged:
                     races.check(storage, clocks, record)

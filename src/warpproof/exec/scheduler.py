@@ -10,8 +10,7 @@ from warpproof.exec.amd import waves
 from warpproof.exec.dispatch import Dispatcher
 from warpproof.exec.groups import PATH, Choice, Group, merged
 from warpproof.exec.memory.accesses import Step
-from warpproof.exec.plan import Refined
-from warpproof.exec.record import Fault
+from warpproof.exec.record import Dropped, Fault
 from warpproof.exec.stretches.steps import steps_of
 from warpproof.exec.waiting import Released, Waiting
 from warpproof.findings import Finding, Stop
@@ -244,11 +243,8 @@ class Scheduler:
         return False
 
     def _refuse_to_wait(self, instr: Instr, group: Group) -> None:
-        if isinstance(instr, Turn):
-            plan = self.dispatcher.memory.plan
-            plan.turns.remove(instr.location)
-            plan.guarded.add(instr.location)
-            raise Refined
+        if isinstance(instr, Turn) and self.waiting.turns is not None:
+            raise self.waiting.turns.refusal(instr)
         self.dispatcher.require_certain(group, instr)
         event = self.dispatcher.memory.batch.event(
             int(group.lanes[0]), "reaches it", instr.location
@@ -280,6 +276,8 @@ class Scheduler:
                 try:
                     step(group)
                     break
+                except Dropped:
+                    return None
                 except Fault as fault:
                     self._record_fault(fault, group)
                     if len(fault.lanes) == len(group.lanes):
@@ -336,6 +334,13 @@ class Scheduler:
         culprits = {it.culprit * bool(it.condition) for it in exposures}
         return all(it and self.graph.explain(it)[0] == "uninitialized" for it in culprits)
 
+    def _is_plain(self, start: int, goal: int) -> bool:
+        """Whether a branch's arms have no loop and no wait."""
+        blocks = enumerate(self.program.blocks[start:goal], start)
+        return not any(
+            isinstance(it.last, Wait) or min(it.successors, default=goal) <= n for n, it in blocks
+        )
+
     def _explore(self, number: int, group: Group, condition: Lanes) -> Lanes:
         """Runs both arms of a branch on the inputs, and merges their registers with `select`.
 
@@ -343,6 +348,8 @@ class Scheduler:
         """
         block, graph, goal = self.program.blocks[number], self.graph, self._meeting_points[number]
         self._explored = self._explored + 1 if self._nesting else 0
+        if self.dispatcher.slots.taints(condition) and not self._is_plain(number, goal):
+            raise self.dispatcher.slots.refusal(group.lanes.item(0), block.last.location)
         if self._nesting == MAX_NESTING or self._explored == MAX_PATHS:
             event = self.dispatcher.user(block.last)(int(group.lanes[0]))
             tainted = condition[self.record.poison.is_tainted(condition)]

@@ -137,8 +137,10 @@ def polls_of(program: Program) -> Polls:
 def with_turns(program: Program, places: Collection[Location]) -> Program:
     """Each access at one of these places ends a block, so that threads can wait there."""
     pieces: list[list[Block]] = []
+    # A search may give these other values, so they must count as written.
+    specials: list[Instr] = [Move((it,), (it,), program.location) for it in program.specials]
     for block in program.blocks:
-        own, body = list[Block](), list[Instr]()
+        own, body = list[Block](), [] if pieces else specials
         for instr in block.body:
             if isinstance(instr, Access) and instr.location in places:
                 own.append(Block(body, Turn(instr.results, instr.operands, instr.location, instr)))

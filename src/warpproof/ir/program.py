@@ -11,6 +11,7 @@ from warpproof.ir.instructions import Instr, Order, order_of
 from warpproof.ir.types import Type
 
 WAVE = 64
+RESERVED_SHARED = "the driver's shared memory"
 WORKSPACE_HALVES = ("%envreg2", "%envreg1")
 """The address at which the driver keeps a grid's barrier, low half first."""
 

@@ -2,6 +2,7 @@
 
 import re
 
+from warpproof.ir import flow
 from warpproof.ir.instructions import (
     Arbitrary,
     Barrier,
@@ -16,7 +17,7 @@ from warpproof.ir.instructions import (
     Turn,
 )
 from warpproof.ir.operations import is_arithmetic_on_floats, meaning
-from warpproof.ir.polls import Makers, exits_of, makers_of, origins
+from warpproof.ir.polls import Makers, exits_of, loops_of, makers_of, origins
 from warpproof.ir.program import Program
 
 _MOST_BLOCKS = 200
@@ -137,6 +138,18 @@ def spin_together(program: Program, loop: range, needed: list[int], has_one_warp
         and all(len(own[it]) == 1 and is_polled(it, True) for it in carried)
         and all(_is_uniform(program, makers, it, by_warps) for it in exits_of(program.blocks, loop))
     )
+
+
+def only_retries(program: Program, swap: Instr) -> bool:
+    """Whether the loop around a compare-and-swap carries nothing but what that one found."""
+    blocks = program.blocks
+    number = next(at for at, it in enumerate(blocks) if swap in it.body)
+    loop = min((it for it in loops_of(blocks) if number in it), key=len, default=range(0))
+    inside = [it for at in loop for it in (*blocks[at].body, blocks[at].last)]
+    needed, own = flow.live_registers(flow.needed_only(blocks))[loop.start], makers_of(inside)
+    carried = [it for it in own if needed >> it & 1]
+    is_plain = all(it is swap or isinstance(it, Pure | Load) for it in inside)
+    return bool(loop) and is_plain and all(swap in origins(own, [it]) for it in carried)
 
 
 def _is_uniform(program: Program, makers: Makers, register: int, by_warps: bool) -> bool:

@@ -11,7 +11,6 @@ from warpproof.exec.storage.sites import Site
 from warpproof.graph.refs import Value
 from warpproof.ir.instructions import Atomic, Load, Scope, Store
 from warpproof.ir.polls import is_swap
-from warpproof.ir.types import Lanes
 
 Step = Callable[[Group], None]
 
@@ -105,14 +104,14 @@ def arbitrary(memory: Memory, instr: Load | Store | Atomic) -> Step:
     def anything(count: int) -> list[Value]:
         return [varying.fresh(what, count) for _ in range(site.count)]
 
-    def read(request: Request, _: Lanes) -> list[Value]:
+    def read(request: Request, _: list[Value]) -> list[Value]:
         values, places = memory.read(request), memory.places(request, READ)
         return anything(len(request.lanes)) if any(it[0].is_writable for it in places) else values
 
     def step(group: Group) -> None:
         request = Request(site, group.lanes, group[instr.operands[0]], group[PATH])
         if isinstance(instr, Load):
-            group.update(zip(instr.results, indirect.perform(memory, request, read, is_read=True)))
+            group.update(zip(instr.results, indirect.perform(memory, request, read)))
         else:
             indirect.change(memory, request, anything(len(group.lanes)), memory.write)
 

@@ -17,6 +17,7 @@ from warpproof.findings import Event, Finding, Location
 from warpproof.graph.refs import REFS, Value
 from warpproof.ir.instructions import WIDE_SCOPES, Via
 from warpproof.ir.operations import select
+from warpproof.ir.program import RESERVED_SHARED
 from warpproof.ir.types import UNSIGNED, Lanes
 
 
@@ -72,7 +73,11 @@ class Memory(ShortCuts):
         )
         how = site.order, site.scope in WIDE_SCOPES, site.location
         wrote = np.broadcast_to(wrote, len(lanes))
-        return Accessed(Points.at(clocks.now, lanes), *how, cells, wrote, observes, is_update)
+        link = Accessed(Points.at(clocks.now, lanes), *how, cells, wrote, observes, is_update)
+        if is_update and observes and storage.name == RESERVED_SHARED:
+            self.record.assume("in the barrier of a wide tile, one lane acquires for its warp")
+            link.is_for_warp = True
+        return link
 
     def _link(self, request: Request, place: Place, *how: Any) -> None:
         """A concrete run knows which write each read saw."""

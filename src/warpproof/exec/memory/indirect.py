@@ -1,15 +1,19 @@
-"""Accesses whose addresses depend on the inputs: a choice among a few, or a gather."""
+"""Accesses whose addresses depend on the inputs: a choice among a few, a gather, or a scatter."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
-from warpproof import findings
+from warpproof.exec.memory import scatter
 from warpproof.exec.memory.addressing import Memory
 from warpproof.exec.memory.places import Request, pick
-from warpproof.exec.record import Fault, Gather
+from warpproof.exec.memory.scatter import Action, Scatter
+from warpproof.exec.ordering.log import READ, WRITE
+from warpproof.exec.record import Fault
+from warpproof.exec.storage.cells import Storage
 from warpproof.exec.storage.sites import Site
 from warpproof.findings import Event
 from warpproof.graph.build import Graph
@@ -21,8 +25,6 @@ from warpproof.ir.types import PRED, U64, UNSIGNED, Lanes
 
 Alternatives = list[tuple[int, int]]
 """Conditions, of which exactly one holds, each with a value."""
-Action = Callable[[Request, Lanes], list[Value]]
-"""Performs a request whose addresses are concrete, for the lanes at these positions."""
 _MOST_ALTERNATIVES = 64
 
 
@@ -95,79 +97,115 @@ def _allocations(graph: Graph, site: Site, refs: list[int]) -> set[int]:
     }
 
 
-def _gather(
-    memory: Memory, site: Site, lanes: Lanes, addresses: Lanes, paths: Lanes
-) -> list[Lanes]:
-    graph, count = memory.graph, len(addresses)
-    keys = _allocations(graph, site, addresses.tolist())
-    storage, batch = memory.storages.get(keys.pop()), memory.batch
-
-    def event(at: int) -> Event:
-        action = f"reads {findings.count(site.total, 'byte')}"
-        return batch.event(int(lanes[at]), action, site.location)
-
-    is_input = storage is not None and storage.space in site.spaces and not keys
-    if storage is None or not is_input or storage.source is None or site.size < storage.width:
-        user = memory.batch.event(int(lanes[0]), "uses it", site.location)
-        raise memory.record.needs_values(int(addresses[0]), "an address", user)
-    type = graph.sources[storage.source].type.storage
-    fetch, elements = operation("gather", type, U64, detail=storage.source), []
-    for step in range(0, site.total, storage.width):
-        shift = graph.as_refs((site.offset + step - storage.base) & U64.mask, count)
-        offsets = graph.on_refs(binary("add", U64), addresses, shift)
-        elements.append(graph.nodes(fetch.code, count, offsets))
-        if not step:
-            sizes = storage.size, storage.width, site.total, site.alignment, storage.base
-            memory.record.gathers.append(Gather(storage.name, *sizes, offsets, paths, event))
+def _gather(memory: Memory, request: Request, storage: Storage, is_safe: bool) -> list[Lanes]:
+    """From an input, which needs no list of cells."""
+    graph, site, count = memory.graph, request.site, len(request.lanes)
+    assert storage.source is not None
+    gather = scatter.gather_of(memory, storage, request, np.arange(count), READ)
+    memory.record.gathers += [gather] * (not is_safe)
+    fetch = operation(
+        "gather", graph.sources[storage.source].type.storage, U64, detail=storage.source
+    )
+    steps = (np.full(count, it) for it in range(0, site.total, storage.width))
+    elements = [
+        graph.nodes(fetch.code, count, graph.on_refs(binary("add", U64), gather.offsets, it))
+        for it in steps
+    ]
     each = site.size // storage.width
     parts = (elements[at : at + each] for at in range(0, len(elements), each))
     return [graph.join(part, 8 * storage.width) for part in parts]
 
 
+def _anywhere(
+    memory: Memory, request: Request, action: Action, values: list[Value] | None
+) -> list[Lanes]:
+    """For addresses that are no choice among a few."""
+    graph, site, is_read = memory.graph, request.site, values is None
+    addresses, paths = (
+        graph.as_refs(it, len(request.lanes)).tolist()
+        for it in (request.address, request.condition)
+    )
+    keys = _allocations(graph, site, addresses) if is_read else set()
+    storage = memory.storages.get(keys.pop()) if len(keys) == 1 else None
+    found = map(partial(scatter.target_of, memory, site), addresses, paths)
+    if (
+        storage
+        and storage.source is not None
+        and storage.space in site.spaces
+        and site.size >= storage.width
+    ):
+        return _gather(memory, request, storage, all(it and it.is_safe for it in found))
+    targets = list(itertools.takewhile(bool, found))
+    if len(targets) < len(addresses) or not Scatter.is_small(listed := list(filter(None, targets))):
+        user = memory.batch.event(request.lanes.item(0), "uses it", site.location)
+        raise memory.record.needs_values(
+            addresses[len(targets) % len(addresses)], "an address", user
+        )
+    guarded = Scatter(memory, request, listed, READ if is_read else WRITE)
+    return guarded.read(action) if values is None else guarded.change(action, values)
+
+
+def _part(
+    graph: Graph, request: Request, at: Lanes, conditions: Lanes, addresses: Lanes
+) -> Request:
+    """Some lanes' accesses, each at one of its alternatives."""
+    path = graph.both(pick(request.condition, at), graph.as_value(conditions))
+    lanes, owners = request.lanes[at], pick(request.owners, at)
+    return replace(request, lanes=lanes, address=addresses, condition=path, owners=owners)
+
+
 def _attempt(
-    memory: Memory, request: Request, at: Lanes, conditions: Lanes, addresses: Lanes, action: Action
+    memory: Memory, request: Request, action: Action, values: list[Value]
 ) -> tuple[Lanes, list[Value]]:
     """Performs the accesses that are no fault, and says which those were."""
-    graph, is_left = memory.graph, np.ones(len(at), bool)
-    paths = graph.both(pick(request.condition, at), graph.as_value(conditions))
-    paths = graph.as_refs(paths, len(at))
+    graph, is_left = memory.graph, np.ones(len(request.lanes), bool)
+    paths = graph.as_refs(request.condition, len(is_left))
     while is_left.any():
-        lanes, owners = request.lanes[at[is_left]], pick(request.owners, at[is_left])
-        address, path = graph.bits_of(addresses[is_left]), graph.as_value(paths[is_left])
+        lanes, owners = request.lanes[is_left], pick(request.owners, is_left)
+        address, path = graph.bits_of(request.address[is_left]), graph.as_value(paths[is_left])
         try:
             part = replace(request, lanes=lanes, address=address, condition=path, owners=owners)
-            return is_left, action(part, at[is_left])
+            return is_left, action(part, [pick(it, is_left) for it in values]) or []
         except Fault as fault:
-            is_bad = is_left & np.isin(request.lanes[at], fault.lanes)
-            memory.record.obligations.append(
-                fault.on_paths(request.lanes[at[is_bad]], paths[is_bad])
-            )
+            is_bad = is_left & np.isin(request.lanes, fault.lanes)
+            memory.record.obligations.append(fault.on_paths(request.lanes[is_bad], paths[is_bad]))
             is_left &= ~is_bad
     return is_left, []
 
 
-def perform(memory: Memory, request: Request, action: Action, is_read: bool) -> list[Value]:
-    """Returns what was read, if it is a read."""
+def perform(
+    memory: Memory, request: Request, action: Action, values: list[Value] | None = None
+) -> list[Value]:
+    """Without `values` it is a read, and gives what was read."""
     graph, site, lanes = memory.graph, request.site, request.lanes
 
     def who(lane: int) -> Event:
         return memory.batch.event(lane, "uses it", site.location)
 
     address = memory.record.defined(request.address, lanes, request.condition, "an address", who)
+    if (other := memory.detour(request := replace(request, address=address), values)) is not None:
+        return other
+    if graph.concrete(address) is not None:
+        return action(request, values or []) or []
     found: dict[int, Alternatives | None] = {}
     choices = []
-    for ref in graph.as_refs(address, len(lanes)).tolist():
+    for ref, path in zip(
+        *(graph.as_refs(it, len(lanes)).tolist() for it in (address, request.condition))
+    ):
         memory.record.budget.check()
         options = _alternatives(graph, ref, found) if NODE <= ref < CLOSED else None
-        values = [value for _, value in options or ()]
-        is_gather = not options or (
-            min(values) < CLOSED and len(_allocations(graph, site, values)) == 1
+        if options and path != 1:
+            low, high = memory.extents.of(ref, path)
+            options = [it for it in options if it[1] < 0 or low <= it[1] <= high] or options
+        known = [value for _, value in options or ()]
+        is_open = not options or (
+            min(known) < CLOSED and len(_allocations(graph, site, known)) == 1
         )
-        choices.append([(1, ref)] if is_gather or not options else [it for it in options if it[0]])
+        choices.append([(1, ref)] if is_open or not options else [it for it in options if it[0]])
     results, is_set = np.zeros((site.count, len(lanes)), REFS), np.zeros(len(lanes), bool)
 
-    def merge(at: Lanes, conditions: Lanes, values: list[Value]) -> None:
-        for row, value in zip(results, values):
+    def merge(at: Lanes, conditions: Lanes, loaded: Sequence[Value]) -> None:
+        for row, value in zip(results, loaded):
             refs = graph.as_refs(value, len(at))
             row[at] = graph.on_refs(
                 select(UNSIGNED[8 * site.size]), np.where(is_set[at], conditions, 1), refs, row[at]
@@ -175,45 +213,30 @@ def perform(memory: Memory, request: Request, action: Action, is_read: bool) -> 
         is_set[at] = True
 
     for number in reversed(range(max(map(len, choices)))):
-        at = np.array(
-            [position for position, options in enumerate(choices) if number < len(options)]
-        )
-        conditions, addresses = np.array([choices[position][number] for position in at], REFS).T
-        if not (known := addresses >= CLOSED).all():
-            event = who(int(lanes[at[np.argmin(known)]]))
-            if not is_read:
-                raise memory.record.needs_values(int(addresses.min()), "an address", event)
-            rest = at[~known]
-            paths = graph.both(pick(request.condition, rest), graph.as_value(conditions[~known]))
-            paths = graph.as_refs(paths, len(rest))
-            gathered = _gather(memory, site, lanes[rest], addresses[~known], paths)
-            merge(rest, conditions[~known], list(gathered))
-        if known.any():
-            at, conditions = at[known], conditions[known]
-            done, values = _attempt(memory, request, at, conditions, addresses[known], action)
-            merge(at[done], conditions[done], values)
+        at = np.flatnonzero([number < len(options) for options in choices])
+        table = np.array([(position, *choices[position][number]) for position in at.tolist()], REFS)
+        is_known = table[:, 2] >= CLOSED
+        for chosen in (it for it in (~is_known, is_known) if it.any()):
+            at, conditions, addresses = table[chosen].T
+            part = _part(graph, request, at, conditions, addresses)
+            own = None if values is None else [pick(it, at) for it in values]
+            if chosen is is_known:
+                done, loaded = _attempt(memory, part, action, own or [])
+                merge(at[done], conditions[done], loaded)
+            else:
+                merge(at, conditions, _anywhere(memory, part, action, own))
     return [graph.as_value(row) for row in results]
 
 
 def read(memory: Memory, request: Request) -> list[Value]:
     if memory.graph.concrete(request.address) is not None:
         return memory.read(request)
-    return perform(memory, request, lambda part, _: memory.read(part), is_read=True)
+    return perform(memory, request, lambda part, _: memory.read(part))
 
 
-def change(
-    memory: Memory,
-    request: Request,
-    values: list[Value],
-    how: Callable[[Request, list[Value]], None],
-) -> None:
+def change(memory: Memory, request: Request, values: list[Value], how: Action) -> None:
     """A store or an atomic."""
-
-    def action(part: Request, at: Lanes) -> list[Value]:
-        how(part, [pick(value, at) for value in values])
-        return []
-
     if memory.graph.concrete(request.address) is not None:
         how(request, values)
     else:
-        perform(memory, request, action, is_read=False)
+        perform(memory, request, how, values)

@@ -1,5 +1,7 @@
 """Turns addresses into places, and checks their bounds and alignment."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +19,7 @@ from warpproof.exec.storage.sites import Site
 from warpproof.exec.storage.spans import Span, Spans
 from warpproof.findings import Event, Finding, count
 from warpproof.graph.arrays import distinct
+from warpproof.graph.extents import Extents
 from warpproof.graph.refs import BITS, REFS, Value, is_concrete
 from warpproof.ir import layout
 from warpproof.ir.types import Lanes
@@ -55,6 +58,11 @@ class Places:
         """While some accesses take turns, the strong ones that do not."""
         self.touches: list[Touch] | None = None
         """If a list, every access is added to it, for a run's observers."""
+        self.detour: Callable[[Request, list[Value] | None], list[Value] | None] = lambda *_: None
+        """Takes over a store, or without values a read, whose address depends on an order."""
+        self.extents = Extents(self.graph)
+        self.last_scatter: tuple[bytes, Sequence[Lanes], Sequence[Lanes]] = b"", (), ()
+        """The last read at listed addresses: which, its results, and the values in its cells."""
         self.benign: BenignRaces | None = None
         self._spans = Spans()
 

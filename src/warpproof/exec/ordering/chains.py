@@ -55,6 +55,8 @@ class Accessed(Struct):
     """For a read, how many later writes it misses."""
     is_unordered: bool = False
     """Whether they stand for every order, so that none learns from another."""
+    is_for_warp: bool = False
+    """Whether all lanes of a warp learn what one does."""
 
 
 class Overwritten(Struct):
@@ -70,7 +72,8 @@ class Seated(Struct):
     """A row for each rival."""
     drawer: int
     """The column of the thread whose access to the cell comes next."""
-    cell: int
+    cell: int | None
+    """None if they forget everything."""
 
 
 Link = Fenced | Accessed | Overwritten | Seated
@@ -134,8 +137,9 @@ class Gossip:
                 known[own[which == first]] |= np.array(told, object)
         return known
 
-    def level(self, rivals: Points) -> Lanes:
+    def level(self, link: Seated) -> Lanes:
         """Leaves each thread what its like knows in every row. Gives what each knew."""
+        rivals = link.points
         known = self.known_at(rivals[np.ones(rivals.threads.shape, bool)])
         known, threads = known.reshape(rivals.threads.shape), rivals.threads.ravel().tolist()
         gone, common = set(threads), np.bitwise_and.reduce(known, axis=0).tolist()
@@ -144,7 +148,7 @@ class Gossip:
             if not self._learnt[block]:
                 del self._learnt[block]
         self.own[threads] = 0
-        for thread, bits in zip(threads, common * len(known)):
+        for thread, bits in zip(threads, common * len(known) * (link.cell is not None)):
             self.learn(thread, rivals.times.item(0), bits)
         return known
 
@@ -167,7 +171,7 @@ class Chains(Gossip):
         self._messages: dict[int, list[_Message]] = {}
         self._read: dict[int, Scoped] = {}
         """What is due after each cell's next write, because of the reads before it."""
-        self._held: dict[int, tuple[set[int], Seated, list[int]]] = {}
+        self._held: dict[int, tuple[set[int], list[int]]] = {}
         """For each cell, the rivals that have yet to draw, with what they knew."""
         self.sent: dict[int, Location] = {}
         self.received: dict[int, tuple[int, Location]] = {}
@@ -256,7 +260,9 @@ class Chains(Gossip):
             learnt |= found.observed
             if link.order in _ACQUIRING or AsIf.ACQUIRED in as_if:
                 learnt |= seen[not is_wide]
-        self.learn(thread, time, learnt)
+        first = thread // WARP * WARP
+        for learner in range(first, first + WARP) if link.is_for_warp else [thread]:
+            self.learn(learner, time, learnt)
         known |= learnt
         if not wrote:
             self._read[cell] = _joined(self._read.get(cell, {}), self._due(known, block))
@@ -295,10 +301,12 @@ class Chains(Gossip):
     def _seat(self, link: Seated) -> None:
         threads = link.points.threads
         drawers = threads[:, link.drawer]
-        pasts = [*self.level(link.points)[:, link.drawer], *self._fenced[0, drawers]]
-        self._held[link.cell] = set(drawers.tolist()), link, pasts
+        pasts = [*self.level(link)[:, link.drawer], *self._fenced[0, drawers]]
+        if link.cell is not None:
+            self._held[link.cell] = set(drawers.tolist()), pasts
         for table in (self._fenced, self._seen):
-            table[:, threads] = np.bitwise_and.reduce(table[:, threads], axis=1, keepdims=True)
+            common = np.bitwise_and.reduce(table[:, threads], axis=1, keepdims=True)
+            table[:, threads] = 0 if link.cell is None else common
         gone = set(threads.ravel().tolist())
         self._released_on = {k: it for k, it in self._released_on.items() if k[0] not in gone}
         self._seen_on = {k: it for k, it in self._seen_on.items() if k[0] not in gone}
@@ -310,7 +318,7 @@ class Chains(Gossip):
         left.remove(thread)
         if left or not is_wide:
             return {}
-        pasts = self._held.pop(cell)[2]
+        pasts = self._held.pop(cell)[1]
         known, fenced = (np.bitwise_or.reduce(it) for it in np.array(pasts, object).reshape(2, -1))
         self.learn(thread, link.points.times.item(0), self._due(known, 0)[_GRID])
         releases = link.order in _RELEASING or AsIf.RELEASED in self._as_if

@@ -108,6 +108,7 @@ def partials(start: int, waiters: list[Waiter]) -> set[int] | None:
 
 
 class Cell(Struct, eq=False):
+    number: int
     storage: Storage
     position: int
     size: int

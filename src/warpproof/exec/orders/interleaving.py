@@ -28,9 +28,10 @@ from warpproof.exec.orders.tree import Choice, Tree
 from warpproof.exec.plan import Refined
 from warpproof.exec.storage.cells import Cells
 from warpproof.findings import Event as Line
+from warpproof.findings import Stop
 from warpproof.graph.refs import BITS
 from warpproof.ir.instructions import Atomic, Store
-from warpproof.ir.operations import binary
+from warpproof.ir.polls import is_swap
 
 
 class Interleaving:
@@ -51,7 +52,7 @@ class Interleaving:
     def _cross(self, link: Link) -> None:
         self._chains.cross(link)
         if isinstance(link, Seated):
-            self._pasts.level(link.points)
+            self._pasts.level(link)
         for cell in link.cells if isinstance(link, Overwritten) else ():
             self.cells[cell].is_overwritten = True
 
@@ -63,8 +64,8 @@ class Interleaving:
             return False
         if value not in waiter.retries:
             is_idle = waiter.only_reads or waiter.leaves(value) == value
-            retry = self.lookahead.retry(waiter.number, waiter.registers, value)
-            waiter.retries[value] = retry if is_idle else None
+            look = waiter.number, waiter.registers, value
+            waiter.retries[value] = self.lookahead.retry(*look) if is_idle else None
         return waiter.retries[value] is not None
 
     def _are_alike(self, waiter: Waiter, first: int, second: int) -> bool:
@@ -95,12 +96,13 @@ class Interleaving:
         return self._chains.known_at(point)[0], self._pasts.known_at(point)[0] | started
 
     def _writes(self, waiter: Waiter, value: int) -> bool:
-        """A compare-and-swap that fails does not."""
-        instr = waiter.instr
-        if not (isinstance(instr, Atomic) and instr.update.name == "cas"):
+        """A compare-and-swap that fails does not. Raises `Stop` if that is open."""
+        if not is_swap(waiter.instr):
             return not waiter.only_reads
-        is_expected = self.graph.apply(binary("eq", instr.update.type), value, waiter.operands[0])
-        return value == waiter.operands[0] or is_expected != 0
+        if value == (expected := waiter.operands[0]) or min(value, expected) >= 0:
+            return value == expected
+        message = "whether a compare-and-swap succeeds depends on the inputs"
+        raise Stop("unknown", message, self.line(waiter, "tries it"))
 
     def _offer(self, waiter: Waiter) -> bool:
         cell = waiter.cell
@@ -173,7 +175,10 @@ class Interleaving:
             event.choice.may_wait = True
         elif event.waiter.seating is None:
             raise self.plan.go_singly(event.waiter.instr.location)
-        elif event.waiter.seating is not later.seating:
+        elif later.instr is event.waiter.instr and later.instr.location not in self.plan.queues:
+            self.plan.queues[later.instr.location] = set()
+            raise Refined
+        else:
             raise self.plan.unseat()
 
     def _offer_together(self, writers: list[Waiter]) -> bool:
@@ -278,18 +283,17 @@ class Interleaving:
         self.clocks.link(link)
 
     def _follow(self, cell: Cell, version: Version, knowledge: list[tuple[int, int]]) -> int:
-        """Marks what a write could have come before. Gives the past of the reads that it follows."""
+        """Marks what a write could have come before. Gives the past of the reads before it."""
         writer, followed = version.writers[0].waiter, 0
-        common = reduce(
-            and_, (past | it.waiter.passed_by for (_, past), it in zip(knowledge, version.writers))
-        )
+        common = reduce(and_, (it.past | it.waiter.passed_by for it in version.writers))
         self._doubt_overtaking(cell, version, knowledge)
         for event in cell.events:
             if not event.wrote and not self._tells_apart(event, version):
                 continue
             if not event.wrote:
                 followed |= (event.past | event.bit) & self._all
-            if event.bit & common or self._is_in_the_way(event, writer):
+            is_alike = writer.seating is not None and writer.seating is event.waiter.seating
+            if event.bit & common or is_alike or self._is_in_the_way(event, writer):
                 continue
             if len(version.writers) > 1:
                 raise self.plan.go_singly(writer.instr.location)

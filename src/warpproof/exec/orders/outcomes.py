@@ -16,6 +16,12 @@ def unit_of(storage: Paged) -> int:
     return max(storage.width, narrowest if storage.size % narrowest == 0 else 1)
 
 
+def written_offsets(storages: list[Paged], size: int) -> Lanes:
+    return distinct(
+        np.concatenate([it.written_elements() * it.width // size * size for it in storages])
+    )
+
+
 def differences(
     record: Record, left: Lanes, right: Lanes, bits: int
 ) -> tuple[Lanes, Witness | None]:
@@ -38,8 +44,7 @@ def merge(
 ) -> None:
     """What differs between them now varies in the first."""
     size = min(unit_of(first), unit_of(other))
-    written = (it.written_elements() * it.width // size * size for it in (first, other))
-    if not len(offsets := distinct(np.concatenate(list(written)))):
+    if not len(offsets := written_offsets([first, other], size)):
         return
     left, right = (it.refs(it.locate(offsets), size) for it in (first, other))
     is_settled = record.varying.is_all_that_is_open(left) & ~record.poison.is_tainted(right)

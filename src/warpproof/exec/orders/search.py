@@ -6,7 +6,7 @@ no thread acts on it. Otherwise the accesses wait for their turns, and each orde
 
 import time
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -18,12 +18,11 @@ from warpproof.exec.orders.turns import Turns
 from warpproof.exec.plan import Plan, Refined
 from warpproof.exec.record import Record
 from warpproof.exec.storage.cells import Paged
-from warpproof.findings import Finding, Location, Stop, count
+from warpproof.findings import NO_ANSWERS, Finding, Location, Stop, count
 from warpproof.ir.polls import Polls
 from warpproof.ir.types import Lanes
 
 State = TypeVar("State")
-_NO_ANSWER = ("unknown", "unsupported")
 _SHARE_OF_TIME = 0.5
 _FEWEST_RUNS, _MOST_NODES = 4, 1 << 25
 
@@ -47,17 +46,12 @@ class Search(Generic[State]):
     ) -> None:
         """`blocks` is 0 unless they can all run together."""
         self.record, self.polls, self.blocks, self.run = record, polls, blocks, run
-        self._doubt = record.doubt
-        self._lists: list[list[Any]] = [record.obligations, record.gathers, record.visits]
-        self._lengths = list(map(len, self._lists))
+        self._doubt, self._start = record.doubt, record.mark()
 
-    def _forget(self) -> list[list[Any]]:
+    def _forget(self) -> Callable[[], None]:
         """Takes back what the runs have added to the record."""
-        added = [list(own[length:]) for own, length in zip(self._lists, self._lengths)]
-        for own, length in zip(self._lists, self._lengths):
-            del own[length:]
         self.record.doubt = None
-        return added
+        return self.record.take_back(self._start)
 
     def result(self) -> State:
         try:
@@ -68,38 +62,35 @@ class Search(Generic[State]):
         return attempt.state
 
     def _best(self) -> Attempt[State]:
-        record, plan, before = self.record, Plan(self.polls), self.record.varying.count
+        record, plan = self.record, Plan(self.polls)
         try:
-            loose = self._at_once(plan)
-            if record.varying.count == before or self._is_enough(loose):
-                return loose
+            loose: Attempt[State] | None = self._at_once(plan)
         except Stop as end:
-            if end.finding.verdict not in _NO_ANSWER or record.varying.count == before:
+            if end.finding.verdict not in NO_ANSWERS or not self._has_guessed():
+                raise
+            if not self.blocks:
                 raise
             loose = None
-            if not self.blocks:
-                record.suspect()
-                raise
-        if loose and not self.blocks:
-            record.suspect()
+        if loose and (self._is_enough(loose) or not self.blocks):
             return loose
-        doubt, added = record.doubt, self._forget()
+        doubt, put_back = record.doubt, self._forget()
         plan.turns = set(plan.loads | plan.atomics | plan.contested)
         try:
             ordered = self._in_order(plan)
             if not (loose and record.doubt and not doubt):
                 return ordered
         except Stop as end:
-            if end.finding.verdict not in _NO_ANSWER:
+            if not loose or end.finding.verdict not in NO_ANSWERS:
                 raise
-            record.suspect()
-            if not loose:
-                raise
-        self._forget()
-        for own, some in zip(self._lists, added):
-            own.extend(some)
+        put_back()
         record.doubt = doubt
         return loose
+
+    def _has_guessed(self) -> bool:
+        """Whether some value was taken as arbitrary, so that there may be no answer."""
+        if has_guessed := self.record.varying.count > self._start.varying:
+            self.record.suspect()
+        return has_guessed
 
     def _at_once(self, plan: Plan) -> Attempt[State]:
         while True:
@@ -114,9 +105,9 @@ class Search(Generic[State]):
             plan.may_fold &= plan.contested.isdisjoint(self.polls.swaps)
 
     def _is_enough(self, attempt: Attempt[State]) -> bool:
-        record = self.record
-        left = [it.conditions for it in record.obligations[self._lengths[0] :]]
-        left += [side for it in record.obligations[self._lengths[0] :] for side in it.values or ()]
+        if not self._has_guessed():
+            return True
+        record, left = self.record, self.record.owed_since(self._start)
         left += [] if record.may_vary else [it.cells for it in attempt.storages]
         return not (record.doubt or any(record.varying.is_tainted(it).any() for it in left))
 
@@ -154,8 +145,8 @@ class Search(Generic[State]):
                 outcomes.merge(
                     record, own, theirs, what, (first.turns.schedule, other.turns.schedule)
                 )
-        if record.doubt:
-            record.suspect()
+        if record.doubt and first.turns.seats.is_used:
+            raise tree.plan.unseat()
         return first
 
     def _give_up(self, turns: Turns, runs: int) -> None:

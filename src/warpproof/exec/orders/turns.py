@@ -15,18 +15,16 @@ from warpproof.exec.orders import residency
 from warpproof.exec.orders.history import Cell, Waiter
 from warpproof.exec.orders.interleaving import Interleaving
 from warpproof.exec.orders.lookahead import Lookahead
+from warpproof.exec.orders.seats import Parked, Seats
 from warpproof.exec.orders.tickets import Tickets
 from warpproof.exec.orders.tree import Tree
 from warpproof.exec.plan import Refined
 from warpproof.exec.storage.cells import Paged
-from warpproof.findings import Stop
+from warpproof.findings import NO_ANSWERS, Stop
 from warpproof.graph.refs import REFS, Value
 from warpproof.ir.instructions import Atomic, Load, Store, Turn
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
-
-Parked = dict[int, Group]
-"""By the block of the program at whose end they wait."""
 
 
 class Turns:
@@ -36,7 +34,9 @@ class Turns:
         self.tickets = Tickets(self.graph, self.plan)
         self.lookahead = Lookahead(program, self.record, self.tickets, threads)
         self.order = Interleaving(memory, tree, self.tickets, self.lookahead)
-        self._obligations = len(self.record.obligations)
+        self.seats = Seats(memory, program, self.lookahead.needed)
+        self.order.seat, self._slots, memory.detour = self.seats.seat, memory.detour, self._detour
+        self._start = self.record.mark()
         self._waiters: dict[int, Waiter] = {}
         self._laps: dict[int, list[tuple[Waiter, tuple[int, object]]]] = {}
         """For each lane, its turns since it last changed anything, each with its state there."""
@@ -45,6 +45,7 @@ class Turns:
 
     def granted(self, parked: Parked) -> tuple[Lanes, Lanes]:
         """When no thread can run. Gives the lanes that may go on, and every lane's result."""
+        self.seats.parked = parked
         for number, group in sorted(parked.items()):
             if isinstance(turn := self.program.blocks[number].last, Turn):
                 self._admit(number, turn, group)
@@ -63,6 +64,21 @@ class Turns:
             is_free[waiter.lane], results[waiter.lane] = True, self.graph.as_ref(waiter.result)
         return is_free, results
 
+    def settled(self, refs: Lanes) -> Lanes:
+        """For a branch or an address."""
+        return self.seats.stand_ins.settled(self.tickets.settled(refs))
+
+    def _detour(self, request: Request, values: list[Value] | None) -> list[Value] | None:
+        return self.seats.stand_ins.read(request, values) or self._slots(request, values)
+
+    def refusal(self, turn: Turn) -> Refined:
+        """For one under a path condition."""
+        if self.seats.is_used:
+            return self.plan.unseat()
+        self.plan.turns.remove(turn.location)
+        self.plan.guarded.add(turn.location)
+        return Refined()
+
     def _serve(self) -> None:
         for lane, version in list(self._spinning.items()):
             if version != self.memory.version:
@@ -71,6 +87,9 @@ class Turns:
         for cell in dict.fromkeys(self._waiters[lane].cell for lane in sorted(self._waiters)):
             self.record.budget.check()
             cell.waiters.sort(key=lambda it: it.lane)
+            for place in self.plan.queues:
+                if own := [it for it in cell.waiters if it.instr.location == place]:
+                    self.seats.seat_at_queue(place, own)
             self.order.serve(cell)
 
     def _admit(self, number: int, turn: Turn, parked: Group) -> None:
@@ -96,7 +115,7 @@ class Turns:
             keys = memory.strong_cells.numbers(storage, positions, site.size).tolist()
             leaves = self._leaving(instr, storage.space)
             for at, position, key in zip(indices.tolist(), positions.tolist(), keys):
-                cell = self.order.cells.setdefault(key, Cell(storage, position, site.size))
+                cell = self.order.cells.setdefault(key, Cell(key, storage, position, site.size))
                 lane, own = group.lanes.item(at), partial(self._register, group, at)
                 address, *operands = map(own, instr.operands)
                 waiter = Waiter(
@@ -176,8 +195,8 @@ class Turns:
         if missed - self.plan.turns:
             self.plan.turns |= missed
             self.plan.contested |= missed
-            self.plan.may_fold &= missed.isdisjoint(self.plan.polls.swaps | self.plan.polls.seeds)
-            raise Refined
+            is_folded = not missed.isdisjoint(self.plan.polls.swaps | self.plan.polls.seeds)
+            raise self.plan.unfold() if is_folded else Refined()
         if memory.strong_cells.overlap:
             raise Stop("unknown", "threads synchronise by accesses of several sizes to one word")
 
@@ -185,8 +204,11 @@ class Turns:
         if not is_cooperative:
             residency.require_progress(self.order)
         self.order.require_spins_idle()
-        for obligation in self.record.obligations[self._obligations :]:
-            for refs in (obligation.conditions, *(obligation.values or ())):
+        owed = self.record.owed_since(self._start)
+        if self.seats.is_used:
+            self.seats.finish([it.waiter for it in self.order.events], owed, self._start.varying)
+        for refs in owed:
+            if self.tickets.taints(refs):
                 refs[:] = self.tickets.settled(refs)
         for storage in self.memory.storages.values():
             if isinstance(storage, Paged):
@@ -195,7 +217,9 @@ class Turns:
     def explained(self, end: Stop) -> Stop:
         """A fault, with how this order came about."""
         finding, stale = end.finding, self.order.stale
-        if finding.verdict in ("unknown", "unsupported"):
+        if self.seats.is_used:  # rivals know less than they would
+            raise self.plan.unseat()
+        if finding.verdict in NO_ANSWERS:
             return end
         if stale:
             read = self.order.line(stale[0].waiter, "misses a write, as nothing orders the two")

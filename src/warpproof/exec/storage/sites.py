@@ -45,6 +45,12 @@ class Site:
         """Whether its place among the strong accesses to its cell is accounted for elsewhere."""
         self.mask = (1 << (32 if access.space == "shared" else 64)) - 1
 
+    def single(self) -> "Site":
+        """The same for one value."""
+        other = copy(self)
+        other.count, other.total, other.alignment = 1, self.size, self.size
+        return other
+
 
 class Sites:
     """Loads of one width and state space, at several offsets from one address."""

@@ -34,7 +34,10 @@ class _Arrival(Struct):
 
 class Barriers:
     def __init__(
-        self, memory: Memory, concrete: Callable[[Group, Barrier, int, str], Value]
+        self,
+        memory: Memory,
+        concrete: Callable[[Group, Barrier, int, str], Value],
+        on_settled: Callable[[Lanes | None], None],
     ) -> None:
         self.memory, self.batch, self.clocks, self.record = (
             memory,
@@ -42,7 +45,7 @@ class Barriers:
             memory.clocks,
             memory.record,
         )
-        self.concrete = concrete
+        self.concrete, self._on_settled = concrete, on_settled
         self._open: dict[tuple[int, int], list[_Arrival]] = defaultdict(list)
         """By block and number, the warps that have arrived."""
         self._last: dict[tuple[int, int], list[_Arrival]] = {}
@@ -73,6 +76,7 @@ class Barriers:
         if len(lanes) < len(batch.lanes):
             settled = np.repeat(~batch.alive.reshape(-1, batch.stride).any(axis=1), batch.stride)
             settled[lanes] = True
+        self._on_settled(settled)
         for storage in self.memory.storages.values():
             if isinstance(storage, Dense) and storage.log and storage.log.entries:
                 races.check(storage, self.clocks, self.record)

@@ -22,7 +22,7 @@ from warpproof.frontend.ptx.syntax import (
 )
 from warpproof.ir import layout
 from warpproof.ir.builder import Builder, Word
-from warpproof.ir.program import Variable
+from warpproof.ir.program import RESERVED_SHARED, Variable
 from warpproof.ir.types import TYPES, U32, U64, Type
 
 _WIDE = Type("b128", 128)
@@ -158,7 +158,9 @@ class Variables:
     def reserved_shared(self) -> Word:
         """The driver's own part of shared memory, which cooperative groups use for wide tiles."""
         address = self._shared_address(_RESERVED_BYTES, _SHARED_WINDOW_ALIGNMENT)
-        self.placed.append(Variable("reserved", "shared", address, _RESERVED_BYTES, TYPES["u8"]))
+        self.placed.append(
+            Variable(RESERVED_SHARED, "shared", address, _RESERVED_BYTES, TYPES["u8"])
+        )
         return self.builder.constant(address, U32)
 
     @cached_property
