@@ -120,6 +120,10 @@ class StrayAccess(Finding, frozen=True):
     """An access at an address that belongs to nothing."""
 
 
+class SpareRead(Finding, frozen=True):
+    """A race in a run that only a check can tell from a harmless one."""
+
+
 class Failed(Finding, frozen=True):
     """A run on ordinary inputs went wrong, in a way that is not yet a fault's evidence."""
 

@@ -74,6 +74,7 @@ class Options(Struct, frozen=True, kw_only=True):
     arrays: Sequence[str] = _option((), "-a --array ARRAY", "As x=f32[4,128]:in.", KERNELS)
     params: Sequence[str] = _option((), "-p --param VALUE", "In order: ptr:x, int:4, ...", KERNELS)
     dyn_shared: int | str = _option("0", "--dyn-shared BYTES", "Dynamic shared memory.", KERNELS)
+    cooperative: bool = _option(False, "--cooperative", "All blocks are resident.", KERNELS)
     globals: Globals | None = _option(None, "--global NAME=VALUE", "A module's variable.", KERNELS)
     block2: Dimensions | None = _option(None, "--block2 X[,Y,Z]", _OWN, KERNELS)
     grid2: Dimensions | None = _option(None, "--grid2 X[,Y,Z]", _OWN, KERNELS)
@@ -94,6 +95,7 @@ class Options(Struct, frozen=True, kw_only=True):
     shrink: bool = _option(False, "--shrink", "Pick small, awkward sizes for a model file.", MODEL)
     sizes: Sizes | None = _option(None, "--set NAME=N[,N...]", "A size; several sweep.", MODEL)
     backward: bool = _option(False, "--backward", "Take the gradients too.", _HOST)
+    keep: Sequence[str] = _option((), "--keep NAME", "An input keeps its example's values.", _HOST)
     require_kernel: bool = _option(False, "--require-kernel", "Fail output of no kernel.", _HOST)
 
     mode: str | None = _option(None, "--mode floats|reals|bits", "What must hold. Default: floats.")
@@ -123,7 +125,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
     seed: int = _option(0, "--seed N", "For all that is random.")
     schedule: str = _option(
-        "lockstep", "--schedule NAME", "Or run-until-blocked, sequential, random."
+        "lockstep", "--schedule NAME", "Or run-until-blocked, sequential, random, reversed."
     )
     load: Mapping[str, Any] | None = _option(None, "--load NAME=FILE.npy", "An input's values.")
     replay: File | Witness | None = _option(None, "--replay FILE.npz", "A saved witness's inputs.")
@@ -233,8 +235,8 @@ OPTIONS = dict(zip(Options.__struct_fields__, _declared, strict=True))
 TYPES = Options.__annotations__
 _BUILD = "arch includes defines flags nvcc"
 _SHAPE = "block grid arrays params dyn_shared"
-_LAUNCH = f"{_SHAPE} globals blocks {_BUILD}"
-_MODELS = "shrink sizes backward require_kernel"
+_LAUNCH = f"{_SHAPE} cooperative globals blocks {_BUILD}"
+_MODELS = "shrink sizes backward require_kernel keep"
 _LIMITS = "timeout max_memory progress"
 _FLOATS = "mode ranges tolerance non_finite"
 _CHECK = f"{_LAUNCH} {_MODELS} print_outputs profile html sarif witness {_LIMITS}"

@@ -33,10 +33,12 @@ def kernel(
     defines: Sequence[str] = (),
     flags: Sequence[str] = (),
     nvcc: bool = False,
+    cooperative: bool = False,
 ) -> Kernel:
     """A kernel in a .cu or .ptx file, to launch as `kernel[grid, block](*arguments)`.
 
     A host function in a .cu file is called as `kernel(*arguments)`, with tensors for its pointers.
+    All blocks of a `cooperative` launch are resident at once.
     A relative path is looked for beside the calling file, and then in the working folder.
     """
     beside = Path(sys._getframe(1).f_code.co_filename).parent / file
@@ -45,6 +47,7 @@ def kernel(
         path.absolute(),
         name,
         Options(includes=includes, defines=defines, flags=flags, nvcc=nvcc).build,
+        cooperative,
     )
 
 

@@ -52,20 +52,32 @@ def execute(variant: Variant, options: Options, budget: Budget) -> Executed:
 
     def stage() -> Execution:
         try:
-            execution = _picked(variant.execute(context), options)
+            return _executed(variant, context)
         except obligations.RoundingFault as fault:
             raise witnesses.confirmed(fault, variant, context) from None
-        execution = _in_ranges(execution, context)
-        context.report.side = None
-        show_outputs(execution, context)
-        if context.record.doubt:
-            raise Stop.of(context.record.doubt)
-        return execution
+        except Stop as end:
+            if context.record.schedules is None:
+                raise
+            from warpproof.check.schedules import fault_behind
+
+            raise fault_behind(end, variant, context) from None
 
     if not isinstance(outcome := context.attempt(stage), Execution):
         context.conclude(outcome)
         witnesses.complete(variant, context)
     return Executed(variant, context, outcome)
+
+
+def _executed(variant: Variant, context: Context) -> Execution:
+    execution = _in_ranges(_picked(variant.execute(context), context.options), context)
+    context.report.side = None
+    show_outputs(execution, context)
+    if context.record.doubt:
+        raise Stop.of(context.record.doubt)
+    if context.record.gathers:
+        event = context.record.gathers[0].event(0)
+        raise Stop("unknown", "an index from the inputs needs every block run", event)
+    return execution
 
 
 def _picked(execution: Execution, options: Options) -> Execution:

@@ -37,6 +37,7 @@ class _Source(Struct):
     type: str
     length: int
     is_open: bool
+    needed: tuple[int, int] | None = None
 
 
 class _Header(Struct):
@@ -79,7 +80,7 @@ def encode(variant: Variant, context: Context, outcome: Execution | Result) -> b
         replace(context.report, seconds=0.0),
         variant.inputs(context),
         [pair.array for pair in pairs] if execution is outcome else None,
-        [_Source(it.name, it.type.name, it.length, it.is_open) for it in graph.sources],
+        [_Source(it.name, it.type.name, it.length, it.is_open, it.needed) for it in graph.sources],
         packed.kinds,
         [len(column) for column in columns],
         execution.coverage,
@@ -148,9 +149,11 @@ class Dump(Variant):
         arrays = {array.name: array for array in header.inputs}
         self._graph.ranges.update(header.coverage.limits)
         self.mode = "floats" if header.checks_floats else "reals"
-        for name, type, length, is_open in map(astuple, header.sources):
+        for name, type, length, is_open, needed in map(astuple, header.sources):
             array = arrays.get(name, Array(name, None, 1, (), "in"))
-            self._graph.add_source(Source(name, TYPES[type], length, array.element, is_open))
+            self._graph.add_source(
+                Source(name, TYPES[type], length, array.element, is_open, needed=needed)
+            )
         packing.unpack(self._graph, packing.Packed(header.operations, columns[:6]))
         if header.outputs is None and header.report.verdict in PASSING:
             raise ValueError("it claims a proof")

@@ -11,9 +11,11 @@ from functools import partial
 import numpy as np
 from msgspec import Struct
 
+from warpproof.check import obligations
+from warpproof.check.context import Context
 from warpproof.exec.record import Gather, Obligation, Record
 from warpproof.findings import Finding
-from warpproof.graph.refs import INDEX_MASK, NODE, REFS, is_input
+from warpproof.graph.refs import INDEX_MASK, NODE, REFS, is_input, source_of
 from warpproof.graph.traversal import walk
 from warpproof.ir.operations import binary, is_arithmetic_on_floats, select
 from warpproof.ir.types import PRED, U64, Lanes
@@ -77,6 +79,8 @@ class Gathers:
                 owed.append((group.reads, self._in_range(group)))
         for reads, number in self._unproved(owed):
             self._oblige(reads, owed[number][1])
+        if any(it.missed is not None for it in gathers):
+            self._narrow()
         return self._described()
 
     def check_candidate(self, gathers: list[Gather]) -> None:
@@ -222,6 +226,16 @@ class Gathers:
             finding = partial(_finding, reads, is_stray)
             self.record.obligations.append(Obligation(self._given(premises, faults), finding))
 
+    def _narrow(self) -> None:
+        """A gather has no value out of range. A scatter has, so its whole input must keep to it."""
+        by_source: dict[int, list[Range]] = defaultdict(list)
+        for index, span in self._ranges.items():
+            by_source[source_of(index)] += [span] * (index < NODE)
+        for number, spans in by_source.items():
+            if spans and len(set(spans)) == 1 and len(spans) == self.graph.sources[number].length:
+                source = self.graph.sources[number]
+                source.needed = source.needed if source.limits else spans[0]
+
     def _described(self) -> str:
         terms, sources = self.prover.terms, self.graph.sources
         by_source: dict[int, dict[int, Range]] = defaultdict(dict)
@@ -250,3 +264,16 @@ def _finding(reads: list[_Read], is_stray: bool, at: int) -> Finding:
     length = gather.size // gather.width
     message = f"an index from the inputs leaves `{gather.name}`, which has {length:,} elements"
     return Finding("out-of-bounds", message, (event,))
+
+
+def check_sides(context: Context, sides: list[list[Gather]], has_reference: bool) -> str:
+    """The reference's come first. Gives the ranges that they need, in words."""
+    check, ranges = Gathers(context.record, context.prover), ""
+    for number, gathers in enumerate(sides):
+        context.report.side = ("candidate" if number else "reference") if has_reference else None
+        if number:
+            check.check_candidate(gathers)
+        elif ranges := check.check_alone(gathers, has_reference):
+            context.record.assume(f"indices are in range: {ranges}")
+        obligations.discharge(context.record, context.prover)
+    return ranges

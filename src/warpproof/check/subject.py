@@ -10,6 +10,7 @@ from warpproof.audit.auditor import Eager
 from warpproof.check.context import Context
 from warpproof.check.outputs import Members, Pair
 from warpproof.findings import Coverage, Finding, Report, Witness
+from warpproof.ir.types import Lanes
 from warpproof.launch.model import Array
 from warpproof.runtime.budget import Budget
 
@@ -67,6 +68,10 @@ class Variant(ABC):
     def replayed(self, witness: Witness, budget: Budget) -> list[str] | None:
         """The witness's element on each side, with a GPU's rounding. Raises `Stop`."""
         return None
+
+    def simulated(self, witness: Witness, schedule: str, budget: Budget) -> dict[str, Lanes]:
+        """What the candidate leaves in each output. Raises `Stop` for any fault."""
+        return {}
 
     def eager(self, pair: Pair, context: Context) -> Eager | None:
         """The reference's own code, if it can really be run."""

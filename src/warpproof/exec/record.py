@@ -140,6 +140,10 @@ class Record:
         self.operators: list[tuple[int, int, Location]] = []
         """With `provenance`: for each of PyTorch's, the range of its nodes, and its line."""
         self.checks_floats = self.has_float_atomics = False
+        self.lists_cells = False
+        """Whether an address from the inputs may become an access to each cell that it can be."""
+        self.on_index: Callable[[int], None] = lambda _: None
+        """Is told of each such address or index."""
         self.may_vary = False
         """Whether outputs may depend on the order of threads, since nothing is compared."""
         self.schedules: list[Suspicion] | None = None
@@ -261,13 +265,18 @@ class Record:
             raise self.needs_values(int(refs[position]), use, who(int(lanes[position])))
         return bits
 
+    def sources_under(self, *refs: int) -> set[int]:
+        order, uses = walk(self.graph.parts, refs)
+        numbers = {source_of(it) for it in uses if is_input(it)}
+        return numbers | {it.detail for _, it, _ in order if it.name == "gather"}
+
     def needs_values(self, ref: int, use: str, event: Event) -> Stop:
         if (exposure := self.poison.exposure(ref)).condition:
             return Stop.of(self.undefined_finding(exposure.culprit, use, event))
-        order, uses = walk(self.graph.parts, [ref])
-        numbers = {source_of(it) for it in uses if is_input(it)}
-        numbers |= {it.detail for _, it, _ in order if it.name == "gather"}
-        if not numbers and any(it.situation for _, it, _ in order):
+        numbers = self.sources_under(ref)
+        if not all(self.graph.sources[it].is_bounded for it in numbers) and self.varying.count:
+            return Stop("unknown", f"{use} depends on the order in which threads run", event)
+        if not numbers and any(it.situation for _, it, _ in walk(self.graph.parts, [ref])[0]):
             advice = "Compute it with integers, or with `.rn` instructions such as `div.rn`."
             message = f"{use} depends on a rounding that is up to the hardware or to ptxas"
             return Stop("unknown", message, event, advice=advice)

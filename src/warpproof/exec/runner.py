@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import deque
 from functools import cache
 
 import numpy as np
@@ -17,7 +18,7 @@ from warpproof.exec.simulation import Part, Simulation
 from warpproof.exec.waiting import Released
 from warpproof.findings import Stop
 from warpproof.graph.refs import Value
-from warpproof.ir.instructions import Branch, Instr, Jump, Wait
+from warpproof.ir.instructions import Atomic, Branch, Instr, Jump, Load, Store, Wait
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
@@ -55,10 +56,13 @@ class Runner(Scheduler):
         self.by_blocks = not self.observation and simulation.schedule in (
             "lockstep",
             "run-until-blocked",
+            "reversed",
         )
         self._random = np.random.default_rng([simulation.seed, simulation.launches])
         self.statements = cache(self._statements)
         self._compiled, self._loop = cache(self._steps_of), cache(self._loop_of)
+        self._script = deque(simulation.script)
+        self._lines = {line for *_, line in simulation.script}
         self.ready: dict[Place, Group] = {}
         self.turn: Turn | None = None
         self._round: list[tuple[Place, Group]] = []
@@ -151,8 +155,15 @@ class Runner(Scheduler):
 
     def _by_schedule(self) -> Turn:
         ready, schedule, random = self.ready, self.simulation.schedule, self._random
-        if schedule == "lockstep":
+        if self._script and (turn := self._by_script()):
+            return turn
+        if schedule in ("lockstep", "order"):
             return Turn(place := min(ready), ready.pop(place))
+        if schedule == "reversed":
+            self.release(is_last_resort=False)
+            place = max(ready, key=lambda key: ready[key].lanes[-1])
+            warps = ready[place].lanes // self.dispatcher.memory.batch.warp
+            return Turn(place, self._take(place, warps == warps[-1]))
         if schedule == "run-until-blocked":
             place = min(ready, key=lambda key: ready[key].lanes[0])
             dispatcher = ready[place].lanes // (self.program.wave or 1)
@@ -175,6 +186,28 @@ class Runner(Scheduler):
         coins = random.random(dispatcher[-1] + 1) < 1 / 2
         chosen = coins[dispatcher] == coins[random.choice(dispatcher)]
         return Turn(place, self._take(place, chosen), random.geometric(1 / _MEAN_RANDOM_TURN))
+
+    def _by_script(self) -> Turn | None:
+        """The accesses that it names wait for their turn. It ends if the next cannot be made."""
+
+        def is_held(place: Place) -> bool:
+            statement = self.statements(place[0])[place[1]]
+            is_access = any(isinstance(it, Load | Store | Atomic) for it in statement)
+            return is_access and statement[0].location.line in self._lines
+
+        if all(map(is_held, self.ready)):
+            self.release(is_last_resort=False)
+            self._wake(even_if_stuck=True)
+        if free := [it for it in self.ready if not is_held(it)]:
+            return Turn(min(free), self.ready.pop(min(free)), 1)
+        block, thread, line = self._script.popleft()
+        batch = self.dispatcher.memory.batch
+        lane = (block - batch.serial) * batch.stride + thread
+        for place, group in self.ready.items():
+            if self.statements(place[0])[place[1]][0].location.line == line and lane in group.lanes:
+                return Turn(place, self._take(place, group.lanes == lane), 1)
+        self._script.clear()
+        return None
 
     def _wake(self, even_if_stuck: bool = False) -> None:
         spinners, self._spinners = self._spinners, []
@@ -227,7 +260,7 @@ class Runner(Scheduler):
         except Fault as fault:
             raise Stop.of(fault.finding(int(fault.lanes[0]))) from None
         turn.fuel -= 1
-        is_behind = self.simulation.schedule == "lockstep" and self.ready
+        is_behind = self.simulation.schedule in ("lockstep", "order") and self.ready
         if turn.fuel <= 0 or (is_behind and turn.place >= min(self.ready)):
             self._end_turn()
 

@@ -65,6 +65,10 @@ class Scheduler:
     def _meeting_points(self) -> list[int]:
         return flow.post_dominators(self.program.blocks)
 
+    @cached_property
+    def _has_barriers(self) -> bool:
+        return any(isinstance(it.last, Wait) for it in self.program.blocks)
+
     def _everyone(self) -> Group:
         """Starts a batch."""
         self.dispatcher.start_batch()
@@ -221,9 +225,9 @@ class Scheduler:
     def _passes(self, number: int, instr: Instr, group: Group) -> bool:
         memory = self.dispatcher.memory
         if isinstance(instr, Wait):
-            if self._nesting:
+            if self._nesting and not self.waiting.passes_on_path(number, group):
                 self._refuse_to_wait(instr, group)
-            if self.waiting.passes(number, group):
+            if self._nesting or self.waiting.passes(number, group):
                 self.record.budget.check()
                 return True
             self.waiting.park(number, group)
@@ -357,16 +361,31 @@ class Scheduler:
             raise self.record.needs_values(int(culprit), "a loop's bound", event)
         live, arms = self.live[goal], []
         finishes = np.zeros((2, len(condition)), bool)
+        clocks, batch = self.dispatcher.memory.clocks, self.dispatcher.memory.batch
+        if self._has_barriers:
+            clocks.tick()
+        before, passed = clocks.now, np.zeros((2, len(batch.blocks)), bool)
         self._nesting += 1
         for side, holds in enumerate(
             [condition, graph.as_refs(graph.negation(graph.as_value(condition)), 0)]
         ):
-            arm = group.arm(holds != 0)
+            arm, start = group.arm(holds != 0), clocks.now.time
+            if side and self._has_barriers:
+                start = clocks.tick()
             arm[PATH] = graph.both(arm[PATH], graph.as_value(holds[arm.choice.picks]))
             if (end := self._run({block.successors[side]: arm}, goal)) is not None:
                 finishes[side, arm.choice.picks[end.write_back(arm, live)]] = True
             arms.append(arm)
+            passed[side] = clocks.leave_arm(before, start)
         self._nesting -= 1
+        if passed.any():
+            blocks = (
+                np.bincount(group.lanes[it] // batch.stride, minlength=len(batch.blocks))
+                for it in finishes
+            )
+            clocks.join_arms(
+                before, passed.any(axis=0) & (passed | (np.array([*blocks]) == 0)).all(axis=0)
+            )
         deciding = graph.as_value(
             np.where(finishes[0] & finishes[1], condition, finishes[0].astype(REFS))
         )

@@ -1,5 +1,6 @@
 """What a run on concrete values needs beyond a symbolic one, and what it tells an observer."""
 
+import re
 from collections.abc import Callable
 from typing import Literal
 
@@ -15,7 +16,10 @@ from warpproof.ir.instructions import Instr
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
-SCHEDULES = ("lockstep", "run-until-blocked", "sequential", "random")
+SCHEDULES = ("lockstep", "run-until-blocked", "sequential", "random", "reversed")
+_SEEDED = re.compile(r"random:(\d{1,18})")
+_STEP = r"(\d{1,18})\.(\d{1,4})@(\d{1,9})"
+_SCRIPTED = re.compile(rf"order:{_STEP}(,{_STEP})*")
 
 
 class Touch(Struct):
@@ -91,9 +95,17 @@ class Simulation(Struct):
     """The first. The run goes on, to show what this schedule makes of it."""
     launches: int = 0
     steps: int = 0
+    script: list[tuple[int, ...]] = []
+    """For `order`: a block, a thread and a line of PTX, for each strong access in turn."""
 
     def __post_init__(self) -> None:
-        if self.schedule not in SCHEDULES:
-            raise InputError(f"no schedule is named `{self.schedule}`; use {', '.join(SCHEDULES)}")
         if self.seed < 0:
             raise InputError("the seed cannot be negative")
+        if seeded := _SEEDED.fullmatch(self.schedule):
+            self.schedule, self.seed = "random", int(seeded[1])
+        elif _SCRIPTED.fullmatch(self.schedule):
+            self.script = [tuple(map(int, it)) for it in re.findall(_STEP, self.schedule)]
+            self.schedule = "order"
+        elif self.schedule not in SCHEDULES:
+            known = f"{', '.join(SCHEDULES)}, or one that a report gives"
+            raise InputError(f"no schedule is named `{self.schedule[:40]}`; use {known}")

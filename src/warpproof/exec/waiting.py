@@ -8,14 +8,14 @@ import numpy as np
 
 from warpproof.exec.batch import WARP
 from warpproof.exec.dispatch import Dispatcher
-from warpproof.exec.groups import Group, merged
+from warpproof.exec.groups import PATH, Group, merged
 from warpproof.exec.orders.turns import Turns
 from warpproof.exec.sync import warps
 from warpproof.exec.sync.warps import EVERYONE, Meeting
 from warpproof.findings import Event, Stop
 from warpproof.graph.refs import BITS, REFS, Value, uniform
 from warpproof.ir import spinning
-from warpproof.ir.instructions import Barrier, Collective, PhaseWait, Turn
+from warpproof.ir.instructions import Barrier, Collective, PhaseWait, Turn, is_collective
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
@@ -68,6 +68,20 @@ class Waiting:
             self._meet([(number, group)], uniform(masks))
             return True
         return False
+
+    def passes_on_path(self, number: int, group: Group) -> bool:
+        """The same under a path condition, which must be one for a whole block or warp."""
+        instr, batch = self.program.blocks[number].last, self.dispatcher.memory.batch
+        is_exchange = is_collective(instr, *warps.EXCHANGES, "mma")
+        width = WARP if is_exchange else batch.stride
+        paths = self.dispatcher.record.shapes.of(self.graph.as_refs(group[PATH], len(group.lanes)))
+        is_uniform = (paths[1:] == paths[:-1]) | (np.diff(group.lanes // width) > 0)
+        if batch.wave or not (is_uniform.all() and batch.covers(group, width)):
+            return False
+        if isinstance(instr, Barrier):
+            return self.dispatcher.barriers.pass_at_once(instr, group, is_certain=False)
+        mask = group[instr.operands[0]]
+        return is_exchange and type(mask) is int and mask == EVERYONE and self.passes(number, group)
 
     def park(self, number: int, group: Group) -> None:
         if number in self.parked:

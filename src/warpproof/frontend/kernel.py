@@ -21,8 +21,9 @@ class Kernel:
     A host function is called with no brackets.
     """
 
-    def __init__(self, file: Path, name: str | None, build: Build) -> None:
+    def __init__(self, file: Path, name: str | None, build: Build, is_cooperative: bool) -> None:
         self._file, self._name, self._build = file, name, build
+        self._is_cooperative = is_cooperative
         self._modules: Modules = {}
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Callable[..., None]:
@@ -51,7 +52,7 @@ class Kernel:
         self, grid: Sequence[int], block: Sequence[int], shared: int, arguments: Any
     ) -> None:
         from warpproof.frontend.structs import laid_out, members_of
-        from warpproof.frontend.torch.launches import launch
+        from warpproof.frontend.torch.launches import Manner, launch
 
         build = replace(self._build, arch=(host := _session()).arch)
         module, entry = load_module(self._file, self._name, build, self._modules)
@@ -66,7 +67,8 @@ class Kernel:
         if any(it.space in ("global", "const") for it in own):
             self._require_one_way(host, "kernels")
         given = [it if members_of(it) is None else laid_out(it)[0] for it in arguments]
-        launch(module, entry, self._name or entry.name, grid, block, shared, lambda _: given)
+        name, manner = self._name or entry.name, Manner(self._is_cooperative or None)
+        launch(module, entry, name, grid, block, shared, lambda _: given, manner)
 
 
 def _session() -> "Session":

@@ -54,10 +54,14 @@ class Source(Struct):
     """Whether its values lie within its type's range, as those of a real array do."""
     wanted: dict[str, Range] = {}
     """The user's ranges, for all inputs."""
+    needed: tuple[int, int] | None = None
+    """For an index, the values on which the reference is defined."""
 
     @property
     def limits(self) -> Range | None:
-        """The least and the greatest value, if the user has given it a range."""
+        """The least and the greatest value, if it has a range."""
+        if self.needed is not None:
+            return self.needed
         default = self.wanted.get(EVERY_INPUT) if self.type.is_float else None
         if (wanted := self.wanted.get(self.name.rstrip(CALL_MARK), default)) is None:
             return None

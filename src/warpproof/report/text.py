@@ -24,6 +24,7 @@ from warpproof.report import floats
 from warpproof.report.source import ptx_place, source_lines
 
 _MOST_INPUTS = _MOST_KINDS = 8
+_LONGEST_SCHEDULE = 400
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -162,6 +163,7 @@ def report(result: Report, is_one_of_many: bool = False) -> str:
     head = f"{result.verdict}{side}: {result.summary}"
     lines = _details(result.finding) if result.finding else []
     lines += _inputs(result.witness) if result.witness else []
+    lines += map(_schedule, result.finding.schedules if result.finding else ())
     for name, tree in result.finding.trees.items() if result.finding else ():
         lines += [f"{name}:", *(f"  {line}" for line in tree_lines(tree))]
     lines += _divergence(result.divergence) if result.divergence else []
@@ -183,6 +185,13 @@ def report(result: Report, is_one_of_many: bool = False) -> str:
     if result.expect is not None and result.verdict not in result.expect:
         lines.insert(0, f"EXPECTED {' or '.join(result.expect)}")
     return printable("\n  ".join([f"{result.name}: {head}" if is_one_of_many else head, *lines]))
+
+
+def _schedule(schedule: str) -> str:
+    is_short = len(schedule) <= _LONGEST_SCHEDULE
+    return (
+        f"`run --schedule {schedule}` shows it" if is_short else "--json has a schedule for `run`"
+    )
 
 
 def _wrap(wrap: Wrap) -> str:

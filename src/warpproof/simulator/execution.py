@@ -166,7 +166,8 @@ def report_of(
     name: str, launches: list[Report], finding: Finding | None, schedule: str, budget: Budget
 ) -> Report:
     amount = "1 launch" if len(launches) == 1 else f"{len(launches):,} launches"
-    summary = f"{amount} ran in the {schedule} schedule, with no fault on these inputs"
+    name_of_schedule = "given" if schedule.startswith("order:") else schedule
+    summary = f"{amount} ran in the {name_of_schedule} schedule, with no fault on these inputs"
     report = Report(name=name, verdict="ran", summary=summary, seconds=round(budget.elapsed, 3))
     for field in ("warnings", "notes", "assumptions"):
         texts = (text for it in launches for text in getattr(it, field))

@@ -72,15 +72,22 @@ class Functions:
         except Stop as end:
             yield end.report(self.task.name)
             return
-        route = Route(self.task, self.options)
+        route, notes = Route(self.task, self.options), []
+        examples.keep_named(self.options.keep)
         while True:
             tuning.start()
             report = check(variant := route.variant(tuning, layout))
-            if report.verdict == "unsupported" and (
-                variant.context.record.is_to_be_repeated
-                or examples.keep(variant.context.record.needed)
-            ):
+            record = variant.context.record
+            is_repeated = report.verdict == "unsupported" and (
+                record.is_to_be_repeated or examples.keep(record.needed)
+            )
+            if note := variant.indices and variant.indices.give_up(None if is_repeated else report):
+                notes.append(note)
+            if is_repeated or note:
                 continue
+            examples.require_values(record.needed if report.verdict == "unsupported" else set())
+            report.notes += notes
+            del record
             if (answer := route.answer(variant, report)) is None:
                 del variant
                 gc.collect(0)

@@ -18,6 +18,7 @@ from warpproof.exec.setup.inputs import Inputs, LeftBehind, unset_variables
 from warpproof.exec.storage.cells import Paged
 from warpproof.findings import Coverage, InputError, Report, Stop, Witness
 from warpproof.graph.arrays import distinct
+from warpproof.ir.types import Lanes
 from warpproof.launch.arg_syntax import blocks_text
 from warpproof.launch.model import CALL_MARK, Array, Case
 from warpproof.report import snippets
@@ -63,6 +64,7 @@ class CaseLaunches(Variant):
         if any(math.prod(launch.grid) > 1 for launch in case.candidate + case.reference):
             self._coverage = Coverage(blocks=report.blocks)
         self.record.assume("arrays do not overlap")
+        self.record.lists_cells = not self.record.is_by_classes
         self.record.may_vary = not (case.reference or context.graph.is_bitwise)
         load = partial(kernels.load, as_written=context.graph.is_bitwise)
         self._sides = {
@@ -109,6 +111,15 @@ class CaseLaunches(Variant):
             values.append(str(value + 0) if is_written else witnesses.NOT_WRITTEN)
         return values
 
+    def simulated(self, witness: Witness, schedule: str, budget: Budget) -> dict[str, Lanes]:
+        from warpproof.simulator.execution import Execution
+
+        if (jobs := self.jobs(witness)) is None:
+            return {}
+        if (run := Execution(replace(jobs[1], schedule=schedule), budget).run()).finding:
+            raise Stop.of(run.finding)
+        return {it.name: run.values(it.name) for it in self.arrays}
+
     def _run(self) -> list[Pair]:
         return self._run_both_at_once() if self._may_run_both_at_once() else self._run_in_turn()
 
@@ -138,19 +149,17 @@ class CaseLaunches(Variant):
 
     def _check_gathers(self) -> None:
         gathers, self._gathers = self._gathers, {}
+        self.record.gathers = []
         if not any(gathers.values()):
             return
-        from warpproof.check.gathers import Gathers
+        from warpproof.check.gathers import check_sides
 
-        check = Gathers(self.record, self.context.prover)
-        for number, role in enumerate(sorted(gathers, reverse=True)):
-            self.context.report.side = role if self.case.reference else None
-            if number:
-                check.check_candidate(gathers[role])
-            elif ranges := check.check_alone(gathers[role], role == "reference"):
-                self._coverage = replace(self._coverage, ranges=self._coverage.ranges or ranges)
-                self.record.assume(f"indices are in range: {ranges}")
-            obligations.discharge(self.record, self.context.prover)
+        ranges = check_sides(
+            self.context,
+            [gathers[it] for it in sorted(gathers, reverse=True)],
+            bool(self.case.reference),
+        )
+        self._coverage = replace(self._coverage, ranges=self._coverage.ranges or ranges)
 
     def _compared(self, side: Side) -> list[Array]:
         """With the inputs that it writes after all, unless the user has picked the arrays."""

@@ -4,8 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,18 +16,18 @@ from torch.utils._pytree import tree_map, tree_map_only
 from warpproof.audit import samples
 from warpproof.check.context import Context
 from warpproof.check.outputs import Pair
-from warpproof.findings import InputError, Stop, Witness
 from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch import library_settings, objects, placement
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Function, held_by, restoring, state_of
 from warpproof.frontend.torch.python_state import Snapshot
-from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.refs import source_of
 from warpproof.ir.types import Lanes
-from warpproof.runtime.budget import Budget
 from warpproof.subjects.calls import Given
 from warpproof.tiles.nodes import Leaf, View
+
+if TYPE_CHECKING:
+    from warpproof.frontend.torch.concrete import RealHost
 
 Values = Callable[[str, Tensor], Lanes | Tensor]
 """From an input's name and its example, to its elements."""
@@ -186,28 +185,13 @@ class Reference:
                 return {}
 
 
-def on_witness(
-    given: Given,
-    witness: Witness,
-    arch: str,
-    budget: Budget,
-    function: Function,
-    side: int,
-    tuning: Tuning,
-) -> object | None:
-    """The witness's element, with the side's kernels on the simulator."""
-    from warpproof.frontend.torch.concrete import real_host, witness_values
+def simulated(
+    given: Given, function: Function, side: int, values: Values, host: "RealHost", keep: Any = None
+) -> dict[str, Any]:
+    """`call`, with the side's kernels on the simulator. `host` then has its first fault."""
 
     def run(make: Callable[[], Any]) -> Any:
-        with pretend_gpu(arch):
+        with pretend_gpu(host.gpu.arch):
             return host.call(make)
 
-    host = real_host(arch, budget, tuning)
-    try:
-        found = call(given, function, side, partial(witness_values, witness), run)
-    except InputError as error:
-        raise Stop("error", str(error)) from None
-    if host.fault and witness.index is None:
-        raise Stop.of(host.fault)
-    values = found.get(str(witness.array))
-    return None if values is None else values[witness.index] + 0
+    return call(given, function, side, values, run, keep=keep)

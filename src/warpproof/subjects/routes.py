@@ -8,6 +8,7 @@ from warpproof.frontend.torch.heap import MAX_ELEMENTS
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.options import Options
 from warpproof.subjects.by_classes import ByClasses
+from warpproof.subjects.index_inputs import Indices
 from warpproof.subjects.traced import Task, Traced
 
 _NODES_WORTH_BUILDING = 1 << 25
@@ -19,7 +20,7 @@ class Route:
     """For one variant."""
 
     def __init__(self, task: Task, options: Options) -> None:
-        self._task = task
+        self._task, self._may_index = task, options.mode != "bits"
         is_whole = options.blocks in (None, "all") and task.most_built is not None
         self._may_use_classes = is_whole and not task.examples.is_numpy
         may_prefer = self._may_use_classes and not options.wants_every_element
@@ -32,6 +33,7 @@ class Route:
             return ByClasses(self._task, tuning, layout)
         variant = Traced(self._task, tuning, layout)
         variant.most_nodes = self._most_nodes
+        variant.indices = Indices(self._task.examples) if self._may_index else None
         return variant
 
     def answer(self, variant: Traced, report: Report) -> Report | None:

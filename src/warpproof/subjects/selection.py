@@ -81,10 +81,12 @@ def host_code(
 
         refuse("a model file", examples=len(examples))
         return ModelFiles(paths, compares, options, budget)
+    from warpproof.frontend.torch.blanks import note_call
     from warpproof.subjects.functions import Functions
     from warpproof.subjects.traced import Task
 
     names, functions = ", ".join(map(name_of, given)), [it for it in given if callable(it)]
+    note_call(examples)
     return Functions(Task(f"({names})" if compares else names, functions, list(examples)), options)
 
 
@@ -141,7 +143,8 @@ def _launch(file: Path, options: Options, side: int) -> Launch:
     kernel = options.kernel2 if side else options.kernel or options.kernel1
     shape = own("grid"), own("block"), own("params")
     shared = arg_syntax.integer(str(own("dyn_shared")), "dyn_shared")
-    return arg_syntax.launch(file, kernel, *shape, shared, own("globals") or {}, options.build)
+    launch = arg_syntax.launch(file, kernel, *shape, shared, own("globals") or {}, options.build)
+    return replace(launch, is_cooperative=options.cooperative or None)
 
 
 def _picked(file: Path, options: Options) -> Case:

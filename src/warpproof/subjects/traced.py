@@ -18,7 +18,7 @@ from warpproof.check.outputs import Pair
 from warpproof.check.subject import Execution, Variant
 from warpproof.exec.record import Record
 from warpproof.exec.setup.inputs import unset_variables
-from warpproof.findings import Coverage, Finding, Report, Stop, Witness
+from warpproof.findings import Coverage, Finding, InputError, Report, Stop, Witness
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Examples, Function
 from warpproof.frontend.torch.gradients import Layout
@@ -36,6 +36,7 @@ from warpproof.runtime.budget import Budget
 from warpproof.subjects import call_pairs, real_calls
 from warpproof.subjects.calls import Caller, Given, Results
 from warpproof.subjects.contents import Built, Contents, Match
+from warpproof.subjects.index_inputs import Indices
 from warpproof.subjects.shared_layers import SharedLayers
 
 if TYPE_CHECKING:
@@ -83,6 +84,8 @@ class Traced(Variant):
         self._hosts: dict[int, Session] = {}
         self.layers: SharedLayers | None = None
         self.most_nodes, self.patience = math.inf, task.patience
+        self.indices: Indices | None = None
+        """If set, index inputs may stay symbolic."""
 
     @property
     def other_layouts(self) -> list[Layout]:
@@ -103,7 +106,10 @@ class Traced(Variant):
             context.record.assume(assumption)
         if task.written_out is not None:
             self.layers = SharedLayers(context, task.written_out)
+        if self.indices:
+            self.indices.start(context)
         self._run_sides()
+        ranges = self.indices.ranges(len(task.functions) > 1) if self.indices else ""
         calls, record, matches = self.calls, context.record, self._operands_of_layers()
         context.report.side, compares = None, len(calls) > 1
         for context.call in range(len(calls[0]) if not record.doubt else 0):
@@ -120,6 +126,7 @@ class Traced(Variant):
             blocks=context.report.blocks if is_partial else "all",
             arch=options.arch,
             calls=len(calls[0]),
+            ranges=ranges,
             kept=tuple(sorted(self.examples.kept)),
             shared_layers=len(self.layers.calls) if self.layers else 0,
         )
@@ -177,6 +184,8 @@ class Traced(Variant):
         )
         host.are_equal, host.blocks = self._are_equal, self._blocks
         host.shared_results = partial(self.layers.results, side) if self.layers else None
+        if self.indices:
+            host.admits_index = self.indices.before_side(side, is_leading=not side)
         host.requires_kernel = context.options.require_kernel
         caller, calls = Caller(host, self.given, task.functions[side], side), []
         try:
@@ -325,10 +334,34 @@ class Traced(Variant):
             or (self.tuning.is_timed and not witness.is_replayed)
         ):
             return None
-        run = partial(real_calls.on_witness, self.given, witness, self.context.options.arch, budget)
-        sides = enumerate(self.task.functions)
-        values = [run(function, side, self.tuning.repeated()) for side, function in sides]
-        return None if None in values else list(map(str, values))
+        values = []
+        for side in range(len(self.task.functions)):
+            found, fault = self._on_witness(witness, side, budget)
+            if fault and witness.index is None:
+                raise Stop.of(fault)
+            values.append(found.get(str(witness.array)))
+        known = [str(it[witness.index] + 0) for it in values if it is not None]
+        return known if len(known) == len(values) else None
+
+    def simulated(self, witness: Witness, schedule: str, budget: Budget) -> dict[str, Lanes]:
+        if not self.is_whole:
+            return {}
+        found, fault = self._on_witness(witness, len(self.task.functions) - 1, budget, schedule)
+        if fault:
+            raise Stop.of(fault)
+        return found
+
+    def _on_witness(
+        self, witness: Witness, side: int, budget: Budget, schedule: str = "lockstep"
+    ) -> tuple[dict[str, Lanes], Finding | None]:
+        from warpproof.frontend.torch.concrete import real_host, witness_values
+
+        host = real_host(self.context.options.arch, budget, self.tuning.repeated(), schedule)
+        function, values = self.task.functions[side], partial(witness_values, witness)
+        try:
+            return real_calls.simulated(self.given, function, side, values, host), host.fault
+        except InputError as error:
+            raise Stop("error", str(error)) from None
 
     def eager(self, pair: Pair, context: Context) -> Eager | None:
         """One call is made, so the reference must be as it was before its first."""

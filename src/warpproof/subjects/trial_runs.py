@@ -1,6 +1,5 @@
 """Runs both sides once on ordinary inputs, as a test on a GPU would. That is no proof."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +7,6 @@ import torch
 from torch import Tensor
 
 from warpproof.findings import Failed, InputError, Report, Stop
-from warpproof.frontend.fake_gpu import pretend_gpu
 from warpproof.frontend.torch.concrete import real_host
 from warpproof.frontend.torch.heap import type_of
 from warpproof.frontend.torch.tuning import Tuning
@@ -68,11 +66,7 @@ def _run(
     host, given = real_host(options.arch, budget, tuning), Given(task.examples, {}, None)
     budget.stage = lambda: "running the file on ordinary inputs"
 
-    def run(call: Callable[[], Any]) -> Any:
-        with pretend_gpu(options.arch):
-            return host.call(call)
-
-    found = real_calls.call(given, task.functions[side], side, values.get, run, keep=_copy)
+    found = real_calls.simulated(given, task.functions[side], side, values.get, host, _copy)
     if host.fault and host.fault.verdict == "race":  # only a check can tell a harmless one
         message = f"a run on ordinary inputs has a race: {host.fault.message}"
         raise Stop.of(Failed("unknown", message, host.fault.events))

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from warpproof.exec.groups import PATH, Group
 from warpproof.exec.memory import atomics, indirect
 from warpproof.exec.memory.addressing import Memory
-from warpproof.exec.memory.places import Request
+from warpproof.exec.memory.places import Request, pick
 from warpproof.exec.ordering.log import EXCHANGE, READ
 from warpproof.exec.storage.sites import Site
 from warpproof.graph.refs import Value
@@ -90,8 +92,13 @@ def atomic(memory: Memory, instr: Atomic) -> Step:
         values = [group[source] for source in sources]
         if memory.record.simulation is None:
             indirect.change(memory, request, values, change)
-        else:
+        elif memory.record.simulation.schedule != "reversed":
             group.update(zip(instr.results, atomics.perform(memory, request, instr, values)))
+        else:
+            back = np.arange(len(group.lanes))[::-1]
+            request = Request(site, group.lanes[back], pick(request.address, back))
+            olds = atomics.perform(memory, request, instr, [pick(it, back) for it in values])
+            group.update(zip(instr.results, (it[back] for it in olds)))
 
     return step
 

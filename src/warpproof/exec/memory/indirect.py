@@ -135,12 +135,13 @@ def _anywhere(
         and site.size >= storage.width
     ):
         return _gather(memory, request, storage, all(it and it.is_safe for it in found))
-    targets = list(itertools.takewhile(bool, found))
+    targets = list(itertools.takewhile(bool, found)) if memory.record.lists_cells else []
     if len(targets) < len(addresses) or not Scatter.is_small(listed := list(filter(None, targets))):
         user = memory.batch.event(request.lanes.item(0), "uses it", site.location)
         raise memory.record.needs_values(
             addresses[len(targets) % len(addresses)], "an address", user
         )
+    memory.record.on_index(addresses[0])
     guarded = Scatter(memory, request, listed, READ if is_read else WRITE)
     return guarded.read(action) if values is None else guarded.change(action, values)
 

@@ -148,13 +148,12 @@ class Scatter:
         values = (
             [graph.as_refs(it, size) for it in action(self._guarded(), []) or ()] if size else []
         )
-        is_last = np.append(self.ranks[1:] == 0, True)
-        by_rank = np.argsort(-self.ranks, kind="stable")
+        by_rank = np.argsort(self.ranks, kind="stable")
         choose = select(UNSIGNED[8 * site.size])
         for at in (
             np.split(by_rank, np.flatnonzero(np.diff(self.ranks[by_rank])) + 1) if size else ()
         ):
-            lanes, guards = self.owners[at], np.where(is_last[at], 1, self.guards[at])
+            lanes, guards = self.owners[at], np.where(self.ranks[at], self.guards[at], 1)
             for row, own in zip(results, values):
                 row[lanes] = graph.on_refs(choose, guards, own[at], row[lanes])
         self.memory.last_scatter = self.key, list(results), values

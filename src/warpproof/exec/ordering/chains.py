@@ -118,13 +118,14 @@ class Gossip:
 
     def known_at(self, points: Points) -> Lanes:
         known: Lanes = self.own[points.threads]
-        has_met = (points.blocks | points.warps | points.rows) > 0
+        has_met = (points.blocks | points.warps | points.rows | len(self.clocks.arms)) > 0
         blocks = np.where(has_met, points.threads // self.clocks.stride, -1)
         for block in self._learnt.keys() & set(blocks.tolist()):
             threads, times, bits = zip(*self._learnt[block])
             own = np.flatnonzero(blocks == block)
             some = points[own]
-            warps = np.where(some.warps > some.blocks, some.threads // WARP, -1)
+            is_apart = (some.warps > some.blocks) | bool(self.clocks.arms)
+            warps = np.where(is_apart, some.threads // WARP + (some.times << 32), -1)
             keys = zip(*(it.tolist() for it in (some.blocks, warps, some.warps, some.rows)))
             kinds: dict[tuple[int, ...], int] = {}
             which = np.array([kinds.setdefault(key, at) for at, key in enumerate(keys)])

@@ -52,6 +52,13 @@ class Points(Struct):
         return Points(*(column[chosen] for column in astuple(self)))
 
 
+class Arm(Struct):
+    """One side of a branch on the inputs, with barriers in it. They order only its own accesses."""
+
+    start: int
+    end: Moment
+
+
 def _with(array: Lanes, where: Lanes, value: int) -> Lanes:
     result = array.copy()
     result[where] = value
@@ -66,6 +73,7 @@ class Clocks:
         self.table = np.zeros((16, stride + 8), np.int64)
         self._rows = 1
         self._agents: dict[Hashable, int] = {}
+        self.arms: list[Arm] = []
         self.barriers: dict[tuple[int, int], Location] = {}
         """By batch and time."""
         self.meetings: list[tuple[Moment, Lanes, Location]] = []
@@ -156,6 +164,20 @@ class Clocks:
         for unit in () if present is whole else np.flatnonzero((present > 0) & ~whole).tolist():
             self.synchronise(lanes[lanes // width == unit])
 
+    def leave_arm(self, before: Moment, start: int) -> Lanes:
+        """Goes back to the clocks before it. Says which blocks passed a barrier there."""
+        end = self.now
+        if end.blocks is not before.blocks or end.warps is not before.warps:
+            self.arms.append(Arm(start, replace(end, time=end.time + 1)))
+            self.now = replace(before, time=end.time + 1)
+        passed: Lanes = end.blocks > before.blocks
+        return passed
+
+    def join_arms(self, before: Moment, passed: Lanes) -> None:
+        """These blocks passed a barrier, whichever arm they took."""
+        if passed.any():
+            self.now = replace(self.now, blocks=_with(self.now.blocks, passed, before.time))
+
     @contextmanager
     def as_warps(self) -> Iterator[None]:
         """For accesses that a warp makes as a whole: they follow all that any lane knows of."""
@@ -178,6 +200,15 @@ class Clocks:
         )
         if points.rows.any():
             heard |= self.table[points.rows, threads % self.stride] > times
+        for arm in self.arms:
+            end, lanes = arm.end, threads - arm.end.batch.serial * self.stride
+            is_inside = (lanes >= 0) & (lanes < len(end.rows)) & (times >= arm.start)
+            lanes = lanes * is_inside
+            by_warp = (points.threads // WARP == threads // WARP) & (
+                end.warps[lanes // WARP] > times
+            )
+            is_over = (end.blocks[lanes // self.stride] > times) | by_warp
+            heard = heard | (is_inside & is_over & (points.times >= end.time))
         return heard
 
     def follows(self, moment: Moment, lanes: Lanes, others: Lanes, time: Lanes | int) -> Lanes:

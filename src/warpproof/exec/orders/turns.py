@@ -234,5 +234,8 @@ class Turns:
     def schedule(self) -> str:
         """For `run`, if this order is an interleaving."""
         waiters = (it.waiter for it in self.order.events)
-        steps = ",".join(f"{it.lane}@{it.instr.location.line}" for it in waiters)
+        numbers = self.memory.batch.numbers
+        steps = ",".join(
+            "{}.{}@{}".format(*numbers(it.lane), it.instr.location.line) for it in waiters
+        )
         return "" if self.order.stale or not steps else f"order:{steps}"

@@ -54,7 +54,7 @@ class Barriers:
         self._has_arrived = np.zeros(len(self.batch.exists), bool)
         self.results = np.zeros(len(self.batch.exists), np.int64)
 
-    def pass_at_once(self, instr: Barrier, group: Group) -> bool:
+    def pass_at_once(self, instr: Barrier, group: Group, is_certain: bool = True) -> bool:
         """The usual case: whole blocks stand at one barrier."""
         batch, (number, count) = self.batch, (group[register] for register in instr.operands[:2])
         is_plain = (
@@ -68,7 +68,8 @@ class Barriers:
             return False
         self.clocks.synchronise_each(group.lanes, batch.stride, instr.location)
         self.clocks.note_meeting(group.lanes, instr.location)
-        self._retire(group.lanes)
+        if is_certain:
+            self._retire(group.lanes)
         return True
 
     def _retire(self, lanes: Lanes) -> None:
@@ -154,6 +155,7 @@ class Barriers:
         ]
         if rivals or 0 < arrival.count <= len(others) * WARP:
             self.has_surplus = True
+            self.record.suspect()
             message = f"which arrivals at barrier {number} pair up depends on the schedule"
             self.record.doubts(message, self._event((rivals or others)[0]), self._event(arrival))
         others.append(arrival)

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from warpproof.exec.batch import WARP
 from warpproof.exec.memory import benign_races
@@ -19,7 +19,7 @@ from warpproof.exec.ordering.happens_before import HappensBefore
 from warpproof.exec.ordering.log import ATOMIC, EXCHANGE, READ, WRITE, Entry, Log
 from warpproof.exec.record import Obligation, Record
 from warpproof.exec.storage.cells import Cells, Paged
-from warpproof.findings import Event, Finding, Location, Passage, Stop
+from warpproof.findings import Event, Finding, Location, Passage, SpareRead, Stop
 from warpproof.graph.arrays import distinct
 from warpproof.ir.instructions import Scope, Via
 from warpproof.ir.types import Lanes
@@ -50,7 +50,8 @@ def check(storage: Cells, clocks: HappensBefore, record: Record) -> None:
         except Stop as end:
             if end.finding.verdict != "race":
                 raise
-            simulation.race = end.finding
+            is_spare = isinstance(end, benign_races.ReadsRace)
+            simulation.race = SpareRead(*astuple(end.finding)) if is_spare else end.finding
 
 
 def _check(storage: Cells, log: Log, clocks: HappensBefore, record: Record) -> None:
@@ -280,6 +281,11 @@ class _Accesses:
             blocks, bounds = self.thread // self.clocks.stride, np.searchsorted(run, distinct(run))
             is_mixed = np.minimum.reduceat(blocks, bounds) != np.maximum.reduceat(blocks, bounds)
             troubled.append(self.cell[narrow[is_mixed[run[narrow]]]])
+        if self.clocks.arms:  # an access that some inputs skip does not pass an order on
+            stretch = np.searchsorted(
+                np.sort([it.end.time for it in self.clocks.arms]), self.time, "right"
+            )
+            troubled.append(self.cell[1:][same_cell & (stretch[1:] != stretch[:-1])])
         cells = distinct(np.concatenate(troubled))
         # Atomics whose order is accounted for cannot race with each other.
         cells = cells[np.isin(cells, self.cell[(self.scope < 2) | (self.kind != _ATOMIC)])]

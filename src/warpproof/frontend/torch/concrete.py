@@ -34,9 +34,11 @@ from warpproof.simulator.execution import Execution, Job
 Execute = Callable[[tuple[Array, ...], list[tuple[Program, Launch]], Data], Execution]
 
 
-def simulated(gpu: Gpu, budget: Budget) -> Execute:
+def simulated(gpu: Gpu, budget: Budget, schedule: str = "lockstep") -> Execute:
     def execute(arrays: Any, launches: Any, data: Data) -> Execution:
-        job = Job(launches[0][0].name, arrays, launches, data, gpu.capability, is_from_host=True)
+        job = Job(
+            launches[0][0].name, arrays, launches, data, gpu.capability, "all", schedule, True
+        )
         return Execution(job, budget).run()
 
     return execute
@@ -155,9 +157,9 @@ class RealHost(Session):
         return int(np.argmax(found)) if found is not None and found.any() else None
 
 
-def real_host(arch: str, budget: Budget, tuning: Tuning) -> RealHost:
+def real_host(arch: str, budget: Budget, tuning: Tuning, schedule: str = "lockstep") -> RealHost:
     record = Record(Graph(is_bitwise=True), budget)
-    return RealHost(record, arch, tuning, simulated(gpu_of(arch), budget))
+    return RealHost(record, arch, tuning, simulated(gpu_of(arch), budget, schedule))
 
 
 binding_for.register(RealHost, RealBinding)

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 from torch import Tensor, UntypedStorage
 from torch.nn import Module, Parameter
 
+from warpproof.findings import InputError, Range
 from warpproof.frontend.torch import objects, placement
+from warpproof.frontend.torch.blanks import holds_values
 from warpproof.frontend.torch.elements import Values
 from warpproof.frontend.torch.heap import Heap, describe, require_small, within
 from warpproof.frontend.torch.likeness import untouched
@@ -215,10 +217,31 @@ class Examples:
         fresh = {
             name
             for name in {it.rstrip(CALL_MARK) for it in names} - self.kept
-            if name in self.tensors and not self.tensors[name].is_meta
+            if name in self.tensors and holds_values(self.tensors[name])
         }
         self.kept |= fresh
         return bool(fresh)
+
+    def keep_named(self, names: Sequence[str]) -> None:
+        for name in sorted(set(names) - self.tensors.keys()):
+            raise InputError(f"cannot keep `{name}`; the inputs are: {', '.join(self.tensors)}")
+        self.require_values(set(names))
+        self.kept.update(names)
+
+    def require_values(self, names: set[str]) -> None:
+        for name in sorted(it.rstrip(CALL_MARK) for it in names):
+            if name in self.tensors and not holds_values(self.tensors[name]):
+                raise InputError(
+                    f"`{name}` must keep its example's values, but that example holds none; "
+                    "pass one with real values, and not from `torch.empty` or on `meta`"
+                )
+
+    def is_within(self, name: str, limits: Range | None) -> bool:
+        """Whether the example's values are, if it holds any."""
+        if (tensor := self.tensors.get(name)) is None or limits is None:
+            return False
+        values = tensor.detach().long() if holds_values(tensor) else torch.zeros(0)
+        return bool(((limits[0] <= values) & (values <= limits[1])).all())
 
     def declare(self, heap: Heap) -> dict[str, Values]:
         if not heap.is_lazy:

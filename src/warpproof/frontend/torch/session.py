@@ -76,6 +76,8 @@ class Session(ABC):
         """Where a GPU's allocator would have put a tensor in the place of one that was freed."""
         self.effects: list[Effect] = []
         """One for each launch."""
+        self.admits_index: Callable[[Lanes, int], bool] = lambda *_: False
+        """Whether an operator's indices into so many elements may stay symbolic."""
         self.are_equal: Callable[[Lanes, Lanes, Type], bool] = lambda *_: False
         """Whether values are proved equal, as the check counts that."""
         self.kernels: dict[str, None] = {}

@@ -28,10 +28,12 @@ from warpproof.frontend.torch.likeness import (
 )
 from warpproof.frontend.torch.rules.attention import attention
 from warpproof.frontend.torch.rules.indexing import CHOSEN, DECOMPOSITIONS, put_where
+from warpproof.frontend.torch.rules.symbolic_index import MOST_CHOICES, SymbolicIndex
 from warpproof.frontend.torch.rules.table import RULES, has_rule, rule_for
 from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.unwritten import ALLOCATING
 from warpproof.graph.refs import is_node
+from warpproof.ir.types import Lanes
 from warpproof.runtime.budget import watched_by
 
 Function = Callable[..., Any]
@@ -418,11 +420,55 @@ class Tracer(TorchDispatchMode):
                 return put_where
         return None
 
+    def _by_cases(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Tensor | None:
+        """For one symbolic index. A store that does not add is undefined if two are equal."""
+        adds = name == "scatter_add" or (name.endswith("index_put") and any(args[3:4]))
+        found = [it for it in SymbolicIndex.candidates(name, args) if self._real(it.tensor) is None]
+        if len(found) != 1 or self.heap.is_lazy or (name in _STORING and not adds):
+            return None
+        (index,), positions = found, (_MOVING | _STORING)[name]
+        values = self.heap.read(index.tensor)
+        index.args = [
+            it if at in positions else tree_map_only(Tensor, self._known_or_same, it)
+            for at, it in enumerate(args)
+        ]
+        index.args = index.given(torch.zeros(values.shape, dtype=torch.long))
+        like = self._likeness(operator, index.args, kwargs)
+        if not (values.refs.size and like.numel()):
+            return None
+        with self._covering(operator):
+            spread = index.spread(values)
+        if spread.refs.size * index.extent > MOST_CHOICES or not self.host.admits_index(
+            values.refs, index.extent
+        ):
+            return None
+        sources, base = tensors_in([args[at] for at in positions]), self.heap.read(args[0])
+        with self._covering(operator):
+            result = base.to(compute_type(base.type)) if adds else None
+            for value in range(index.extent):
+                given, is_it = index.constant(value), spread.equals(value)
+                if result is not None and adds:
+                    at, addends = self._places(name, given)
+                    result = result.add_at(at, is_it.choose(addends.to(result.type), 0))
+                    self.host.reorders = True
+                    continue
+                moved = base.with_refs(
+                    operator(torch.from_numpy(base.refs), *given[1:], **kwargs).numpy()
+                )
+                result = moved if result is None else is_it.choose(moved, result)
+            assert result is not None
+            return self._tensor(like, result, sources)
+
+    def _known_or_same(self, tensor: Tensor) -> Tensor:
+        return real if (real := self._real(tensor)) is not None else tensor
+
     def _indexed(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
         if "reduce" in kwargs:
             raise self._not_covered(operator)
         if function := self._without_values(name, args):
             return self._decomposed(operator, function, args, kwargs)
+        if (chosen := self._by_cases(operator, name, args, kwargs)) is not None:
+            return chosen
         positions = (_MOVING | _STORING)[name]
         sources = tensors_in([args[at] for at in positions if at < len(args)])
         known = partial(tree_map_only, Tensor, self.host.values_of)
@@ -446,22 +492,28 @@ class Tracer(TorchDispatchMode):
             moved = operator(*operands, **kwargs)
             return self._tensor(like, zero.with_refs(moved.numpy()), sources)
 
-    def _stored(self, name: str, given: list[Any]) -> Elements:
+    def _places(self, name: str, given: list[Any]) -> tuple[Lanes, Elements]:
+        """The flat position of each value that is stored, and those values."""
         base, source = self.heap.read(given[0]), given[_STORING[name][1]]
         values = self.heap.read(source) if isinstance(source, Tensor) else base.like(source)
         places = torch.arange(given[0].numel()).view(base.shape)
         if name.startswith("scatter"):
-            if not given[2].numel():
-                return base
             at = places.gather(given[1], given[2]).numpy()
             values = values[tuple(map(slice, at.shape[: len(values.shape)]))]
         else:
             at = torch.ops.aten.index(places, given[1]).numpy()
         refs = np.broadcast_to(values.refs, (1,) * len(values.shape) + at.shape).reshape(at.shape)
+        return at, values.with_refs(refs)
+
+    def _stored(self, name: str, given: list[Any]) -> Elements:
+        base = self.heap.read(given[0])
+        if name.startswith("scatter") and not given[2].numel():
+            return base
+        at, values = self._places(name, given)
         if name == "scatter_add" or (name.endswith("index_put") and any(given[3:4])):
             self.host.reorders = True
-            return base.to(compute_type(base.type)).add_at(at, values.with_refs(refs))
-        base.refs.flat[at.ravel()] = refs.ravel()
-        if (base.refs.flat[at.ravel()] != refs.ravel()).any():
+            return base.to(compute_type(base.type)).add_at(at, values)
+        base.refs.flat[at.ravel()] = values.refs.ravel()
+        if (base.refs.flat[at.ravel()] != values.refs.ravel()).any():
             raise self.host.unsupported("an index repeats, and a GPU may store either value")
         return base
