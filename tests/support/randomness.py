@@ -14,7 +14,7 @@ from hypothesis.internal.conjecture import providers
 # with the choice of tests, and with every edit of the source. No setting turns that off.
 providers.is_local_module_file = lambda path: False
 
-_USUAL = 100
+_USUAL, ROUNDS = 100, int(os.environ.get("WARPPROOF_ROUNDS", "1"))
 settings.register_profile(
     "seeded",
     max_examples=_USUAL,
@@ -27,7 +27,7 @@ settings.register_profile(
 settings.register_profile(
     "soak",
     settings.get_profile("seeded"),
-    max_examples=_USUAL * int(os.environ.get("WARPPROOF_ROUNDS", "1")),
+    max_examples=_USUAL * ROUNDS,
 )
 PROFILE = "soak" if "WARPPROOF_ROUNDS" in os.environ else "seeded"
 settings.load_profile(PROFILE)

@@ -13,7 +13,7 @@ class Plan(Struct):
     contested: set[Location] = set()
     """More that load or leave an arbitrary value, since their order was seen to matter."""
     guarded: set[Location] = set()
-    """Those that some inputs do not reach, and that cannot wait for a turn."""
+    """Those that cannot wait for a turn, as when some inputs do not reach them."""
     cuts: dict[Location, set[int]] = {}
     """For a counter, each ticket that a thread can tell from the one before."""
     singles: set[Location] = set()
@@ -40,6 +40,11 @@ class Plan(Struct):
 
     def go_singly(self, place: Location) -> "Refined":
         self.singles.add(place)
+        return Refined()
+
+    def loosen(self, places: set[Location]) -> "Refined":
+        self.turns -= places
+        self.guarded |= places
         return Refined()
 
     def unfold(self) -> "Refined":

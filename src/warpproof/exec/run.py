@@ -257,7 +257,7 @@ class Side:
         record, threads = self.record, lanes_of(launch, program.wave)
         attempt = attempt or Attempt(Plan(polls_of(program)))
         plan = attempt.plan
-        program = with_turns(program, plan.turns) if plan.turns else program
+        program = with_turns(program, plan.turns) if attempt.tree else program
         for text in sorted(program.assumptions):
             record.assume(text)
         storages, clocks = (
@@ -282,7 +282,7 @@ class Side:
         monitors = [dispatcher.proxies.see] * features.has_proxies + [
             dispatcher.dependency.see
         ] * bool(earlier)
-        if plan.turns or (simulation and plan.polls):
+        if attempt.tree or (simulation and plan.polls):
             clocks.follow_atomics(total, plan.polls.has_narrow)
             monitors.append(memory.strong_cells.see)
         attempt.storages = [it for it in storages if isinstance(it, Paged)]

@@ -11,7 +11,7 @@ from warpproof.graph.extents import Extents
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import CALL_MARK
 
-_PATIENCE = 20.0
+_PATIENCE = 10.0
 """The seconds that a check may take once it has a symbolic index, or a third of what is left."""
 
 

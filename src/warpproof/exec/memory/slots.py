@@ -36,6 +36,8 @@ class _Counter(Struct, eq=False):
     """The most that it can."""
     draws: int = 0
     places: set[Location] = set()
+    has_slots: bool = False
+    disturbance: Stop | None = None
 
 
 class _Ticket(Struct):
@@ -72,6 +74,8 @@ class Slots(Unknowns):
         self.memory, self.record = memory, memory.record
         self._start = self.record.mark()
         self._counters: dict[tuple[Storage, int], _Counter] = {}
+        self._all: list[_Counter] = []
+        """With those that have been set anew since."""
         self._tickets: dict[int, _Ticket] = {}
         self._open: list[_Slots] = []
         memory.detour = self._store
@@ -125,6 +129,7 @@ class Slots(Unknowns):
             known = self._counters[storage, position] = _Counter(
                 storage, position, type, first, value, most
             )
+            self._all.append(known)
         return known
 
     def _store(self, request: Request, values: list[Value] | None) -> list[Value] | None:
@@ -178,6 +183,7 @@ class Slots(Unknowns):
         slots = next(
             (it for it in known if 0 <= offset - it.start <= least * width - site.total), None
         )
+        counter.has_slots = ticket.counter.has_slots = True
         if slots is None:
             self._open.append(slots := _Slots(counter, storage, offset, width))
         own = range(offset - slots.start, offset - slots.start + site.total)
@@ -206,13 +212,18 @@ class Slots(Unknowns):
 
     def _require_undisturbed(self, kind: type[Storage]) -> None:
         """Other atomics on a counter would move its tickets."""
-        for counter in (it for it in self._counters.values() if isinstance(it.storage, kind)):
+        for counter in (it for it in self._all if isinstance(it.storage, kind)):
             for entry in counter.storage.log.entries if counter.storage.log else ():
                 is_other = (
                     entry.scope and entry.kind != READ and entry.location not in counter.places
                 )
-                if is_other and (abs(entry.starts - counter.position) < 8).any():
-                    raise self.refusal(entry.lanes.item(0), entry.location)
+                if (
+                    is_other
+                    and (abs(entry.starts - counter.position) < counter.type.bits // 8).any()
+                ):
+                    counter.disturbance = self.refusal(entry.lanes.item(0), entry.location)
+            if counter.has_slots and counter.disturbance:
+                raise counter.disturbance
 
     def _close(self, some: list[_Slots]) -> None:
         self._open = [it for it in self._open if it not in some]
@@ -291,6 +302,7 @@ class Slots(Unknowns):
 
     def end_batch(self) -> None:
         self.close()
+        self._all = [it for it in self._all if isinstance(it.storage, Paged)]
         self._counters = {
             key: it for key, it in self._counters.items() if isinstance(it.storage, Paged)
         }

@@ -285,7 +285,11 @@ class Interleaving:
     def _follow(self, cell: Cell, version: Version, knowledge: list[tuple[int, int]]) -> int:
         """Marks what a write could have come before. Gives the past of the reads before it."""
         writer, followed = version.writers[0].waiter, 0
-        common = reduce(and_, (it.past | it.waiter.passed_by for it in version.writers))
+        common = reduce(and_, (it.past for it in version.writers))
+        covered = reduce(and_, (it.waiter.passed_by for it in version.writers))
+        # One read that woke it is covered by the run in which it did not wait. Of two, neither is.
+        reads = [it for it in cell.events if not it.wrote and it.rank == len(cell.versions) - 1]
+        common |= covered & ~sum(it.bit for it in reads * (len(reads) > 1))
         self._doubt_overtaking(cell, version, knowledge)
         for event in cell.events:
             if not event.wrote and not self._tells_apart(event, version):
@@ -320,6 +324,10 @@ class Interleaving:
         for event, (known, past) in zip(version.writers, knowledge):
             loose = past >> FIRM & self._all & ~known & ~cell.versions[cell.floor(known)].sealed
             for earlier in self._overtaken(cell, loose) if loose else ():
+                if self.memory.record.may_vary:  # it may do to take what they read as arbitrary
+                    raise self.plan.loosen(
+                        {it.waiter.instr.location for it in (*cell.events, event)}
+                    )
                 self.memory.record.doubts(
                     "no fence keeps a relaxed write behind an access that led to it, "
                     "and executions in which it overtakes that one are not searched",

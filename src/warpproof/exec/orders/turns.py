@@ -75,9 +75,7 @@ class Turns:
         """For one under a path condition."""
         if self.seats.is_used:
             return self.plan.unseat()
-        self.plan.turns.remove(turn.location)
-        self.plan.guarded.add(turn.location)
-        return Refined()
+        return self.plan.loosen({turn.location})
 
     def _serve(self) -> None:
         for lane, version in list(self._spinning.items()):
@@ -189,9 +187,15 @@ class Turns:
         memory = self.memory
         missed = {it.location for own, it in memory.strong if memory.strong_cells.under(own, it)}
         missed |= memory.clocks.contested
-        if missed & self.plan.guarded:
-            place = min(missed & self.plan.guarded, key=lambda it: it.line)
-            raise Stop("unknown", f"whether a thread synchronises at {place} depends on the inputs")
+        if is_apart := missed & self.plan.guarded:
+            polled = (
+                memory.strong_cells.under(*it) for it in memory.strong if it[1].location in is_apart
+            )
+            if any(polled):
+                place = min(is_apart, key=lambda it: it.line)
+                raise Stop("unknown", f"the order of the accesses at {place} cannot be searched")
+            self.plan.contested |= is_apart
+            raise Refined
         if missed - self.plan.turns:
             self.plan.turns |= missed
             self.plan.contested |= missed

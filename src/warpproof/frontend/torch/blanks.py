@@ -13,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from warpproof.frontend.torch.frames import is_users, stack_from
 from warpproof.frontend.torch.unwritten import ALLOCATING
 
-_blanks: WeakIdKeyDictionary = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_blanks: WeakIdKeyDictionary = WeakIdKeyDictionary()
 
 
 def holds_values(tensor: Tensor) -> bool:
