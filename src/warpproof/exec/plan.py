@@ -1,5 +1,7 @@
 """How one run of a launch treats its strong accesses. A run that finds it too coarse refines it."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from warpproof.findings import Location
@@ -15,13 +17,17 @@ class Plan(Struct):
     guarded: set[Location] = set()
     """Those that cannot wait for a turn, as when some inputs do not reach them."""
     cuts: dict[Location, set[int]] = {}
-    """For a counter, each ticket that a thread can tell from the one before."""
+    """For a counter, after how many draws a thread can tell its ticket from the one before."""
     singles: set[Location] = set()
     """The atomics whose threads must go one at a time."""
     spins: set[Location] = set()
     """The polls whose failed tries must be run."""
+    tiles: dict[int, list[int]] = {}
+    """For each word of the driver's shared memory, the bits that one wide tile's barrier has."""
     queues: dict[Location, set[int | str]] = {}
     """For an atomic that threads come back to, the registers and variables that then differ."""
+    learnt: dict[object, Any] = {}
+    """What the argument about queues keeps from one run to the next."""
     may_fold: bool = True
     """Whether a loop of compare-and-swap may be taken as one update."""
     may_seat: bool = True

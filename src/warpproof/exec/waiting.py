@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from warpproof.exec.sync.warps import EVERYONE, Meeting
 from warpproof.findings import Event, Stop
 from warpproof.graph.refs import BITS, REFS, Value, uniform
 from warpproof.ir import spinning
-from warpproof.ir.instructions import Barrier, Collective, PhaseWait, Turn, is_collective
+from warpproof.ir.instructions import Barrier, Collective, Mbarrier, PhaseWait, Turn, is_collective
 from warpproof.ir.program import Program
 from warpproof.ir.types import Lanes
 
@@ -42,6 +43,11 @@ class Waiting:
         self.turns: Turns | None = None
         self._only_spins: dict[int, bool] = {}
         self._needed = list(live)
+
+    @cached_property
+    def _invalidates(self) -> bool:
+        instructions = self.program.instructions()
+        return any(isinstance(it, Mbarrier) and it.action == "inval" for it in instructions)
 
     def _live_after(self, number: int) -> int:
         return self.live[self.program.blocks[number].successors[0]]
@@ -98,6 +104,11 @@ class Waiting:
         self.parked[number] = group.part(~chosen)
         return group.part(chosen)
 
+    def _move(self, source: int, chosen: Lanes, target: int, values: dict[int, Value]) -> None:
+        group = self._take(source, chosen)
+        group.update(values)
+        self.park(target, group)
+
     def _of_kind(self, kind: type[Kind]) -> Iterator[tuple[int, Kind, Group]]:
         for number, group in sorted(self.parked.items()):
             if isinstance(instr := self.program.blocks[number].last, kind):
@@ -111,6 +122,7 @@ class Waiting:
     def _turns(self) -> Released:
         if self.turns is None:
             return []
+        self.turns.rivals.move = self._move
         released, (is_free, results) = [], self.turns.granted(self.parked)
         for number, instr, waiting in self._of_kind(Turn):
             if is_free[waiting.lanes].any():
@@ -245,6 +257,11 @@ class Waiting:
                 f"`{name}` by a warp that lacks some of its 32 threads is undefined",
                 event,
             )
+        if name == "match" and self._invalidates:
+            dispatcher.record.assume(
+                "`match` orders its threads before `mbarrier.inval`, as `cuda::pipeline` needs"
+            )
+            warps.synchronise(meeting, None)
         results = (warps.EXCHANGES.get(name) or dispatcher.tensor_cores.operations[name])(
             meeting, instr.mode, *operands
         )

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from warpproof.graph.build import Graph
 from warpproof.graph.refs import CLOSED, NODE, is_input, source_of
+from warpproof.graph.store import Store
 from warpproof.graph.traversal import Parts, walk
 from warpproof.ir.operations import Operation, is_arithmetic_on_floats
 from warpproof.ir.types import PRED, Type
@@ -13,7 +13,7 @@ _WHOLE = 0, (1 << 64) - 1
 
 
 class Extents:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Store) -> None:
         self.graph = graph
         self._known: dict[int, Extent] = {}
 
@@ -28,7 +28,7 @@ class Extents:
         """It may be empty if the path cannot be taken."""
         for node, op, operands in walk(self._parts, [ref], self._known)[0]:
             self._known[node] = (
-                self._leaf(node, op) if not operands else _of(op, [*map(self._any, operands)])
+                self.leaf(node, op) if not operands else _of(op, [*map(self._any, operands)])
             )
         if not (facts := self._facts(path)):
             return self._any(ref)
@@ -40,9 +40,9 @@ class Extents:
     def _any(self, ref: int) -> Extent:
         if ref >= 0:
             return ref, ref
-        return self._known[ref] if ref >= NODE else self._leaf(ref, None)
+        return self._known[ref] if ref >= NODE else self.leaf(ref, None)
 
-    def _leaf(self, ref: int, op: Operation | None) -> Extent:
+    def leaf(self, ref: int, op: Operation | None) -> Extent:
         if (bits := self.graph.concrete(ref)) is not None:
             return bits, bits
         if op is not None and op.name != "gather":
@@ -55,24 +55,21 @@ class Extents:
             (int(limits[0]), int(limits[1])) if limits and limits[0] >= 0 else (0, source.type.mask)
         )
 
-    def _comparisons(self, path: int) -> Iterator[tuple[Operation, tuple[int, ...], bool]]:
-        """Those of integers that the path settles."""
-        pending, seen = [(path, True)], set()
-        for ref, holds in pending:
-            if not NODE <= ref < CLOSED or ref in seen:
-                continue
-            seen.add(ref)
-            op, operands = self.graph.parts(ref)
-            if op.name == "xor" and operands[1] == 1:
-                pending.append((operands[0], not holds))
-            elif op.name == ("and" if holds else "or"):
-                pending += [(it, holds) for it in operands]
-            elif op.name in ("lt", "le", "eq") and not op.operands[0].is_float:
-                yield op, operands, holds
+    def truth(self, op: Operation, a: int, b: int) -> int:
+        """Of a comparison of integers, or -1 if it can go either way."""
+        (least, most), (low, high) = (_as(op.operands[0], self.of(it)) for it in (a, b))
+        if op.name == "eq":
+            return 0 if most < low or high < least else -1
+        gap = op.name == "lt"
+        return 1 if most + gap <= low else 0 if least + gap > high else -1
 
     def _facts(self, path: int) -> dict[int, Extent]:
         bounds: dict[tuple[int, Type], Extent] = {}
-        for op, (a, b), holds in self._comparisons(path):
+        for ref, holds in conjuncts(self.graph, path):
+            op, operands = self.graph.parts(ref)
+            if op.name not in ("lt", "le", "eq") or op.operands[0].is_float:
+                continue
+            a, b = operands
             type, gap = op.operands[0], int((op.name == "lt") == holds)
             orders = [(a, b, gap) if holds else (b, a, gap)]
             if op.name == "eq":
@@ -89,6 +86,21 @@ class Extents:
             if ref < 0 <= least and before[1] <= type.mask:
                 facts[ref] = max(least, before[0]), min(most, before[1])
         return facts
+
+
+def conjuncts(graph: Store, path: int) -> Iterator[tuple[int, bool]]:
+    """The nodes that a path settles, each with its truth there."""
+    pending, seen = [(path, True)], set()
+    for ref, holds in pending:
+        if not NODE <= ref < CLOSED or ref in seen:
+            continue
+        seen.add(ref)
+        yield ref, holds
+        op, operands = graph.parts(ref)
+        if op.name == "xor" and operands[1] == 1:
+            pending.append((operands[0], not holds))
+        elif op.name == ("and" if holds else "or"):
+            pending += [(it, holds) for it in operands]
 
 
 def _as(type: Type, extent: Extent) -> Extent:

@@ -6,10 +6,11 @@ alone. Each rule yields the lanes where it applies, and a function that gives th
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
+from warpproof.graph.extents import Extents
 from warpproof.graph.refs import INDEX_MASK, INPUT, NODE, is_input, is_open, origin_of, source_of
 from warpproof.graph.store import Store
 from warpproof.ir.operations import (
@@ -38,6 +39,10 @@ class Rewritable(Store, ABC):
         self.in_flight = self.add_origin(
             "race", lambda _: "a `wgmma` accumulator that was read before its `wgmma.wait_group`"
         )
+
+    @cached_property
+    def extents(self) -> Extents:
+        return Extents(self)
 
     @abstractmethod
     def on_refs(self, op: Operation, *operands: Lanes) -> Lanes:
@@ -275,11 +280,21 @@ def _arithmetic(graph: Rewritable, op: Operation, a: Lanes, b: Lanes) -> Candida
         yield (a == 0) | (b == 0), _same(np.zeros_like(a))
 
 
+def _comparison(graph: Rewritable, op: Operation, a: Lanes, b: Lanes) -> Candidates:
+    """An index's range may settle it."""
+    if (a.min() >= 0 or b.min() >= 0) and any(it.needed for it in graph.sources):
+        pairs = list(zip(a.tolist(), b.tolist()))
+        known = {it: graph.extents.truth(op, *it) for it in set(pairs)}
+        truths = np.array([known[it] for it in pairs])
+        yield truths >= 0, _same(truths)
+
+
 _RULES: dict[str, Callable[..., Candidates]] = {
     "extract": _extract,
     "pack": _pack,
     "select": _select,
     "convert": _convert,
+    **dict.fromkeys(["lt", "le", "eq"], _comparison),
     **dict.fromkeys(["and", "or", "xor"], _logic),
     **dict.fromkeys(["shl", "shr"], _shift),
     **dict.fromkeys(["add", "sub", "mul"], _arithmetic),

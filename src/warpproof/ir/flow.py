@@ -201,6 +201,42 @@ def needed_only(blocks: list[Block], kept: Iterable[Instruction] = ()) -> list[B
     return [Block(body, it.last, it.successors) for body, it in zip(bodies, blocks)]
 
 
+def without_idle_branches(blocks: list[Block]) -> list[Block]:
+    """Drops each branch whose arms meet again with nothing done, as when a wait backs off."""
+    meets, idle = post_dominators(blocks), {}
+    for number, block in enumerate(blocks):
+        if (
+            isinstance(block.last, Branch)
+            and (arms := _arms(blocks, number, meets[number])) is not None
+        ):
+            idle[number] = arms
+    while True:
+        supposed = [
+            Block(it.body, Jump((), (), it.last.location), it.successors) if number in idle else it
+            for number, it in enumerate(blocks)
+        ]
+        needed = needed_only(supposed)
+        if not (busy := [n for n, arms in idle.items() if any(needed[it].body for it in arms)]):
+            break
+        for number in busy:
+            del idle[number]
+    for number in idle:
+        needed[number].successors = (meets[number],)
+    return _ordered([Block(it.body, it.last, it.successors) for it in needed]) if idle else blocks
+
+
+def _arms(blocks: list[Block], start: int, end: int) -> set[int] | None:
+    """The blocks between a branch and where its arms meet, if they only compute, and only once."""
+    arms, pending = set(), [start]
+    for number in pending:
+        for target in set(blocks[number].successors) - {end}:
+            if target <= number or not isinstance(blocks[target].last, Branch | Jump):
+                return None
+            pending += [target] * (target not in arms)
+            arms.add(target)
+    return arms
+
+
 def used_registers(blocks: list[Block]) -> set[int]:
     """Those on which something other than a register may depend."""
     instructions = [it for block in blocks for it in (*block.body, block.last)]

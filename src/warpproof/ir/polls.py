@@ -139,7 +139,7 @@ def with_turns(program: Program, places: Collection[Location]) -> Program:
     pieces: list[list[Block]] = []
     # A search may give these other values, so they must count as written.
     specials: list[Instr] = [Move((it,), (it,), program.location) for it in program.specials]
-    for block in program.blocks:
+    for block in (blocks := flow.without_idle_branches(program.blocks)):
         own, body = list[Block](), [] if pieces else specials
         for instr in block.body:
             if isinstance(instr, Access) and instr.location in places:
@@ -151,7 +151,7 @@ def with_turns(program: Program, places: Collection[Location]) -> Program:
     starts = [0]
     for own in pieces:
         starts.append(starts[-1] + len(own))
-    for block, own, start in zip(program.blocks, pieces, starts):
+    for block, own, start in zip(blocks, pieces, starts):
         for number, piece in enumerate(own, start + 1):
             piece.successors = (number,)
         own[-1].successors = tuple(starts[it] for it in block.successors)

@@ -140,16 +140,22 @@ def spin_together(program: Program, loop: range, needed: list[int], has_one_warp
     )
 
 
-def only_retries(program: Program, swap: Instr) -> bool:
-    """Whether the loop around a compare-and-swap carries nothing but what that one found."""
-    blocks = program.blocks
+def retry_state(program: Program, swap: Instr) -> list[int] | None:
+    """The registers that the loop around a compare-and-swap changes, and needs as it tries.
+
+    None if that loop has any other effect.
+    """
+    blocks = flow.needed_only(program.blocks)
     number = next(at for at, it in enumerate(blocks) if swap in it.body)
     loop = min((it for it in loops_of(blocks) if number in it), key=len, default=range(0))
     inside = [it for at in loop for it in (*blocks[at].body, blocks[at].last)]
-    needed, own = flow.live_registers(flow.needed_only(blocks))[loop.start], makers_of(inside)
-    carried = [it for it in own if needed >> it & 1]
-    is_plain = all(it is swap or isinstance(it, Pure | Load) for it in inside)
-    return bool(loop) and is_plain and all(swap in origins(own, [it]) for it in carried)
+    if not (loop and all(it is swap or isinstance(it, Pure | Load) for it in inside)):
+        return None
+    live, block = flow.live_registers(blocks), blocks[number]
+    needed = {r for r in makers_of(inside) if any(live[it] >> r & 1 for it in block.successors)}
+    for instr in (block.last, *reversed(block.body[block.body.index(swap) :])):
+        needed = needed - set(instr.results) | set(instr.operands)
+    return sorted(needed & makers_of(inside).keys())
 
 
 def _is_uniform(program: Program, makers: Makers, register: int, by_warps: bool) -> bool:

@@ -5,11 +5,11 @@ from functools import partial
 
 from warpproof.check.context import Context
 from warpproof.exec.record import Gather
-from warpproof.findings import NO_ANSWER, PROVED, Report
+from warpproof.findings import NO_ANSWER, PROVED, Report, Stop
 from warpproof.frontend.torch.examples import Examples
 from warpproof.graph.extents import Extents
 from warpproof.ir.types import Lanes
-from warpproof.launch.model import CALL_MARK
+from warpproof.launch.model import CALL_MARK, call_of
 
 _PATIENCE = 10.0
 """The seconds that a check may take once it has a symbolic index, or a third of what is left."""
@@ -26,6 +26,8 @@ class Indices:
 
     def start(self, context: Context) -> None:
         self.context, self.record = context, context.record
+        for source in context.graph.sources:
+            source.needed = self.examples.needed.get(source.name)
         self.record.lists_cells, self.record.on_index = True, self._note
 
     def _note(self, ref: int) -> None:
@@ -68,6 +70,10 @@ class Indices:
                 for source, needed in zip(sources, before):
                     source.needed = needed
                 return False
+            if not any(call_of(it.name) for it in sources):  # what came before may fold now
+                self.examples.needed |= {it.name: it.needed for it in sources if it.needed}
+                self.record.is_to_be_repeated = True
+                raise Stop("unsupported", "an index has got a range")
         self._note(min(own))
         return True
 

@@ -196,7 +196,7 @@ def perform(
         memory.record.budget.check()
         options = _alternatives(graph, ref, found) if NODE <= ref < CLOSED else None
         if options and path != 1:
-            low, high = memory.extents.of(ref, path)
+            low, high = memory.graph.extents.of(ref, path)
             options = [it for it in options if it[1] < 0 or low <= it[1] <= high] or options
         known = [value for _, value in options or ()]
         is_open = not options or (

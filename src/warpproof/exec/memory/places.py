@@ -19,7 +19,6 @@ from warpproof.exec.storage.sites import Site
 from warpproof.exec.storage.spans import Span, Spans
 from warpproof.findings import Event, Finding, count
 from warpproof.graph.arrays import distinct
-from warpproof.graph.extents import Extents
 from warpproof.graph.refs import BITS, REFS, Value, is_concrete
 from warpproof.ir import layout
 from warpproof.ir.types import Lanes
@@ -60,7 +59,6 @@ class Places:
         """If a list, every access is added to it, for a run's observers."""
         self.detour: Callable[[Request, list[Value] | None], list[Value] | None] = lambda *_: None
         """Takes over a store, or without values a read, whose address depends on an order."""
-        self.extents = Extents(self.graph)
         self.last_scatter: tuple[bytes, Sequence[Lanes], Sequence[Lanes]] = b"", (), ()
         """The last read at listed addresses: which, its results, and the values in its cells."""
         self.benign: BenignRaces | None = None

@@ -63,7 +63,7 @@ def _target(memory: Memory, site: Site, indexed: Indexed, values: Lanes) -> Targ
 def target_of(memory: Memory, site: Site, address: int, path: int) -> Target | None:
     """None if it may go to too many places."""
     readings = indices.readings(memory.graph, address)[::-1]
-    extents = [memory.extents.of(it.index, path) for it in readings]
+    extents = [memory.graph.extents.of(it.index, path) for it in readings]
     indexed, (low, high) = min(zip(readings, extents), key=lambda it: it[1][1] - it[1][0])
     if high - low < _MOST_VALUES and high < U64.sign:
         return _target(memory, site, indexed, np.arange(low, max(high, low) + 1))

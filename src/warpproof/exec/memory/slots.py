@@ -15,14 +15,15 @@ from warpproof.exec.memory.places import Request
 from warpproof.exec.ordering.log import READ, WRITE
 from warpproof.exec.storage.cells import Dense, Paged, Storage, overlaps
 from warpproof.findings import Finding, Location, Stop, count
+from warpproof.graph.extents import Extent, Extents, conjuncts
 from warpproof.graph.refs import CLOSED, NODE, Value
 from warpproof.graph.unknowns import Unknowns
 from warpproof.ir import layout
 from warpproof.ir.instructions import Atomic
-from warpproof.ir.operations import binary, select
+from warpproof.ir.operations import Operation, binary, select
 from warpproof.ir.types import U64, UNSIGNED, Lanes, Type
 
-_MOST_TICKETS = 1 << 31
+_MOST_TICKETS = 1 << 30
 
 
 class _Counter(Struct, eq=False):
@@ -68,6 +69,17 @@ class _Slots(Struct, eq=False):
     """How many tickets are sure to have all of their bytes stored."""
 
 
+class _Extents(Extents):
+    """A slot is refused if its counter could get any higher."""
+
+    def __init__(self, tickets: Unknowns) -> None:
+        super().__init__(tickets.graph)
+        self.tickets = tickets
+
+    def leaf(self, ref: int, op: Operation | None) -> Extent:
+        return (0, _MOST_TICKETS - 1) if self.tickets.is_source(ref) else super().leaf(ref, op)
+
+
 class Slots(Unknowns):
     def __init__(self, memory: Memory) -> None:
         super().__init__(memory.graph, "a slot")
@@ -78,6 +90,7 @@ class Slots(Unknowns):
         """With those that have been set anew since."""
         self._tickets: dict[int, _Ticket] = {}
         self._open: list[_Slots] = []
+        self._extents = _Extents(self)
         memory.detour = self._store
 
     def refusal(self, lane: int, location: Location) -> Stop:
@@ -113,7 +126,7 @@ class Slots(Unknowns):
             ticket = self._tickets[refs.item(at)] = _Ticket(
                 counters[storage, position], amounts.item(at), paths.item(at)
             )
-            ticket.counter.most += memory.extents.of(ticket.amount, ticket.path)[1]
+            ticket.counter.most += memory.graph.extents.of(ticket.amount, ticket.path)[1]
             ticket.counter.draws += 1
         group[instr.results[0]] = refs
         self.record.varying.fresh("a ticket", 1)  # a search must know that this run was a guess
@@ -125,7 +138,7 @@ class Slots(Unknowns):
             self._counters.get((storage, position)),
         )
         if known is None or known.value != value:
-            first, most = self.memory.extents.of(value)
+            first, most = self.memory.graph.extents.of(value)
             known = self._counters[storage, position] = _Counter(
                 storage, position, type, first, value, most
             )
@@ -144,8 +157,20 @@ class Slots(Unknowns):
         ):
             raise self.refusal(request.lanes.item(0), site.location)
         for at in range(size):
-            self._add(Request(site, request.lanes[at : at + 1], addresses.item(at), paths.item(at)))
+            address, path = self._on_path(addresses.item(at), paths.item(at))
+            self._add(Request(site, request.lanes[at : at + 1], address, path))
         return []
+
+    def _on_path(self, address: int, path: int) -> list[int]:
+        """Both, without the arms that a store on this path cannot have come by."""
+        graph, shapes, taken = self.graph, self.record.shapes, dict[int, int]()
+        holding = shapes.of(np.array([it for it, holds in conjuncts(graph, path) if holds] or [1]))
+        for ref, op, operands in self.above([address])[0]:
+            for arm, other in (operands[1:], operands[:0:-1]) if op.name == "select" else ():
+                is_sure = arm == operands[1] and shapes.of(np.array(operands[:1]))[0] in holding
+                if is_sure or (other >= 0 and self.substituted([path], {ref: other}) == [0]):
+                    taken[ref] = taken.get(arm, arm)
+        return self.substituted([address, path], taken)
 
     def _composite(self, index: int) -> tuple[int, int] | None:
         """A block's ticket, and a thread's own from the counter that gave the block's amount."""
@@ -158,7 +183,7 @@ class Slots(Unknowns):
         return None
 
     def _add(self, request: Request) -> None:
-        site, lane, extents = request.site, request.lanes.item(0), self.memory.extents
+        site, lane, extents = request.site, request.lanes.item(0), self._extents
         indexed = indices.readings(self.graph, request.address)[-1]
         outer, inner = self._composite(indexed.index) or (indexed.index, indexed.index)
         start, width = indexed.line()
@@ -192,7 +217,12 @@ class Slots(Unknowns):
         is_mixed = bool(slots.stores) and (inner == outer) != (self._composite_of(slots) is None)
         if own.stop > least * width or not is_apart or is_mixed:
             raise self.refusal(lane, site.location)
-        is_whole = len(own) == ticket.amount * width and request.condition == ticket.path
+        is_whole = (
+            len(own) == ticket.amount * width
+            and self.record.shapes.are_alike(
+                np.array([request.condition]), np.array([ticket.path])
+            )[0]
+        )
         slots.filled += is_new and is_whole and inner == outer
         end = offset + width * extents.of(indexed.index, request.condition)[1] + site.total
         slots.stores.append(_Store(request, inner, end))

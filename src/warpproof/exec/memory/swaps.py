@@ -46,6 +46,7 @@ class _Try(Struct):
     expected: int
     new: int
     found: int
+    state: tuple[int, ...] = ()
 
 
 class _Tries(Struct):
@@ -66,7 +67,7 @@ class Swaps(Unknowns):
         """Each lane's tries so far, by the variable that the last one found."""
         self._forms: dict[tuple[str, int], dict[Hashable, tuple[int, int]]] = defaultdict(dict)
         """For each array and size, an example of each function, with its variable."""
-        self._only_retries = cache(partial(spinning.only_retries, program))
+        self._carried = cache(partial(spinning.retry_state, program))
 
     def _refs(self, group: Group, register: int) -> list[int]:
         refs: list[int] = self.graph.as_refs(group[register], len(group.lanes)).tolist()
@@ -95,7 +96,9 @@ class Swaps(Unknowns):
         columns = [self._refs(group, it) for it in (PATH, *instr.operands[1:])]
         now, loops = Points.at(self.memory.clocks.now, group.lanes), []
         clocks = zip(now.blocks.tolist(), now.warps.tolist(), now.rows.tolist())
-        for row in zip(self._addresses(instr, group), clocks, *columns, found.tolist()):
+        carried = self._carried(instr)
+        states = zip(*(self._refs(group, it) for it in carried or [PATH]))
+        for row in zip(self._addresses(instr, group), clocks, *columns, found.tolist(), states):
             this = _Try(instr, *row)
             loops.append(own := [*self._open.pop(this.expected, ()), this])
             if any(it.address != this.address or it.clock not in ((), this.clock) for it in own):
@@ -107,10 +110,16 @@ class Swaps(Unknowns):
             self._open |= {own[-1].found: own for own in loops}
             group[instr.results[0]] = found
             return
-        if len(laps) > 1 or not (self._only_retries(instr) and self.taints(group[PATH])):
+        if len(laps) > 1 or not (carried and self.taints(group[PATH])):
             raise self.plan.unfold()
         rows = ([(it.path, it.expected, it.new, it.found) for it in own] for own in loops)
         tries = [_Tries(*it) for it in np.array(list(rows), REFS).transpose(1, 2, 0)]
+        # Each later lap is like this one, if this is the one before it with other variables.
+        before, after = (np.array([own[at].state for own in loops], REFS).T for at in (-2, -1))
+        later = [(one.found, other.found) for one, other in pairwise(tries[:-1])]
+        for old, new in zip(before, after):
+            if not self.record.shapes.are_alike(self._replaced(old, later), new).all():
+                raise self.plan.unfold()
         self._update(instr, group, tries, isinstance(loops[0][0].instr, Load))
         raise Dropped
 

@@ -252,7 +252,7 @@ class Chains(Gossip):
         if link.observes and reaches(found):
             near = found.released.get(block, 0)
             far = near | found.released.get(_GRID, 0) | released.get(_GRID, 0)
-            if far and thread not in self.received:
+            if (far or learnt) and thread not in self.received:
                 self.received[thread] = cell, link.location
             self._seen[0, thread] |= far
             self._seen[1, thread] |= near
@@ -261,15 +261,17 @@ class Chains(Gossip):
             learnt |= found.observed
             if link.order in _ACQUIRING or AsIf.ACQUIRED in as_if:
                 learnt |= seen[not is_wide]
-        first = thread // WARP * WARP
+        first, own = thread // WARP * WARP, self._selves.get((thread, time), 0)
         for learner in range(first, first + WARP) if link.is_for_warp else [thread]:
-            self.learn(learner, time, learnt)
+            self.learn(learner, time, learnt | own)
         known |= learnt
         if not wrote:
             self._read[cell] = _joined(self._read.get(cell, {}), self._due(known, block))
             return
+        if AsIf.RELEASED in as_if:
+            known |= (known & self._mask) << _FENCED
         released = _joined(released, self._release(link, key, known, is_wide))
-        if any(released.values()):
+        if any(released.values()) or any(self._due(known, block).values()):
             self.sent.setdefault(cell, link.location)
         last = self._latest(cell)
         carried = last if link.is_update and reaches(last) else _Message()
@@ -278,7 +280,7 @@ class Chains(Gossip):
                 block,
                 is_wide,
                 _joined(carried.released, released),
-                carried.observed | self._selves.get((thread, time), 0),
+                carried.observed | own,
                 _joined(_joined(last.due, due), self._due(known, block)),
             )
         )

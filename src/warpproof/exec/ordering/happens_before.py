@@ -4,6 +4,7 @@ Synchronisation by barriers is in the vector clocks. Strong accesses and fences 
 blocks too. Few kernels need them, so they are only noted as links, and followed on demand.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
@@ -29,7 +30,7 @@ class HappensBefore(Clocks):
         self._instants: list[int] = []
         self._starts = np.zeros(0, np.int64)
         """For each block, a number that orders its batch's times after those of earlier ones."""
-        self._seatings: list[Points] = []
+        self.seatings: list[Points] = []
 
     def follow_atomics(self, blocks: int, has_narrow: bool) -> None:
         self.follows_atomics, self.has_narrow = True, has_narrow
@@ -47,13 +48,16 @@ class HappensBefore(Clocks):
         self._instants.append((self.now.batch.serial << 32) + self.tick() - 1)
         self.links.append(link)
         if isinstance(link, Seated):
-            self._seatings.append(link.points)
+            self.seatings.append(link.points)
         self.on_link(link)
+
+    def epoch(self, time: int) -> int:
+        return bisect_left(self.seatings, time, key=lambda it: it.times.item(0))
 
     def are_parted(self, threads: Lanes, times: Lanes, points: Points) -> Lanes:
         """Whether a thread was seated between its time and the point, and so became another."""
         parted = np.zeros(len(threads), bool)
-        for seating in self._seatings:
+        for seating in self.seatings:
             is_between = (times < (time := seating.times.item(0))) & (time < points.times)
             is_seated = np.isin(threads, seating.threads) | np.isin(points.threads, seating.threads)
             parted |= is_between & is_seated
@@ -101,9 +105,8 @@ class HappensBefore(Clocks):
             block, reader = point.threads.item(0) // self.stride, point.threads.item(0)
             near = (it for own, it in chains.received.items() if own // self.stride == block)
             cell, read = chains.received.get(reader) or next(near, (0, None))
-            if read is None:
-                return "The scope of an atomic or a fence between them is too narrow: use `.gpu`."
-            write = chains.sent[cell]
+            if (write := chains.sent.get(cell)) is None:
+                continue
             fixes = {
                 AsIf.RELEASED: f"add {_FENCE} before {write}, or make that a release",
                 AsIf.ACQUIRED: f"add {_FENCE} after {read}, or make that an acquire",

@@ -87,24 +87,39 @@ class Version(Struct, dict=True):
     def is_update(self) -> bool:
         return bool(self.writers) and isinstance(self.writers[0].waiter.instr, Atomic)
 
+    def partials(self, done: int = 0) -> set[int] | None:
+        """What the cell may hold once these of its writers have gone, and before all have."""
+        if len(self.writers) < 2 or not self.bits & ~done:
+            return set()
+        start, rest = self.before, [it.waiter for it in self.writers if not it.bit & done]
+        for event in (it for it in self.writers if it.bit & done):
+            start = event.waiter.leaves(start)
+        if (key := (start, *sorted(it.operands for it in rest))) not in self._partials:
+            states = reachable(start, rest)
+            own = range(not self.bits & done, len(rest))
+            self._partials[key] = (
+                None if states is None else {it for count, it in states if count in own}
+            )
+        return self._partials[key]
+
     @cached_property
-    def partials(self) -> set[int] | None:
-        waiters = [it.waiter for it in self.writers]
-        return partials(self.before, waiters) if len(waiters) > 1 else set()
+    def _partials(self) -> dict[object, set[int] | None]:
+        return {}
 
 
-def partials(start: int, waiters: list[Waiter]) -> set[int] | None:
-    """What some of these updates leave, but not none or all. None if that is too much to list."""
-    if min(start, *(it for waiter in waiters for it in waiter.operands)) < 0:
+def reachable(start: int, waiters: list[Waiter]) -> set[tuple[int, int]] | None:
+    """How many of these updates were made, and what they leave. None if that is too much."""
+    if min([start, *(it for waiter in waiters for it in waiter.operands)]) < 0:
         return None
     states, examples = {(0, start)}, {it.operands: it for it in waiters}
     for operands, count in Counter(it.operands for it in waiters).items():
-        latest = states
+        latest = set(states)
         for _ in range(count):
             latest = {(done + 1, examples[operands].leaves(value)) for done, value in latest}
-            if len(states := states | latest) > _MOST_PARTIALS:
+            states |= latest
+            if len(states) > _MOST_PARTIALS:
                 return None
-    return {value for done, value in states if 0 < done < len(waiters)}
+    return states
 
 
 class Cell(Struct, eq=False):
@@ -115,6 +130,8 @@ class Cell(Struct, eq=False):
     versions: list[Version] = []
     events: list[Event] = []
     waiters: list[Waiter] = []
+    mask: int | None = None
+    """The bits that count, if it is one of several in a word."""
     is_overwritten: bool = True
     """Whether memory holds something that no version has."""
 

@@ -9,6 +9,7 @@ that it follows. Where one may, there is no answer.
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import and_, or_
@@ -21,7 +22,7 @@ from warpproof.exec.memory.places import Request
 from warpproof.exec.ordering.chains import PLANES, Gossip, Link, Overwritten, Seated
 from warpproof.exec.ordering.clocks import Points
 from warpproof.exec.ordering.log import EXCHANGE
-from warpproof.exec.orders.history import FIRM, STARTED, Cell, Event, Version, Waiter, partials
+from warpproof.exec.orders.history import FIRM, STARTED, Cell, Event, Version, Waiter, reachable
 from warpproof.exec.orders.lookahead import Lookahead
 from warpproof.exec.orders.tickets import Draw, Tickets
 from warpproof.exec.orders.tree import Choice, Tree
@@ -32,6 +33,7 @@ from warpproof.findings import Stop
 from warpproof.graph.refs import BITS
 from warpproof.ir.instructions import Atomic, Store
 from warpproof.ir.polls import is_swap
+from warpproof.ir.types import UNSIGNED
 
 
 class Interleaving:
@@ -54,7 +56,8 @@ class Interleaving:
         if isinstance(link, Seated):
             self._pasts.level(link)
         for cell in link.cells if isinstance(link, Overwritten) else ():
-            self.cells[cell].is_overwritten = True
+            if cell in self.cells:
+                self.cells[cell].is_overwritten = True
 
     def line(self, waiter: Waiter, action: str) -> Line:
         return self.memory.batch.event(waiter.lane, action, waiter.instr.location)
@@ -81,7 +84,8 @@ class Interleaving:
         """Lets all of its waiters go that can. Readers see each value before it is replaced."""
         if cell.is_overwritten:
             cell.is_overwritten = False
-            cell.versions.append(Version(cell.storage.read(cell.position, cell.size, 1)[0]))
+            value = cell.storage.read(cell.position, cell.size, 1)[0]
+            cell.versions.append(Version(value if cell.mask is None else 0))
         while True:
             for reader in [it for it in cell.waiters if it.only_reads]:
                 self._offer(reader)
@@ -129,9 +133,8 @@ class Interleaving:
         is_chain = True
         for rank in reversed(range(waiter.cell.floor(known), len(versions))):
             version = versions[rank]
-            if version.bits & ~known and not all(
-                self.is_futile(waiter, it) for it in self._partials(version)
-            ):
+            values = version.partials(known)
+            if values is None or not all(self.is_futile(waiter, it) for it in values):
                 raise self.plan.go_singly(version.writers[0].waiter.instr.location)
             if rank == len(versions) - 1:
                 continue
@@ -165,18 +168,13 @@ class Interleaving:
             and not self.is_futile(waiter, versions[rank].value)
         ]
 
-    def _partials(self, version: Version) -> set[int]:
-        if version.partials is None:
-            raise self.plan.go_singly(version.writers[0].waiter.instr.location)
-        return version.partials
-
     def _mark(self, event: Event, later: Waiter) -> None:
         if event.choice is not None:
             event.choice.may_wait = True
         elif event.waiter.seating is None:
             raise self.plan.go_singly(event.waiter.instr.location)
-        elif later.instr is event.waiter.instr and later.instr.location not in self.plan.queues:
-            self.plan.queues[later.instr.location] = set()
+        elif later.is_polling and later.instr.location not in self.plan.queues:
+            self.plan.queues |= {it.instr.location: set() for it in (event.waiter, later)}
             raise Refined
         else:
             raise self.plan.unseat()
@@ -194,8 +192,7 @@ class Interleaving:
         is_spin = first.is_polling and any(a == b for a, b in itertools.pairwise(values))
         commute = len(kinds) == 1 and EXCHANGE not in kinds and not is_spin
         cuts, is_single = plan.cuts.get(instr.location, set()), instr.location in plan.singles
-        is_uniform = min(values) >= 0 and len({it.operands for it in writers}) == 1
-        ends = [at for at, value in enumerate(values[:-1]) if at and is_uniform and value in cuts]
+        ends = sorted(it for it in cuts if it < len(writers))
         if ends or is_single or not commute:
             if self.is_futile(first, start) or self.seat(writers):
                 return False
@@ -209,11 +206,13 @@ class Interleaving:
             )
             for waiter in some:
                 waiter.passed_by |= self._all - before
-            self._perform(list(some), len(first.cell.versions) - 1, None)
+            self._perform(list(some), len(first.cell.versions) - 1, None, begin)
             writers = [it for it in first.cell.waiters if not it.only_reads]
         return True
 
-    def _perform(self, waiters: list[Waiter], rank: int, choice: Choice | None) -> list[Event]:
+    def _perform(
+        self, waiters: list[Waiter], rank: int, choice: Choice | None, level: int = 0
+    ) -> list[Event]:
         """One access, or several updates in every order."""
         first, clocks = waiters[0], self.clocks
         cell, found = first.cell, first.cell.versions[rank]
@@ -225,7 +224,7 @@ class Interleaving:
             events.append(Event(waiter, bit, rank, wrote, past, choice))
             self._all |= bit
             value = waiter.leaves(value) if wrote else value
-        self._give_results(waiters, found.value)
+        self._give_results(waiters, found.value, level)
         self._access(waiters, value, wrote, len(cell.versions) - 1 - rank)
         version = Version(value, events, found.value)
         inherited = found.past
@@ -249,23 +248,19 @@ class Interleaving:
         self.events += events
         return events
 
-    def _give_results(self, waiters: list[Waiter], start: int) -> None:
-        first = waiters[0]
-        results = [start] * len(waiters)
-        if first.is_polling and len(waiters) > 1:
-            place, is_uniform = first.instr.location, len({it.operands for it in waiters}) == 1
-            if (others := partials(start, waiters)) is None:
-                raise self.plan.go_singly(place)
-            values = [start, *sorted(others)]
-            if is_uniform:
-                values = [
-                    *itertools.accumulate(waiters[1:], lambda v, it: it.leaves(v), initial=start)
-                ]
-            assert isinstance(first.instr, Atomic)
-            draw = Draw(place, np.array(values, BITS), is_uniform)
-            results = self.tickets.draw(first.instr.update.type.storage, len(waiters), draw)
-        for waiter, result in zip(waiters, results):
-            waiter.result = result
+    def _give_results(self, waiters: list[Waiter], start: int, level: int) -> None:
+        instr, alike = waiters[0].instr, defaultdict(list)
+        for waiter in waiters:
+            waiter.result = start
+            alike[waiter.operands].append(waiter)
+        for own in alike.values() if waiters[0].is_polling and len(waiters) > 1 else ():
+            if (states := reachable(start, [it for it in waiters if it is not own[0]])) is None:
+                raise self.plan.go_singly(instr.location)
+            levels, values = np.array(sorted(states), BITS).T
+            draw = Draw(instr.location, values, levels.astype(int) + level)
+            tickets = self.tickets.draw(UNSIGNED[8 * instr.access.size], len(own), draw)
+            for waiter, ticket in zip(own, tickets):
+                waiter.result = ticket
 
     def _access(self, waiters: list[Waiter], value: int, wrote: bool, age: int) -> None:
         memory, first = self.memory, waiters[0]
@@ -279,6 +274,7 @@ class Interleaving:
         observes, did = bool(instr.results), np.full(len(lanes), wrote)
         memory.note_atomic(request, place, [], did, observes)
         link = memory.accessed(request, place, did, observes, isinstance(instr, Atomic))
+        link.cells = np.full(len(lanes), cell.number)
         link.age, link.is_unordered = age, len(waiters) > 1
         self.clocks.link(link)
 
@@ -313,9 +309,10 @@ class Interleaving:
         reader = read.waiter
         if not reader.is_polling:
             return False
-        if not (version.is_update and reader.only_reads) or version.partials is None:
+        if not (version.is_update and reader.only_reads) or (values := version.partials()) is None:
             return True
-        values = (version.value, *version.partials)
+        if not any(it.past & read.bit for it in version.writers):
+            values = values | {version.value}
         return not all(self._are_alike(reader, reader.result, it) for it in values)
 
     def _doubt_overtaking(

@@ -4,6 +4,7 @@ The first try takes all orders at once: whatever a poll reads may be anything. T
 no thread acts on it. Otherwise the accesses wait for their turns, and each order has a run.
 """
 
+import math
 import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -23,7 +24,7 @@ from warpproof.ir.polls import Polls
 from warpproof.ir.types import Lanes
 
 State = TypeVar("State")
-_SHARE_OF_TIME = 0.5
+_SHARE_OF_TIME, _SECONDS_IF_DIFFERENT = 0.5, 3.0
 _FEWEST_RUNS, _MOST_NODES = 4, 1 << 25
 
 
@@ -127,10 +128,15 @@ class Search(Generic[State]):
         record, started, nodes = self.record, time.monotonic(), self.record.graph.size
         first, runs = self._once(tree, parts), 1
         assert first.turns is not None
-        visits = len(record.visits)
+        visits, suspicions = len(record.visits), len(record.schedules or ())
         while tree.has_more and not record.doubt:
             spent, share = time.monotonic() - started, max(tree.share_done(), 1e-18)
-            is_long = spent / share - spent > _SHARE_OF_TIME * record.budget.remaining
+            differs = any(it.witness for it in (record.schedules or [])[suspicions:])
+            patience = min(
+                _SHARE_OF_TIME * record.budget.remaining,
+                _SECONDS_IF_DIFFERENT if differs else math.inf,
+            )
+            is_long = spent / share - spent > patience
             if (is_long and runs >= _FEWEST_RUNS) or record.graph.size - nodes > _MOST_NODES:
                 self._give_up(first.turns, runs)
                 break
@@ -145,7 +151,7 @@ class Search(Generic[State]):
                 outcomes.merge(
                     record, own, theirs, what, (first.turns.schedule, other.turns.schedule)
                 )
-        if record.doubt and first.turns.seats.is_used:
+        if record.doubt and first.turns.rivals.are_seated:
             raise tree.plan.unseat()
         return first
 

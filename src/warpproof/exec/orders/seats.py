@@ -1,204 +1,39 @@
 """Lets one order of rivals stand for all, where nothing but their values tells them apart.
 
-A *rival* is a block, or in a kernel whose threads meet less, a warp or a thread. Once it is seated,
-its own values are stand-ins, and it counts as another agent than before. Rivals that come back to a
-queue are seated afresh each time, and may keep nothing that ever differs there.
+Once a rival is *seated*, its own values are stand-ins, and it counts as another agent than before.
 """
 
-from collections.abc import Iterator
-
-import numpy as np
-from msgspec import Struct
-
-from warpproof.exec.batch import WARP
-from warpproof.exec.groups import Group
-from warpproof.exec.memory.addressing import Memory
-from warpproof.exec.ordering.chains import Seated
-from warpproof.exec.ordering.clocks import Points
 from warpproof.exec.orders.history import Waiter
+from warpproof.exec.orders.rivals import Rivals
 from warpproof.exec.orders.stand_ins import StandIns
-from warpproof.exec.plan import Refined
-from warpproof.exec.storage.cells import Dense, Paged
-from warpproof.findings import Location
-from warpproof.graph.refs import REFS
-from warpproof.ir.instructions import (
-    ActiveMask,
-    Asynchronous,
-    Barrier,
-    Collective,
-    Ordering,
-    PhaseWait,
-)
-from warpproof.ir.program import Program
+from warpproof.exec.storage.cells import Paged
 from warpproof.ir.types import Lanes
-
-Parked = dict[int, Group]
-"""By the block of the program at whose end they wait."""
-Key = int | str
-"""A register, or a variable's name."""
-
-
-class _State(Struct):
-    """Of some rivals, with a row for each."""
-
-    lanes: Lanes
-    places: Lanes
-    """Where each lane waits, or -1."""
-    values: dict[Key, Lanes]
 
 
 class Seats:
-    def __init__(self, memory: Memory, program: Program, needed: list[int]) -> None:
-        self.memory, self.program, self.needed = memory, program, needed
-        self.record, self.graph, self.plan = memory.record, memory.graph, memory.plan
-        self.stand_ins = StandIns(memory)
-        self.parked: Parked = {}
-        self.is_used = self._has_learnt = False
-        self._firsts: dict[object, _State] = {}
-        """For each queue, how its first rival stood."""
-        instructions = list(program.instructions())
-        self._is_possible = not self.plan.polls.has_narrow and not any(
-            isinstance(it, Asynchronous | Ordering | PhaseWait)
-            or (isinstance(it, Barrier) and not it.waits)
-            for it in instructions
-        )
-        self._meets_in_block = any(isinstance(it, Barrier) for it in instructions) or any(
-            it.space == "shared" for it in program.variables
-        )
-        self._meets_in_warp = any(isinstance(it, Collective | ActiveMask) for it in instructions)
-
-    @property
-    def _width(self) -> int:
-        return (
-            self.memory.batch.stride if self._meets_in_block else WARP if self._meets_in_warp else 1
-        )
-
-    def _private(self) -> Iterator[Dense]:
-        return (it for it in self.memory.storages.values() if isinstance(it, Dense) and it.stride)
-
-    def _cells(self, storage: Dense, lanes: Lanes) -> Lanes:
-        """Each rival's cells."""
-        owners = lanes if storage.space == "local" else lanes[:, :1]
-        owners = owners[:, self.memory.batch.exists[owners[0]]]
-        starts = np.broadcast_to(self.memory.copy_starts(storage, owners.ravel(), 1), owners.size)
-        cells = (starts[:, None] + np.arange(0, storage.stride, storage.granule)) // storage.granule
-        return np.reshape(cells, (len(lanes), -1))
-
-    def _holders(self, lanes: Lanes) -> Iterator[tuple[int, Group, Lanes, Lanes]]:
-        """Each group that has some of these lanes: which they are, and their positions in it."""
-        for number, group in self.parked.items():
-            at = np.searchsorted(group.lanes, lanes).clip(max=len(group.lanes) - 1)
-            if (is_here := group.lanes[at] == lanes).any():
-                yield number, group, is_here, at[is_here]
-
-    def _registers(self, number: int) -> list[int]:
-        block = self.program.blocks[number]
-        needed = self.needed[block.successors[0]] & ~sum(1 << it for it in block.last.results)
-        needed |= sum(1 << it for it in set(block.last.operands))
-        return [it for it in range(needed.bit_length()) if needed >> it & 1]
-
-    def _state(self, waiters: list[Waiter]) -> _State | None:
-        """None unless they are rivals that stand alike."""
-        width, first = self._width, waiters[0]
-        starts = np.array([it.lane - first.lane % width for it in waiters])
-        is_alike = all((it.instr, it.operands) == (first.instr, first.operands) for it in waiters)
-        if not (self._is_possible and is_alike) or (starts % width).any():
-            return None
-        lanes = starts[:, None] + np.arange(width)
-        state = _State(lanes, np.full(lanes.shape, -1), {})
-        for number, group, is_here, at in self._holders(lanes):
-            state.places[is_here] = number
-            for register in self._registers(number):
-                table = state.values.setdefault(register, np.zeros(lanes.shape, REFS))
-                table[is_here] = self.graph.as_refs(group[register], len(group.lanes))[at]
-        state.values |= {it.name: it.cells[self._cells(it, lanes)] for it in self._private()}
-        is_known = (state.places >= 0) == self.memory.batch.alive[lanes]
-        stand_alike = is_known.all() and (state.places == state.places[0]).all()
-        return state if stand_alike and self._have_one_log(lanes) else None
-
-    def _open_accesses(self, lanes: Lanes) -> Iterator[set[bytes]]:
-        """For each access to shared memory that may yet race, its forms among the rivals."""
-        stride = self.memory.batch.stride
-        for storage in self._private():
-            for entry in storage.log.entries if storage.log else ():
-                if np.isin(entry.lanes, lanes).any():
-                    table = np.array([entry.lanes % stride, storage.offset_of(entry.starts)])
-                    yield {
-                        table[:, entry.lanes // stride == it].tobytes()
-                        for it in lanes[:, 0] // stride
-                    }
-
-    def _have_one_log(self, lanes: Lanes) -> bool:
-        forms, now = list(self._open_accesses(lanes)), Points.at(self.memory.clocks.now, lanes)
-        clocks = (now.blocks, now.warps, now.rows) if forms else ()
-        return all(len(it) == 1 for it in forms) and all((it == it[0]).all() for it in clocks)
-
-    def _put(self, state: _State, key: Key, values: Lanes) -> None:
-        if isinstance(key, str):
-            storage = next(it for it in self._private() if it.name == key)
-            storage.cells[self._cells(storage, state.lanes)] = values
-            return
-        for number, group, is_here, at in self._holders(state.lanes):
-            if key in self._registers(number):
-                refs = self.graph.as_refs(group[key], len(group.lanes)).copy()
-                refs[at] = values[is_here]
-                group[key] = self.graph.as_value(refs)
-
-    def _bits(self, key: Key) -> int:
-        if isinstance(key, str):
-            return 8 * next(it.granule for it in self._private() if it.name == key)
-        return self.program.widths.get(key, 32)
-
-    def _link(
-        self, waiters: list[Waiter], state: _State, seating: object, cell: int | None
-    ) -> None:
-        clocks, self.is_used = self.memory.clocks, True
-        clocks.tick()
-        clocks.link(Seated(Points.at(clocks.now, state.lanes), waiters[0].lane % self._width, cell))
-        for waiter in waiters:
-            waiter.seating = seating
+    def __init__(self, rivals: Rivals) -> None:
+        self.rivals, self.memory, self.plan = rivals, rivals.memory, rivals.plan
+        self.stand_ins = StandIns(self.memory)
 
     def seat(self, waiters: list[Waiter]) -> bool:
         """Says whether it could."""
-        if not self.plan.may_seat or (state := self._state(waiters)) is None:
+        rivals, seating = self.rivals, object()
+        if not self.plan.may_seat or (state := rivals.state(waiters)) is None:
             return False
-        seating = object()
         for key, values in state.values.items():
             if (values != values[0]).any():
-                self._put(state, key, self.stand_ins.of(values, self._bits(key), seating))
-        self._link(waiters, state, seating, waiters[0].cell.number)
+                rivals.put(state, key, self.stand_ins.of(values, rivals.bits(key), seating))
+        rivals.link(waiters, state, seating, waiters[0].cell.number)
         return True
 
-    def seat_at_queue(self, place: Location, waiters: list[Waiter]) -> None:
-        state, stale, cell = self._state(waiters), self.plan.queues[place], waiters[0].cell
-        if state is None or any(self._open_accesses(state.lanes)):
-            raise self.plan.unseat()
-        first = self._firsts.setdefault(cell, state)
-        if not np.array_equal(first.places[0], state.places[0]):
-            raise self.plan.unseat()
-        for key, values in state.values.items():
-            usual = first.values.get(key, values[:, :0])[0]
-            if key not in stale and (usual.shape != values[0].shape or (values != usual).any()):
-                stale.add(key)
-                self._has_learnt = True
-            if key in stale:
-                self._put(
-                    state, key, self.record.varying.fresh("what a rival kept", 1) + 0 * values
-                )
-        self._link(waiters, state, cell, None)
-
-    def finish(self, events: list[Waiter], obligations: list[Lanes], varying_since: int) -> None:
+    def finish(self, owed: list[Lanes], varying_before: int) -> None:
         """Raises `Refined` unless this order stands for all."""
-        if self._has_learnt:
-            raise Refined
-        if self._firsts and any(it.cell not in self._firsts for it in events):
-            raise self.plan.unseat()
         storages = [it for it in self.memory.storages.values() if isinstance(it, Paged)]
-        varying = self.record.varying
-        if any(self.stand_ins.is_tainted(it).any() for it in obligations):
+        varying = self.memory.record.varying
+        kept = [*owed, *(it.cells[it.written == 1] for it in storages)]
+        if any(map(self.stand_ins.taints, owed)):
             raise self.plan.unseat()
-        kept = [*obligations, *(it.cells[it.written == 1] for it in storages)]
-        if varying.count > varying_since and any(varying.is_tainted(it).any() for it in kept):
+        if varying.count > varying_before and any(varying.is_tainted(it).any() for it in kept):
             raise self.plan.unseat()
         for storage in storages if self.stand_ins else ():
             self.stand_ins.remove_from(storage)

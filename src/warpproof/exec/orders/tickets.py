@@ -18,8 +18,8 @@ from warpproof.ir.types import Lanes, Type
 class Draw(Struct, eq=False):
     place: Location
     values: Lanes
-    is_in_order: bool
-    """Whether they are drawn one after the other, so that they can be cut."""
+    levels: Lanes
+    """For each value, how many have drawn before."""
     first: int = 0
 
 
@@ -53,6 +53,14 @@ class Tickets(Unknowns):
         bits = self.outcomes(ref)[0]
         return bits.item(0) if bits is not None and (bits == bits[0]).all() else None
 
+    def _cut(self, draw: Draw, bits: Lanes | None) -> None:
+        levels, firsts = np.unique(draw.levels, return_index=True)
+        if bits is None or (bits != bits[firsts][draw.levels - levels[0]]).any():
+            self.plan.singles.add(draw.place)
+        else:
+            cuts = levels[1:][bits[firsts][1:] != bits[firsts][:-1]]
+            self.plan.cuts.setdefault(draw.place, set()).update(cuts.tolist())
+
     def settled(self, refs: Lanes) -> Lanes:
         """With no tickets left in them. Raises `Refined` if one matters."""
         if not (is_tainted := self.is_tainted(refs)).any():
@@ -66,11 +74,7 @@ class Tickets(Unknowns):
                 continue
             is_refined = True
             for draw in draws:
-                if not draw.is_in_order:
-                    self.plan.singles.add(draw.place)
-                    continue
-                cuts = draw.values[1:] if bits is None else draw.values[1:][bits[1:] != bits[:-1]]
-                self.plan.cuts.setdefault(draw.place, set()).update(cuts.tolist())
+                self._cut(draw, bits)
         if is_refined:
             raise Refined
         settled = np.array(refs, REFS)

@@ -15,16 +15,21 @@ from warpproof.exec.orders import residency
 from warpproof.exec.orders.history import Cell, Waiter
 from warpproof.exec.orders.interleaving import Interleaving
 from warpproof.exec.orders.lookahead import Lookahead
-from warpproof.exec.orders.seats import Parked, Seats
+from warpproof.exec.orders.queues import Queues
+from warpproof.exec.orders.rivals import Parked, Rivals
+from warpproof.exec.orders.seats import Seats
 from warpproof.exec.orders.tickets import Tickets
 from warpproof.exec.orders.tree import Tree
+from warpproof.exec.orders.wide_tiles import WideTiles
 from warpproof.exec.plan import Refined
 from warpproof.exec.storage.cells import Paged
 from warpproof.findings import NO_ANSWERS, Stop
 from warpproof.graph.refs import REFS, Value
 from warpproof.ir.instructions import Atomic, Load, Store, Turn
-from warpproof.ir.program import Program
+from warpproof.ir.program import RESERVED_SHARED, Program
 from warpproof.ir.types import Lanes
+
+_TILE_SHIFT = 40
 
 
 class Turns:
@@ -34,7 +39,11 @@ class Turns:
         self.tickets = Tickets(self.graph, self.plan)
         self.lookahead = Lookahead(program, self.record, self.tickets, threads)
         self.order = Interleaving(memory, tree, self.tickets, self.lookahead)
-        self.seats = Seats(memory, program, self.lookahead.needed)
+        self.rivals, self._tiles = (
+            Rivals(memory, program, self.lookahead.needed),
+            WideTiles(self.plan),
+        )
+        self.seats, self._queues = Seats(self.rivals), Queues(self.rivals, tree)
         self.order.seat, self._slots, memory.detour = self.seats.seat, memory.detour, self._detour
         self._start = self.record.mark()
         self._waiters: dict[int, Waiter] = {}
@@ -45,10 +54,14 @@ class Turns:
 
     def granted(self, parked: Parked) -> tuple[Lanes, Lanes]:
         """When no thread can run. Gives the lanes that may go on, and every lane's result."""
-        self.seats.parked = parked
-        for number, group in sorted(parked.items()):
-            if isinstance(turn := self.program.blocks[number].last, Turn):
-                self._admit(number, turn, group)
+        self.rivals.parked = parked
+        self._admit_all()
+        if self.plan.queues and (moved := self._queues.seat(list(self._waiters.values()))):
+            for waiter in moved:
+                waiter.cell.waiters.remove(self._waiters.pop(waiter.lane))
+            self._admit_all()
+            for waiter in moved:
+                self._waiters[waiter.lane].seating = waiter.seating
         start = len(self.order.events)
         self._serve()
         if len(self.order.events) == start:  # those that waited for a rival have waited in vain
@@ -64,6 +77,11 @@ class Turns:
             is_free[waiter.lane], results[waiter.lane] = True, self.graph.as_ref(waiter.result)
         return is_free, results
 
+    def _admit_all(self) -> None:
+        for number, group in sorted(self.rivals.parked.items()):
+            if isinstance(turn := self.program.blocks[number].last, Turn):
+                self._admit(number, turn, group)
+
     def settled(self, refs: Lanes) -> Lanes:
         """For a branch or an address."""
         return self.seats.stand_ins.settled(self.tickets.settled(refs))
@@ -73,7 +91,7 @@ class Turns:
 
     def refusal(self, turn: Turn) -> Refined:
         """For one under a path condition."""
-        if self.seats.is_used:
+        if self.rivals.are_seated:
             return self.plan.unseat()
         return self.plan.loosen({turn.location})
 
@@ -85,9 +103,6 @@ class Turns:
         for cell in dict.fromkeys(self._waiters[lane].cell for lane in sorted(self._waiters)):
             self.record.budget.check()
             cell.waiters.sort(key=lambda it: it.lane)
-            for place in self.plan.queues:
-                if own := [it for it in cell.waiters if it.instr.location == place]:
-                    self.seats.seat_at_queue(place, own)
             self.order.serve(cell)
 
     def _admit(self, number: int, turn: Turn, parked: Group) -> None:
@@ -113,9 +128,14 @@ class Turns:
             keys = memory.strong_cells.numbers(storage, positions, site.size).tolist()
             leaves = self._leaving(instr, storage.space)
             for at, position, key in zip(indices.tolist(), positions.tolist(), keys):
-                cell = self.order.cells.setdefault(key, Cell(key, storage, position, site.size))
                 lane, own = group.lanes.item(at), partial(self._register, group, at)
                 address, *operands = map(own, instr.operands)
+                cell = Cell(key, storage, position, site.size)
+                if storage.name == RESERVED_SHARED:
+                    where = storage.offset_of(position), lane % memory.batch.stride
+                    cell.mask = self._tiles.bits(*where, instr, operands)
+                    cell.number += cell.mask.bit_length() << _TILE_SHIFT
+                cell = self.order.cells.setdefault(cell.number, cell)
                 waiter = Waiter(
                     lane,
                     lane // memory.batch.stride,
@@ -201,6 +221,8 @@ class Turns:
             self.plan.contested |= missed
             is_folded = not missed.isdisjoint(self.plan.polls.swaps | self.plan.polls.seeds)
             raise self.plan.unfold() if is_folded else Refined()
+        if self._tiles.have_changed():
+            raise Refined
         if memory.strong_cells.overlap:
             raise Stop("unknown", "threads synchronise by accesses of several sizes to one word")
 
@@ -209,8 +231,9 @@ class Turns:
             residency.require_progress(self.order)
         self.order.require_spins_idle()
         owed = self.record.owed_since(self._start)
-        if self.seats.is_used:
-            self.seats.finish([it.waiter for it in self.order.events], owed, self._start.varying)
+        if self.rivals.are_seated:
+            self._queues.finish([it.waiter for it in self.order.events])
+            self.seats.finish(owed, self._start.varying)
         for refs in owed:
             if self.tickets.taints(refs):
                 refs[:] = self.tickets.settled(refs)
@@ -221,7 +244,7 @@ class Turns:
     def explained(self, end: Stop) -> Stop:
         """A fault, with how this order came about."""
         finding, stale = end.finding, self.order.stale
-        if self.seats.is_used:  # rivals know less than they would
+        if self.rivals.are_seated:  # rivals know less than they would
             raise self.plan.unseat()
         if finding.verdict in NO_ANSWERS:
             return end

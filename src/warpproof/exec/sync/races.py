@@ -60,6 +60,10 @@ def _check(storage: Cells, log: Log, clocks: HappensBefore, record: Record) -> N
     unit = min(8, *(entry.size for entry in log.entries))
     cells = [_cells(entry, unit) for entry in log.entries]
     agents = [_agents(entry, number, unit) for number, entry in enumerate(log.entries)]
+    if clocks.seatings and isinstance(storage, Paged):
+        agents = [
+            it + (clocks.epoch(entry.moment.time) << 32) for it, entry in zip(agents, log.entries)
+        ]
     writes = np.repeat([entry.kind != READ for entry in log.entries], [len(it) for it in cells])
     all_cells, all_agents = np.concatenate(cells), np.concatenate(agents)
     writer = np.zeros(storage.extent // unit, np.int64)
@@ -213,6 +217,10 @@ class _Accesses:
                 result &= ~clocks.are_parted(mine, over, later)
             ask = ~result & self._may_conflict(first, second) & (over != NEVER)
             if ask.any():
+                # An update that acquires comes after the reads that it learns of.
+                later.times = later.times + (
+                    self.only_reads[first] & (self.kind[second] == _ATOMIC)
+                )
                 result[ask] = clocks.through_atomics(mine[ask], over[ask], later[ask])
         return result
 

@@ -58,8 +58,8 @@ class _Guards:
 
     def _real(self, tensor: Tensor) -> Tensor:
         with self.host.engine():
-            if (real := self.host.heap.real(torch.func.debug_unwrap(tensor))) is None:
-                raise self.host.reads_values()
+            if (real := self.host.heap.real(plain := torch.func.debug_unwrap(tensor))) is None:
+                raise self.host.reads_values(plain)
             return real
 
     def refusing(self, original: Any, *args: Any, **kwargs: Any) -> Any:

@@ -155,6 +155,8 @@ class Examples:
         """The elements in the inputs' storages."""
         self.kept: set[str] = set()
         """The inputs that keep their values."""
+        self.needed: dict[str, tuple[int, int]] = {}
+        """The range in which the reference needs each index input."""
 
     def _from_numpy(self, _: str, leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray) or leaf.dtype.hasobject:

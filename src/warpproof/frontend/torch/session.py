@@ -182,7 +182,13 @@ class Session(ABC):
         """To raise in the midst of the user's code, where no `try` undoes it."""
         return self.abort(self.unsupported(message, advice))
 
-    def reads_values(self) -> Stop:
+    def reads_values(self, tensor: Tensor | None = None) -> Stop:
+        """Integer inputs can keep their examples' values instead."""
+        if not (tensor is None or tensor.is_floating_point() or self.heap.is_lazy):
+            numbers = self.record.sources_under(*self.heap.read(tensor).refs.ravel().tolist())
+            sources = [self.record.graph.sources[it] for it in numbers]
+            if not any(it.type.is_float for it in sources):
+                self.record.needed = {it.name for it in sources}
         advice = "Keep the value in a tensor. For a NumPy reference, give NumPy examples."
         return self.unsupported("host code reads a value that depends on the inputs", advice)
 

@@ -171,7 +171,7 @@ class Tracer(TorchDispatchMode):
         if name.endswith("attention_for_cpu"):  # a GPU's has another layout
             raise self._not_covered(operator)
         if name in _READING:
-            raise self.host.reads_values()
+            raise self.host.reads_values(tensors[0])
         self._list(operator)
         if (
             name in _LAYERS
