@@ -37,8 +37,9 @@ from warpproof.ir.instructions import (
     Via,
     is_collective,
 )
-from warpproof.ir.polls import polls_of, with_turns
+from warpproof.ir.polls import polls_of
 from warpproof.ir.program import Program, source_name
+from warpproof.ir.turns import with_turns
 from warpproof.ir.types import Lanes
 from warpproof.launch.model import Array, Launch, Triple
 

@@ -1,10 +1,9 @@
 """Finds the accesses by which a thread may learn what another has done, with no barrier."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from warpproof.findings import Location
 from warpproof.ir import flow
@@ -132,27 +131,3 @@ def polls_of(program: Program) -> Polls:
     )
     has_strong = bool(loads) or any(it.access.scope for it in marked)
     return Polls(loads, atomics, swaps, seeds, has_strong, not scopes <= {None, *WIDE_SCOPES})
-
-
-def with_turns(program: Program, places: Collection[Location]) -> Program:
-    """Each access at one of these places ends a block, so that threads can wait there."""
-    pieces: list[list[Block]] = []
-    # A search may give these other values, so they must count as written.
-    specials: list[Instr] = [Move((it,), (it,), program.location) for it in program.specials]
-    for block in (blocks := flow.without_idle_branches(program.blocks)):
-        own, body = list[Block](), [] if pieces else specials
-        for instr in block.body:
-            if isinstance(instr, Access) and instr.location in places:
-                own.append(Block(body, Turn(instr.results, instr.operands, instr.location, instr)))
-                body = []
-            else:
-                body.append(instr)
-        pieces.append([*own, Block(body, block.last)])
-    starts = [0]
-    for own in pieces:
-        starts.append(starts[-1] + len(own))
-    for block, own, start in zip(blocks, pieces, starts):
-        for number, piece in enumerate(own, start + 1):
-            piece.successors = (number,)
-        own[-1].successors = tuple(starts[it] for it in block.successors)
-    return replace(program, blocks=[piece for own in pieces for piece in own])

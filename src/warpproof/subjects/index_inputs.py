@@ -32,9 +32,12 @@ class Indices:
 
     def _note(self, ref: int) -> None:
         self._used.append(ref)
-        if self._timeout is None:
+        if len(self._used) == 1 and self.examples.can_keep(self._names()):
             self._timeout = (budget := self.context.budget).timeout
             budget.shorten(min(_PATIENCE, budget.remaining / 3))
+
+    def _names(self) -> set[str]:
+        return {self.record.graph.sources[it].name for it in self.record.sources_under(*self._used)}
 
     def before_side(self, side: int, is_leading: bool) -> Callable[[Lanes, int], bool]:
         self.record.gathers = self._gathers.setdefault(side, [])
@@ -99,9 +102,7 @@ class Indices:
         if report is None:
             return ""
         is_undefined = report.side == "reference" and report.status != PROVED
-        names = {
-            self.record.graph.sources[it].name for it in self.record.sources_under(*self._used)
-        }
+        names = self._names()
         if not (report.status == NO_ANSWER or is_undefined) or not self.examples.keep(names):
             return ""
         listed = " and ".join(sorted({f"`{it.rstrip(CALL_MARK)}`" for it in names}))

@@ -214,14 +214,14 @@ class Examples:
             arrays[name] = replace(arrays[name], values=values)
         return list(arrays.values())
 
+    def can_keep(self, names: set[str]) -> set[str]:
+        """Those that are not kept yet."""
+        fresh = {it.rstrip(CALL_MARK) for it in names} - self.kept
+        return {it for it in fresh if it in self.tensors and holds_values(self.tensors[it])}
+
     def keep(self, names: set[str]) -> bool:
         """Says whether that changes anything."""
-        fresh = {
-            name
-            for name in {it.rstrip(CALL_MARK) for it in names} - self.kept
-            if name in self.tensors and holds_values(self.tensors[name])
-        }
-        self.kept |= fresh
+        self.kept |= (fresh := self.can_keep(names))
         return bool(fresh)
 
     def keep_named(self, names: Sequence[str]) -> None:
