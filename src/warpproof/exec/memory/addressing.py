@@ -206,6 +206,8 @@ class Memory(ShortCuts):
         for storage, positions, chosen in self._writable(request, kind, values):
             positions = np.broadcast_to(positions, len(pick(request.lanes, chosen)))
             operands = [pick(value, chosen) for value in (request.condition, *values)]
+            if kind.startswith("add u"):  # a histogram's bin is then a plain sum of indicators
+                operands = [1, *(choose(operands[0], it, 0) for it in operands[1:])]
             if kind != WRITE and isinstance(storage, Paged):
                 self.updated.append((storage, positions, request.site.total))
             for turn in turns(positions):

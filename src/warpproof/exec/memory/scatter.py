@@ -14,7 +14,8 @@ from warpproof.exec.record import Gather
 from warpproof.exec.storage.cells import Storage
 from warpproof.exec.storage.sites import Site
 from warpproof.findings import Event, count
-from warpproof.graph.refs import REFS, Value
+from warpproof.graph.build import Graph
+from warpproof.graph.refs import REFS, Value, is_node
 from warpproof.graph.traversal import walk
 from warpproof.graph.unknowns import applied
 from warpproof.ir import layout
@@ -60,13 +61,24 @@ def _target(memory: Memory, site: Site, indexed: Indexed, values: Lanes) -> Targ
     return Target(indexed, storage, values[is_good], addresses[is_good], bool(is_good.all()))
 
 
+def _values(graph: Graph, index: int, path: int) -> range:
+    """All that it can have, and at least one. A mask may leave out the low bits."""
+    (low, high), step = graph.extents.of(index, path), 1
+    op, operands = graph.parts(index) if is_node(index) else (None, ())
+    if op and op.name == "and" and (mask := max(operands)) > 0:
+        step = mask & -mask
+    return range(low // step * step, max(high, low) + 1, step)
+
+
 def target_of(memory: Memory, site: Site, address: int, path: int) -> Target | None:
     """None if it may go to too many places."""
     readings = indices.readings(memory.graph, address)[::-1]
-    extents = [memory.graph.extents.of(it.index, path) for it in readings]
-    indexed, (low, high) = min(zip(readings, extents), key=lambda it: it[1][1] - it[1][0])
-    if high - low < _MOST_VALUES and high < U64.sign:
-        return _target(memory, site, indexed, np.arange(low, max(high, low) + 1))
+    spans = [_values(memory.graph, it.index, path) for it in readings]
+    indexed, values = min(
+        zip(readings, spans), key=lambda it: it[1].stop // it[1].step - it[1].start // it[1].step
+    )
+    if values.stop <= min(values.start + values.step * _MOST_VALUES, U64.sign):
+        return _target(memory, site, indexed, np.array(values))
     start, slope = (indexed := next(it for it in readings if it.is_affine)).line()
     generic = (start & site.mask) + site.offset
     if not slope or (storage := memory.storages.get(layout.allocation_key(generic))) is None:
