@@ -76,6 +76,7 @@ class BenignRaces:
             graph = self.record.graph
             self._first = graph.add_origin("race", self._describe)
             self._poison = Poison(graph, origin_of(self._first))
+        end.__context__ = end.__traceback__ = None  # or they would keep the caller's tensors alive
         self._races.append(end)
         for at, (site, key) in enumerate(end.reads):
             self._numbers.setdefault((self.launch, site), {})[key] = len(self._findings)

@@ -6,7 +6,6 @@ run, which no schedule shows. But if the first precedes an access, and the secon
 access to that cell, only one order is possible.
 """
 
-from collections import defaultdict
 from collections.abc import Collection
 from enum import Enum
 
@@ -15,6 +14,7 @@ from msgspec import Struct
 
 from warpproof.exec.batch import WARP
 from warpproof.exec.ordering.clocks import Clocks, Points
+from warpproof.exec.ordering.gossip import Gossip
 from warpproof.findings import Location
 from warpproof.ir.instructions import Order
 from warpproof.ir.types import Lanes
@@ -103,57 +103,6 @@ def _joined(first: Scoped, second: Scoped) -> Scoped:
     return first | {key: bits | first.get(key, 0) for key, bits in second.items() if bits}
 
 
-class Gossip:
-    """Bits that threads learn, and pass on at each barrier."""
-
-    def __init__(self, clocks: Clocks, threads: int) -> None:
-        self.clocks, self.own = clocks, np.zeros(threads, object)
-        self._learnt: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
-        """For each block, which thread learnt which bits, and when."""
-
-    def learn(self, thread: int, time: int, bits: int) -> None:
-        if bits & ~self.own[thread]:
-            self.own[thread] |= bits
-            self._learnt[thread // self.clocks.stride].append((thread, time, bits))
-
-    def known_at(self, points: Points) -> Lanes:
-        known: Lanes = self.own[points.threads]
-        has_met = (points.blocks | points.warps | points.rows | len(self.clocks.arms)) > 0
-        blocks = np.where(has_met, points.threads // self.clocks.stride, -1)
-        for block in self._learnt.keys() & set(blocks.tolist()):
-            threads, times, bits = zip(*self._learnt[block])
-            own = np.flatnonzero(blocks == block)
-            some = points[own]
-            is_apart = (some.warps > some.blocks) | bool(self.clocks.arms)
-            warps = np.where(is_apart, some.threads // WARP + (some.times << 32), -1)
-            keys = zip(*(it.tolist() for it in (some.blocks, warps, some.warps, some.rows)))
-            kinds: dict[tuple[int, ...], int] = {}
-            which = np.array([kinds.setdefault(key, at) for at, key in enumerate(keys)])
-            firsts = np.array(list(kinds.values()))
-            heard = self.clocks.have_heard(some[firsts[:, None]], *np.array([threads, times]))
-            for first, row in zip(firsts.tolist(), heard):
-                told = 0
-                for fact in {bits[it] for it in np.flatnonzero(row).tolist()}:
-                    told |= fact
-                known[own[which == first]] |= np.array(told, object)
-        return known
-
-    def level(self, link: Seated) -> Lanes:
-        """Leaves each thread what its like knows in every row. Gives what each knew."""
-        rivals = link.points
-        known = self.known_at(rivals[np.ones(rivals.threads.shape, bool)])
-        known, threads = known.reshape(rivals.threads.shape), rivals.threads.ravel().tolist()
-        gone, common = set(threads), np.bitwise_and.reduce(known, axis=0).tolist()
-        for block in {it // self.clocks.stride for it in threads}:
-            self._learnt[block] = [it for it in self._learnt[block] if it[0] not in gone]
-            if not self._learnt[block]:
-                del self._learnt[block]
-        self.own[threads] = 0
-        for thread, bits in zip(threads, common * len(known) * (link.cell is not None)):
-            self.learn(thread, rivals.times.item(0), bits)
-        return known
-
-
 class Chains(Gossip):
     def __init__(
         self, clocks: Clocks, threads: int, has_narrow: bool, as_if: Collection[AsIf] = ()
@@ -216,8 +165,10 @@ class Chains(Gossip):
 
     def _access(self, link: Accessed) -> None:
         threads, cells, known = link.points.threads, link.cells, self.known_at(link.points)
-        matters = (known != 0) | (self._fenced[1, threads] != 0)
-        matters |= np.isin(cells, [*self._messages, *self._held, *cells[matters].tolist()])
+        matters = np.ones(len(cells), bool)
+        if len(cells) > WARP:  # in a run, most of many lanes have nothing to pass on
+            matters = (known != 0) | (self._fenced[1, threads] != 0)
+            matters |= np.isin(cells, [*self._messages, *self._held, *cells[matters].tolist()])
         time, start = link.points.times.item(0), self._latest(cells.item(0), link.age)
         columns = (it[matters].tolist() for it in (threads, cells, link.wrote, known))
         for thread, cell, wrote, bits in zip(*columns):
@@ -304,7 +255,10 @@ class Chains(Gossip):
     def _seat(self, link: Seated) -> None:
         threads = link.points.threads
         drawers = threads[:, link.drawer]
-        pasts = [*self.level(link)[:, link.drawer], *self._fenced[0, drawers]]
+        pasts = [
+            *self.level(link.points, link.cell is not None)[:, link.drawer],
+            *self._fenced[0, drawers],
+        ]
         if link.cell is not None:
             self._held[link.cell] = set(drawers.tolist()), pasts
         for table in (self._fenced, self._seen):

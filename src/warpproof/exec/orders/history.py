@@ -50,6 +50,8 @@ class Waiter(Struct, eq=False):
     """The same for rivals that stand for each other."""
     retries: dict[int, End | None] = {}
     """For each value that it was tried on, where it would try again."""
+    knowledge: tuple[int, int] | None = None
+    """What happens before it, and its past."""
     result: int = 0
 
     @property

@@ -19,8 +19,9 @@ import numpy as np
 from warpproof.exec.memory import atomics
 from warpproof.exec.memory.addressing import Memory
 from warpproof.exec.memory.places import Request
-from warpproof.exec.ordering.chains import PLANES, Gossip, Link, Overwritten, Seated
+from warpproof.exec.ordering.chains import PLANES, Link, Overwritten, Seated
 from warpproof.exec.ordering.clocks import Points
+from warpproof.exec.ordering.gossip import Gossip
 from warpproof.exec.ordering.log import EXCHANGE
 from warpproof.exec.orders.history import FIRM, STARTED, Cell, Event, Version, Waiter, reachable
 from warpproof.exec.orders.lookahead import Lookahead
@@ -54,7 +55,7 @@ class Interleaving:
     def _cross(self, link: Link) -> None:
         self._chains.cross(link)
         if isinstance(link, Seated):
-            self._pasts.level(link)
+            self._pasts.level(link.points, link.cell is not None)
         for cell in link.cells if isinstance(link, Overwritten) else ():
             if cell in self.cells:
                 self.cells[cell].is_overwritten = True
@@ -94,10 +95,11 @@ class Interleaving:
                 return
 
     def _knowledge(self, waiter: Waiter) -> tuple[int, int]:
-        """What happens before it, and its past."""
-        point = Points.at(self.clocks.now, np.array([waiter.lane]))
-        started = 1 << PLANES * waiter.block + STARTED
-        return self._chains.known_at(point)[0], self._pasts.known_at(point)[0] | started
+        if waiter.knowledge is None:  # it learns nothing while it waits
+            point = Points.at(self.clocks.now, np.array([waiter.lane]))
+            past = self._pasts.known_at(point)[0] | 1 << PLANES * waiter.block + STARTED
+            waiter.knowledge = self._chains.known_at(point)[0], past
+        return waiter.knowledge
 
     def _writes(self, waiter: Waiter, value: int) -> bool:
         """A compare-and-swap that fails does not. Raises `Stop` if that is open."""

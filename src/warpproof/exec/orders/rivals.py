@@ -149,4 +149,4 @@ class Rivals:
         clocks.tick()
         clocks.link(Seated(Points.at(clocks.now, state.lanes), waiters[0].lane % self._width, cell))
         for waiter in waiters:
-            waiter.seating = seating
+            waiter.seating, waiter.knowledge = seating, None
