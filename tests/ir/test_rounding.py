@@ -139,6 +139,7 @@ def test_tensor_cores_accumulate_as_their_generation_does(a, b, on_a100, on_h100
         "div.approx.f32 00000001 00000001 = 3F800000",
         "div.approx.ftz.f32 7F7FFFFF 7F7FFFFF = 00000000",
         "div.full.ftz.f32 7F7FFFFF 7F7FFFFF = 3F800000",
+        "div.full.f32 42240000 42240000 = 3F7FFFFF",
         "rcp.approx.f32 7F000000 = 00400000",
         "rcp.approx.ftz.f32 7E800001 = 00000000",
         "sqrt.approx.ftz.f32 80000001 = 80000000",
@@ -182,3 +183,13 @@ def test_a_proof_knows_that_a_huge_divisor_gives_zero():
     for stored, verdict in (("0f3F800000", "different"), ("0f00000000", "equivalent")):
         plain = f"mov.f32 %f0, {stored}; st.global.f32 [%y], %f0;"
         assert support.compare(plain, divided, {"y": "f32[1]:out"}).verdict == verdict
+
+
+@pytest.mark.parametrize("manner", ["full", "approx", "approx.ftz"])
+def test_a_proof_knows_that_an_approximate_quotient_falls_short(manner):
+    """41 / 41 is just below 1, so an index that is cut from it is 0."""
+    index = f"""cvt.rn.f32.u32 %f0, %t; div.{manner}.f32 %f0, %f0, 0f42240000;
+        cvt.rzi.u32.f32 %r0, %f0; st.global.u32 [%y_t], %r0;"""
+    for least, verdict in ((41, "different"), (42, "equivalent")):
+        plain = f"set.ge.u32.u32 %r0, %t, {least}; neg.s32 %r0, %r0; st.global.u32 [%y_t], %r0;"
+        assert support.compare(plain, index, {"y": "u32[64]:out"}, block=64).verdict == verdict

@@ -204,13 +204,21 @@ def _approximated(
         return _in_software(name, "rn", x)
     if name == "sin" and type is F32:
         x = [_flushed(x[0], type)]
-    value, exact = _in_doubles(name, "rn", x)
-    if name == "div":  # it multiplies by a reciprocal, and flushes that
-        is_huge = (np.abs(x[1]) > 2.0**126) & np.isfinite(x[1])
-        # Where the quotient is far from zero, zero is no rounding of it, but the defined result.
-        exact = np.where(is_huge & (x[0] != 0), np.abs(value) >= 2.0**-126, exact)
-        value = np.where(is_huge, x[0] * np.copysign(0.0, x[1]), value)
-    return value, exact
+    return _in_doubles(name, "rn", x)
+
+
+def _quotient(flags: frozenset[str], a: Lanes, b: Lanes) -> tuple[Lanes, Any]:
+    """`div.approx` and `div.full` multiply by a rounded reciprocal, so 41 / 41 is below 1."""
+    true, is_exact = _in_doubles("div", "rn", [a, b])
+    is_huge = (np.abs(b) > 2.0**126) & np.isfinite(b)
+    scale = np.where(np.abs(b) < 2.0**-126, 2.0**24, np.where(is_huge & ("full" in flags), 0.25, 1))
+    dividend = rounded(a * scale, F32)
+    dividend = _flushed(dividend, F32) if "ftz" in flags else dividend
+    value = dividend * rounded(_flushed(1 / (b * scale), F32), F32)
+    is_exact &= rounded(value, F32) == true
+    # Where the quotient is far from zero, zero is no rounding of it, but the defined result.
+    vanishes = is_huge & ("approx" in flags) & (np.abs(true) >= 2.0**-126)
+    return np.where(is_exact, true, value), is_exact | vanishes
 
 
 def _in_software(name: str, mode: str, x: Sequence[Lanes]) -> tuple[Lanes, Lanes]:
@@ -274,7 +282,9 @@ def evaluate(
             if name == "convert":
                 return to_integer(x[0], operands[0], type, mode), True
             return IN_DOUBLES[name](*x).astype(np.uint64), True
-        if "approx" in flags:
+        if name == "div" and not flags.isdisjoint(["approx", "full"]):
+            value, exact = _quotient(flags, *x)
+        elif "approx" in flags:
             value, exact = _approximated(name, type, "ftz" in flags, x)
         elif type is F64 and name in _CORRECTLY_ROUNDED:
             value, exact = _in_software(name, mode, x)
