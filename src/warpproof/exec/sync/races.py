@@ -276,6 +276,12 @@ class _Accesses:
         counts = np.bincount(run[lasts])
         starts = np.cumsum(counts) - counts
         following = run[1:][same_cell & ~same_run]
+        # Atomics alone cannot race, so one unordered pair is all that need be found in their cell.
+        one, other = lasts[starts[following] - 1], firsts[starts[following]]
+        is_open = ~np.isin(self.cell[one], self.cell[self.scope < 2])
+        is_open[is_open] = ~self.is_ordered(one[is_open], other[is_open])
+        troubled.append(self.cell[one[is_open]])
+        following = following[~np.isin(self.cell[one], troubled[-1])]
         for i, j in _products(
             starts[following - 1], counts[following - 1], starts[following], counts[following]
         ):
@@ -420,7 +426,8 @@ class _Accesses:
         is_atomic = self._are_atomic(first, second) & (left != right)
         if is_atomic.any():
             at = int(np.argmax(is_atomic))
-            entries = distinct(self.entry[np.append(first[is_atomic], second[is_atomic])])
+            is_there = np.isin(self.cell, self.cell[first[is_atomic]]) & (self.scope > 0)
+            entries = distinct(self.entry[is_there & (self.kind != _ATOMIC)])
             self.clocks.contested.update(self.entries[it].location for it in entries.tolist())
             finding = self._finding(int(first[at]), int(second[at]))
             self.record.doubts(
