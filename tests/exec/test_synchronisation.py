@@ -217,13 +217,13 @@ def test_a_spin_loop_under_a_branch_on_an_input_gets_no_answer(body, expected):
     [("st.release.cta", "ld.acquire.cta"), ("fence.sc.cta; st.relaxed.cta", "ld.relaxed.cta")],
 )
 @pytest.mark.parametrize("producer", ["%low", "%p5"], ids=["producer first", "consumer first"])
-def test_polling_an_atomic_flag_is_unknown_and_not_a_race(store, load, producer):
+def test_polling_an_atomic_flag_orders_what_came_before_it(store, load, producer):
     poll = f"POLL: {load}.shared.u32 %r1, [full]; setp.eq.u32 %p1, %r1, 0; @%p1 bra POLL;"
     signal = "bar.warp.sync -1; elect.sync _|%p2, -1;"
     signal += split(f"{store}.shared.u32 [full], 1;", predicate="%p2")
     body = first("st.shared.u32 [full], 0;") + "bar.sync 0; not.pred %p5, %low;"
     body += split(WRITE + signal, poll + "fence.sc.cta;" + READ, producer)
-    assert verdict(body) == "unknown"
+    assert verdict(body) == "clean"
 
 
 COPY = "cp.async.ca.shared.global [%mine], [%x_t], 4;"

@@ -80,8 +80,8 @@ def test_the_other_threads_still_give_their_values():
     ("update", "verdict"),
     [
         ("again: add.u32 %r2, %r1, 1; atom.global.cas.b32 %r3, [%y], %r1, %r2;"
-         "setp.ne.u32 %p0, %r3, %r1; mov.u32 %r1, %r3; @%p0 bra again;", "unknown"),
-        ("atom.global.cas.b32 %r3, [%y], %r1, %t;", "unknown"),
+         "setp.ne.u32 %p0, %r3, %r1; mov.u32 %r1, %r3; @%p0 bra again;", "clean"),
+        ("atom.global.cas.b32 %r3, [%y], %r1, %t;", "race"),
         ("setp.eq.u32 %p0, %t, 0; @%p0 atom.global.cas.b32 %r3, [%y], 0, 1;"
          "st.global.u32 [%z_t], %r1;", "race"),
     ],

@@ -88,11 +88,16 @@ class Barriers:
         free = np.zeros(len(self.batch.exists), bool)
         self._arrive(parked, free)
         for key, arrivals in list(self._open.items()):
-            if self._is_complete(key, arrivals, is_last_resort):
-                self._complete(self._open.pop(key), free)
-                self._last[key] = arrivals
-                if all(it.instruction.waits for it in arrivals) and not arrivals[0].count:
+            while arrivals and self._is_complete(key, arrivals, is_last_resort):
+                # Those beyond the count came later, and wait for the next phase.
+                phase = arrivals[: arrivals[0].count // WARP or None]
+                del arrivals[: len(phase)]
+                self._complete(phase, free)
+                self._last[key] = phase
+                if all(it.instruction.waits for it in phase) and not phase[0].count:
                     del self._last[key]  # everyone has waited, so no later arrival can be early
+            if not arrivals:
+                del self._open[key]
         return free
 
     def _arrive(self, parked: Parked, free: Lanes) -> None:
