@@ -117,7 +117,7 @@ def _generic_address(stmt: Statement) -> None:
 
 @lowers("atom", "red")
 def _atomic(stmt: Statement) -> None:
-    """Every operation, packed and vector forms too. Only a run may use the old value."""
+    """Every operation, packed and vector forms too."""
     _drop_hints(stmt)
     order, scope = Order(stmt.choice(*ORDERINGS) or "relaxed"), Scope(stmt.choice(*SCOPES) or "gpu")
     space, name, _ = stmt.space(), stmt.require(*_ATOMICS), stmt.has("noftz")
