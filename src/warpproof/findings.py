@@ -1,6 +1,7 @@
 """Verdicts, reports and errors, as plain data."""
 
 import math
+from pathlib import PurePath
 from typing import Literal
 
 from msgspec import Struct
@@ -67,6 +68,10 @@ class Location(Struct, frozen=True):
     text: str = ""
     source_file: str | None = None
     source_line: int | None = None
+
+    @property
+    def brief(self) -> str:
+        return f"{PurePath(self.source_file or self.file).name}:{self.source_line or self.line}"
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}"

@@ -102,8 +102,15 @@ def _awaited(program: Program, volatile: list[Load]) -> list[Load]:
         inside = makers_of(it for n in loop for it in (*blocks[n].body, blocks[n].last))
         awaited += origins(inside, exits_of(blocks, loop))
     if program.has_fences:
+        makers = makers_of(program.instructions())
         conditions = (it.last.operands[0] for it in blocks if isinstance(it.last, Branch))
-        awaited += origins(makers_of(program.instructions()), conditions)
+        awaited += origins(makers, conditions)
+        if any(isinstance(it, Atomic) for it in accesses_of(program)):
+            # One thread may read a counter for its block, and pass the answer on.
+            shared = (it for it in accesses_of(program) if it.access.space == "shared")
+            answers = (r for it in shared if isinstance(it, Store) for r in it.operands[1:])
+            words = (it for it in origins(makers, answers) if isinstance(it, Load))
+            awaited += (it for it in words if it.access.space == "global" and it.access.size <= 4)
     cells = {(it.operands, it.access.offset) for it in volatile if it in awaited}
     return [it for it in volatile if (it.operands, it.access.offset) in cells]
 

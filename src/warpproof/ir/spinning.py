@@ -12,6 +12,7 @@ from warpproof.ir.instructions import (
     Instr,
     Load,
     Move,
+    PhaseWait,
     Pure,
     Store,
     Turn,
@@ -24,11 +25,18 @@ _MOST_BLOCKS = 200
 
 
 def only_spins(program: Program, wait: int, live: list[int]) -> bool:
-    """Whether failing the wait that ends this block leads back to it with nothing changed."""
-    instruction = program.blocks[wait].last
-    retry = _follow(program, wait, 0)
-    if retry is None:
+    """Whether failing the wait that ends this block leads to its like, with nothing changed."""
+    waits, retry = [wait], list[Instr]()
+    for number in waits:  # a compiler may peel the first try
+        if (found := _follow(program, number, 0)) is None:
+            return False
+        retry += found[0]
+        waits += found[1] - set(waits)
+    successes = [_success(program, it) for it in waits]
+    if len({number for number, _ in successes}) > 1:
         return False
+    if len(waits) > 1:
+        retry += (it for _, passed in successes for it in passed)
     definitions = makers_of(program.instructions())
     # A register with one definition, from registers that do not vary, gets the same value again.
     written = {result for it in retry for result in it.results}
@@ -37,25 +45,28 @@ def only_spins(program: Program, wait: int, live: list[int]) -> bool:
     }
     while fresh := {r for it in retry for r in it.results if varying & set(it.operands)} - varying:
         varying |= fresh
-    needed = set(instruction.operands)
-    (number,), known, rewritten = (
-        program.blocks[wait].successors,
-        _after(program, instruction, 1),
-        set[int](),
-    )
+    (number, passed), *_ = successes
+    needed, rewritten = set(program.blocks[wait].last.operands), set[int]()
+    for instr in passed if len(waits) == 1 else ():
+        needed |= set(instr.operands) - rewritten
+        rewritten.update(instr.results)
+    return not any(r in needed or (live[number] >> r & 1 and r not in rewritten) for r in varying)
+
+
+def _success(program: Program, wait: int) -> tuple[int, list[Instr]]:
+    """The first block with an effect or a choice after a wait has passed, and what runs before."""
+    (number,) = program.blocks[wait].successors
+    known, passed = _after(program, program.blocks[wait].last, 1), list[Instr]()
     for _ in range(_MOST_BLOCKS):
         block = program.blocks[number]
         if not all(isinstance(it, Pure) for it in (*block.body, block.last)):
             break
-        trial = dict(known)
-        targets = _run(block.body, block.last, block.successors, trial)
+        targets = _run(block.body, block.last, block.successors, known)
         if len(targets) != 1:
             break
-        for instr in block.body:
-            needed |= set(instr.operands) - rewritten
-            rewritten.update(instr.results)
-        (number,), known = targets, trial
-    return not any(r in needed or (live[number] >> r & 1 and r not in rewritten) for r in varying)
+        passed += block.body
+        (number,) = targets
+    return number, passed
 
 
 def _after(program: Program, wait: Instr, outcome: int) -> dict[int, int]:
@@ -82,24 +93,38 @@ def _run(
     return successors
 
 
-def _follow(program: Program, wait: int, outcome: int) -> list[Instr] | None:
-    """What runs between a failure and the next try, or None if something else can happen."""
+def _follow(program: Program, wait: int, outcome: int) -> tuple[list[Instr], set[int]] | None:
+    """What runs between a failure and the next try, and the blocks that end in that try.
+
+    None if something else can happen.
+    """
     start = program.blocks[wait]
     pending = [(start.successors[0], _after(program, start.last, outcome))]
-    passed: list[Instr] = []
+    passed, tries = list[Instr](), set[int]()
     for _ in range(_MOST_BLOCKS):
         if not pending:
-            return passed
+            return passed, tries
         number, known = pending.pop()
         block = program.blocks[number]
-        if not all(isinstance(it, Pure) for it in block.body) or (
-            number != wait and not isinstance(block.last, Pure)
-        ):
+        is_try = number == wait or _are_twins(block.last, start.last)
+        if not all(isinstance(it, Pure) for it in (*block.body, *[block.last] * (not is_try))):
             return None
         passed += block.body
-        targets = _run(block.body, block.last, block.successors, known)
-        pending += [(target, dict(known)) for target in targets if number != wait]
+        if is_try:
+            tries.add(number)
+        else:
+            targets = _run(block.body, block.last, block.successors, known)
+            pending += [(target, dict(known)) for target in targets]
     return None
+
+
+def _are_twins(one: Instr, other: Instr) -> bool:
+    return (
+        isinstance(one, PhaseWait)
+        and isinstance(other, PhaseWait)
+        and (one.operands, one.by_parity) == (other.operands, other.by_parity)
+        and one.access == other.access
+    )
 
 
 def spin_together(program: Program, loop: range, needed: list[int], has_one_warp: bool) -> bool:

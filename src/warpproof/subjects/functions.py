@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.options import Options
 from warpproof.report import summary
+from warpproof.subjects.index_inputs import fault_at_edges
 from warpproof.subjects.routes import Route
 from warpproof.subjects.shared_layers import is_worth_trying
 from warpproof.subjects.traced import Task
@@ -64,6 +66,12 @@ class Functions:
                 passed_over.append(report)
         return summary.of_configs(runs, passed_over, tuning.unchecked)
 
+    def _check_again(
+        self, check: Check, route: Route, tuning: Tuning, layout: Layout | None
+    ) -> Report:
+        tuning.start()
+        return check(route.variant(tuning, layout))
+
     def each_config(
         self, check: Check, tuning: Tuning, layout: Layout | None = None
     ) -> Iterator[Report]:
@@ -72,7 +80,7 @@ class Functions:
         except Stop as end:
             yield end.report(self.task.name)
             return
-        route, notes = Route(self.task, self.options), []
+        route, notes, untried = Route(self.task, self.options), [], set[str]()
         examples.keep_named(self.options.keep)
         while True:
             tuning.start()
@@ -83,9 +91,13 @@ class Functions:
             )
             if note := variant.indices and variant.indices.give_up(None if is_repeated else report):
                 notes.append(note)
+                untried |= variant.indices.untried if variant.indices else set()
             if is_repeated or note:
                 continue
             examples.require_values(record.needed if report.verdict == "unsupported" else set())
+            if untried and report.status == PROVED:
+                again = partial(self._check_again, check, route, tuning, layout)
+                report, untried = fault_at_edges(examples, untried, again) or report, set()
             report.notes += notes
             del record
             if (answer := route.answer(variant, report)) is None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from warpproof.check.context import Context
 from warpproof.exec.record import Gather
-from warpproof.findings import NO_ANSWER, PROVED, Report, Stop
+from warpproof.findings import FAULT, NO_ANSWER, PROVED, InputError, Report, Stop
 from warpproof.frontend.torch.examples import Examples
 from warpproof.graph.extents import Extents
 from warpproof.ir.types import Lanes
@@ -13,6 +13,31 @@ from warpproof.launch.model import CALL_MARK, call_of
 
 _PATIENCE = 10.0
 """The seconds that a check may take once it has a symbolic index, or a third of what is left."""
+
+
+_IGNORED = (0, -1, -100)
+"""The indices that references most often treat apart."""
+
+
+def fault_at_edges(
+    examples: Examples, names: set[str], check: Callable[[], Report]
+) -> Report | None:
+    """Checks again with each input that had to keep its values filled by one value from an edge."""
+    for name in sorted(names & examples.kept):
+        example = examples.tensors[name]
+        edges = examples.needed.get(name) or _IGNORED[: 3 if example.is_signed() else 1]
+        for value in edges if example.is_contiguous() else ():
+            examples.tensors[name] = example.new_full(example.shape, value)
+            try:
+                report = check()
+            except InputError:  # the reference does not allow it
+                continue
+            finally:
+                examples.tensors[name] = example
+            if report.status == FAULT and report.side != "reference":
+                report.notes.append(f"This is with every element of `{name}` at {value}.")
+                return report
+    return None
 
 
 class Indices:
@@ -23,6 +48,8 @@ class Indices:
         self._used: list[int] = []
         self._gathers: dict[int, list[Gather]] = {}
         self._timeout: float | None = None
+        self.untried: set[str] = set()
+        """The inputs whose other values the reference allows, but that had no answer."""
 
     def start(self, context: Context) -> None:
         self.context, self.record = context, context.record
@@ -107,4 +134,5 @@ class Indices:
             return ""
         listed = " and ".join(sorted({f"`{it.rstrip(CALL_MARK)}`" for it in names}))
         side = " in the reference" * is_undefined
+        self.untried = set() if is_undefined else {it.rstrip(CALL_MARK) for it in names}
         return f"For all values of {listed}, it is `{report.verdict}`{side}: {report.summary}."

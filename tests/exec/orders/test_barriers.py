@@ -128,6 +128,28 @@ def test_a_pipeline(cuda):
     assert verdict(cuda(PIPELINE, ("pipe.consumer_wait();", ""))) == "race"
 
 
+@pytest.mark.parametrize(
+    ("meeting", "verdict"), [("arrive_and_wait()", "equivalent"), ("arrive()", "race")]
+)
+def test_a_barrier_whose_first_try_is_peeled(cuda, meeting, verdict):
+    kernel = cuda(f"""#include <cuda/barrier>
+    __global__ void k(const float* x, float* y) {{
+      __shared__ float staged[64];
+      __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+      if (!threadIdx.x) init(&barrier, 64);
+      __syncthreads();
+      staged[threadIdx.x] = x[threadIdx.x];
+      (void)barrier.{meeting};
+      y[threadIdx.x] = staged[63 - threadIdx.x];
+    }}""")
+
+    def candidate(x):
+        kernel[1, 64](x, y := zeros(64))
+        return y
+
+    assert wp.compare(lambda x: x.flip(0), candidate, torch.empty(64)).verdict == verdict
+
+
 @pytest.mark.parametrize(("order", "verdict"), [("acquire", "equivalent"), ("relaxed", "race")])
 def test_a_wait_that_backs_off(cuda, order, verdict):
     kernel = cuda(DEVICE_BARRIER, ("order_acquire", f"order_{order}"))

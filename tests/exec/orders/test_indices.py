@@ -61,6 +61,35 @@ def test_slots(cuda, store, room, verdict):
     assert compacted(cuda(KEEP, (STORE, store)), room) == verdict
 
 
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [("int kept,", "int other, kept,"), ("kept = 0", "other = kept = 0"),
+         ("atomicAdd(&kept, 1)", "atomicAdd(threadIdx.x ? &kept : &other, 1)")],
+        [("if (x[i] > 0) slot = atomicAdd(&kept, 1);", ""), ("count, kept", "count, 2"),
+         ("if (x[i] > 0) y[base + slot] = x[i];",
+          "y[base + atomicAdd(&kept, 1)] = x[i]; if (!i) y[9] = atomicAdd(&kept, 1);")],
+    ],
+    ids=["two counters", "a later draw"],
+)  # fmt: skip
+def test_a_blocks_slots_come_from_the_counter_that_it_reserved_for(cuda, edits):
+    assert compacted(cuda(BY_BLOCKS, *edits), 10, 2, 2) in ("race", "unknown")
+
+
+def test_indices_that_had_no_answer_are_tried_at_their_edges(cuda, monkeypatch):
+    monkeypatch.setattr("warpproof.subjects.index_inputs._PATIENCE", 0.5)
+    kernel = cuda("""__global__ void k(const float* table, const long* ids, float* y) {
+      y[threadIdx.x] = ids[threadIdx.x] < 299 ? table[ids[threadIdx.x]] : 0;
+    }""")
+
+    def candidate(table, ids):
+        kernel[1, 4](table, ids, y := zeros(4))
+        return y
+
+    report = wp.compare(lambda table, ids: table[ids], candidate, torch.empty(300), torch.arange(4))
+    assert report.verdict == "different"
+
+
 def test_a_compaction_has_no_one_result(cuda):
     kernel = cuda(KEEP)
 

@@ -159,6 +159,22 @@ def test_loops_that_are_not_one_update(cuda, edits):
     assert reduced(cuda(SWAP, *edits), 2, 8).verdict == "race"
 
 
+def test_a_loop_that_ignores_the_old_value_is_an_exchange(cuda):
+    kernel = cuda(SWAP, ("v + __int_as_float(seen)", "v"))
+    assert reduced(kernel, 1, 3, lambda x: x[2]).verdict == "race"
+
+
+def test_a_loop_must_end(cuda):
+    kernel = cuda(PEAK, ("if (old == seen) break;", ""), ("v >", "v >="))
+    assert reduced(kernel, 1, 2, lambda x: x.amax().clamp(min=0)).verdict == "deadlock"
+
+
+def test_a_stale_seed_is_no_reason_to_give_up(cuda):
+    reset = "__syncthreads(); if (!threadIdx.x) *y = -100; __syncthreads(); while (v"
+    report = reduced(cuda(PEAK, ("while (v", reset)), 1, 2, lambda x: x.amax().clamp(min=-100))
+    assert report.verdict in ("different", "unknown")
+
+
 def test_giving_up_must_change_nothing(cuda):
     report = reduced(
         cuda(PEAK, ("old == seen", "old != seen")), 2, 8, lambda x: x.amax().clamp(min=0)

@@ -192,6 +192,30 @@ def test_tiles_by_ticket_need_no_assumption(cuda):
     assert not any("blocks start" in it for it in report.assumptions)
 
 
+def test_a_wait_on_two_cells_must_not_need_a_higher_block(cuda):
+    backwards = "b = blockIdx.x", "b = gridDim.x - 1 - blockIdx.x"
+    aborts = "while (!flags[b - 1]) {}", "while (!flags[b - 1]) if (flags[b]) return;"
+    assert "need not be resident" in scanned(cuda(FLAGS, backwards, aborts), 2).summary
+
+
+@pytest.mark.parametrize(("vote", "verdict"), [("all", "equivalent"), ("any", "race")])
+def test_lanes_that_wait_for_different_flags(cuda, vote, verdict):
+    kernel = cuda(f"""__global__ void k(const float* x, volatile int* flags, float* w, float* y) {{
+      int b = blockIdx.x, t = threadIdx.x;
+      if (b < 2) {{ if (!t) {{ w[b] = x[b]; __threadfence(); flags[b] = 1; }} return; }}
+      while (!__{vote}_sync(3, flags[t])) {{}}
+      __threadfence();
+      __syncwarp(3);
+      if (!t) *y = w[0] + w[1];
+    }}""")
+
+    def candidate(x):
+        kernel[3, 2](x, counters(2), zeros(2), y := zeros(1))
+        return y
+
+    assert wp.compare(lambda x: x.sum()[None], candidate, torch.empty(2)).verdict == verdict
+
+
 def test_a_flag_that_is_never_set(cuda):
     assert scanned(cuda(FLAGS, ("flags[b] = 1", "flags[b] = b != 2"))).verdict == "deadlock"
 

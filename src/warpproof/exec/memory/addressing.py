@@ -84,6 +84,11 @@ class Memory(ShortCuts):
         if request.site.scope and self.clocks.follows_atomics and self.record.simulation:
             self.clocks.link(self.accessed(request, place, *how))
 
+    def note_vote(self, place: Location, lanes: Lanes, votes: Value, is_all: bool) -> None:
+        if self.swaying is not None:
+            sways = self.graph.as_refs(votes, len(lanes)) != is_all
+            self.swaying[place].update(lanes[sways].tolist())
+
     def note_atomic(
         self, request: Request, place: Place, values: list[Value], wrote: Lanes, observes: bool
     ) -> None:
@@ -91,7 +96,7 @@ class Memory(ShortCuts):
         for kind, did in ((ATOMIC, wrote), (READ, ~wrote)) if storage.log is not None else ():
             if did.any():
                 among = np.flatnonzero(did) if chosen is None else np.flatnonzero(chosen)[did]
-                self._log(request, (storage, positions[did], among), kind, [])
+                self._log(request, (storage, positions[did], among), kind, values * all(did))
         self._note(request, place, "atomic", values)
         self._link(request, place, wrote, observes, True)
 

@@ -17,7 +17,7 @@ from warpproof.exec.storage import sites
 from warpproof.exec.storage.cells import Cells, Dense, Storage
 from warpproof.exec.storage.sites import Site
 from warpproof.exec.storage.spans import Span, Spans
-from warpproof.findings import Event, Finding, count
+from warpproof.findings import Event, Finding, Location, count
 from warpproof.graph.arrays import distinct
 from warpproof.graph.refs import BITS, REFS, Value, is_concrete
 from warpproof.ir import layout
@@ -49,6 +49,8 @@ class Places:
         self.record, self.graph, self.clocks = record, record.graph, clocks
         self.plan, self.strong_cells = plan, StrongCells(clocks)
         self.storages = {layout.allocation_key(it.base): it for it in storages}
+        self.swaying: dict[Location, set[int]] | None = None
+        """In a search of orders: the lanes whose value has decided each vote or shuffle."""
         self.version = 0
         """Counts stores, so that a spinning thread can tell that nothing changed."""
         self.updated: list[tuple[Cells, Value, int]] = []

@@ -38,6 +38,8 @@ class _Counter(Struct, eq=False):
     draws: int = 0
     places: set[Location] = set()
     has_slots: bool = False
+    is_reserved: bool = False
+    """Whether its total has been taken from another counter, so that it must grow no more."""
     disturbance: Stop | None = None
 
 
@@ -45,6 +47,8 @@ class _Ticket(Struct):
     counter: _Counter
     amount: int
     path: int
+    shared_by: _Counter | None = None
+    """For a block's ticket, the counter whose tickets divide it."""
 
 
 class _Store(Struct):
@@ -117,6 +121,8 @@ class Slots(Unknowns):
             )
         type = instr.update.type.storage
         counters = {key: self._counter(key[0], key[1], type) for key in {it[1:] for it in cells}}
+        if any(it.is_reserved for it in counters.values()):
+            raise self.refusal(group.lanes.item(0), instr.location)
         update(group)
         for (storage, position), counter in counters.items():
             counter.value = storage.read(position, site.size, 1)[0]
@@ -177,9 +183,10 @@ class Slots(Unknowns):
         op, operands = self.graph.parts(index) if NODE <= index < CLOSED else (None, ())
         for outer, inner in (operands, operands[::-1]) if op and op.name == "add" else ():
             if outer in self._tickets and inner in self._tickets:
-                counter = self._tickets[inner].counter
-                if counter.value == self._tickets[outer].amount and not counter.first:
-                    return outer, inner
+                counter, whole = self._tickets[inner].counter, self._tickets[outer]
+                if counter.value == whole.amount and not counter.first:
+                    whole.shared_by, counter.is_reserved = whole.shared_by or counter, True
+                    return (outer, inner) if whole.shared_by is counter else None
         return None
 
     def _add(self, request: Request) -> None:

@@ -41,7 +41,7 @@ class _Try(Struct):
     instr: Load | Atomic
     address: int
     clock: tuple[int, ...]
-    """The thread's. The update must have one place among its barriers."""
+    """The thread's. The update must have one place among its barriers. A seed's is the memory's."""
     path: int
     expected: int
     new: int
@@ -88,7 +88,10 @@ class Swaps(Unknowns):
         for address, path, ref in zip(
             self._addresses(instr, group), self._refs(group, PATH), found.tolist()
         ):
-            self._open[ref] = [_Try(instr, address, (), path, 0, 0, ref)]
+            self._open[ref] = [_Try(instr, address, self._moment(), path, 0, 0, ref)]
+
+    def _moment(self) -> tuple[int, int]:
+        return self.memory.version, self.memory.clocks.now.time
 
     def swap(self, instr: Atomic, group: Group) -> None:
         """Raises `Dropped` for the lanes whose loop has become an update."""
@@ -101,7 +104,12 @@ class Swaps(Unknowns):
         for row in zip(self._addresses(instr, group), clocks, *columns, found.tolist(), states):
             this = _Try(instr, *row)
             loops.append(own := [*self._open.pop(this.expected, ()), this])
-            if any(it.address != this.address or it.clock not in ((), this.clock) for it in own):
+            if isinstance(own[0].instr, Load) and len(own) == 2:
+                # A seed from before a store or a barrier is a guess, and no reason to give up.
+                if own[0].clock != self._moment() and self.taints(this.path):
+                    raise self.plan.unfold()
+                own[0].clock = this.clock
+            if any((it.address, it.clock) != (this.address, this.clock) for it in own):
                 raise self.plan.unfold()
         laps = {
             (len(own), sum(it.instr is instr for it in own), type(own[0].instr)) for own in loops
@@ -164,6 +172,14 @@ class Swaps(Unknowns):
 
         if self.taints(at(0 * variable)) or self.taints(tries[0].paths):
             raise self.plan.unfold()
+        if not self.is_tainted(function).all():  # an exchange
+            raise self.plan.unfold()
+        if (again := self._goes_on(tries[-2], tries[-1], 1)).any():
+            # One that goes on after a win must stop when it sees its own result.
+            lost, never = self._goes_on(tries[-2], tries[-1], 0), 0 * variable
+            self._require(choose(again, choose(lost, never, never + 1), never), never, bits)
+            at_result = self._replaced(lost, [(variable, function)])
+            self._require(choose(at_result, never + 1, never), never, bits)
         for number, (this, following) in enumerate(pairwise(tries)):
             updated, wanted = at(this.found), at(this.expected)
             self._require(

@@ -107,10 +107,11 @@ class HappensBefore(Clocks):
             cell, read = chains.received.get(reader) or next(near, (0, None))
             if (write := chains.sent.get(cell)) is None:
                 continue
+            before, after = write.brief, read.brief if read else write.brief
             fixes = {
-                AsIf.RELEASED: f"add {_FENCE} before {write}, or make that a release",
-                AsIf.ACQUIRED: f"add {_FENCE} after {read}, or make that an acquire",
-                AsIf.WIDE: f"widen the scope of the fences and atomics at {write} and {read} to "
+                AsIf.RELEASED: f"add {_FENCE} before {before}, or make that a release",
+                AsIf.ACQUIRED: f"add {_FENCE} after {after}, or make that an acquire",
+                AsIf.WIDE: f"widen the scope of the fences and atomics at {before} and {after} to "
                 f"`.gpu`, as {_FENCE} has",
             }
             return f"A fence is missing: {'; and '.join(fixes[it] for it in as_if)}."

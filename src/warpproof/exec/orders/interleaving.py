@@ -16,6 +16,7 @@ from operator import and_, or_
 
 import numpy as np
 
+from warpproof.exec.batch import WARP
 from warpproof.exec.memory import atomics
 from warpproof.exec.memory.addressing import Memory
 from warpproof.exec.memory.places import Request
@@ -32,7 +33,7 @@ from warpproof.exec.storage.cells import Cells
 from warpproof.findings import Event as Line
 from warpproof.findings import Stop
 from warpproof.graph.refs import BITS
-from warpproof.ir.instructions import Atomic, Store
+from warpproof.ir.instructions import Atomic, Barrier, Collective, Store
 from warpproof.ir.polls import is_swap
 from warpproof.ir.types import UNSIGNED
 
@@ -50,6 +51,10 @@ class Interleaving:
         self._chains = self.clocks.chains()
         self._pasts = Gossip(self.clocks, len(self._chains.own))
         self._all = 0
+        self.circles: set[tuple[int, Cell, int]] = set()
+        """A lane, a cell and a value, for each poll of a lap that changed nothing."""
+        self._hopes: set[tuple[Waiter, Barrier | Collective]] = set()
+        memory.swaying = defaultdict(set)
         self.clocks.on_link = self._cross
 
     def _cross(self, link: Link) -> None:
@@ -79,7 +84,10 @@ class Interleaving:
         one, other = (
             self.lookahead.end(waiter.number, waiter.registers, it) for it in (first, second)
         )
-        return one.is_like(other)
+        if not one.is_like(other) or (one.hopes and waiter.instr.location in self.plan.spins):
+            return False
+        self._hopes |= {(waiter, it) for it in one.hopes}
+        return True
 
     def serve(self, cell: Cell) -> None:
         """Lets all of its waiters go that can. Readers see each value before it is replaced."""
@@ -274,7 +282,7 @@ class Interleaving:
             cell.storage.write(cell.position, cell.size, [value])
             memory.version += value != cell.latest.value
         observes, did = bool(instr.results), np.full(len(lanes), wrote)
-        memory.note_atomic(request, place, [], did, observes)
+        memory.note_atomic(request, place, [value], did, observes)
         link = memory.accessed(request, place, did, observes, isinstance(instr, Atomic))
         link.cells = np.full(len(lanes), cell.number)
         link.age, link.is_unordered = age, len(waiters) > 1
@@ -344,8 +352,16 @@ class Interleaving:
         """A thread that had tried in vain must go on just as one that had not."""
         for waiter in (it.waiter for it in self.events):
             for retry in set(filter(None, waiter.retries.values())):
+                self._hopes |= {(waiter, it) for it in retry.hopes}
                 at_once = self.lookahead.end(waiter.number, waiter.registers, waiter.result)
                 later = self.lookahead.end(retry.block, waiter.registers, waiter.result, retry)
                 if not at_once.is_like(later):
                     self.plan.spins.add(waiter.instr.location)
                     raise Refined
+        assert self.memory.swaying is not None
+        for waiter, vote in self._hopes:
+            size = self.memory.batch.stride if isinstance(vote, Barrier) else WARP
+            others = self.memory.swaying[vote.location] - {waiter.lane}
+            if any(it // size == waiter.lane // size for it in others):
+                self.plan.spins.add(waiter.instr.location)
+                raise Refined

@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warpproof.exec.orders.tickets import Tickets
 from warpproof.exec.record import Record
@@ -46,6 +47,8 @@ class End(Struct, frozen=True):
     """In shared memory, by address."""
     told: tuple[int, ...]
     """What it gave to votes and shuffles, which are taken to give it the same back."""
+    hopes: frozenset[Barrier | Collective]
+    """Those at which that is so only if no other thread sways the result."""
     company: range | None = None
     """The loop that it went round, if other threads take part in that."""
 
@@ -62,6 +65,7 @@ class _Thread:
         self.written = dict(start.registers if start else ())
         self.stored = dict(start.stored if start else ())
         self.told: tuple[int, ...] = ()
+        self.hopes = set(start.hopes if start else ())
 
     def __getitem__(self, register: int) -> int:
         return self.written[register] if register in self.written else self.before(register)
@@ -107,7 +111,7 @@ class Lookahead:
         has_company = again.company is not None or end.company is not None
         if has_company and not (again.company and self._spin_together(again.company)):
             return None
-        return end if is_same and again.is_like(end) else None
+        return replace(end, hopes=again.hopes) if is_same and again.is_like(end) else None
 
     def _applied(self, op: Operation, *operands: int) -> int:
         value: int = self.graph.apply(op, *operands)
@@ -141,7 +145,9 @@ class Lookahead:
             if needed >> register & 1 and own != thread.before(register)
         )
         state = frozenset(changes), frozenset(thread.stored.items()), thread.told
-        return End(number, is_at_turn, *state, loop if has_company else None)
+        return End(
+            number, is_at_turn, *state, frozenset(thread.hopes), loop if has_company else None
+        )
 
     def _runs(self, instr: Instr, thread: _Thread) -> bool:
         values = [thread[it] for it in instr.operands]
@@ -176,6 +182,9 @@ class Lookahead:
             ):
                 given = thread[last.operands[2 if isinstance(last, Barrier) else 1]]
                 thread.told += (given,)
+                kind = last.reduction if isinstance(last, Barrier) else last.mode
+                if kind == "idx" or given != (kind in ("or", "any")):
+                    thread.hopes.add(last)
                 thread.written[last.results[0]] = given
             case Barrier(reduction=None) | Collective(name="sync") | Jump():
                 pass

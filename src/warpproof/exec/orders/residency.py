@@ -29,10 +29,15 @@ def require_progress(order: Interleaving) -> None:
             next(it for it in reversed(versions) if not it.past & mask & ~started)
             for started in (lower, known)
         )
-        if order.is_futile(waiter, by_lower.value):
+        is_stuck = order.is_futile(waiter, by_lower.value)
+        if is_stuck or (waiter.lane, waiter.cell, by_lower.value) in order.circles:
             writer = max(versions[-1].writers, key=lambda it: it.past & mask).waiter
-            message = f"{order.memory.batch.block_name(waiter.lane)} waits for a block that "
+            name = order.memory.batch.block_name(waiter.lane)
             lines = order.line(waiter, "spins"), order.line(writer, "would end that")
-            raise Stop("deadlock", message + "need not be resident", *lines, advice=_ADVICE)
-        if order.is_futile(waiter, by_known.value):
+            # A loop that polls several cells may have another way out.
+            verb = "waits" if is_stuck else "may wait"
+            message = f"{name} {verb} for a block that need not be resident"
+            raise Stop("deadlock" if is_stuck else "unknown", message, *lines, advice=_ADVICE)
+        has_circled = (waiter.lane, waiter.cell, by_known.value) in order.circles
+        if has_circled or order.is_futile(waiter, by_known.value):
             order.memory.record.assume(IN_ORDER)

@@ -193,6 +193,7 @@ class Turns:
                     self.plan.may_part = False
                     raise Refined
                 self._spinning[lane] = version
+                self.order.circles |= {(lane, it.cell, it.result) for it, _ in laps}
                 return
         laps.append((waiter, (version, state)))
         waiter.cell.waiters.append(waiter)

@@ -195,6 +195,8 @@ class Barriers:
             )
         elif name := reductions.pop():
             combine = binary("add", U32) if name == "popc" else binary(name, PRED)
+            for it in arrivals:
+                self.memory.note_vote(it.instruction.location, it.lanes, it.votes, name == "and")
             votes = np.concatenate([it.votes for it in arrivals]).tolist()
             self.results[lanes] = reduce(self.record.graph.function(combine), votes)
 

@@ -88,6 +88,8 @@ def shuffle(
     }[mode]
     in_range = source >= limit if mode == "up" else source <= limit
     source = np.where(in_range, source, lane)
+    if meeting.memory.swaying is not None and mode == "idx":
+        meeting.memory.swaying[meeting.location].update((lanes - lane + source).tolist())
     if meeting.memory.touches is not None:
         meeting.memory.shuffled[lanes] = lanes - lane + source
     refs = graph.as_refs(value, len(lanes))[
@@ -111,6 +113,7 @@ def _ballot(meeting: Meeting, truth: Callable[[Lanes], Value], value: Value) -> 
 
 def vote(meeting: Meeting, mode: str, predicate: Value) -> list[Value]:
     graph = meeting.graph
+    meeting.memory.note_vote(meeting.location, meeting.lanes, predicate, mode == "all")
     if (bits := graph.concrete(predicate)) is not None:
         votes, members = np.zeros(len(meeting.memory.batch.exists), bool), meeting.members()
         votes[meeting.lanes] = bits
