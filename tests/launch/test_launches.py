@@ -14,7 +14,7 @@ def test_blocks_race_with_each_other():
     report = support.analyze("st.global.u32 [%y], %g;", Y, grid=2)
     assert (report.verdict, report.finding.advice) == (
         "race",
-        "Nothing orders two blocks of one launch.",
+        "Only a release and an acquire can order two blocks of one launch.",
     )
 
 
@@ -114,10 +114,10 @@ def test_a_fault_on_a_rare_input_comes_with_that_input():
     assert (report.verdict, report.witness.inputs) == ("trap", {"x": {0: 12345}})
 
 
-def test_a_store_at_an_index_from_the_inputs_names_the_array_that_needs_values():
+def test_a_store_at_an_index_from_the_inputs_names_the_range_that_it_needs():
     body = "ld.global.u32 %r1, [%ids]; mad.wide.u32 %rd1, %r1, 4, %y; st.global.u32 [%rd1], 7;"
     report = support.analyze(body, Y | {"ids": "u32[1]:in"})
-    assert report.verdict == "unsupported" and "`ids`" in report.summary
+    assert report.verdict == "clean" and "`ids` from 0 to" in report.summary
     assert support.analyze(body, Y | {"ids": "u32[1]:in=3"}, print_outputs=1).outputs == {
         "y[3]": "7"
     }

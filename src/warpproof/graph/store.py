@@ -110,6 +110,8 @@ class Store:
         self.origins: list[Origin] = []
         self.has_open_constants = False
         """Whether an operation on constants was left open, because the text leaves its bits so."""
+        self.open_ties: dict[int, int] = {}
+        """For an index that a reference's sort may pick among equal values, when they are equal."""
         self._boxes: dict[int, int] = {}
         self._links: dict[int, int] = {}
         """For each chain that was spelt out, the sum before its last product."""

@@ -103,6 +103,9 @@ class Algebra(Atoms):
         if len(poly) <= LONG or any(self.is_exponential(atom) for m in poly for atom, _ in m):
             return poly
         self.names += 1
+        logs = {m: c for m, c in poly.items() if any(self.kind(atom) == "log" for atom, _ in m)}
+        if 0 < len(logs) <= _SHORT:  # a log-sum-exp, which an exponential may yet undo
+            return accumulate(self.named(difference(poly, logs)), logs)
         return self.named(poly)
 
     def _by_known_name(self, poly: Polynomial) -> Polynomial:

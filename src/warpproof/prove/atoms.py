@@ -42,6 +42,10 @@ class TooLarge(Exception):
     """Expanding would take too long."""
 
 
+class Swelling(Exception):
+    """The forms grow much faster than the graph, and may be better named at its joints."""
+
+
 class Atom(Struct, frozen=True):
     kind: str
     key: Any
@@ -55,6 +59,8 @@ class Atoms:
         self.budget = budget
         self.table: list[Atom] = []
         self.work = 0
+        self.patience = math.inf
+        """The work past which it raises `Swelling`."""
         self._numbers: dict[tuple[str, Hashable], int] = {}
         self._random = random.Random(0)
         self._input_samples: dict[int, float] = {}
@@ -103,6 +109,8 @@ class Atoms:
         if terms > MOST_WORK:
             raise TooLarge
         self.work += terms
+        if self.work > self.patience:
+            raise Swelling
         self.budget.check()
 
     def product(self, first: Polynomial, second: Polynomial) -> Polynomial:

@@ -16,7 +16,7 @@ from warpproof.graph.traversal import Step
 from warpproof.ir import floats
 from warpproof.ir.operations import Operation, is_arithmetic_on_floats, meaning
 from warpproof.ir.types import Type
-from warpproof.prove.literals import multiplicands
+from warpproof.prove.literals import Idealised, multiplicands
 
 Number = Any
 """An `mpfr`, the bits of an integer, or None where there is no value that a witness may rest on."""
@@ -74,6 +74,12 @@ REALS: dict[str, Callable[..., Number]] = {
 def exactly(bits: int, type: Type, _: bool = False) -> Number:
     value = floats.decode_one(bits, type)
     return mpfr(value) if value == value else None
+
+
+def as_read(readings: Idealised, bits: int, type: Type, multiplies: bool) -> Number:
+    if (reading := readings.get((bits, type))) and (multiplies or reading.is_epsilon):
+        return reading.value()
+    return exactly(bits, type)
 
 
 def _is_too_close(a: Number, b: Number) -> bool:

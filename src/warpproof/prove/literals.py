@@ -96,7 +96,8 @@ def uncertainty(literal: Literal) -> float:
             and literal[0] % (1 << type.precision - 1)
         ):
             return float(2.0 ** -(type.precision + 1) / size)
-    return 2.0**-type.precision * looks_rounded(literal)
+    is_whole = size % 1 == 0 and size <= 2**type.precision
+    return 2.0**-type.precision * (looks_rounded(literal) and not is_whole)
 
 
 def uncertainties(first: set[Literal], second: set[Literal]) -> dict[Literal, float]:

@@ -19,10 +19,13 @@ from warpproof.ir.types import PRED, Type
 from warpproof.prove.algebra import LONG, NEVER, Algebra, DomainCondition
 from warpproof.prove.atoms import TooLarge
 from warpproof.prove.choices import Choices
+from warpproof.prove.codes import Codes
 from warpproof.prove.forms import Extended, Form, Forms, Gathering, Settled, gathers, wrapped
+from warpproof.prove.joints import Joints
 from warpproof.prove.literals import Idealised, multiplicands
 from warpproof.prove.polynomial import (
     UNIT,
+    Frozen,
     Polynomial,
     accumulate,
     add_product,
@@ -39,6 +42,7 @@ from warpproof.prove.polynomial import (
 Refs = tuple[int, ...]
 Conditions = frozenset[DomainCondition]
 _NOTHING: Conditions = frozenset()
+_WORK_PER_NODE = 40
 _SHARED_BY_A_ROW = frozenset(["div", "rcp", "sqrt", "rsqrt", "log", "lg2"])
 """A divisor, or what the others give, usually serves the next element too."""
 
@@ -55,6 +59,8 @@ class Normaliser:
         """Inputs that a proof by cases supposes to have one value."""
         self.latest: list[Step] = []
         """The nodes that the last question added."""
+        self.joints: Joints | None = None
+        self.codes: Codes | None = None
         self._constants: dict[tuple[int, Type], Settled] = {}
         self._reciprocals: dict[int, tuple[Polynomial, Conditions]] = {}
         self._squares: set[int] = set()
@@ -67,6 +73,8 @@ class Normaliser:
         self, reference: int, candidate: int, type: Type, may_be_vacuous: bool = False
     ) -> bool:
         """True only if, wherever the reference is defined, the candidate is too and is equal."""
+        if self.joints:
+            self.joints.extend(reference, candidate)
         self._normalise([candidate, reference])
         given, wanted = self._needs_of(reference, type), self._needs_of(candidate, type)
         if NEVER in given:
@@ -94,6 +102,14 @@ class Normaliser:
             accumulate(total, form, factor)
         return self.algebra.is_zero(total)
 
+    def identity(self, ref: int, type: Type) -> tuple[Frozen, Conditions] | None:
+        """The same for values that are equal and defined alike. None if it may be infinite."""
+        self._normalise([ref])
+        form = self._settled(ref, type)
+        if isinstance(form, Extended) or NEVER in (needs := self._needs_of(ref, type)):
+            return None
+        return self.algebra.argument(form), needs
+
     def is_always_defined(self, ref: int) -> bool:
         try:
             self._normalise([ref])
@@ -118,6 +134,8 @@ class Normaliser:
         self._choose_transient(order, uses, roots)
         self.latest = order
         algebra.work += len(uses)
+        algebra.patience += _WORK_PER_NODE * len(uses)
+        joints, codes = self.joints, self.codes
         for count, (ref, op, operands) in enumerate(order):
             if not count & 0xFFF:
                 algebra.spend(0)
@@ -126,6 +144,8 @@ class Normaliser:
                 form = self._of_partial_operands(ref, op, operands)
             else:
                 form = self._form(ref, op, operands)
+            if codes and (decoded := codes.form(ref, op, operands)) is not None:
+                form, algebra.needs = decoded, set()
             if not count & 7 and type(form) is dict and has_grown_huge(form):
                 raise TooLarge
             if algebra.needs:
@@ -134,7 +154,9 @@ class Normaliser:
                 self._squares or (len(operands) > 1 and operands[0] == operands[1])
             ):
                 self._track_squares(ref, op, operands, form)
-            if type(form) is dict and len(form) > LONG and uses[ref] > 1 and op.type.is_float:
+            if joints and type(form) is dict and len(form) > 1 and ref in joints:
+                form = algebra.named(form)
+            elif type(form) is dict and len(form) > LONG and uses[ref] > 1 and op.type.is_float:
                 form = algebra.short(form)
             values[ref] = form
 

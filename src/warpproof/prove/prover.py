@@ -1,5 +1,6 @@
 """Decides many equalities: proves a few, and transfers those proofs to the rest."""
 
+import math
 from collections.abc import Hashable
 from contextlib import suppress
 from itertools import islice
@@ -12,12 +13,15 @@ from warpproof.graph.terms import Terms
 from warpproof.graph.traversal import Step, walk
 from warpproof.graph.value_numbering import ValueNumbering
 from warpproof.ir.types import Lanes, Type
-from warpproof.prove import cases, cuts, increments, lemmas, literals
+from warpproof.prove import cases, codes, cuts, increments, lemmas, literals, selection
 from warpproof.prove.algebra import Algebra
-from warpproof.prove.atoms import TooLarge
+from warpproof.prove.atoms import Swelling, TooLarge
+from warpproof.prove.codes import Codes
 from warpproof.prove.cuts import Cuts
+from warpproof.prove.joints import Joints
 from warpproof.prove.literals import Idealised
 from warpproof.prove.normal import Normaliser
+from warpproof.prove.selection import Selection
 from warpproof.prove.spreading import Outcome, Spreading
 from warpproof.prove.witness import Search, drawn
 from warpproof.runtime.budget import Budget
@@ -29,6 +33,7 @@ _SOLVER_COST = 50_000
 _NAMES_BEFORE_CUTTING = 32
 _FEWEST_CUTS, _NODES_BEFORE_COPIES = 512, 20_000
 _LONG_SUM, _TRIES_BY_INCREMENT = 48, 8
+_PATIENCE = 40_000
 _MOST_ROUNDS = 8
 """Of lemmas, for one element."""
 _MOST_UNDECIDED = 3
@@ -53,7 +58,11 @@ class Prover(Spreading):
         self._refuted: set[int] = set()
         """Nodes that only looked equal to another."""
         self._sampled: set[Hashable] = set()
-        self._normalisers = [Normaliser(self.terms, Algebra(budget))]
+        self._patience: float = _PATIENCE
+        self._has_joints = self._has_codes = False
+        self._selection: Selection | None = None
+        self._selects_first = False
+        self._normalisers = [self._normaliser({})]
         """The one that last succeeded is first. A second takes literals as they may be read."""
         self._last_sums: tuple[int, int] | None = None
         """The last pair that was proved, if it is two long sums that are always defined."""
@@ -67,9 +76,14 @@ class Prover(Spreading):
         self.terms = Terms(self.graph, self.terms.equals, self.terms.keeps_chains)
         self._normalisers, self._last_sums = self._fresh_normalisers(), None
 
+    def _normaliser(self, readings: Idealised) -> Normaliser:
+        made = Normaliser(self.terms, Algebra(self.budget), readings)
+        made.joints = Joints(self.terms, readings) if self._has_joints else None
+        made.codes = Codes(made.algebra) if self._has_codes else None
+        return made
+
     def _fresh_normalisers(self) -> list[Normaliser]:
-        terms, budget = self.terms, self.budget
-        return [Normaliser(terms, Algebra(budget), it.readings) for it in self._normalisers]
+        return [self._normaliser(it.readings) for it in self._normalisers]
 
     def _cut(self) -> bool:
         found = self._known_cuts
@@ -95,12 +109,17 @@ class Prover(Spreading):
 
     def _by_normal_form(self, by: Normaliser, reference: int, candidate: int, type: Type) -> bool:
         before = by.algebra.work
+        by.algebra.patience = before + self._patience
         try:
             return by.are_equal(reference, candidate, type)
         except TooLarge:
             return False
+        except Swelling:
+            self._has_joints, self._patience = True, math.inf
+            self._start_afresh()
+            raise
         finally:
-            self._work = by.algebra.work - before + 10
+            self._work, by.algebra.patience = by.algebra.work - before + 10, math.inf
 
     def _accept(self, by: Normaliser, reference: int, candidate: int, type: Type) -> str | None:
         """A proof stands unless the readings that it used change what is computed."""
@@ -123,7 +142,15 @@ class Prover(Spreading):
         while True:
             before = dict(self._offered), set(self._fixed), list(self._normalisers)
             left, right = self.terms.read(reference, type), self.terms.read(candidate, type)
-            if normaliser := self._that_proves(left, right, type):
+            if self._selects_first and self._by_selection(left, right):
+                return None
+            try:
+                normaliser = self._that_proves(left, right, type)
+            except Swelling:
+                if self.has_other_means and (witness := self._at_a_glance(left, right, type)):
+                    return witness
+                continue
+            if normaliser:
                 is_long = min(map(normaliser.length_if_finite, (left, right))) >= _LONG_SUM
                 if is_long and type.is_float and not normaliser.readings and self._may_increment:
                     self._last_sums = left, right
@@ -133,13 +160,43 @@ class Prover(Spreading):
             self._offered, self._fixed, self._normalisers = before
             self._may_cut_first = False
             self._uncut()
-            if self.has_other_means:  # which is far quicker than to fail again without cuts
-                search = self.search(reference, candidate, type)
-                if witness := search.among(islice(search.first_samples(), 1)):
-                    return witness
+            # That is far quicker than to fail again without cuts.
+            if self.has_other_means and (witness := self._at_a_glance(reference, candidate, type)):
+                return witness
         if not self.has_other_means:
             return "its normal forms differ"
         return self._by_other_means(self.search(left, right, type))
+
+    def _at_a_glance(self, reference: int, candidate: int, type: Type) -> Witness | None:
+        if self._cuts is not None:
+            return None
+        search = self.search(reference, candidate, type)
+        return search.among(islice(search.first_samples(), 1))
+
+    def _by_selection(self, reference: int, candidate: int) -> bool:
+        """Whether the two are one pick. Inner picks that are equal become lemmas."""
+        self._selection = self._selection or Selection(self._normaliser({}))
+        before, equals = self._selection.normaliser.algebra.work, self.terms.equals
+        with suppress(TooLarge):
+            if self._selection.read(reference, candidate):
+                self._selects_first, self._may_cut = True, False
+        self._work = 10 + 3 * (self._selection.normaliser.algebra.work - before)
+        return self._selects_first and equals.get(reference, reference) == equals.get(
+            candidate, candidate
+        )
+
+    def _finds_another_way(self, search: Search) -> bool:
+        """Turns on a way to read the graph that is too slow to be the first."""
+        if not self._has_codes and codes.has_codes(search.order):
+            self._has_codes = True
+        elif not self._selects_first and selection.may_select(search.order):
+            self._by_selection(*search.roots)
+            if not self._selects_first:
+                return False
+        else:
+            return False
+        self._start_afresh()
+        return True
 
     def _by_increment(self, reference: int, candidate: int, type: Type) -> bool:
         last, self._last_sums, by = self._last_sums, None, self._normalisers[0]
@@ -147,10 +204,15 @@ class Prover(Spreading):
             return False
         left, right = self.terms.read(reference, type), self.terms.read(candidate, type)
         factors = increments.remainder(self.terms, last, (left, right))
-        with suppress(TooLarge):
+        by.algebra.patience = by.algebra.work + _PATIENCE
+        try:
             if factors is not None and by.sum_vanishes(factors, type):
                 self._last_sums, self._work = (left, right), 10 + len(factors)
                 return True
+        except (TooLarge, Swelling):
+            self._start_afresh()
+        finally:
+            by.algebra.patience = math.inf
         self._may_increment -= 1
         return False
 
@@ -171,7 +233,7 @@ class Prover(Spreading):
                 return normaliser
         sides = walk(terms.parts, [reference])[0], walk(terms.parts, [candidate])[0]
         while self.reads_literals and literals.extend(self._offered, self._fixed, sides):
-            fresh = Normaliser(terms, Algebra(self.budget), dict(self._offered))
+            fresh = self._normaliser(dict(self._offered))
             self._normalisers = [*(it for it in self._normalisers if not it.readings), fresh]
             if self._by_normal_form(fresh, reference, candidate, type):
                 self._normalisers.reverse()
@@ -214,6 +276,8 @@ class Prover(Spreading):
         if search.undefined_on and not search.are_ever_both_defined:  # so no proof can follow
             self.undefined_on = self.undefined_on or search.undefined_on
             return search.among(search.more_samples()) or search.doubt
+        if search.is_ever_defined and self._finds_another_way(search):
+            return self.decide(reference, candidate, type)
         order = walk(self.terms.parts, search.roots)[0] if self.terms.equals else search.order
         if search.is_ever_defined and self._proves_lemmas(search, order):
             self._rounds += 1

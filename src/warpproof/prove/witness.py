@@ -16,8 +16,8 @@ from warpproof.graph.refs import INDEX_BITS, INDEX_MASK, INPUT, is_input, source
 from warpproof.graph.terms import Terms
 from warpproof.graph.traversal import Step, walk
 from warpproof.ir import floats
-from warpproof.ir.types import F32, Type
-from warpproof.prove import literals
+from warpproof.ir.types import F32, PRED, Type
+from warpproof.prove import evaluate, literals
 from warpproof.prove.evaluate import PRECISION, Evaluation, Literals, Number, SecondOpinion, exactly
 from warpproof.prove.literals import Idealised, Literal
 from warpproof.runtime.budget import Budget
@@ -32,6 +32,10 @@ _MOST_TRIALS = 12
 """Of literals, moved one by one. Past that they move in groups."""
 _MAY_BE_UNDEFINED = (
     "the candidate may have no real value on some inputs where the reference has one"
+)
+_ONLY_AT_TIES = (
+    "they differ only where values tie, and PyTorch leaves open which of those `topk` and `sort` "
+    "put first; use `sort(stable=True)` to fix it"
 )
 _RELIES_ON_ROUNDING = "they differ over the reals, but hardly once each step is rounded"
 
@@ -86,6 +90,7 @@ class Search:
         self.shrinks = shrinks
         self.sources, self.budget, self.readings = terms.graph.sources, budget, readings
         self.roots, self.type = (reference, candidate), type
+        self.terms, self._as_read = terms, partial(evaluate.as_read, readings)
         self.order = walk(terms.parts, self.roots)[0]
         self.size = sum(len(operands) for _, _, operands in self.order)
         self.literals = sorted({literal for literal, _ in literals.constants(self.order)}, key=str)
@@ -184,11 +189,6 @@ class Search:
     def _gap_at(self, inputs: Inputs, read: Literals = exactly, rounds: bool = False) -> Number:
         return self._gap(self._outcome(inputs, read, rounds)[1])
 
-    def _as_read(self, bits: int, type: Type, multiplies: bool) -> Number:
-        if (reading := self.readings.get((bits, type))) and (multiplies or reading.is_epsilon):
-            return reading.value()
-        return exactly(bits, type)
-
     def _nudged(self, moved: list[Literal], direction: int) -> Literals:
         def read(bits: int, type: Type, _: bool) -> Number:
             value = exactly(bits, type)
@@ -222,7 +222,9 @@ class Search:
 
     def _shrunk(self, inputs: Inputs) -> dict[int, int | float]:
         def visibility(given: Inputs) -> Number:
-            values = self._outcome(given)[1]
+            evaluation, values = self._outcome(given)
+            if self._has_open_ties(evaluation):
+                return 0
             if not (gap := self._gap(values)) or not self.type.is_float:
                 return abs(gap or 0)
             return abs(gap) / max(min(max(map(abs, values)), 2.0**128), 1)
@@ -252,6 +254,9 @@ class Search:
             self.undefined_on = self.undefined_on or evaluation.used
         if not (gap := self._gap(values)):
             return None
+        if self._has_open_ties(evaluation):
+            self.doubt = self.doubt or _ONLY_AT_TIES
+            return None
         reals = (value for value in evaluation.values.values() if type(value) is mpfr)
         largest = max(map(abs, filter(gmpy2.is_finite, reals)), default=0)
         if self.type.is_float and abs(gap) < largest * 2.0 ** (64 - PRECISION) and gap != 1:
@@ -277,6 +282,12 @@ class Search:
             self.doubt = self.doubt or _RELIES_ON_ROUNDING
             return None
         return self._witness(evaluation, values)
+
+    def _has_open_ties(self, evaluation: Evaluation) -> bool:
+        open_ties = self.terms.graph.open_ties
+        ties = [open_ties[ref] for ref, _, _ in self.order if ref in open_ties] if open_ties else []
+        evaluation.run(walk(self.terms.parts, ties, evaluation.values)[0])
+        return any(evaluation.value(it, PRED) for it in ties)
 
     def _witness(self, evaluation: Evaluation, values: list[Number]) -> Witness:
         by_source: dict[str, dict[int, Shown]] = {}

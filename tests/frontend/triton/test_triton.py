@@ -269,9 +269,11 @@ def picker(as_address):
     return candidate
 
 
-def test_only_an_input_that_reaches_an_address_keeps_its_values():
+def test_an_index_keeps_its_values_only_if_it_is_asked_to():
     examples = torch.empty(8), torch.arange(8)
-    report = wp.assert_equivalent(lambda table, picks: table.clone(), picker(True), *examples)
+    sides = lambda table, picks: table.clone(), picker(True)
+    assert wp.compare(*sides, *examples).verdict == "out-of-bounds"
+    report = wp.assert_equivalent(*sides, *examples, keep=["picks"])
     assert "values of `picks` only" in report.summary
 
 

@@ -71,7 +71,9 @@ def _values(graph: Graph, index: int, path: int) -> range:
 
 
 def target_of(memory: Memory, site: Site, address: int, path: int) -> Target | None:
-    """None if it may go to too many places."""
+    """None if it may go to too many places, or if an approximation's last bits may say where."""
+    if memory.graph.has_open_constants:
+        return None
     readings = indices.readings(memory.graph, address)[::-1]
     spans = [_values(memory.graph, it.index, path) for it in readings]
     indexed, values = min(

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum
 from types import ModuleType
 from typing import Any
@@ -47,16 +47,20 @@ def _parts(leaf: Any) -> tuple[dict[str, Any], dict[Any, Any]]:
     return attributes(leaf), dict(leaf) if isinstance(leaf, dict) else items
 
 
-def holds_a_tensor(root: Any) -> bool:
+def held_tensors(root: Any) -> Iterator[Tensor]:
+    """At any depth."""
     pending, seen = tree_leaves(root), set[int]()
     while pending:
         leaf = pending.pop()
         if isinstance(leaf, Tensor):
-            return True
-        if id(leaf) not in seen:
+            yield leaf
+        elif id(leaf) not in seen:
             seen.add(id(leaf))
             pending += tree_leaves([list(table.values()) for table in _parts(leaf)])
-    return False
+
+
+def holds_a_tensor(root: Any) -> bool:
+    return next(held_tensors(root), None) is not None
 
 
 class _Mapping(Struct):

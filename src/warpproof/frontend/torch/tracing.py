@@ -66,6 +66,8 @@ _MOVING: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(["slice_scatter", "select_scatter", "diagonal_scatter"], (0, 1)),
 }
 """These only move values, from the operands at these positions. So they can move refs instead."""
+_SIZING = frozenset(["repeat_interleave", "bincount"])
+"""The values of their first operand decide the result's size."""
 _STORING = {
     "index_put": (0, 2),
     "_unsafe_index_put": (0, 2),
@@ -179,6 +181,8 @@ class Tracer(TorchDispatchMode):
             and (results := self._shared(operator, name, args)) is not None
         ):
             return results
+        if name in _SIZING:
+            return self._sized(operator, args, kwargs)
         if name in _MOVING or name in _STORING:
             return self._indexed(operator, name, args, kwargs)
         if has_rule(name):
@@ -186,6 +190,16 @@ class Tracer(TorchDispatchMode):
         if function := DECOMPOSITIONS.get(name) or decomposition_table.get(operator):
             return self._decomposed(operator, function, args, kwargs)
         raise self._not_covered(operator)
+
+    def _sized(self, operator: Operator, args: Any, kwargs: Kwargs) -> Any:
+        """Only `bincount`'s weights can be symbolic here."""
+        known, weights = self.host.values_of(args[0]), args[1] if args[1:] else None
+        counts = operator(known, *(None, *args[2:])[: len(args) - 1], **kwargs)
+        if weights is None:
+            return counts
+        type = torch.float32 if weights.dtype is torch.float32 else torch.float64
+        with self:
+            return torch.zeros(len(counts), dtype=type).index_add(0, known, weights.to(type))
 
     def _shared(self, operator: Operator, name: str, args: Any) -> Any:
         """Its results, if the check takes it as an unknown function."""

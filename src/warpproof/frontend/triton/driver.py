@@ -3,7 +3,7 @@
 import inspect
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from warpproof.exec.setup.limits import unable_to_launch
 from warpproof.findings import InputError, Stop
 from warpproof.frontend.cuda.loading import parse_assembly
 from warpproof.frontend.ptx.syntax import Module
+from warpproof.frontend.torch import objects
 from warpproof.frontend.torch.launches import Argument, Manner, Tiled, launch
 from warpproof.frontend.torch.patches import around, patched
 from warpproof.frontend.torch.placement import GPU
@@ -112,8 +113,9 @@ def _arguments(type: Any, value: Any, tilings: Iterator[Any]) -> Iterator[Argume
 def _pointee(wrapper: Any) -> torch.Tensor:
     """Triton takes anything with a `data_ptr`, which may point into a tensor that it holds."""
     address = wrapper.data_ptr()
-    for _, member in inspect.getmembers_static(wrapper, torch.is_tensor):
-        storage, tensor = member.untyped_storage(), cast(torch.Tensor, member)
+    on_class = (it for _, it in inspect.getmembers_static(wrapper, torch.is_tensor))
+    for tensor in (*cast(Iterable[torch.Tensor], on_class), *objects.held_tensors(wrapper)):
+        storage = tensor.untyped_storage()
         if address == tensor.data_ptr():
             return tensor
         offset, rest = divmod(address - storage.data_ptr(), tensor.element_size())

@@ -70,7 +70,32 @@ def _shrink_back(gradient: Tensor, x: Tensor, edge: float) -> Tensor:
     return gradient.where(x.abs() > edge, 0)
 
 
+def _scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    def hits(values: Tensor) -> Tensor:
+        return torch.zeros_like(x, dtype=values.dtype).scatter_add(dim, index, values)
+
+    counts = hits(torch.ones_like(index))
+    if reduce in ("sum", "mean"):
+        total = x.scatter_add(dim, index, source) if include_self else hits(source)
+        if reduce == "mean":
+            rounding = None if x.is_floating_point() else "floor"
+            total = total.div((counts + include_self).clamp(min=1), rounding_mode=rounding)
+        return total if include_self else total.where(counts > 0, x)
+    combine = {"amax": torch.maximum, "amin": torch.minimum, "prod": torch.mul}[reduce]
+    result, dim = x.clone(), dim % x.dim()
+    part = _narrowed(result, index, dim)
+    positions = torch.arange(x.shape[dim]).view(-1, *[1] * (x.dim() - dim - 1))
+    has_some = torch.full(part.shape, include_self)
+    for at, values in zip(index.split(1, dim), _narrowed(source, index).split(1, dim)):
+        part.copy_(combine(part, values).where(has_some, values).where(at == positions, part))
+        has_some = has_some if include_self else has_some | (at == positions)
+    return result
+
+
 DECOMPOSITIONS: dict[str, Callable[..., Tensor]] = {
+    "scatter_reduce": _scatter_reduce,
     **{f"max_pool{rank}d_with_indices_backward": _max_pool_back(rank) for rank in (2, 3)},
     **{f"adaptive_max_pool{rank}d_backward": _max_pool_back(rank) for rank in (2, 3)},
     **{f"replication_pad{rank}d_backward": _replication_back for rank in (1, 2, 3)},

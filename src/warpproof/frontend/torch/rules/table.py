@@ -9,9 +9,10 @@ from warpproof.frontend.torch.elements import Elements, compute_type
 from warpproof.frontend.torch.heap import type_of
 from warpproof.frontend.torch.rules.operators import COMPARISONS, GENERAL, POINTWISE, Rule
 from warpproof.frontend.torch.rules.resizing import RESIZING
+from warpproof.frontend.torch.rules.sorting import SORTING
 from warpproof.frontend.torch.rules.windows import WINDOWED
 
-RULES = GENERAL | WINDOWED | RESIZING
+RULES = GENERAL | WINDOWED | RESIZING | SORTING
 """Those that take a type first."""
 
 
