@@ -13,6 +13,8 @@ from warpproof.ir.operations import OPERATIONS, reads_a_float, select
 from warpproof.ir.types import PRED, UNSIGNED, Lanes, Type
 from warpproof.prove.prover import Prover
 
+_PICKING = ("select", "min", "max")
+
 
 class RoundingFault(Stop):
     """One that rounding alone brings about. It counts once the simulator has met it."""
@@ -31,9 +33,10 @@ def discharge(record: Record, prover: Prover) -> None:
         left, right, type = _goals(record, prover, obligation)
         outcome = prover.decide_all(left, right, type)
         if outcome.position is None and not (
-            obligation.values and _has_rounding(record, obligation.values)
+            obligation.values and _has_rounding(record, prover, obligation.values)
         ):
-            if type.is_float:  # the two zeros are one real
+            # The two zeros are one real. Which of them is the greatest of several is left open.
+            if type.is_float and (record.graph.is_bitwise or not prover.has_selected):
                 outcome = prover.decide_all(left, right, UNSIGNED[type.bits])
             if outcome.position is None:
                 _require_with_rounding(record, prover, obligation, np.stack([left, right]), type)
@@ -105,10 +108,20 @@ def _have_one_form(record: Record, prover: Prover, values: tuple[Lanes, Lanes], 
     return all(forms.of(a, type) == forms.of(b, type) for a, b in pairs)
 
 
-def _has_rounding(record: Record, values: tuple[Lanes, Lanes]) -> bool:
-    """Values that are equal over the reals have the same bits only if nothing rounds."""
-    order = walk(record.graph.parts, np.concatenate(values).tolist())[0]
-    return any(it.type.is_float for _, it, _ in order)
+def _has_rounding(record: Record, prover: Prover, values: tuple[Lanes, Lanes]) -> bool:
+    """Values that are equal over the reals have the same bits only if nothing rounds.
+
+    Or if they are one pick from keys that round alike.
+    """
+    orders = [walk(record.graph.parts, it.tolist())[0] for it in values]
+    if not prover.has_selected:
+        return any(op.type.is_float for order in orders for _, op, _ in order)
+    rounded = (
+        [ref for ref, op, _ in order if op.type.is_float and op.name not in _PICKING]
+        for order in orders
+    )
+    left, right = (set(record.shapes.of(np.array([0, *it])).tolist()) for it in rounded)
+    return left != right
 
 
 def _goals(record: Record, prover: Prover, obligation: Obligation) -> tuple[Lanes, Lanes, Type]:

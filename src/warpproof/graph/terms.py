@@ -70,6 +70,10 @@ class Terms:
     def natural_type(self, refs: Iterable[int], bits: int) -> Type:
         """The float type of this width that one of the values has, or else an unsigned one."""
         pending = list(refs)
+        deepest = min(pending, default=0)
+        while NODE <= deepest < 0 and (parts := self.graph.parts(deepest))[0].name == "select":
+            deepest = min(parts[1][1:])
+        pending.append(deepest)  # a wide tree of choices has its values far down
         for ref in itertools.islice(pending, 64):
             op, operands = self.graph.parts(ref) if NODE <= ref < 0 else (BOX, ())
             if op.name == "select":

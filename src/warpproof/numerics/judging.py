@@ -193,11 +193,12 @@ class Judge:
         return suspect if self.is_undefined(suspect) else None  # no conditioning excuses that
 
     def _cancelled(self, inputs: Lanes, expected: Lanes) -> Lanes | float:
-        """How far the reference moves if what cancels in it has only the 16 bits of its inputs.
+        """How far the reference moves if what cancels has only its inputs' 16 bits, or TF32's.
 
         A kernel may keep a value so, as a saved activation is.
         """
         narrow = [type.precision for type in self.input_types if type.is_float and type.bits == 16]
+        narrow += [F16.precision] * (self._move == _MOVE_OF_TF32)
         if not (narrow and self.has_exact):
             return 0.0
         blurred = self.values(inputs[:, None], partial(arithmetic.blurred, 2.0 ** -min(narrow)))

@@ -162,6 +162,11 @@ class Search(Judge):
         sources = self.terms.graph.sources
         return [number for number, _ in self.tape.by_source() if sources[number].type.is_float]
 
+    def _meets_padding(self, test: int) -> bool:
+        """An arg-maximum compares its values with the infinities that fill its last lanes."""
+        value, limit = sorted(self.tape.parts(test)[1])
+        return limit >= 0 and not (value >= NODE and self.tape.parts(value)[0].name == "abs")
+
     def _tested(self) -> list[int]:
         """Of those, the ones with no range that a side tests for infinity or NaN.
 
@@ -174,7 +179,8 @@ class Search(Judge):
             for ref, op, refs in tape.steps
             if reads_a_float(op) and tests_for_definedness(op, refs)
         }
-        under = [operand for ref in tests for operand in tape.parts(ref)[1]]
+        own = (ref for ref in tests if not self._meets_padding(ref))
+        under = [operand for ref in own for operand in tape.parts(ref)[1]]
         for ref in under:
             if NODE <= ref < 0 and tape.parts(ref)[0].name in ("abs", "neg", "convert"):
                 under += tape.parts(ref)[1]

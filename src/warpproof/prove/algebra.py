@@ -95,6 +95,10 @@ class Algebra(Atoms):
         return coefficient, monomial
 
     def named(self, poly: Polynomial) -> Polynomial:
+        # A name would hide that its terms cancel.
+        may_cancel = any(atom >= 0 for monomial in poly for atom, _ in monomial)
+        if may_cancel and self._looks_zero(poly) and self.is_zero(poly, everywhere=True):
+            return {}
         coefficient, monomial = self.as_term(poly)
         return {monomial: coefficient}
 
@@ -126,8 +130,14 @@ class Algebra(Atoms):
     def multiply(self, first: Polynomial, second: Polynomial) -> Polynomial:
         return self.product(*self.operands_of_product(first, second))
 
+    def _is_supposed_zero(self, poly: Polynomial) -> bool:
+        question = self.first_undecided
+        sign = self._compared_with_zero(dict(self.argument(poly)))
+        self.first_undecided = question
+        return sign == 0
+
     def reciprocal(self, poly: Polynomial) -> Polynomial:
-        if not poly:
+        if not poly or (self.supposed and self._is_supposed_zero(poly)):
             self.needs.add(NEVER)
             return {}
         coefficient, monomial = self.as_term(poly)

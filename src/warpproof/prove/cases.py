@@ -4,7 +4,7 @@ from warpproof.graph.refs import NODE
 from warpproof.ir.types import Type
 from warpproof.prove.algebra import Supposition
 from warpproof.prove.normal import Normaliser
-from warpproof.prove.polynomial import as_multiple, constant
+from warpproof.prove.polynomial import as_multiple, constant, difference, scaled
 
 _MOST_CASES = 120
 _MOST_WORK = 400_000
@@ -28,7 +28,9 @@ def are_equal(parent: Normaliser, reference: int, candidate: int, type: Type) ->
                 continue
             if (question := algebra.first_undecided) is None:
                 return False
-            pending += [[*algebra.supposed, Supposition(*question, sign)] for sign in (0, -1, 1)]
+            gap = difference(dict(question[0]), constant(question[1]))
+            signs = (it for it in (0, -1, 1) if not (it and algebra.sign(scaled(gap, -it))))
+            pending += [[*algebra.supposed, Supposition(*question, sign)] for sign in signs]
         return not pending
     finally:
         algebra.supposed = []

@@ -33,7 +33,9 @@ class _Table(Struct, frozen=True):
 
 
 def has_codes(order: list[Step]) -> bool:
-    return any(op.type.is_float and not op.operands[0].is_float for _, op, _ in order)
+    typed = (pair for _, op, operands in order for pair in zip(operands[:3], op.operands))
+    has_integers = any(ref < NODE and not type.is_float for ref, type in typed)
+    return has_integers and any(op.type.is_float for _, op, _ in order)
 
 
 def _gate(name: str, a: Bit | int | None, b: Bit | int | None) -> Bit | int | None:

@@ -29,6 +29,15 @@ class Diagrams:
         variable, low, high = self.nodes[function]
         return variable if (low, high) == (FALSE, TRUE) else None
 
+    def below(self, function: int) -> list[int]:
+        """Its nodes. A plain `or` or `and` has one for each variable."""
+        found = {function: None}
+        for number in (pending := [function]):
+            fresh = [it for it in self.nodes[number][1:] if it > TRUE and it not in found]
+            found |= dict.fromkeys(fresh)
+            pending += fresh
+        return pending
+
     def join(self, neutral: int, first: int, second: int) -> int:
         """`or` if the neutral element is `FALSE`, and `and` if it is `TRUE`."""
         done, nodes = self._joins[neutral], self.nodes

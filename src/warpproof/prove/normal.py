@@ -1,12 +1,14 @@
 """Brings values of the graph to normal form, and remembers what may be needed again."""
 
 import math
+from collections.abc import Callable
 
 from gmpy2 import mpq
+from msgspec import Struct
 
 from warpproof.graph.refs import NODE
 from warpproof.graph.terms import Terms
-from warpproof.graph.traversal import Step, walk
+from warpproof.graph.traversal import Parts, Step, walk
 from warpproof.ir import floats
 from warpproof.ir.operations import (
     Operation,
@@ -15,7 +17,7 @@ from warpproof.ir.operations import (
     only_changes_format,
     tests_for_definedness,
 )
-from warpproof.ir.types import PRED, Type
+from warpproof.ir.types import F64, PRED, Type
 from warpproof.prove.algebra import LONG, NEVER, Algebra, DomainCondition
 from warpproof.prove.atoms import TooLarge
 from warpproof.prove.choices import Choices
@@ -47,6 +49,13 @@ _SHARED_BY_A_ROW = frozenset(["div", "rcp", "sqrt", "rsqrt", "log", "lg2"])
 """A divisor, or what the others give, usually serves the next element too."""
 
 
+class Pick(Struct, frozen=True):
+    """A node that is an index, or one of some values, by comparisons of some keys."""
+
+    values: Refs
+    keys: Refs
+
+
 class Normaliser:
     def __init__(self, terms: Terms, algebra: Algebra, readings: Idealised | None = None) -> None:
         self.terms, self.algebra, self.readings = terms, algebra, readings or {}
@@ -61,8 +70,12 @@ class Normaliser:
         """The nodes that the last question added."""
         self.joints: Joints | None = None
         self.codes: Codes | None = None
+        self.pick: Callable[[int], Pick | None] | None = None
+        self._picks: dict[int, Pick] = {}
         self._constants: dict[tuple[int, Type], Settled] = {}
         self._reciprocals: dict[int, tuple[Polynomial, Conditions]] = {}
+        self._conditions: dict[DomainCondition, DomainCondition] = {}
+        """One copy of each, since they nest, and copies would be compared all the way down."""
         self._squares: set[int] = set()
         """Nodes that are sums of squares, with positive weights."""
         self._dropped: set[int] = set()
@@ -110,6 +123,10 @@ class Normaliser:
             return None
         return self.algebra.argument(form), needs
 
+    def needs_under(self, ref: int, type: Type) -> Conditions:
+        self._normalise([ref])
+        return self._needs_of(ref, type)
+
     def is_always_defined(self, ref: int) -> bool:
         try:
             self._normalise([ref])
@@ -130,7 +147,7 @@ class Normaliser:
 
     def _normalise(self, roots: list[int]) -> None:
         algebra, values, needs = self.algebra, self.values, self.needs
-        order, uses = walk(self.terms.parts, roots, values)
+        order, uses = walk(self._parts if self.pick else self.terms.parts, roots, values)
         self._choose_transient(order, uses, roots)
         self.latest = order
         algebra.work += len(uses)
@@ -140,6 +157,9 @@ class Normaliser:
             if not count & 0xFFF:
                 algebra.spend(0)
             algebra.needs = set()
+            if ref in self._picks:
+                values[ref] = self._picked(ref, operands)
+                continue
             if needs and op.name != "select" and not needs.keys().isdisjoint(operands):
                 form = self._of_partial_operands(ref, op, operands)
             else:
@@ -149,7 +169,7 @@ class Normaliser:
             if not count & 7 and type(form) is dict and has_grown_huge(form):
                 raise TooLarge
             if algebra.needs:
-                needs[ref] = frozenset(algebra.needs)
+                needs[ref] = frozenset(self._conditions.setdefault(it, it) for it in algebra.needs)
             elif type(form) is dict and (
                 self._squares or (len(operands) > 1 and operands[0] == operands[1])
             ):
@@ -159,6 +179,21 @@ class Normaliser:
             elif type(form) is dict and len(form) > LONG and uses[ref] > 1 and op.type.is_float:
                 form = algebra.short(form)
             values[ref] = form
+
+    def _parts(self, ref: int) -> Parts:
+        op, operands = self.terms.parts(ref)
+        if not (self.pick and (pick := self.pick(ref))):
+            return op, operands
+        self._picks[ref] = pick
+        return op, tuple(it for it in pick.values + pick.keys if it < 0)
+
+    def _picked(self, ref: int, operands: Refs) -> Polynomial:
+        self._transient.difference_update(operands)
+        if needs := _NOTHING.union(*(self.needs.get(it, _NOTHING) for it in operands)):
+            self.needs[ref] = needs
+        forms = (self._settled(it, F64) if it < 0 else None for it in self._picks[ref].values)
+        signs = (self.algebra.sign(it) if isinstance(it, dict) else 0 for it in forms)
+        return variable(self.algebra.atom("pick", ref, min(signs, default=0)))
 
     def _track_squares(self, ref: int, op: Operation, operands: Refs, form: Polynomial) -> None:
         if (
@@ -249,6 +284,7 @@ class Normaliser:
     def _of_partial_operands(self, ref: int, op: Operation, operands: Refs) -> Form:
         """An operation needs what its operands need, unless it can tolerate an undefined one."""
         algebra, each = self.algebra, [self.needs.get(operand, _NOTHING) for operand in operands]
+        algebra.spend(sum(map(len, each)))
         is_test = tests_for_definedness(op, operands)
         if not is_test and not may_ignore_an_operand(op):
             form = self._form(ref, op, operands)

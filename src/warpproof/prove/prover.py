@@ -13,11 +13,21 @@ from warpproof.graph.terms import Terms
 from warpproof.graph.traversal import Step, walk
 from warpproof.graph.value_numbering import ValueNumbering
 from warpproof.ir.types import Lanes, Type
-from warpproof.prove import cases, codes, cuts, increments, lemmas, literals, selection
+from warpproof.prove import (
+    cases,
+    codes,
+    cuts,
+    generalising,
+    increments,
+    lemmas,
+    literals,
+    selection,
+)
 from warpproof.prove.algebra import Algebra
 from warpproof.prove.atoms import Swelling, TooLarge
 from warpproof.prove.codes import Codes
 from warpproof.prove.cuts import Cuts
+from warpproof.prove.generalising import Question
 from warpproof.prove.joints import Joints
 from warpproof.prove.literals import Idealised
 from warpproof.prove.normal import Normaliser
@@ -61,7 +71,8 @@ class Prover(Spreading):
         self._patience: float = _PATIENCE
         self._has_joints = self._has_codes = False
         self._selection: Selection | None = None
-        self._selects_first = False
+        self.has_selected = False
+        """Whether some values were proved equal as picks from the same keys."""
         self._normalisers = [self._normaliser({})]
         """The one that last succeeded is first. A second takes literals as they may be read."""
         self._last_sums: tuple[int, int] | None = None
@@ -80,6 +91,7 @@ class Prover(Spreading):
         made = Normaliser(self.terms, Algebra(self.budget), readings)
         made.joints = Joints(self.terms, readings) if self._has_joints else None
         made.codes = Codes(made.algebra) if self._has_codes else None
+        made.pick = self._selection.pick if self._selection else None
         return made
 
     def _fresh_normalisers(self) -> list[Normaliser]:
@@ -142,13 +154,15 @@ class Prover(Spreading):
         while True:
             before = dict(self._offered), set(self._fixed), list(self._normalisers)
             left, right = self.terms.read(reference, type), self.terms.read(candidate, type)
-            if self._selects_first and self._by_selection(left, right):
+            if self.has_selected and self._by_selection(left, right):
                 return None
             try:
                 normaliser = self._that_proves(left, right, type)
             except Swelling:
                 if self.has_other_means and (witness := self._at_a_glance(left, right, type)):
                     return witness
+                if self._cuts is None and selection.has_indices(walk(self.terms.parts, [left])[0]):
+                    self._by_selection(left, right)
                 continue
             if normaliser:
                 is_long = min(map(normaliser.length_if_finite, (left, right))) >= _LONG_SUM
@@ -175,28 +189,28 @@ class Prover(Spreading):
 
     def _by_selection(self, reference: int, candidate: int) -> bool:
         """Whether the two are one pick. Inner picks that are equal become lemmas."""
-        self._selection = self._selection or Selection(self._normaliser({}))
+        if self._selection is None or self._selection.normaliser.readings != self._offered:
+            self._selection = Selection(self._normaliser(dict(self._offered)))
+            self._selection.normaliser.pick = self._selection.pick
         before, equals = self._selection.normaliser.algebra.work, self.terms.equals
         with suppress(TooLarge):
             if self._selection.read(reference, candidate):
-                self._selects_first, self._may_cut = True, False
+                self.has_selected, self._may_cut = True, False
+                self.readings = max(self.readings, dict(self._offered), key=len)
         self._work = 10 + 3 * (self._selection.normaliser.algebra.work - before)
-        return self._selects_first and equals.get(reference, reference) == equals.get(
+        return self.has_selected and equals.get(reference, reference) == equals.get(
             candidate, candidate
         )
 
     def _finds_another_way(self, search: Search) -> bool:
         """Turns on a way to read the graph that is too slow to be the first."""
-        if not self._has_codes and codes.has_codes(search.order):
-            self._has_codes = True
-        elif not self._selects_first and selection.may_select(search.order):
+        before = len(self.terms.equals), self._has_codes
+        if selection.may_select(search.order):
             self._by_selection(*search.roots)
-            if not self._selects_first:
-                return False
-        else:
-            return False
-        self._start_afresh()
-        return True
+        self._has_codes = self._has_codes or codes.has_codes(search.order)
+        if is_new := before != (len(self.terms.equals), self._has_codes):
+            self._start_afresh()
+        return is_new
 
     def _by_increment(self, reference: int, candidate: int, type: Type) -> bool:
         last, self._last_sums, by = self._last_sums, None, self._normalisers[0]
@@ -278,6 +292,8 @@ class Prover(Spreading):
             return search.among(search.more_samples()) or search.doubt
         if search.is_ever_defined and self._finds_another_way(search):
             return self.decide(reference, candidate, type)
+        if search.is_ever_defined and (normaliser := self._that_generalises(search)):
+            return self._accept(normaliser, reference, candidate, type)
         order = walk(self.terms.parts, search.roots)[0] if self.terms.equals else search.order
         if search.is_ever_defined and self._proves_lemmas(search, order):
             self._rounds += 1
@@ -296,13 +312,7 @@ class Prover(Spreading):
                     if cases.are_equal(normaliser, reference, candidate, type):
                         return self._accept(normaliser, reference, candidate, type)
         for normaliser in self._normalisers if len(order) <= _SOLVER_NODES else ():
-            from warpproof.prove.smt import Query
-
-            query = Query(self.graph.sources, normaliser.readings)
-            query.add(order)
-            self.budget.check()
-            seconds = min(_SOLVER_SECONDS, self.budget.remaining / 6)
-            model = query.refute(reference, candidate, type, seconds)
+            model = self._solved(normaliser, Question(order, search.roots, type), _SOLVER_SECONDS)
             if model is False:
                 return self._accept(normaliser, reference, candidate, type)
             if isinstance(model, dict) and (witness := search.confirm(drawn(lambda: 0, model))):
@@ -313,6 +323,23 @@ class Prover(Spreading):
         if not search.is_ever_defined:
             return "the reference has no real value on any input that was tried"
         return search.doubt or "no proof was found, and no input on which they differ"
+
+    def _that_generalises(self, search: Search) -> Normaliser | None:
+        for normaliser in self._normalisers if generalising.rounds(search.order) else ():
+            with suppress(TooLarge):
+                small = generalising.generalised(normaliser, *search.roots, search.type)
+                if small and self._solved(normaliser, small, _SOLVER_SECONDS / 4) is False:
+                    return normaliser
+        return None
+
+    def _solved(self, by: Normaliser, question: Question, seconds: float) -> object:
+        """False for a proof, or else perhaps a model."""
+        from warpproof.prove.smt import Query
+
+        query = Query(self.graph.sources, by.readings)
+        query.add(question.order)
+        self.budget.check()
+        return query.refute(*question.roots, question.type, min(seconds, self.budget.remaining / 6))
 
     def survey(self, references: Lanes, candidates: Lanes, type: Type) -> Lanes:
         """The state of each, as in an `ElementMap`. It goes on past differences, for a while."""

@@ -7,7 +7,7 @@ value, known by its normal form.
 import itertools
 import math
 import operator
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cache
 
 from msgspec import Struct
@@ -16,10 +16,10 @@ from msgspec.structs import replace
 from warpproof.graph.refs import NODE
 from warpproof.graph.traversal import Step, walk
 from warpproof.ir import floats
-from warpproof.ir.operations import Operation, only_changes_format, operation
-from warpproof.ir.types import PRED, Type
+from warpproof.ir.operations import Operation, binary, only_changes_format, operation, select
+from warpproof.ir.types import PRED, SIGNED, Type
 from warpproof.prove.diagrams import FALSE, TRUE
-from warpproof.prove.normal import Normaliser
+from warpproof.prove.normal import Normaliser, Pick
 from warpproof.prove.ranks import Labels, Place, Ranks, Value, span
 
 _TESTS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq}
@@ -53,6 +53,10 @@ def may_select(order: list[Step]) -> bool:
     return sum(op.name in ("min", "max", "lt", "le") for _, op, _ in order) > 2
 
 
+def has_indices(order: list[Step]) -> bool:
+    return any(op.name == "select" and not op.type.is_float for _, op, _ in order)
+
+
 class Selection:
     def __init__(self, normaliser: Normaliser) -> None:
         self.normaliser, self.terms, self.ranks = normaliser, normaliser.terms, Ranks()
@@ -62,6 +66,9 @@ class Selection:
         self._hits: dict[int, _Hits] = {}
         self._tables: dict[int, _Table] = {}
         self._keys: dict[Hashable, Value] = {}
+        self._key_refs: list[int] = []
+        self._shared: set[int] = set()
+        """The nodes that stand in for some of the candidate's."""
         self._firsts: dict[Hashable, int] = {}
         self._done: set[int] = set()
         self._is_reference = self._are_total = True
@@ -99,6 +106,27 @@ class Selection:
                 if ref in table:
                     table.setdefault(first, table[ref])
             self.terms.equals[ref] = first
+            if not self._is_reference:
+                self._shared.add(first)
+
+    def pick(self, ref: int) -> Pick | None:
+        """For a node that both sides share, and whose insides need not be looked at again."""
+        if ref not in self._shared:
+            return None
+        diagrams, value, table = self.ranks.diagrams, self._values.get(ref), self._tables.get(ref)
+        if value and value.is_finite:
+            keys = [diagrams.nodes[it][0] for it in diagrams.below(value.pick)]
+            is_plain = len(keys) == len(set(keys))  # the normal form of a maximum says more
+            return None if is_plain else Pick(self._refs_of(keys), ())
+        if table and (entries := self._entries(table)):
+            results = [self.ranks.key_of(it) for _, it in entries if not it.struck]
+            if len(known := [it for it in results if it is not None]) == len(entries):
+                return Pick(self._refs_of(known), self._refs_of(dict(table.place.labels)))
+        place = next((it for it in self._places.get(ref, ()) if it.value.is_finite), None)
+        return place and Pick((), self._refs_of(dict(place.labels)))
+
+    def _refs_of(self, keys: Iterable[int]) -> tuple[int, ...]:
+        return tuple(self._key_refs[it] for it in set(keys))
 
     def _value(self, ref: int, type: Type) -> Value:
         if ref in self._values:
@@ -112,6 +140,7 @@ class Selection:
             if key[1] and not self._is_reference:
                 raise _Unreadable
             self._are_total &= not key[1]
+            self._key_refs.append(ref)
             self._keys[key] = Value(self.ranks.diagrams.node(len(self._keys)))
         if ref < 0:
             self._values[ref] = self._keys[key]
@@ -165,7 +194,9 @@ class Selection:
         a, b = self._value(yes, type), self._value(no, type)
         if a == b:
             return a
-        cases = self._cases(self._connectives(truth), a, b, None)
+        cases = list(self._cases(self._connectives(truth), a, b, None))
+        if len(results := {holds for *_, holds in cases}) == 1:  # as a test for NaN is
+            return a if results.pop() else b
         outcomes = {(order, holds) for order, _, holds in cases if order}
         for neutral, sign in ((FALSE, 1), (TRUE, -1)):
             if all(holds == (order == sign) for order, holds in outcomes):
@@ -229,7 +260,7 @@ class Selection:
                     sides, levels = list(operands), {indices[0]: index_order, indices[1]: 0}  # type: ignore[arg-type,dict-item]
                 tests_for_nan = op.name == "unordered" or (sides[0] == sides[-1] and a != b)
                 is_known = op.name in (*_TESTS, "unordered") and all(it in levels for it in sides)
-                if not is_known or (tests_for_nan and not self._are_total):
+                if not is_known or (tests_for_nan and self._is_reference and not self._are_total):
                     raise _Unreadable
                 truths[ref] = op.name in _TESTS and _TESTS[op.name](*map(levels.__getitem__, sides))
             yield order, index_order, truths[steps[-1][0]]
@@ -238,6 +269,8 @@ class Selection:
         if op.type is PRED:
             return
         places: list[Place] = []
+        if op.name == "convert" and op.operands[0] is PRED:
+            op, operands = select(op.type), (operands[0], 1, 0)
         is_widening = op.name == "convert" or (op.name == "pack" and not operands[1])
         if is_widening or (op.name == "extract" and not op.detail):
             places = self._places.get(operands[0], [])
@@ -249,8 +282,8 @@ class Selection:
         elif op.name in ("min", "max"):
             places = self._first_hit(ref, op, operands)
         elif op.name == "select":
-            self._note_hit(ref, op.type, *operands)
-            places = [] if ref in self._hits else list(self._winners(*operands))
+            hit = self._hit(op.type, *operands)
+            places = self._note_hit(ref, op.type, *hit) if hit else list(self._winners(*operands))
         if places := [it for it in places if span(it.labels).stop <= op.type.sign]:
             self._places[ref] = list(dict.fromkeys(map(self.ranks.settled_place, places)))
 
@@ -298,29 +331,47 @@ class Selection:
             if is_right and value is not None and {one.tie, other.tie} <= {0, tie}:
                 yield Place(value, labels, tie * (len(labels) > 1))
 
-    def _note_hit(self, ref: int, type: Type, truth: int, yes: int, no: int) -> None:
-        test, sides, index, default = self._test(truth, yes, no)
-        if min(yes, no) < 0 or not test.operands[0].is_float or test.name != "eq":
-            return
+    def _hit(self, type: Type, truth: int, yes: int, no: int) -> tuple[_Hits, int, int] | None:
+        """For a choice of an index if its key is the best. With that index, and the other arm."""
+        test, sides, index, other = self._test(truth, yes, no)
+        is_fit = 0 <= index < type.sign and (other >= 0 or other in self._hits)
+        if not (is_fit and test.name == "eq" and test.operands[0].is_float):
+            return None
+        default = other if other >= 0 else self._hits[other].default
         values = [self._value(it, test.operands[0]) for it in sides]
         for item, best in (values, values[::-1]):
-            key = self.ranks.key_of(item)
             if best.is_finite and self.ranks.key_of(best) is None:
                 if item.pick <= TRUE:
-                    self._hits[ref] = _Hits(best, frozenset(), frozenset(), default)
-                elif key is not None and index < type.sign:
-                    self._hits[ref] = _Hits(
-                        best, frozenset([item]), frozenset([(key, index)]), default
-                    )
+                    return _Hits(best, frozenset(), frozenset(), default), index, other
+                if (key := self.ranks.key_of(item)) is not None:
+                    own = _Hits(best, frozenset([item]), frozenset([(key, index)]), default)
+                    return own, index, other
+        return None
+
+    def _note_hit(self, ref: int, type: Type, own: _Hits, index: int, other: int) -> list[Place]:
+        """A compiler turns the least of two such choices into one within the other."""
+        if other >= 0:
+            self._hits[ref] = own
+            return []
+        rest, type = self._hits[other], SIGNED[type.bits]
+        others = [at for _, at in rest.labels]
+        if index <= min([*others, type.signed_value(rest.default)]):
+            return self._merge(ref, binary("min", type), own, rest)
+        if index >= max([*others, type.signed_value(rest.default)]):
+            return self._merge(ref, binary("max", type), own, rest)
+        return []
+
+    def _merge(self, ref: int, op: Operation, one: _Hits, other: _Hits) -> list[Place]:
+        if (merged := self._merged_hits(op, one, other)) is None:
+            return []
+        self._hits[ref], places = merged
+        return places
 
     def _first_hit(self, ref: int, op: Operation, operands: tuple[int, ...]) -> list[Place]:
         if not (some := self._hits.get(min(operands))):
             return []
         other = self._hits.get(max(operands), some if max(operands) == some.default else None)
-        if other is None or (merged := self._merged_hits(op, some, other)) is None:
-            return []
-        self._hits[ref], places = merged
-        return places
+        return self._merge(ref, op, some, other) if other else []
 
     def _hits_of(self, op: Operation, one: _Hits, other: _Hits) -> tuple[_Hits, list[Place]] | None:
         labels = self.ranks.union(one.labels, other.labels)
@@ -329,8 +380,10 @@ class Selection:
             return None
         hits = _Hits(one.best, one.keys | other.keys, labels, one.default, op.name)
         default, indices = op.type.signed_value(hits.default), span(labels)
+        if labels and (default > indices[0] if op.name == "max" else default < indices[-1]):
+            return None
         places, direction = [], 1 if op.name == "max" else -1
-        if default <= indices[0] if op.name == "max" else default >= indices[-1]:
+        if labels:
             for neutral, tie in ((FALSE, direction), (TRUE, -direction)):
                 value: Value | None = Value(neutral)
                 for key in sorted(hits.keys, key=self.ranks.key_of):  # type: ignore[arg-type]

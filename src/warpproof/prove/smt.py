@@ -299,7 +299,10 @@ class Query:
         name, type, source = op.name, op.type, op.operands[0]
         if name == "pow" and z3.is_rational_value(b) and b.as_fraction() in range(1, 9):
             return Term(z3.Product([a] * int(b.as_fraction())))
-        if name in ("bitcast", "pow", "copysign"):
+        if name == "copysign":  # the sign of a zero is open
+            size, open = z3.If(b < 0, -b, b), self._opaque(op, a, b).value
+            return Term(z3.If(z3.Or(a > 0, z3.And(a == 0, open > 0)), size, -size))
+        if name in ("bitcast", "pow"):
             return self._opaque(op, a, b)
         if name == "convert" and not type.is_float:
             whole = _integral(a, op.rounding)

@@ -93,6 +93,10 @@ class Instance:
         with ExitStack() as stack:
             stack.enter_context(patched((self.process, "serve", self._serve)))
             if host := Session.current:
+                if host.streams.current:
+                    raise host.refusal(
+                        "C++ that is called on another of Python's streams is not modelled"
+                    )
                 host.streams.is_watching |= self.executable.is_asynchronous
                 stack.enter_context(
                     patched(

@@ -14,7 +14,14 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from warpproof.findings import Event, Stop
-from warpproof.frontend.torch import heap, placement, torch_cuda, two_devices, unwritten
+from warpproof.frontend.torch import (
+    cuda_streams,
+    heap,
+    placement,
+    torch_cuda,
+    two_devices,
+    unwritten,
+)
 from warpproof.frontend.torch.likeness import tensors_in
 from warpproof.frontend.torch.numpy_arrays import NumpyArray
 from warpproof.frontend.torch.patches import patched
@@ -161,14 +168,6 @@ def _outside_a_check(result: Any, name: str, operands: list[Tensor]) -> Any:
     return result
 
 
-def _synchronize(is_whole_device: bool, *_: object, **__: object) -> None:
-    if host := Session.current:
-        host.unfinished.clear()
-        host.transfers.wait()
-        if is_whole_device:
-            host.streams.wait_for_device()
-
-
 def is_pretending() -> bool:
     return torch.compile is _compile
 
@@ -209,7 +208,8 @@ def fake_cuda(arch: str, stop: Callable[[Stop], None] | None = None) -> Iterator
 
     from_numpy = torch.from_numpy
     stand_ins = patched(
-        *torch_cuda.stand_ins(arch, refuse, _synchronize),
+        *torch_cuda.stand_ins(arch, refuse),
+        *cuda_streams.stand_ins(refuse),
         (torch, "compile", _compile),
         (torch, "set_default_device", placement.set_default),
         (torch, "from_numpy", wraps(from_numpy)(lambda a: placement.put_on_cpu(from_numpy(a)))),

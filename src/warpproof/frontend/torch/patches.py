@@ -16,8 +16,8 @@ def around(owner: object, name: str, wrapper: Callable[..., object]) -> Patch:
 
 @contextmanager
 def patched(*patches: Patch) -> Iterator[None]:
-    """Where two have one name, the later one counts."""
+    """Where two have one name, the later one counts. A version or a build may lack a name."""
     with ExitStack() as stack:
         for owner, name, stand_in in patches:
-            stack.enter_context(patch.object(owner, name, stand_in))
+            stack.enter_context(patch.object(owner, name, stand_in, create=True))
         yield

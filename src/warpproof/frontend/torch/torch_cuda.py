@@ -21,7 +21,6 @@ from warpproof.launch.gpus import GPUS, MAX_THREADS, REGISTERS, Gpu
 Refuse = Callable[[str], None]
 """Ends the check with this message. Outside a check it returns."""
 _VERSIONS = {"cuda": {"cuda": "13.0", "hip": None}, "hip": {"cuda": None, "hip": "7.0"}}
-_STREAMS = "other streams, events and CUDA graphs are not modelled"
 _UNKNOWN_PROPERTIES = frozenset(
     ["uuid", "clock_rate", "memory_clock_rate", "memory_bus_width"]
     + [f"pci_{it}_id" for it in ("bus", "device", "domain")]
@@ -76,39 +75,6 @@ def _or_refusing(function: FunctionType, refuse: Refuse, *args: Any, **kwargs: A
         raise
 
 
-def _streams(refuse: Refuse, synchronize: Callable[..., None]) -> list[Patch]:
-    def unusable(*_: object, **__: object) -> Any:
-        refuse(_STREAMS)
-        return nullcontext()
-
-    class Other:
-        """A stream, an event or a graph, which a module may make without ever using it."""
-
-        def __init__(self, *_: object, **__: object) -> None:
-            pass
-
-        __enter__ = __exit__ = record = wait = wait_stream = wait_event = replay = unusable
-        record_event = synchronize = query = elapsed_time = capture_begin = unusable
-
-    def switch(stream: object) -> Any:
-        return nullcontext() if stream is None or stream is default else unusable()
-
-    default = Other()
-    vars(default).update(cuda_stream=0, stream_id=0, device=placement.GPU)
-    vars(default).update(synchronize=partial(synchronize, False), wait_stream=switch)
-    kinds = ("Stream", "ExternalStream", "Event", "CUDAGraph", "graph")
-    return [
-        *((torch.cuda, name, Other) for name in kinds),
-        *((torch.cuda, name, switch) for name in ("stream", "set_stream")),
-        (torch.cuda, "default_stream", _constant(default)),
-        *((it, "current_stream", _constant(default)) for it in (torch.cuda, torch.accelerator)),
-        *(
-            (it, "synchronize", partial(synchronize, True))
-            for it in (torch.cuda, torch.accelerator)
-        ),
-    ]
-
-
 def _queries(arch: str, refuse: Refuse) -> list[Patch]:
     class Properties(SimpleNamespace):
         def __getattr__(self, name: str) -> Any:
@@ -151,7 +117,7 @@ def _queries(arch: str, refuse: Refuse) -> list[Patch]:
     return patches
 
 
-def stand_ins(arch: str, refuse: Refuse, synchronize: Callable[..., None]) -> list[Patch]:
+def stand_ins(arch: str, refuse: Refuse) -> list[Patch]:
     """The general ones come first, so that the particular ones replace them."""
     rest = [
         (owner, name, partial(_or_refusing, function, refuse))
@@ -162,6 +128,5 @@ def stand_ins(arch: str, refuse: Refuse, synchronize: Callable[..., None]) -> li
     return [
         *rest,
         *_queries(arch, refuse),
-        *_streams(refuse, synchronize),
         *((torch.cuda, name, placement.seed_gpu) for name in ("manual_seed", "manual_seed_all")),
     ]

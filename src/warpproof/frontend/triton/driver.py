@@ -4,7 +4,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,7 +22,7 @@ from warpproof.exec.setup.limits import unable_to_launch
 from warpproof.findings import InputError, Stop
 from warpproof.frontend.cuda.loading import parse_assembly
 from warpproof.frontend.ptx.syntax import Module
-from warpproof.frontend.torch import objects
+from warpproof.frontend.torch import cuda_streams, objects
 from warpproof.frontend.torch.launches import Argument, Manner, Tiled, launch
 from warpproof.frontend.torch.patches import around, patched
 from warpproof.frontend.torch.placement import GPU
@@ -45,7 +45,7 @@ class _Driver:
         return int(self.gpu.capability)  # Triton keeps compiled kernels by device
 
     def get_current_stream(self, device: object = None) -> int:
-        return 0
+        return cuda_streams.current_number()
 
     def get_current_target(self) -> Any:
         if self.gpu.warp_size == 64:
@@ -162,7 +162,8 @@ def _launch(kernel: Any, x: int, y: int, z: int, *rest: Any) -> None:
     threads = entry.directives.get("reqntid") or (metadata.target.warp_size * metadata.num_warps,)
     is_cooperative = getattr(metadata, "launch_cooperative_grid", False)
     manner = Manner(is_cooperative, getattr(metadata, "launch_pdl", False))
-    launch(module, entry, kernel.name, (x, y, z), threads, metadata.shared, arguments, manner)
+    with host.streams.on(rest[0] or 0) if host else nullcontext():
+        launch(module, entry, kernel.name, (x, y, z), threads, metadata.shared, arguments, manner)
 
 
 def _initialised(original: Any, kernel: Any) -> None:

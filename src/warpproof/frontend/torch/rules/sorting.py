@@ -1,6 +1,5 @@
 """The operators that order or count their values, as networks that branch on nothing."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,23 +10,26 @@ from warpproof.ir.types import PRED, S32, S64, Type
 
 Pairs = list[Elements]
 """Values, and their indices."""
-
-
-def _extreme(type: Type, is_greatest: bool) -> int | float:
-    if type.is_float:
-        return math.inf if is_greatest else -math.inf
-    least = -type.sign * type.is_signed
-    return least + type.mask * is_greatest
+_FILLER = S32.sign - 1
+"""The index of what fills a row up to a power of two, and always comes last."""
 
 
 def _exchanged(a: Pairs, b: Pairs, descends: bool) -> tuple[Pairs, Pairs]:
     """The one that comes first, and the other. Of equal values, the lower index does."""
     is_better = a[0] > b[0] if descends else a[0] < b[0]
     leads = is_better.do("or", a[0].equals(b[0]) & (a[1] < b[1]))
-    best, worst = ("max", "min") if descends else ("min", "max")
+    best, worst = (a[0].do(it, b[0]) for it in (("max", "min") if descends else ("min", "max")))
+    a_fills, b_fills = (it[1].refs == _FILLER for it in (a, b))
+
+    def unless_filled(found: Pairs, ours: Pairs, theirs: Pairs) -> Pairs:
+        return [
+            own.with_refs(np.where(b_fills, one.refs, np.where(a_fills, other.refs, own.refs)))
+            for own, one, other in zip(found, ours, theirs)
+        ]
+
     return (
-        [a[0].do(best, b[0]), leads.choose(a[1], b[1])],
-        [a[0].do(worst, b[0]), leads.choose(b[1], a[1])],
+        unless_filled([best, leads.choose(a[1], b[1])], a, b),
+        unless_filled([worst, leads.choose(b[1], a[1])], b, a),
     )
 
 
@@ -37,13 +39,11 @@ def _side_by_side(first: Pairs, second: Pairs) -> Pairs:
 
 def _firsts(rows: Elements, count: int, descends: bool) -> Pairs:
     """A bitonic sort along the last axis, whose merges keep no more than is asked for."""
-    *outer, length = rows.shape
+    length = rows.shape[-1]
     size, kept = (1 << (it - 1).bit_length() for it in (length, count))
-    filler = np.broadcast_to(
-        rows.like(_extreme(rows.type, not descends)).refs, (*outer, size - length)
-    )
-    values = rows.with_refs(np.concatenate([rows.refs, filler], -1))
-    indices = Elements(rows.graph, np.broadcast_to(np.arange(size), values.shape), S32)
+    values = rows[..., np.minimum(np.arange(size), length - 1)]
+    labels = np.where(np.arange(size) < length, np.arange(size), _FILLER)
+    indices = Elements(rows.graph, np.broadcast_to(labels, values.shape), S32)
     runs = [it[..., None] for it in (values, indices)]
     while runs[0].shape[-2] > 1:
         width = runs[0].shape[-1]
