@@ -35,7 +35,7 @@ from warpproof.runtime.budget import Budget
 UNKNOWN_SIGN, NONNEGATIVE, POSITIVE = 0, 1, 2
 MOST_WORK = 6_000_000
 """Terms that one product, or one test for zero, may touch."""
-_COST_OF_A_POWER = 100
+_COST_OF_A_POWER, _COST_OF_UNFOLDING = 100, 15
 
 
 class TooLarge(Exception):
@@ -183,6 +183,7 @@ class Atoms:
             while pending:
                 if not (poly := pending.pop()):
                     continue
+                self.patience -= _COST_OF_UNFOLDING * len(poly)
                 self.spend(len(poly))
                 atom = self._newest_defined(poly)
                 if atom is None or self.work > limit:

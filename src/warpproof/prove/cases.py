@@ -19,7 +19,7 @@ def are_equal(parent: Normaliser, reference: int, candidate: int, type: Type) ->
             if not pending or algebra.work > limit:
                 break
             algebra.supposed, algebra.first_undecided = pending.pop(), None
-            case = Normaliser(parent.terms, algebra, parent.readings)
+            case = parent.for_a_case()
             for supposition in algebra.supposed:
                 single = as_multiple(dict(supposition.base))
                 if supposition.sign == 0 and single and single[0] < NODE:

@@ -44,7 +44,7 @@ from warpproof.prove.polynomial import (
 Refs = tuple[int, ...]
 Conditions = frozenset[DomainCondition]
 _NOTHING: Conditions = frozenset()
-_WORK_PER_NODE = 40
+_WORK_PER_NODE, _CREDIT = 40, 40_000
 _SHARED_BY_A_ROW = frozenset(["div", "rcp", "sqrt", "rsqrt", "log", "lg2"])
 """A divisor, or what the others give, usually serves the next element too."""
 
@@ -68,6 +68,8 @@ class Normaliser:
         """Inputs that a proof by cases supposes to have one value."""
         self.latest: list[Step] = []
         """The nodes that the last question added."""
+        self.credit: float = _CREDIT
+        """How much more work a comparison may take than its new nodes explain."""
         self.joints: Joints | None = None
         self.codes: Codes | None = None
         self.pick: Callable[[int], Pick | None] | None = None
@@ -99,6 +101,13 @@ class Normaliser:
             return left == right
         gap = difference(left, right)
         return self.algebra.is_zero(gap) if type.is_float else not wrapped(gap, type)
+
+    def for_a_case(self) -> "Normaliser":
+        """One that knows only the picks, whose keys are then not split into cases."""
+        case = Normaliser(self.terms, self.algebra, self.readings)
+        case.values = {it: self.values[it] for it in self._picks if it in self.values}
+        case.needs = {it: self.needs[it] for it in case.values if it in self.needs}
+        return case
 
     def length_if_finite(self, ref: int) -> int:
         """The terms of a root that was just compared, or 0 unless it is always a real number."""
@@ -188,7 +197,7 @@ class Normaliser:
         return op, tuple(it for it in pick.values + pick.keys if it < 0)
 
     def _picked(self, ref: int, operands: Refs) -> Polynomial:
-        self._transient.difference_update(operands)
+        self._transient.difference_update([ref, *operands])
         if needs := _NOTHING.union(*(self.needs.get(it, _NOTHING) for it in operands)):
             self.needs[ref] = needs
         forms = (self._settled(it, F64) if it < 0 else None for it in self._picks[ref].values)

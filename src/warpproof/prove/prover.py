@@ -43,7 +43,7 @@ _SOLVER_COST = 50_000
 _NAMES_BEFORE_CUTTING = 32
 _FEWEST_CUTS, _NODES_BEFORE_COPIES = 512, 20_000
 _LONG_SUM, _TRIES_BY_INCREMENT = 48, 8
-_PATIENCE = 40_000
+_WORK_OF_AN_INCREMENT = 200_000
 _MOST_ROUNDS = 8
 """Of lemmas, for one element."""
 _MOST_UNDECIDED = 3
@@ -68,7 +68,6 @@ class Prover(Spreading):
         self._refuted: set[int] = set()
         """Nodes that only looked equal to another."""
         self._sampled: set[Hashable] = set()
-        self._patience: float = _PATIENCE
         self._has_joints = self._has_codes = False
         self._selection: Selection | None = None
         self.has_selected = False
@@ -121,16 +120,17 @@ class Prover(Spreading):
 
     def _by_normal_form(self, by: Normaliser, reference: int, candidate: int, type: Type) -> bool:
         before = by.algebra.work
-        by.algebra.patience = before + self._patience
+        by.algebra.patience = math.inf if self._has_joints else before + by.credit
         try:
             return by.are_equal(reference, candidate, type)
         except TooLarge:
             return False
         except Swelling:
-            self._has_joints, self._patience = True, math.inf
+            self._has_joints = True
             self._start_afresh()
             raise
         finally:
+            by.credit = by.algebra.patience - by.algebra.work
             self._work, by.algebra.patience = by.algebra.work - before + 10, math.inf
 
     def _accept(self, by: Normaliser, reference: int, candidate: int, type: Type) -> str | None:
@@ -218,7 +218,7 @@ class Prover(Spreading):
             return False
         left, right = self.terms.read(reference, type), self.terms.read(candidate, type)
         factors = increments.remainder(self.terms, last, (left, right))
-        by.algebra.patience = by.algebra.work + _PATIENCE
+        by.algebra.patience = by.algebra.work + _WORK_OF_AN_INCREMENT
         try:
             if factors is not None and by.sum_vanishes(factors, type):
                 self._last_sums, self._work = (left, right), 10 + len(factors)
