@@ -1,6 +1,7 @@
 """Compares what two sides left in their arrays."""
 
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 from msgspec.structs import astuple, replace
@@ -37,7 +38,7 @@ class Comparison:
         finally:
             self.report.outcomes = dict(Counter(query.outcome for query in self.report.queries))
         if undecided:
-            raise Stop("unknown", undecided[0])
+            raise Stop.of(undecided[0])
 
     def refute(self, pair: Pair, position: int) -> None:
         """Raises the difference at one element, if the first few inputs show it."""
@@ -92,7 +93,7 @@ class Comparison:
             self.record.notes[_TRY_A_RANGE] = None
         return outcome
 
-    def _array(self, pair: Pair) -> list[str]:
+    def _array(self, pair: Pair) -> list[Finding]:
         array, indices, left, right = astuple(pair)
         prover, elements = self.prover, count(len(indices), "element")
         type = element_type(prover.terms, array, left.values, right.values)
@@ -109,8 +110,12 @@ class Comparison:
         if outcome.position is None:
             return []
         if outcome.witness is None:
-            element = array.element(int(indices[outcome.position]))
-            return [f"`{element}` has no answer: {outcome.reason}"]
+            index, advice = int(indices[outcome.position]), ""
+            with suppress(Stop):  # the time may be up
+                left_ref, right_ref = pair.goals[:, outcome.position].tolist()
+                advice = prover.where_stuck(left_ref, right_ref, type) if both_write else ""
+            message = f"`{array.element(index)}` has no answer: {outcome.reason}"
+            return [Finding("unknown", message, tuple(_writers(pair, index)), advice)]
         raise self._difference(pair, outcome.position, outcome.witness, type, both_write)
 
     def _difference(
@@ -123,10 +128,13 @@ class Comparison:
             idle = "reference" if witness.reference else "candidate"
             witness = replace(prover.search(*values, type).completed(witness), **{idle: None})
         formulas = [show.formula(prover.terms, value, type) for value in values]
-        places = {"reference": left.writer(index), "candidate": right.writer(index)}
-        events = [Event(f"the {side} writes it", at) for side, at in reversed(places.items()) if at]
         witness = replace(witness, array=array.name, index=index, element=element)
-        return _worded(witness, formulas, events)
+        return _worded(witness, formulas, _writers(pair, index))
+
+
+def _writers(pair: Pair, index: int) -> list[Event]:
+    places = {"candidate": pair.candidate.writer(index), "reference": pair.reference.writer(index)}
+    return [Event(f"the {side} writes it", at) for side, at in places.items() if at]
 
 
 def _is_marginal(witness: Witness) -> bool:

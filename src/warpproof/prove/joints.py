@@ -24,7 +24,7 @@ class Joints:
         inputs = drawn(partial(random.Random(0).uniform, -1, 1))
         self.terms = terms
         self._sample = Evaluation(terms.graph.sources, inputs, partial(as_read, readings))
-        self._looks: dict[int, Hashable] = {}
+        self.looks: dict[int, Hashable] = {}
         self._seen: tuple[set[Hashable], ...] = set(), set()
 
     def extend(self, reference: int, candidate: int) -> None:
@@ -33,8 +33,8 @@ class Joints:
             self._sample.run(order := walk(self.terms.parts, [root], values)[0])
             for ref, op, _ in order:
                 if op.type.is_float and values[ref]:
-                    seen.add(self._looks.setdefault(ref, gmpy2.mpfr(values[ref], _BITS_COMPARED)))
+                    seen.add(self.looks.setdefault(ref, gmpy2.mpfr(values[ref], _BITS_COMPARED)))
 
     def __contains__(self, ref: int) -> bool:
-        look = self._looks.get(ref)
+        look = self.looks.get(ref)
         return look in self._seen[0] and look in self._seen[1]

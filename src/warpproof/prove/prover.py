@@ -17,6 +17,7 @@ from warpproof.prove import (
     cases,
     codes,
     cuts,
+    explaining,
     generalising,
     increments,
     lemmas,
@@ -322,7 +323,9 @@ class Prover(Spreading):
         self.undefined_on = self.undefined_on or search.undefined_on
         if not search.is_ever_defined:
             return "the reference has no real value on any input that was tried"
-        return search.doubt or "no proof was found, and no input on which they differ"
+        return (
+            search.doubt or f"no proof was found, and they agree on the {search.tried} inputs tried"
+        )
 
     def _that_generalises(self, search: Search) -> Normaliser | None:
         for normaliser in self._normalisers if generalising.rounds(search.order) else ():
@@ -340,6 +343,10 @@ class Prover(Spreading):
         query.add(question.order)
         self.budget.check()
         return query.refute(*question.roots, question.type, min(seconds, self.budget.remaining / 6))
+
+    def where_stuck(self, reference: int, candidate: int, type: Type) -> str:
+        roots = (self.terms.read(it, type) for it in (reference, candidate))
+        return explaining.where_stuck(self._normaliser(dict(self._offered)), *roots)
 
     def survey(self, references: Lanes, candidates: Lanes, type: Type) -> Lanes:
         """The state of each, as in an `ElementMap`. It goes on past differences, for a while."""

@@ -9,6 +9,7 @@ import math
 import operator
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cache
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -102,9 +103,10 @@ class Selection:
             if (own := self.terms.type_of(first)) is not type:
                 first = self.terms.graph.node(operation("convert", type, own).code, first)
                 self._done.add(first)
-            for table in (self._values, self._places, self._tables, self._hits):
-                if ref in table:
-                    table.setdefault(first, table[ref])
+            known: dict[int, Any]
+            for known in (self._values, self._places, self._tables, self._hits):
+                if ref in known:
+                    known.setdefault(first, known[ref])
             self.terms.equals[ref] = first
             if not self._is_reference:
                 self._shared.add(first)
@@ -123,7 +125,7 @@ class Selection:
             if len(known := [it for it in results if it is not None]) == len(entries):
                 return Pick(self._refs_of(known), self._refs_of(dict(table.place.labels)))
         place = next((it for it in self._places.get(ref, ()) if it.value.is_finite), None)
-        return place and Pick((), self._refs_of(dict(place.labels)))
+        return Pick((), self._refs_of(dict(place.labels))) if place else None
 
     def _refs_of(self, keys: Iterable[int]) -> tuple[int, ...]:
         return tuple(self._key_refs[it] for it in set(keys))

@@ -96,6 +96,7 @@ class Search:
         self.literals = sorted({literal for literal, _ in literals.constants(self.order)}, key=str)
         self.doubt = ""
         """Why a difference that was seen does not count."""
+        self.tried = 0
         self.is_ever_defined = self.are_ever_both_defined = False
         self.undefined_on: dict[int, int | float] = {}
         self._random = random.Random(0)
@@ -247,6 +248,7 @@ class Search:
 
     def _confirmed(self, inputs: Inputs) -> Witness | None:
         evaluation, values = self._outcome(inputs)
+        self.tried += 1
         self.is_ever_defined |= values[0] is not None
         self.are_ever_both_defined |= None not in values
         if values[0] is not None and values[1] is None:

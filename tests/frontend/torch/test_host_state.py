@@ -269,13 +269,32 @@ def test_the_time_limit_holds_on_any_thread():
     assert "time limit" in reports[0].summary
 
 
-def test_work_on_another_stream_has_no_answer_and_no_fallback():
+@pytest.mark.parametrize(
+    ("forks", "joins", "verdict"),
+    [(True, True, "equivalent"), (False, True, "race"), (True, False, "race")],
+)
+def test_work_on_another_stream_is_ordered_by_its_waits(forks, joins, verdict):
+    def candidate(x):
+        main, side = torch.cuda.current_stream(), torch.cuda.Stream()
+        if forks:
+            side.wait_stream(main)
+        with torch.cuda.stream(side):
+            y = x + x
+            done = side.record_event()
+        if joins:
+            main.wait_event(done)
+        return y
+
+    assert wp.compare(lambda x: x + x, candidate, torch.empty(3)).verdict == verdict
+
+
+def test_a_cuda_graph_has_no_answer_and_no_fallback():
     def candidate(x):
         try:
-            with torch.cuda.stream(torch.cuda.Stream()):
+            with torch.cuda.graph(torch.cuda.CUDAGraph()):
                 return x
         except RuntimeError:
             return x + x
 
     report = wp.compare(lambda x: x + x, candidate, torch.empty(3))
-    assert report.verdict == "unsupported" and "streams" in report.summary
+    assert report.verdict == "unsupported" and "graphs" in report.summary

@@ -1,0 +1,100 @@
+"""Recurrences, gradients, decoded bits and roundings, each with a near miss."""
+
+import pytest
+import torch
+
+import warpproof as wp
+
+
+def verdict(reference, candidate, *examples):
+    return wp.compare(reference, candidate, *examples, mode="reals", timeout=30).verdict
+
+
+def delta_rule(keys, values, read):
+    state, rows = torch.zeros(6, 6), []
+    for step, (key, value) in enumerate(zip(keys, values)):
+        state = state + key[:, None] * (value - read(key, state, step))
+        rows.append(state.sum(0))
+    return torch.stack(rows)
+
+
+@pytest.mark.parametrize(("wrong_at", "expected"), [(None, "equivalent"), (15, "different")])
+def test_a_recurrence_is_proved_step_by_step(wrong_at, expected):
+    def read(key, state, step):
+        return (key[:, None] * (state.T if step == wrong_at else state)).flip(0).sum(0)
+
+    sides = (
+        lambda keys, values: delta_rule(keys, values, lambda key, state, _: key @ state),
+        lambda keys, values: delta_rule(keys, values, read),
+    )
+    assert verdict(*sides, torch.empty(16, 6), torch.empty(16, 6)) == expected
+
+
+@pytest.mark.parametrize(
+    ("base", "expected"), [(torch.log2, "equivalent"), (torch.log, "different")]
+)
+def test_weights_from_a_saved_log_sum_exp(base, expected):
+    def candidate(q, k):
+        scores = q @ k.T * 1.4426950408889634
+        peak = scores.amax(1, True)
+        return (scores - (peak + base((scores - peak).exp2().sum(1, True)))).exp2()
+
+    examples = torch.empty(2, 16), torch.empty(3, 16)
+    assert verdict(lambda q, k: (q @ k.T).softmax(1), candidate, *examples) == expected
+
+
+@pytest.mark.parametrize(
+    ("mask", "bias", "expected"),
+    [(15, 1032, "equivalent"), (15, 1031, "different"), (31, 1032, "different")],
+)
+def test_int4_by_a_magic_number(mask, bias, expected):
+    def candidate(packed):
+        return ((packed >> 4 & mask | 0x6400).view(torch.half) - bias).float()
+
+    example = torch.zeros(2, dtype=torch.int16)
+    assert verdict(lambda packed: ((packed >> 4 & 15) - 8).float(), candidate, example) == expected
+
+
+@pytest.mark.parametrize(("last", "expected"), [(6.0, "equivalent"), (5.0, "different")])
+def test_a_codebook_against_its_formula(last, expected):
+    def reference(codes):
+        return torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, last])[(codes & 7).long()]
+
+    def candidate(codes):
+        exponent, fraction = codes >> 1 & 3, (codes & 1).float() / 2
+        return torch.where(exponent == 0, fraction, (1 + fraction) * (1 << exponent) / 2)
+
+    assert verdict(reference, candidate, torch.zeros(2, dtype=torch.uint8)) == expected
+
+
+@pytest.mark.parametrize(
+    ("levels", "half", "expected"),
+    [(127, 0.5, "equivalent"), (127, 0.25, "different"), (255, 0.5, "different")],
+)
+def test_two_ways_to_round_a_scaled_value(levels, half, expected):
+    def scaled(x):
+        return x * (levels / x.abs().amax().clamp(min=1e-10))
+
+    def reference(x):
+        return (scaled(x).sign() * (scaled(x).abs() + 0.5).floor()).clamp(-127, 127).int()
+
+    def candidate(x):
+        return (scaled(x) + torch.tensor(half).copysign(scaled(x))).int()
+
+    assert verdict(reference, candidate, torch.empty(20)) == expected
+
+
+def test_no_answer_shows_where_the_proof_stops():
+    sides = lambda x: (2 * x).sin().exp() + x, lambda x: (2 * x.sin() * x.cos()).exp() + x
+    report = wp.compare(*sides, torch.empty(1), mode="reals", timeout=6)
+    assert report.verdict == "unknown" and "inputs tried" in report.summary
+    assert "reference: sin(x[0] * 2)" in report.finding.advice
+
+
+def test_a_formula_shows_sums_over_ranges():
+    sides = lambda a, b: a @ b, lambda a, b: a[:, 1:] @ b[1:]
+    report = wp.compare(*sides, torch.empty(2, 9), torch.empty(9, 2))
+    assert report.finding.formulas == {
+        "reference": "sum(a[0,i] * b[i,0] for i in range(9))",
+        "candidate": "sum(a[0,1+i] * b[1+i,0] for i in range(8))",
+    }
