@@ -16,7 +16,7 @@ from warpproof.graph.traversal import Step
 from warpproof.ir.operations import Operation
 from warpproof.ir.types import Type
 from warpproof.prove.atoms import NONNEGATIVE, Atoms
-from warpproof.prove.evaluate import Number, exactly, function
+from warpproof.prove.evaluate import PRECISION, Number, exactly, function
 from warpproof.prove.polynomial import Polynomial
 
 _MOST_BITS = 8
@@ -65,7 +65,8 @@ def _results(op: Operation, *columns: tuple[Number, ...]) -> tuple[Number, ...] 
     apply: Callable[..., Number] = (
         (lambda truth, yes, no: yes if truth else no) if op.name == "select" else function(op)
     )
-    values = tuple(map(apply, *columns))
+    with gmpy2.context(precision=PRECISION):
+        values = tuple(map(apply, *columns))
     return None if any(it is None or not gmpy2.is_finite(it) for it in values) else values
 
 

@@ -103,8 +103,8 @@ class Selection:
             if (own := self.terms.type_of(first)) is not type:
                 first = self.terms.graph.node(operation("convert", type, own).code, first)
                 self._done.add(first)
-            known: dict[int, Any]
-            for known in (self._values, self._places, self._tables, self._hits):
+            every: list[dict[int, Any]] = [self._values, self._places, self._tables, self._hits]
+            for known in every:
                 if ref in known:
                     known.setdefault(first, known[ref])
             self.terms.equals[ref] = first
@@ -166,7 +166,10 @@ class Selection:
             if tables and (table := self._merged_tables(self._value(0, type), *tables)):
                 self._tables[ref] = table
         if (table := self._tables.get(ref)) and (entries := self._entries(table)):
-            is_own = all((self.ranks.key_of(it), at) in table.place.labels for at, it in entries)
+            labels = table.place.labels
+            is_own = all(
+                it.is_finite and (self.ranks.key_of(it), at) in labels for at, it in entries
+            )
             result = table.place.value if is_own else None
         if result is not None:
             self._values[ref] = self.ranks.settled(result)
