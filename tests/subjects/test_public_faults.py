@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+import warpproof as wp
+from examples import attention_backward, public_faults
+
+
+@pytest.mark.parametrize(
+    ("check", "verdict"),
+    [
+        (public_faults.unmasked_scale, "out-of-bounds"),
+        (public_faults.finite_mask, "different"),
+        (public_faults.plain_softplus, "unstable"),
+        (public_faults.factored_gates, "unstable"),
+        (public_faults.half_accumulator, "unstable"),
+    ],
+)
+def test_each_reproducer_shows_its_fault(check, verdict):
+    assert check().verdict == verdict
+
+
+def test_the_gradients_of_flash_attention():
+    sides = attention_backward.torch_gradients, attention_backward.triton_gradients
+    examples = (torch.empty(16, 16) for _ in "qkvg")
+    assert wp.compare(*sides, *examples, sample=48).verdict == "equivalent"
