@@ -96,7 +96,7 @@ def test_repeated_maxima(options, verdict):
 @pytest.mark.parametrize(("shift", "verdict"), [(0, "equivalent"), (1, "different")])
 def test_weights_at_the_winners(shift, verdict):
     def reference(x):
-        return (x * x).gather(0, stable_top(x)[1])
+        return (x * x)[stable_top(x)[1]]
 
     def candidate(x):
         return repeated(x, weights=(x * x).roll(shift))[0]

@@ -1,5 +1,6 @@
 """Says where a proof stopped: the lowest two values that look equal, and are not known to be."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 
 from warpproof.graph import show
@@ -8,7 +9,9 @@ from warpproof.prove.atoms import TooLarge
 from warpproof.prove.joints import Joints
 from warpproof.prove.normal import Normaliser
 
-_MOST_NODES = 20_000
+_MOST_NODES = 5_000
+_SPREADS = [1.6**it for it in range(-3, 13)]
+"""On a few samples, a maximum would pass for one of its operands."""
 
 
 def where_stuck(by: Normaliser, reference: int, candidate: int) -> str:
@@ -17,11 +20,17 @@ def where_stuck(by: Normaliser, reference: int, candidate: int) -> str:
     ours, theirs = (walk(terms.parts, [root])[0] for root in (reference, candidate))
     if len(ours) + len(theirs) > _MOST_NODES:
         return ""
-    (joints := Joints(terms, by.readings)).extend(reference, candidate)
-    partners = {joints.looks[ref]: ref for ref, _, _ in reversed(ours) if ref in joints}
+    samples = [Joints(terms, by.readings, it) for it in _SPREADS]
+    for joints in samples:
+        joints.extend(reference, candidate)
+
+    def look(ref: int) -> tuple[Hashable, ...]:
+        return tuple(it.looks.get(ref) for it in samples)
+
+    partners = {look(ref): ref for ref, _, _ in reversed(ours) if any(look(ref))}
     with suppress(TooLarge):
-        for ref in (it for it, _, _ in theirs if it in joints):
-            pair = [(it, terms.type_of(it)) for it in (partners.get(joints.looks[ref], ref), ref)]
+        for ref in (it for it, _, _ in theirs if look(it) in partners):
+            pair = [(it, terms.type_of(it)) for it in (partners[look(ref)], ref)]
             if by.identity(*pair[0]) != by.identity(*pair[1]):
                 left, right = (show.formula(terms, *it) for it in pair)
                 return f"The proof stops at:\nreference: {left}\ncandidate: {right}"

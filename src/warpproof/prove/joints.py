@@ -20,8 +20,8 @@ _BITS_COMPARED = 100
 
 
 class Joints:
-    def __init__(self, terms: Terms, readings: Idealised) -> None:
-        inputs = drawn(partial(random.Random(0).uniform, -1, 1))
+    def __init__(self, terms: Terms, readings: Idealised, spread: float = 1) -> None:
+        inputs = drawn(partial(random.Random(spread).uniform, -spread, spread))
         self.terms = terms
         self._sample = Evaluation(terms.graph.sources, inputs, partial(as_read, readings))
         self.looks: dict[int, Hashable] = {}

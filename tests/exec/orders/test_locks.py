@@ -98,14 +98,14 @@ def split_sum(x, y, locks, SPLITS: tl.constexpr, FIRST: tl.constexpr):
     tl.atomic_xchg(locks + 2 * tile, 0)
 
 
-@pytest.mark.parametrize(("first", "verdict"), [(1, "equivalent"), (2, "race")])
-def test_split_k_in_triton(first, verdict):
+@pytest.mark.parametrize(("splits", "first", "verdict"), [(6, 1, "equivalent"), (2, 2, "race")])
+def test_split_k_in_triton(splits, first, verdict):
     def candidate(x):
         y = torch.empty(5, 64, device="cuda")
-        split_sum[(30,)](x, y, counters(10), 6, first, num_warps=2)
+        split_sum[(5 * splits,)](x, y, counters(10), splits, first, num_warps=2)
         return y
 
-    assert wp.compare(lambda x: x.sum(1), candidate, torch.empty(5, 6, 64)).verdict == verdict
+    assert wp.compare(lambda x: x.sum(1), candidate, torch.empty(5, splits, 64)).verdict == verdict
 
 
 SWAP = """

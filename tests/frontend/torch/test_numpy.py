@@ -130,7 +130,6 @@ def test_references(reference, right, wrong):
     ("text", "words"),
     [
         ("np.unwrap(v)", "numpy.unwrap"),
-        ("np.sort(v)", "sort"),
         ("np.linalg.inv(w)", "inv"),
         ("np.fft.fft(v)", "fft"),
         ("np.add.at(v, [0], 1)", "numpy.add.at"),

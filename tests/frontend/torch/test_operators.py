@@ -249,11 +249,10 @@ def test_escapes_are_refused_with_their_line(text):
 @pytest.mark.parametrize(
     ("text", "name"),
     [
-        ("v.sort()", "sort"),
-        ("v.topk(2)", "topk"),
+        ("v.topk(2, sorted=False)", "topk"),
         ("v.atan()", "atan"),
         ("v.lgamma_()", "lgamma"),
-        ("v.median()", "median"),
+        ("v.mode()", "mode"),
         ("linalg.inv(v.view(2, 2))", "linalg_inv_ex"),
         ("v.round(decimals=1)", "round"),
     ],

@@ -93,7 +93,8 @@ def _queries(arch: str, refuse: Refuse) -> list[Patch]:
             "get_device_capability": (gpu.major, gpu.minor),
             "get_device_name": gpu.name,
             "get_device_properties": gpu,
-            **dict.fromkeys(["device", "device_of"], nullcontext()),
+            # What the guards `device` and `device_of` call. They stay classes.
+            **dict.fromkeys(["_exchange_device", "_maybe_exchange_device"], 0),
             **dict.fromkeys(["set_device", "empty_cache", "init"]),
         },
         torch.accelerator: {

@@ -452,9 +452,10 @@ class Tracer(TorchDispatchMode):
             return None
         with self._covering(operator):
             spread = index.spread(values)
-        if spread.refs.size * index.extent > MOST_CHOICES or not self.host.admits_index(
-            values.refs, index.extent
-        ):
+        if spread.refs.size * index.extent > MOST_CHOICES:
+            return None
+        is_picked = max(values.possible_values() or [index.extent]) < index.extent
+        if not (is_picked or self.host.admits_index(values.refs, index.extent)):
             return None
         sources, base = tensors_in([args[at] for at in positions]), self.heap.read(args[0])
         with self._covering(operator):
