@@ -53,9 +53,9 @@ def factored_gates():
 
 
 def half_accumulator():
-    def candidate(x, w):
-        parts = (x.float() * w.float()).half()
-        return parts[0] + parts[1] + parts[2]
-
-    examples = (torch.empty(3, dtype=torch.half) for _ in "xw")
-    return wp.compare(lambda x, w: (x.float() @ w.float()).half(), candidate, *examples)
+    levels = torch.tensor([8.0, -5.0])
+    return wp.compare(
+        lambda x: (x.float() @ levels).half(),
+        lambda x: (x.float() * levels).half().sum(),
+        torch.empty(2, dtype=torch.half),
+    )

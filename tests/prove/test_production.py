@@ -84,6 +84,15 @@ def test_two_ways_to_round_a_scaled_value(levels, half, expected):
     assert verdict(reference, candidate, torch.empty(20)) == expected
 
 
+@pytest.mark.parametrize(("limit", "expected"), [(127, "equivalent"), (200, "different")])
+def test_a_clamped_value_fits_either_conversion(limit, expected):
+    def clamped(x):
+        return (x[0] * x[1]).clamp(-limit, limit)
+
+    sides = lambda x: clamped(x).int().clamp(-128, 127), lambda x: clamped(x).short().int()
+    assert verdict(*sides, torch.empty(2)) == expected
+
+
 def test_no_answer_shows_where_the_proof_stops():
     sides = lambda x: (2 * x).sin().exp() + x, lambda x: (2 * x.sin() * x.cos()).exp() + x
     report = wp.compare(*sides, torch.empty(1), mode="reals", timeout=6)

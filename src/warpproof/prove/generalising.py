@@ -10,7 +10,7 @@ from gmpy2 import mpq
 from msgspec import Struct
 
 from warpproof.graph.build import Graph
-from warpproof.graph.refs import NODE
+from warpproof.graph.refs import NODE, source_of
 from warpproof.graph.store import Source
 from warpproof.graph.terms import Terms
 from warpproof.graph.traversal import Step, walk
@@ -28,6 +28,17 @@ class Question(Struct, frozen=True):
     order: list[Step]
     roots: tuple[int, int]
     type: Type
+
+    @property
+    def shape(self) -> Hashable:
+        """The same for questions that differ only in the names of their nodes and inputs."""
+        numbers: dict[int, int] = {}
+
+        def renamed(refs: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(it if it >= 0 else numbers.setdefault(it, ~len(numbers)) for it in refs)
+
+        steps = tuple((op, renamed((ref, *operands))) for ref, op, operands in self.order)
+        return steps, renamed(self.roots), self.type
 
 
 def rounds(order: list[Step]) -> bool:
@@ -88,6 +99,8 @@ def generalised(by: Normaliser, reference: int, candidate: int, type: Type) -> Q
         for root in (reference, candidate)
     )
     common = {it for it in set(ours.values()) & set(theirs.values()) if it and it[1] <= given}
+    # A variable in a clamp's place would lose its limits.
+    common -= {it for ref, it in ours.items() if terms.parts(ref)[0].name in ("min", "max")}
     variables: dict[Hashable, int] = {}
     stand_ins = {}
     for ref, identity in (ours | theirs).items():
@@ -107,6 +120,7 @@ def generalised(by: Normaliser, reference: int, candidate: int, type: Type) -> Q
         and (right := _as_real(terms, candidate))
     ):
         reference, candidate, type = left, right, F64
-    order = walk(Terms(graph, terms.equals | stand_ins).parts, [reference, candidate])[0]
-    is_small = stand_ins and len(order) <= 2 * _MOST_NODES
+    order, uses = walk(Terms(graph, terms.equals | stand_ins).parts, [reference, candidate])
+    is_general = not any(graph.sources[source_of(it)].is_bounded for it in uses if it < NODE)
+    is_small = stand_ins and is_general and len(order) <= 2 * _MOST_NODES
     return Question(order, (reference, candidate), type) if is_small else None

@@ -69,6 +69,8 @@ class Prover(Spreading):
         self._refuted: set[int] = set()
         """Nodes that only looked equal to another."""
         self._sampled: set[Hashable] = set()
+        self._general: set[Hashable] = set()
+        """The shapes of the generalised questions that were proved."""
         self._has_joints = self._has_codes = False
         self._selection: Selection | None = None
         self.has_selected = False
@@ -331,7 +333,14 @@ class Prover(Spreading):
         for normaliser in self._normalisers if generalising.rounds(search.order) else ():
             with suppress(TooLarge):
                 small = generalising.generalised(normaliser, *search.roots, search.type)
-                if small and self._solved(normaliser, small, _SOLVER_SECONDS / 4) is False:
+                if small is None:
+                    continue
+                shape = small.shape, len(normaliser.readings)
+                if (
+                    shape in self._general
+                    or self._solved(normaliser, small, _SOLVER_SECONDS / 4) is False
+                ):
+                    self._general.add(shape)
                     return normaliser
         return None
 

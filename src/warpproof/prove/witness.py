@@ -273,6 +273,8 @@ class Search:
             unit = 2.0 ** -max(self.type.precision, F32.precision)
             movement += 4 * unit * max(map(abs, values))
         as_read = self._gap_at(inputs, self._as_read) if self.readings else gap
+        if as_read is not None and abs(as_read) < abs(gap) * 2.0**-64:
+            return None  # they agree, as the literals are read
         if abs(gap) <= 3 * movement or not as_read or abs(as_read) < abs(gap) / 2:
             names = ", ".join(show.number(*it) for it in (movers or list(self.readings))[:6])
             self.doubt = (
