@@ -159,7 +159,11 @@ class Judge:
             errors > np.maximum(self.tolerance * trial.size, _MARGIN * own_errors)
         )
         columns = np.flatnonzero(looks_wrong.any(axis=0))
-        columns = columns[~self._are_steep(trial.inputs[:, columns])]
+        steepness = self._steepness(trial.inputs[:, columns])
+        # Rounding an exponent scales its weight, even a lone one that is divided by its saved sum.
+        is_blurred = errors[:, columns] <= trial.size[:, columns] * steepness
+        looks_wrong[:, columns] &= ~is_blurred
+        columns = columns[(steepness <= _STEEPEST) & looks_wrong[:, columns].any(axis=0)]
         columns = columns[np.argsort(np.isfinite(errors[:, columns]).all(axis=0), kind="stable")]
         found: list[Suspect | None] = [None] * trial.inputs.shape[1]
         for column in columns[:_MOST_JUDGED].tolist():
@@ -204,18 +208,18 @@ class Judge:
         blurred = self.values(inputs[:, None], partial(arithmetic.blurred, 2.0 ** -min(narrow)))
         return _distance(blurred[0, :, 0], expected)
 
-    def _are_steep(self, inputs: Lanes) -> Lanes:
-        """Where an exponent is so large that f32 leaves it no fraction, as a score can be.
+    def _steepness(self, inputs: Lanes) -> Lanes:
+        """How far an exponent moves with the inputs' last bits. A huge score has no fraction.
 
         Such a problem is ill-conditioned, even if one weight dwarfs the rest and so nothing moves.
         """
         exponents = (refs[0] for _, op, refs in self.tape.steps if op.name in ("exp", "ex2"))
         rows = [self.tape.rows[ref] for ref in exponents if ref < 0]
         if not (rows and inputs.shape[1]):
-            return np.zeros(inputs.shape[1], bool)
+            return np.zeros(inputs.shape[1])
         moved = inputs * (1 + _LEAST_MOVE * self.samples.signs(1)[:, None])
         pairs = zip(*(self._tables(own, arithmetic.exact) for own in (inputs, moved)))
-        return np.hstack([(abs(a[rows] - b[rows]) > _STEEPEST).any(axis=0) for a, b in pairs])
+        return np.hstack([np.nan_to_num(abs(a[rows] - b[rows])).max(axis=0) for a, b in pairs])
 
     def is_undefined(self, suspect: Suspect) -> bool:
         """Whether the candidate has no real value there, in high precision."""
