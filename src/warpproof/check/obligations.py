@@ -113,9 +113,10 @@ def _has_rounding(record: Record, prover: Prover, values: tuple[Lanes, Lanes]) -
 
     Or if they are one pick from keys that round alike.
     """
-    orders = [walk(record.graph.parts, it.tolist())[0] for it in values]
     if not prover.has_selected:
-        return any(op.type.is_float for order in orders for _, op, _ in order)
+        order = walk(record.graph.parts, np.concatenate(values).tolist())[0]
+        return any(op.type.is_float for _, op, _ in order)
+    orders = (walk(record.graph.parts, it.tolist())[0] for it in values)
     rounded = (
         [ref for ref, op, _ in order if op.type.is_float and op.name not in _PICKING]
         for order in orders

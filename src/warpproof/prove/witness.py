@@ -288,8 +288,9 @@ class Search:
         return self._witness(evaluation, values)
 
     def _has_open_ties(self, evaluation: Evaluation) -> bool:
-        open_ties = self.terms.graph.open_ties
-        ties = [open_ties[ref] for ref, _, _ in self.order if ref in open_ties] if open_ties else []
+        if not (open_ties := self.terms.graph.open_ties):
+            return False
+        ties = [open_ties[ref] for ref, _, _ in self.order if ref in open_ties]
         evaluation.run(walk(self.terms.parts, ties, evaluation.values)[0])
         return any(evaluation.value(it, PRED) for it in ties)
 

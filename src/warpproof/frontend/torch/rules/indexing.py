@@ -76,8 +76,8 @@ def _scatter_reduce(
     def hits(values: Tensor) -> Tensor:
         return torch.zeros_like(x, dtype=values.dtype).scatter_add(dim, index, values)
 
-    counts = hits(torch.ones_like(index))
     if reduce in ("sum", "mean"):
+        counts = hits(torch.ones_like(index))
         total = x.scatter_add(dim, index, source) if include_self else hits(source)
         if reduce == "mean":
             rounding = None if x.is_floating_point() else "floor"
