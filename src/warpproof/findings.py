@@ -350,7 +350,7 @@ class Report(Struct, kw_only=True):
     def status(self) -> int:
         """The exit status that this report alone would give."""
         if self.expect is None or self.verdict == "error":
-            return _STATUS.get(self.verdict, FAULT)
+            return status_of(self.verdict)
         return PROVED if self.verdict in self.expect else FAULT
 
 
@@ -406,6 +406,10 @@ class Stop(Exception):
     def report(self, name: str) -> Report:
         verdict, finding = self.finding.verdict, self.finding
         return Report(name=name, verdict=verdict, summary=str(self), finding=finding)
+
+
+def status_of(verdict: str) -> int:
+    return _STATUS.get(verdict, FAULT)
 
 
 def count(number: int, noun: str) -> str:

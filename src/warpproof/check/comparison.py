@@ -14,6 +14,7 @@ from warpproof.findings import DEFAULT_RANGE, ElementMap, Event, Finding, Stop, 
 from warpproof.graph import show
 from warpproof.ir.types import PRED, Lanes, Type
 from warpproof.launch.model import Array, call_of, on_call
+from warpproof.prove import parting
 from warpproof.prove.spreading import Outcome
 from warpproof.runtime.budget import watched_by
 
@@ -100,10 +101,14 @@ class Comparison:
         self.record.budget.stage = lambda: (
             f"proving `{array.name}`, {prover.proved:,} of {elements} done"
         )
+        started = self.record.budget.elapsed
         outcome = prover.decide_all(left.unwritten, right.unwritten, PRED)
         both_write = outcome.position is None
         if both_write:
-            outcome = self._settle(pair, type)
+            try:
+                outcome = self._settle(pair, type)
+            except Stop as end:
+                raise self._with_outlook(end, started) from None
             self.report.elements_checked = (self.report.elements_checked or 0) + outcome.proved
         if self.options.html and self.options.backend != "z3" and array.length <= _MOST_MAPPED:
             self._map(array, indices, left, right, outcome)
@@ -118,6 +123,20 @@ class Comparison:
             return [Finding("unknown", message, tuple(_writers(pair, index)), advice)]
         raise self._difference(pair, outcome.position, outcome.witness, type, both_write)
 
+    def _with_outlook(self, end: Stop, started: float) -> Stop:
+        """Says what would finish, if the time ran out after some elements were proved."""
+        budget, done = self.record.budget, self.prover.proved
+        if not (budget.remaining < 0 < done and end.finding.verdict == "unknown"):
+            return end
+        before = self.report.elements_checked or 0
+        rest = (self.report.elements_total or 0) - before - done
+        seconds = budget.elapsed + (budget.elapsed - started) * rest / done
+        advice = (
+            f"At this rate it would finish with outputs of {count(before + done, 'element')}, "
+            f"or in about {seconds:,.0f} s. Take smaller shapes, or raise --timeout."
+        )
+        return Stop.of(replace(end.finding, advice=advice))
+
     def _difference(
         self, pair: Pair, position: int, witness: Witness, type: Type, both_write: bool
     ) -> Stop:
@@ -129,7 +148,8 @@ class Comparison:
             witness = replace(prover.search(*values, type).completed(witness), **{idle: None})
         formulas = [show.formula(prover.terms, value, type) for value in values]
         witness = replace(witness, array=array.name, index=index, element=element)
-        return _worded(witness, formulas, _writers(pair, index))
+        part = parting.where_they_part(prover.terms, *values, type) if both_write else ""
+        return _worded(witness, formulas, part, _writers(pair, index))
 
 
 def _writers(pair: Pair, index: int) -> list[Event]:
@@ -142,13 +162,13 @@ def _is_marginal(witness: Witness) -> bool:
     return witness.is_within(1e-3) or max(map(abs, floats), default=0) > DEFAULT_RANGE[1]
 
 
-def _worded(witness: Witness, formulas: list[str], events: list[Event]) -> Stop:
+def _worded(witness: Witness, formulas: list[str], part: str, events: list[Event]) -> Stop:
     values = {"reference": witness.reference, "candidate": witness.candidate}
     states = [
         f"{'not written' if value is None else value} in the {side}"
         for side, value in values.items()
     ]
     shown = {side: it for side, it in zip(values, formulas) if values[side] is not None}
-    advice = "\n".join(f"{side}: {formula}" for side, formula in shown.items())
+    advice = "\n".join([*(f"{side}: {it}" for side, it in shown.items()), part]).strip()
     message = f"`{witness.element}` is {' and '.join(states)}{on_call(call_of(witness.array))}"
     return Stop.of(Finding("different", message, (*events,), advice, formulas=shown), witness)

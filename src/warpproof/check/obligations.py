@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from warpproof.exec.record import Obligation, Record
 from warpproof.findings import DEFAULT_RANGE, EVERY_INPUT, Finding, Stop, Witness
 from warpproof.graph.build import Graph
+from warpproof.graph.refs import NODE
 from warpproof.graph.traversal import walk
 from warpproof.ir.operations import OPERATIONS, reads_a_float, select
 from warpproof.ir.types import PRED, UNSIGNED, Lanes, Type
@@ -36,7 +37,7 @@ def discharge(record: Record, prover: Prover) -> None:
             obligation.values and _has_rounding(record, prover, obligation.values)
         ):
             # The two zeros are one real. Which of them is the greatest of several is left open.
-            if type.is_float and (record.graph.is_bitwise or not prover.has_selected):
+            if type.is_float and (record.graph.is_bitwise or not _are_picks(record, obligation)):
                 outcome = prover.decide_all(left, right, UNSIGNED[type.bits])
             if outcome.position is None:
                 _require_with_rounding(record, prover, obligation, np.stack([left, right]), type)
@@ -123,6 +124,26 @@ def _has_rounding(record: Record, prover: Prover, values: tuple[Lanes, Lanes]) -
     )
     left, right = (set(record.shapes.of(np.array([0, *it])).tolist()) for it in rounded)
     return left != right
+
+
+def _are_picks(record: Record, obligation: Obligation) -> bool:
+    """Whether both values are picked from the same keys, which are not the two zeros themselves."""
+
+    def keys(root: int) -> set[int]:
+        found, pending = set(), [root]
+        while pending:
+            if (ref := pending.pop()) not in found:
+                found.add(ref)
+                op, operands = record.graph.parts(ref) if NODE <= ref < 0 else (None, ())
+                pending += operands[-2:] if op and op.name in _PICKING else ()
+        leaves = (it for it in found if not NODE <= it < 0 or parts(it)[0].name not in _PICKING)
+        return set(record.shapes.of(np.array(list(leaves))).tolist())
+
+    parts = record.graph.parts
+    zeros = np.array([0, record.graph.as_ref(1 << obligation.bits - 1)])
+    literal = set(record.shapes.of(zeros).tolist())
+    pairs = set(zip(*(it.tolist() for it in obligation.values or ())))
+    return all((own := keys(a)) == keys(b) and not literal <= own for a, b in pairs)
 
 
 def _goals(record: Record, prover: Prover, obligation: Obligation) -> tuple[Lanes, Lanes, Type]:

@@ -3,10 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
+from typing import NoReturn
 
-from warpproof.findings import Stop
+from warpproof.findings import InputError, Stop
 from warpproof.frontend.cpp.builder import stand_in_builder
+from warpproof.frontend.torch import versions
 from warpproof.frontend.torch.fake_cuda import fake_cuda
+from warpproof.frontend.torch.patches import patched
+from warpproof.frontend.torch.session import Session
 
 
 @contextmanager
@@ -18,7 +22,22 @@ def pretend_gpu(arch: str, stop: Callable[[Stop], None] | None = None) -> Iterat
         ExitStack() as stack,
     ):
         if find_spec("triton"):
-            from warpproof.frontend.triton.driver import stand_in_driver
-
-            stack.enter_context(stand_in_driver(arch))
+            _enter_triton(stack, arch)
         yield
+
+
+def _enter_triton(stack: ExitStack, arch: str) -> None:
+    """A version that we cannot drive fails only a launch."""
+    try:
+        from warpproof.frontend.triton.driver import stand_in_driver
+
+        stack.enter_context(stand_in_driver(arch))
+    except (ImportError, AttributeError) as error:
+        if (refusal := versions.mismatch("triton", error)) is None:
+            raise
+        from triton.runtime.jit import KernelInterface
+
+        def refuse(*_: object) -> NoReturn:
+            raise Session.current.abort(refusal) if Session.current else InputError(str(refusal))
+
+        stack.enter_context(patched((KernelInterface, "__getitem__", refuse)))

@@ -197,8 +197,11 @@ def _logic(graph: Rewritable, op: Operation, a: Lanes, b: Lanes) -> Candidates:
             width = np.minimum(graph.widths_of(one), 63)
             yield (other >= 0) & (width < 63) & (~other << (64 - width) == 0), _same(one)
     if op.name == "xor":
-        twice = (graph.codes_of(a) == op.code) & (b >= 0)
-        yield twice & (_operand(graph, a, twice, 1) == b), _same(_operand(graph, a, twice, 0))
+        for one, other in ((a, b), (b, a)):  # which is how `tl.sort` gets a neighbour's value
+            twice = (graph.codes_of(one) == op.code) & (other >= INPUT)
+            first, second = (_operand(graph, one, twice, it) for it in (0, 1))
+            yield twice & (second == other), _same(first)
+            yield twice & (first == other), _same(second)
 
     def each_half(at: Where) -> Lanes:
         half = binary(op.name, UNSIGNED[bits // 2])

@@ -58,6 +58,19 @@ def _as_range(name: str, texts: list[str]) -> str | None:
     return f"{name}({term} for {variable} in range({len(texts)}))"
 
 
+def _folded(name: str, terms: list[str]) -> tuple[str, int]:
+    groups = defaultdict(list)
+    for term in terms if name == "sum" else dict.fromkeys(terms):
+        groups[_INDEX.sub("#", term)].append(term)
+    parts = []
+    for group in groups.values():
+        more = [f"... {len(group) - 2} more"] if group[3:] else group[2:]
+        parts += [whole] if (whole := _as_range(name, group)) else group[:2] + more
+    if len(parts) == 1 and parts[0].startswith(f"{name}("):
+        return parts[0], 9
+    return (" + ".join(parts), 5) if name == "sum" else (f"{name}({', '.join(parts)})", 9)
+
+
 class _Writer:
     def __init__(self, terms: Terms) -> None:
         self.terms, self.steps = terms, 0
@@ -89,7 +102,7 @@ class _Writer:
         if (name := _FOLDS.get(op.name)) and (op.name == "dot" or op.type.is_float):
             terms = self._terms(ref, name, op.type, depth - 1)
             if len(terms) >= _FEWEST_IN_A_RANGE or op.name == "dot":
-                return self._folded(name, terms)
+                return _folded(name, terms)
         if op.name in _INFIX:
             sign, binding = _INFIX[op.name]
             return (
@@ -120,25 +133,21 @@ class _Writer:
         neutral = {"sum": "0", "max": "-inf", "min": "inf"}[name]
         return [it for it in found if it != neutral] + ["..."] * bool(pending) or [neutral]
 
-    def _folded(self, name: str, terms: list[str]) -> tuple[str, int]:
-        groups = defaultdict(list)
-        for term in terms if name == "sum" else dict.fromkeys(terms):
-            groups[_INDEX.sub("#", term)].append(term)
-        parts = []
-        for group in groups.values():
-            more = [f"... {len(group) - 2} more"] if group[3:] else group[2:]
-            parts += [whole] if (whole := _as_range(name, group)) else group[:2] + more
-        if len(parts) == 1 and parts[0].startswith(f"{name}("):
-            return parts[0], 9
-        return (" + ".join(parts), 5) if name == "sum" else (f"{name}({', '.join(parts)})", 9)
+
+def total(addends: list[str]) -> str:
+    return _folded("sum", addends)[0].replace("+ -", "- ")[:_LONGEST] or "0"
 
 
-def formula(terms: Terms, root: int, type: Type) -> str:
+def factor(terms: Terms, root: int, type: Type) -> str:
+    return formula(terms, root, type, _INFIX["mul"][1] + 1)
+
+
+def formula(terms: Terms, root: int, type: Type, context: int = 0) -> str:
     """As deep as fits a line or two. What lies below that is written `...`."""
     root, text = terms.read(root, type), "..."
     for depth in range(1, _DEEPEST + 1):
         writer = _Writer(terms)
-        deeper = writer.text(root, type, depth)
+        deeper = writer.text(root, type, depth, context)
         if depth > 1 and writer.steps > _MOST_STEPS:
             break
         if depth == 1 or len(deeper) <= _LONGEST:

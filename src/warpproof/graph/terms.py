@@ -1,7 +1,7 @@
 """Reads the graph one node at a time, with every change of type made explicit."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from operator import eq
 
 from warpproof.graph.build import Graph
@@ -29,6 +29,9 @@ class Terms:
         self.keeps_chains = keeps_chains
         """Whether a chain of products of inputs stays one node, since no rounding matters."""
         self._retyped: dict[tuple[int, Type], int] = {}
+        self._clamped: dict[int, int] = {}
+        self._shapes: dict[int, int] = {}
+        self._firsts: dict[Hashable, int] = {}
 
     def type_of(self, ref: int) -> Type:
         if ref < NODE:
@@ -41,6 +44,8 @@ class Terms:
         op, operands = self.graph.parts(ref)
         if len(operands) > 3 and not (self.keeps_chains and _are_plain_products(operands[:-1])):
             op, operands = self.graph.unchained(ref)
+        if op.name == "select" and (clamp := self._clamp(ref, *operands)):
+            op, operands = clamp
         type_of = self.type_of
         for operand, type in zip(operands, op.operands):
             if operand < 0 and (operand >= CLOSED or type_of(operand) is not type.storage):
@@ -99,6 +104,8 @@ class Terms:
             return self._node(operation("convert", F32, BF16), operands[1])
         if type is F64 and op.name == "pack" and (choice := self._choice_of_halves(op, operands)):
             return choice
+        if type.is_float and op.name == "xor" and (rest := self._uncancelled(ref, type)):
+            return self.read(rest, type)
         if type.is_float and (as_float := self._sign_trick(op, operands, type)):
             return as_float
         if ref >= CLOSED and not type.is_float:
@@ -113,6 +120,46 @@ class Terms:
             return None
         arms = (self.graph.as_ref(self.graph.apply(op, *arm)) for arm in zip(low[1:], high[1:]))
         return self._node(select(F64), low[0], *arms)
+
+    def _clamp(self, ref: int, test: int, size: int, signed: int) -> Parts | None:
+        """`min.xorsign.abs` with a positive constant, which is how Triton clamps on Hopper."""
+        if not NODE <= signed < 0 or (last := self.graph.parts(signed))[0].name != "copysign":
+            return None
+        op, operands = self.graph.parts(size) if NODE <= size < 0 else (BOX, ())
+        if op.name != "min" or last[1][1] != size or self.graph.is_bitwise:
+            return None
+        is_nan, tested = self.graph.parts(test) if NODE <= test < 0 else (BOX, ())
+        if (is_nan.name, tested) != ("unordered", (size, size)):
+            return None
+        magnitude, limit = sorted(operands)
+        value, type = self._masked(last[1][0], "xor", limit) if limit > 0 else None, op.type
+        is_of_value = NODE <= magnitude < 0 and self.graph.parts(magnitude)[1] == (value,)
+        if not (value and is_of_value and self.graph.parts(magnitude)[0].name == "abs"):
+            return None
+        if limit >= type.sign or self.type_of(ref) is not type.storage:
+            return None
+        if size not in self._clamped:
+            self._clamped[size] = self._node(op, value, limit)
+        lower = operation("max", type, type, type, flags=op.flags)
+        return lower, (self._clamped[size], self.graph.as_ref(limit | type.sign))
+
+    def _uncancelled(self, ref: int, type: Type) -> int | None:
+        """`b` in `a ^ b ^ a`, as `tl.sort` gets a neighbour's value. Each `a` may be a copy."""
+        op, operands = self.graph.parts(ref)
+        for inner, outer in () if self.graph.is_bitwise else (operands, operands[::-1]):
+            is_chain = NODE <= inner < 0 and (parts := self.graph.parts(inner))[0] is op
+            if is_chain and NODE <= outer < 0 and self.graph.parts(outer)[0].name == "select":
+                own, *others = (self._shape(self.read(it, type)) for it in (outer, *parts[1]))
+                if own in others:
+                    return parts[1][own == others[0]]
+        return None
+
+    def _shape(self, root: int) -> int:
+        """The first ref that was seen to be computed in just this way."""
+        for ref, op, operands in walk(self.parts, [root], self._shapes)[0]:
+            key = op, *(self._shapes.get(it, it) for it in operands)
+            self._shapes[ref] = self._firsts.setdefault(key, ref) if operands else ref
+        return self._shapes.get(root, root)
 
     def _masked(self, ref: int, name: str, mask: int) -> int | None:
         """`x`, if the ref is `x <name> mask`."""

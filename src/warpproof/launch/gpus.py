@@ -26,6 +26,8 @@ class Gpu(Struct, frozen=True):
     """Both are for one multiprocessor."""
     static_shared: int = STATIC_SHARED
     l2_mib: int = 0
+    speeds: tuple[int, int, int] = (0, 0, 0)
+    """The clocks of its processors and its memory in MHz, and the memory's width in bits."""
 
     @property
     def capability(self) -> int:
@@ -34,11 +36,27 @@ class Gpu(Struct, frozen=True):
 
 
 GPUS = {
-    80: Gpu("sm_80", "NVIDIA A100", 108, 163 * _KIB, l2_mib=40),
-    86: Gpu("sm_86", "NVIDIA A10", 72, 99 * _KIB, 1536, 16, l2_mib=6),
-    89: Gpu("sm_89", "NVIDIA L4", 58, 99 * _KIB, 1536, 24, l2_mib=48),
-    90: Gpu("sm_90", "NVIDIA H100", 132, 227 * _KIB, static_shared=227 * _KIB, l2_mib=50),
-    942: Gpu("gfx942", "AMD Instinct MI300X", 304, 64 * _KIB, static_shared=64 * _KIB, l2_mib=4),
+    80: Gpu("sm_80", "NVIDIA A100", 108, 163 * _KIB, l2_mib=40, speeds=(1410, 1215, 5120)),
+    86: Gpu("sm_86", "NVIDIA A10", 72, 99 * _KIB, 1536, 16, l2_mib=6, speeds=(1695, 6251, 384)),
+    89: Gpu("sm_89", "NVIDIA L4", 58, 99 * _KIB, 1536, 24, l2_mib=48, speeds=(2040, 6251, 192)),
+    90: Gpu(
+        "sm_90",
+        "NVIDIA H100",
+        132,
+        227 * _KIB,
+        static_shared=227 * _KIB,
+        l2_mib=50,
+        speeds=(1980, 2619, 5120),
+    ),
+    942: Gpu(
+        "gfx942",
+        "AMD Instinct MI300X",
+        304,
+        64 * _KIB,
+        static_shared=64 * _KIB,
+        l2_mib=4,
+        speeds=(2100, 1300, 8192),
+    ),
 }
 _OTHERS = {
     70: Gpu("sm_70", "NVIDIA V100", 80, 96 * _KIB),

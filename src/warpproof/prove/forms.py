@@ -16,6 +16,7 @@ from warpproof.graph.store import Source
 from warpproof.ir import floats
 from warpproof.ir.operations import COMMUTATIVE, Operation, binary, meaning
 from warpproof.ir.types import PRED, Type
+from warpproof.prove import clamps
 from warpproof.prove.algebra import LONG, NEVER, Algebra
 from warpproof.prove.atoms import NONNEGATIVE, POSITIVE
 from warpproof.prove.polynomial import (
@@ -245,7 +246,8 @@ class Forms:
             sources = (self.sources[source_of(ref)] for ref in inputs)
             types = {source.type for source in sources if source.is_bounded}
             floor = max((-mpq(floats.largest(it)) for it in types), default=None)
-            return scaled(self.algebra.greatest(members, floor), 1 if name == "max" else -1)
+            result = scaled(self.algebra.greatest(members, floor), 1 if name == "max" else -1)
+            return clamps.canonical(self.algebra, result) if len(members) == 2 else result
         short = (member for member in members if len(member) <= 1)
         numbers = {it: value for it in short if (value := as_constant(dict(it))) is not None}
         least, most = (type.sign, type.sign - 1) if type.is_signed else (0, type.mask)

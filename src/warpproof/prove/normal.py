@@ -40,6 +40,7 @@ from warpproof.prove.polynomial import (
     scaled,
     variable,
 )
+from warpproof.prove.stairs import Stairs
 
 Refs = tuple[int, ...]
 Conditions = frozenset[DomainCondition]
@@ -72,6 +73,7 @@ class Normaliser:
         """How much more work a comparison may take than its new nodes explain."""
         self.joints: Joints | None = None
         self.codes: Codes | None = None
+        self.stairs: Stairs | None = None
         self.pick: Callable[[int], Pick | None] | None = None
         self._picks: dict[int, Pick] = {}
         self._constants: dict[tuple[int, Type], Settled] = {}
@@ -90,6 +92,8 @@ class Normaliser:
         """True only if, wherever the reference is defined, the candidate is too and is equal."""
         if self.joints:
             self.joints.extend(reference, candidate)
+        if self.stairs:
+            self.stairs.extend(reference, candidate)
         self._normalise([candidate, reference])
         given, wanted = self._needs_of(reference, type), self._needs_of(candidate, type)
         if NEVER in given:
@@ -156,7 +160,9 @@ class Normaliser:
 
     def _normalise(self, roots: list[int]) -> None:
         algebra, values, needs = self.algebra, self.values, self.needs
-        order, uses = walk(self._parts if self.pick else self.terms.parts, roots, values)
+        order, uses = walk(
+            self._parts if self.pick or self.stairs else self.terms.parts, roots, values
+        )
         self._choose_transient(order, uses, roots)
         self.latest = order
         algebra.work += len(uses)
@@ -168,6 +174,9 @@ class Normaliser:
             algebra.needs = set()
             if ref in self._picks:
                 values[ref] = self._picked(ref, operands)
+                continue
+            if self.stairs and ref in self.stairs:
+                values[ref] = self._climbed(self.stairs, ref, *operands)
                 continue
             if needs and op.name != "select" and not needs.keys().isdisjoint(operands):
                 form = self._of_partial_operands(ref, op, operands)
@@ -191,6 +200,8 @@ class Normaliser:
 
     def _parts(self, ref: int) -> Parts:
         op, operands = self.terms.parts(ref)
+        if self.stairs and ref in self.stairs:
+            return op, (self.stairs.variable_of(ref),)
         if not (self.pick and (pick := self.pick(ref))):
             return op, operands
         self._picks[ref] = pick
@@ -203,6 +214,14 @@ class Normaliser:
         forms = (self._settled(it, F64) if it < 0 else None for it in self._picks[ref].values)
         signs = (self.algebra.sign(it) if isinstance(it, dict) else 0 for it in forms)
         return variable(self.algebra.atom("pick", ref, min(signs, default=0)))
+
+    def _climbed(self, stairs: Stairs, ref: int, argument: int) -> Polynomial:
+        self._transient.discard(argument)
+        if argument in self.needs:
+            self.needs[ref] = self.needs[argument]
+        if isinstance(form := self._settled(argument, F64), Extended):
+            raise TooLarge  # a table is for finite values
+        return stairs.form(ref, form)
 
     def _track_squares(self, ref: int, op: Operation, operands: Refs, form: Polynomial) -> None:
         if (

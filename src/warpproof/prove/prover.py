@@ -23,6 +23,7 @@ from warpproof.prove import (
     lemmas,
     literals,
     selection,
+    stairs,
 )
 from warpproof.prove.algebra import Algebra
 from warpproof.prove.atoms import Swelling, TooLarge
@@ -71,7 +72,10 @@ class Prover(Spreading):
         self._sampled: set[Hashable] = set()
         self._general: set[Hashable] = set()
         """The shapes of the generalised questions that were proved."""
-        self._has_joints = self._has_codes = False
+        self._has_joints = self._has_codes = self._has_picked_by_readings = False
+        self._tables: stairs.Tables | None = None
+        """Set once step functions are read as their tables."""
+        self._known_tables: stairs.Tables = {}
         self._selection: Selection | None = None
         self.has_selected = False
         """Whether some values were proved equal as picks from the same keys."""
@@ -93,6 +97,8 @@ class Prover(Spreading):
         made = Normaliser(self.terms, Algebra(self.budget), readings)
         made.joints = Joints(self.terms, readings) if self._has_joints else None
         made.codes = Codes(made.algebra) if self._has_codes else None
+        if self._tables is not None:
+            made.stairs = stairs.Stairs(self.terms, made.algebra, readings, self._tables)
         made.pick = self._selection.pick if self._selection else None
         return made
 
@@ -138,7 +144,7 @@ class Prover(Spreading):
 
     def _accept(self, by: Normaliser, reference: int, candidate: int, type: Type) -> str | None:
         """A proof stands unless the readings that it used change what is computed."""
-        if not (used := by.readings):
+        if not (used := dict(self._offered) if self._has_picked_by_readings else by.readings):
             return None
         # Elements made of the same operations and constants are sampled once.
         kinds = frozenset((op, max((0, *operands))) for _, op, operands in by.latest)
@@ -157,8 +163,8 @@ class Prover(Spreading):
         while True:
             before = dict(self._offered), set(self._fixed), list(self._normalisers)
             left, right = self.terms.read(reference, type), self.terms.read(candidate, type)
-            if self.has_selected and self._by_selection(left, right):
-                return None
+            if self._selection and self.has_selected and self._by_selection(left, right):
+                return self._accept(self._selection.normaliser, left, right, type)
             try:
                 normaliser = self._that_proves(left, right, type)
             except Swelling:
@@ -199,7 +205,7 @@ class Prover(Spreading):
         with suppress(TooLarge):
             if self._selection.read(reference, candidate):
                 self.has_selected, self._may_cut = True, False
-                self.readings = max(self.readings, dict(self._offered), key=len)
+                self._has_picked_by_readings |= bool(self._offered)
         self._work = 10 + 3 * (self._selection.normaliser.algebra.work - before)
         return self.has_selected and equals.get(reference, reference) == equals.get(
             candidate, candidate
@@ -290,12 +296,17 @@ class Prover(Spreading):
         self._work += _SOLVER_COST + 10 * len(search.order)
         if witness := search.among(search.first_samples()):
             return witness
-        if search.undefined_on and not search.are_ever_both_defined:  # so no proof can follow
+        if search.undefined_on and not search.are_ever_both_defined:
+            # Only a table can still prove it, since samples give no bits to a quotient.
+            if normaliser := self._that_climbs(search):
+                return self._accept(normaliser, reference, candidate, type)
             self.undefined_on = self.undefined_on or search.undefined_on
             return search.among(search.more_samples()) or search.doubt
         if search.is_ever_defined and self._finds_another_way(search):
             return self.decide(reference, candidate, type)
         if search.is_ever_defined and (normaliser := self._that_generalises(search)):
+            return self._accept(normaliser, reference, candidate, type)
+        if search.is_ever_defined and (normaliser := self._that_climbs(search)):
             return self._accept(normaliser, reference, candidate, type)
         order = walk(self.terms.parts, search.roots)[0] if self.terms.equals else search.order
         if search.is_ever_defined and self._proves_lemmas(search, order):
@@ -342,6 +353,18 @@ class Prover(Spreading):
                 ):
                     self._general.add(shape)
                     return normaliser
+        return None
+
+    def _that_climbs(self, search: Search) -> Normaliser | None:
+        """Reads step functions as their tables, and goes on doing so if that helps."""
+        if self._tables is not None or not stairs.are_likely(search.order):
+            return None
+        before, self._tables = self._normalisers, self._known_tables
+        self._normalisers = self._fresh_normalisers()
+        with suppress(Swelling):
+            if normaliser := self._that_proves(*search.roots, search.type):
+                return normaliser
+        self._normalisers, self._tables = before, None
         return None
 
     def _solved(self, by: Normaliser, question: Question, seconds: float) -> object:

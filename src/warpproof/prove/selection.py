@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 from collections.abc import Hashable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from msgspec import Struct
@@ -20,6 +20,7 @@ from warpproof.ir import floats
 from warpproof.ir.operations import Operation, binary, only_changes_format, operation, select
 from warpproof.ir.types import PRED, SIGNED, Type
 from warpproof.prove.diagrams import FALSE, TRUE
+from warpproof.prove.hits import Hits, merged
 from warpproof.prove.normal import Normaliser, Pick
 from warpproof.prove.ranks import Labels, Place, Ranks, Value, span
 
@@ -30,16 +31,6 @@ _MOST_CONNECTIVES = 24
 
 class _Unreadable(Exception):
     pass
-
-
-class _Hits(Struct, frozen=True, cache_hash=True):
-    """The first or last index whose key equals `best`, or else `default`."""
-
-    best: Value
-    keys: frozenset[Value]
-    labels: Labels
-    default: int
-    name: str = ""
 
 
 class _Table(Struct, frozen=True, cache_hash=True):
@@ -64,7 +55,7 @@ class Selection:
         self._values: dict[int, Value] = {}
         self._places: dict[int, list[Place]] = {}
         """Of two keys alone, an index can be read both as the greater's and as the less's."""
-        self._hits: dict[int, _Hits] = {}
+        self._hits: dict[int, Hits] = {}
         self._tables: dict[int, _Table] = {}
         self._keys: dict[Hashable, Value] = {}
         self._key_refs: list[int] = []
@@ -73,7 +64,10 @@ class Selection:
         self._firsts: dict[Hashable, int] = {}
         self._done: set[int] = set()
         self._is_reference = self._are_total = True
-        self._merged_hits, self._merged_tables = cache(self._hits_of), cache(self._table_of)
+        self._merged_hits, self._merged_tables = (
+            cache(partial(merged, self.ranks)),
+            cache(self._table_of),
+        )
 
     def read(self, reference: int, candidate: int) -> bool:
         """Adds to the terms' equal nodes, and says whether it did."""
@@ -245,8 +239,7 @@ class Selection:
         pairs = {
             own for _, op, own in steps if not (op.operands[0].is_float or op.operands[0] is PRED)
         }
-        indices = indices or min(pairs, default=(0, 0))[:2]  # type: ignore[assignment]
-        assert indices is not None
+        one, other, *_ = indices or min(pairs, default=(0, 0))
         lowest = 0 if a == b or b.pick == FALSE or a.pick == TRUE else -1
         highest = 0 if a == b or a.pick == FALSE or b.pick == TRUE else 1
         for order, index_order in itertools.product(range(lowest, highest + 1), (-1, 0, 1)):
@@ -259,10 +252,8 @@ class Selection:
                         _LOGIC[op.name](first, *rest) if op.name in _LOGIC else rest[not first]
                     )
                     continue
-                if type.is_float:
-                    sides, levels = [self._value(it, type) for it in operands], {a: order, b: 0}
-                else:
-                    sides, levels = list(operands), {indices[0]: index_order, indices[1]: 0}  # type: ignore[arg-type,dict-item]
+                sides = [self._value(it, type) if type.is_float else it for it in operands]
+                levels = {a: order, b: 0, one: index_order, other: 0}
                 tests_for_nan = op.name == "unordered" or (sides[0] == sides[-1] and a != b)
                 is_known = op.name in (*_TESTS, "unordered") and all(it in levels for it in sides)
                 if not is_known or (tests_for_nan and self._is_reference and not self._are_total):
@@ -336,7 +327,7 @@ class Selection:
             if is_right and value is not None and {one.tie, other.tie} <= {0, tie}:
                 yield Place(value, labels, tie * (len(labels) > 1))
 
-    def _hit(self, type: Type, truth: int, yes: int, no: int) -> tuple[_Hits, int, int] | None:
+    def _hit(self, type: Type, truth: int, yes: int, no: int) -> tuple[Hits, int, int] | None:
         """For a choice of an index if its key is the best. With that index, and the other arm."""
         test, sides, index, other = self._test(truth, yes, no)
         is_fit = 0 <= index < type.sign and (other >= 0 or other in self._hits)
@@ -347,13 +338,13 @@ class Selection:
         for item, best in (values, values[::-1]):
             if best.is_finite and self.ranks.key_of(best) is None:
                 if item.pick <= TRUE:
-                    return _Hits(best, frozenset(), frozenset(), default), index, other
+                    return Hits(best, frozenset(), frozenset(), default), index, other
                 if (key := self.ranks.key_of(item)) is not None:
-                    own = _Hits(best, frozenset([item]), frozenset([(key, index)]), default)
+                    own = Hits(best, frozenset([item]), frozenset([(key, index)]), default)
                     return own, index, other
         return None
 
-    def _note_hit(self, ref: int, type: Type, own: _Hits, index: int, other: int) -> list[Place]:
+    def _note_hit(self, ref: int, type: Type, own: Hits, index: int, other: int) -> list[Place]:
         """A compiler turns the least of two such choices into one within the other."""
         if other >= 0:
             self._hits[ref] = own
@@ -366,10 +357,10 @@ class Selection:
             return self._merge(ref, binary("max", type), own, rest)
         return []
 
-    def _merge(self, ref: int, op: Operation, one: _Hits, other: _Hits) -> list[Place]:
-        if (merged := self._merged_hits(op, one, other)) is None:
+    def _merge(self, ref: int, op: Operation, one: Hits, other: Hits) -> list[Place]:
+        if (both := self._merged_hits(op, one, other)) is None:
             return []
-        self._hits[ref], places = merged
+        self._hits[ref], places = both
         return places
 
     def _first_hit(self, ref: int, op: Operation, operands: tuple[int, ...]) -> list[Place]:
@@ -377,22 +368,3 @@ class Selection:
             return []
         other = self._hits.get(max(operands), some if max(operands) == some.default else None)
         return self._merge(ref, op, some, other) if other else []
-
-    def _hits_of(self, op: Operation, one: _Hits, other: _Hits) -> tuple[_Hits, list[Place]] | None:
-        labels = self.ranks.union(one.labels, other.labels)
-        is_alike = (one.best, one.default) == (other.best, other.default)
-        if labels is None or not is_alike or not {one.name, other.name} <= {"", op.name}:
-            return None
-        hits = _Hits(one.best, one.keys | other.keys, labels, one.default, op.name)
-        default, indices = op.type.signed_value(hits.default), span(labels)
-        if labels and (default > indices[0] if op.name == "max" else default < indices[-1]):
-            return None
-        places, direction = [], 1 if op.name == "max" else -1
-        if labels:
-            for neutral, tie in ((FALSE, direction), (TRUE, -direction)):
-                value: Value | None = Value(neutral)
-                for key in sorted(hits.keys, key=self.ranks.key_of):  # type: ignore[arg-type]
-                    value = value and self.ranks.joined(neutral, value, key)
-                if value and self.ranks.settled(value) == hits.best:
-                    places.append(Place(value, labels, tie))
-        return hits, places

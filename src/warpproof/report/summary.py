@@ -12,6 +12,7 @@ from warpproof.findings import (
     Accuracy,
     Coverage,
     Errors,
+    Finding,
     Reach,
     Report,
     count,
@@ -196,3 +197,11 @@ def of_sweep(runs: list[Report]) -> Report:
     report.summary += f", for {floats.ranges(coverage.limits)}" * bool(coverage.limits)
     report.elements_checked, report.elements_total = checked or None, total or None
     return replace(report, config=None, sizes={}, coverage=coverage)
+
+
+def only_tested(report: Report, names: list[str]) -> Report:
+    """In the place of a proof that holds for one value of every float."""
+    listed = " and ".join(f"`{it}`" for it in names)
+    message = f"an address or a loop depends on {listed}, so only the example's values were tried"
+    finding = Finding("unknown", message, advice="To accept that, name each in `keep`.")
+    return replace(report, verdict="unknown", summary=message, finding=finding)

@@ -135,7 +135,7 @@ class Caller:
             or self._has_changed
             or bool(self.host.variables)
             or self.host.has_cpp_state
-            or bool(self.host.unread)
+            or any(it.is_handed_on for it in self.host.unread)
             or self._python.has_iterators
             or settings != library_settings.all_of_them()
         )

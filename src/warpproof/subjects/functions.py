@@ -99,6 +99,8 @@ class Functions:
                 again = partial(self._check_again, check, route, tuning, layout)
                 report, untried = fault_at_edges(examples, untried, again) or report, set()
             report.notes += notes
+            if report.status == PROVED and (names := examples.only_data(self.options.keep)):
+                report = summary.only_tested(report, names)
             del record
             if (answer := route.answer(variant, report)) is None:
                 del variant

@@ -19,6 +19,7 @@ from warpproof.check.subject import Execution, Variant
 from warpproof.exec.record import Record
 from warpproof.exec.setup.inputs import unset_variables
 from warpproof.findings import Coverage, Finding, InputError, Report, Stop, Witness
+from warpproof.frontend.torch.branches import Way
 from warpproof.frontend.torch.elements import Elements
 from warpproof.frontend.torch.examples import Examples, Function
 from warpproof.frontend.torch.gradients import Layout
@@ -38,6 +39,7 @@ from warpproof.subjects.calls import Caller, Given, Results
 from warpproof.subjects.contents import Built, Contents, Match
 from warpproof.subjects.index_inputs import Indices
 from warpproof.subjects.shared_layers import SharedLayers
+from warpproof.subjects.ways import Ways
 
 if TYPE_CHECKING:
     from warpproof.bits.forms import Forms
@@ -108,6 +110,7 @@ class Traced(Variant):
             self.layers = SharedLayers(context, task.written_out)
         if self.indices:
             self.indices.start(context)
+        self._ways = Ways(context)
         self._run_sides()
         ranges = self.indices.ranges(len(task.functions) > 1) if self.indices else ""
         calls, record, matches = self.calls, context.record, self._operands_of_layers()
@@ -148,7 +151,7 @@ class Traced(Variant):
             assert isinstance(right, Built)
             at = np.arange(like.array.length) if at is None else at
             outputs = (it.output(self.context.record, at, like) for it in (left, right))
-            found.append(Pair(like.array, at, *outputs))
+            found.append(self._ways.where_allowed(Pair(like.array, at, *outputs)))
         return found
 
     def _operands_of_layers(self) -> list[Match]:
@@ -172,6 +175,15 @@ class Traced(Variant):
             calls[0] = kept + self._run_side(0, len(kept), len(calls[-1]), len(calls[-1]))
 
     def _run_side(self, side: int, first: int, least: int, most: int = 0) -> list[Results]:
+        self._hosts.pop(side, None)
+        run = partial(self._run_way, side, first, least, most)
+        if self._heap_type.is_lazy or self.layers or self.context.graph.is_bitwise:
+            return run(None)
+        return self._ways.joined(run, is_reference=not side)
+
+    def _run_way(
+        self, side: int, first: int, least: int, most: int, way: Way | None
+    ) -> list[Results]:
         """Makes the calls from number `first` on, until there have been enough."""
         task, context, report = self.task, self.context, self.context.report
         is_candidate = side == len(task.functions) - 1
@@ -179,9 +191,10 @@ class Traced(Variant):
             report.side = "candidate" if is_candidate else "reference"
         context.before_side()
         role = f"the {report.side or 'function'}"
-        host = self._hosts[side] = self._host_type(
-            context.record, role, context.options.arch, self.tuning
-        )
+        host = self._host_type(context.record, role, context.options.arch, self.tuning)
+        if other := self._hosts.get(side):
+            host.carry_on_from(other)
+        self._hosts[side], host.way = host, way
         host.are_equal, host.blocks = self._are_equal, self._blocks
         host.shared_results = partial(self.layers.results, side) if self.layers else None
         if self.indices:
@@ -366,6 +379,8 @@ class Traced(Variant):
     def eager(self, pair: Pair, context: Context) -> Eager | None:
         """One call is made, so the reference must be as it was before its first."""
         has_moved = self._reference.first_change() or self._reference.has_iterators
+        if not self._ways.refused.is_concrete:
+            return None
         if has_moved or self._hosts[0].kernels or pair.array.name != pair.name or not self.is_whole:
             return None
         return partial(self._real_reference.elements, pair)

@@ -161,11 +161,6 @@ def by_address(x):
     return result
 
 
-def under_autocast(x):
-    with torch.autocast("cuda"):
-        return x @ torch.eye(4)
-
-
 def with_functions_off(x):
     with torch._C.DisableTorchFunction():
         return torch.tensor(x.tolist())
@@ -197,7 +192,6 @@ HELPERS |= {
         in_a_pool,
         behind_numpy,
         by_address,
-        under_autocast,
         with_functions_off,
         swallowing,
         scripted,
@@ -216,15 +210,15 @@ TRACED_COPIES = table("""
 ESCAPES = table("""
     torch.tensor(v.tolist()); torch.tensor(list(v)); torch.tensor(data=list(v)); Tensor(list(v))
     torch.as_tensor(list(v), float32); v.new_tensor(list(v)); v.new(list(v)); FloatTensor(list(v))
-    full((4,), v[0]); full((4,), v[0].item()); v * v[0].__float__(); v if v[0] > 0 else -v
+    full((4,), v[0]); full((4,), v[0].item()); v * v[0].__float__()
     torch.from_numpy(np.asarray(v)); torch.from_numpy(np.array(v.numpy())); from_dlpack(v)
     from_dlpack(torch.to_dlpack(v)); pickle.loads(pickle.dumps(v)); torch.save(v, io.BytesIO())
     pickle.dumps(v.untyped_storage()); v * v.untyped_storage()[0]; bytes(v.untyped_storage())
     v.clone().apply_(abs); zeros(4).map_(v, lambda a, b: b); v.share_memory_(); v.to('meta')
-    on_a_thread(v); in_a_pool(v); behind_numpy(v); by_address(v); under_autocast(v); swallowing(v)
+    on_a_thread(v); in_a_pool(v); behind_numpy(v); by_address(v); swallowing(v)
     with_functions_off(v); v.to_sparse().to_dense(); eye(4).to_sparse() @ v; torch._neg_view(v)
     view_as_complex(v.view(2, 2)).conj().imag; (v * 1j).imag; fft.fft(v).real; v + rand(4)
-    v[v > 0].sum(); v.nonzero(); v.masked_select(v > 0); F.dropout(v); v.tensor_split(v[:1].long())
+    v[v > 0]; v.nonzero(); v.masked_select(v > 0); F.dropout(v); v.tensor_split(v[:1].long())
     v[1:].add_(v[:-1]); assigned(zeros(4), at, v[:3])
     func.grad(lambda a: a.sum() * a.tolist()[0])(v)
     quantize_per_tensor(v, 0.1, 0, qint8).dequantize(); v.narrow(0, v[0].long(), 1); (-2) ** v

@@ -90,7 +90,7 @@ def test_a_model_may_mix_devices_if_its_reference_does(tmp_path, reference, cand
         (lambda x: x.type() == "torch.cuda.FloatTensor", "different"),
         (lambda x: torch.accelerator.current_accelerator().type == "cuda", "different"),
         (lambda x: torch.cuda.mem_get_info(), "unsupported"),
-        (lambda x: torch.cuda.get_device_properties(0).clock_rate, "unsupported"),
+        (lambda x: torch.cuda.temperature(), "unsupported"),
     ],
 )
 def test_a_fallback_does_not_hide_the_path_for_a_gpu(query, expected):

@@ -17,6 +17,7 @@ from torch.jit._fuser import optimized_execution
 from torch.utils._device import _device_constructors
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from warpproof.frontend.torch import autocast
 from warpproof.frontend.torch.fake_cuda import refuse_compiled
 from warpproof.frontend.torch.frames import is_users, stack_from
 from warpproof.frontend.torch.numpy_arrays import NumpyArray
@@ -25,7 +26,7 @@ from warpproof.frontend.torch.rules.attention import attention
 from warpproof.frontend.torch.session import Session
 
 _CONSTRUCTORS = ("tensor", "as_tensor", "asarray")
-_SCALARS = ("__float__", "__int__", "__index__", "__bool__", "__complex__")
+_SCALARS = ("__float__", "__int__", "__index__", "__complex__")
 _CLOCKS = tuple(it + unit for it in ("time", "perf_counter", "monotonic") for unit in ("", "_ns"))
 _TOUCHING_BYTES: dict[Any, tuple[str, ...]] = {
     Tensor: ("apply_", "map_", "map2_", "share_memory_"),
@@ -73,6 +74,8 @@ class _Guards:
     def taking_item(self, original: Any, tensor: Tensor) -> Any:
         with self.host.engine():
             plain = torch.func.debug_unwrap(tensor)
+        if plain.dtype is torch.bool:
+            return self.branching(original, tensor)
         found = self.host.as_unread(plain)
         return self.reading(original, tensor) if found is None else found
 
@@ -95,7 +98,7 @@ class _Guards:
 
     def attending(self, _: Any, *args: Any, **kwargs: Any) -> Any:
         """For calls from PyTorch's own Python, which `FakeCudaMode` does not see."""
-        return attention(self.host, *args, **kwargs)
+        return autocast.lowered(partial(attention, self.host), *args, **kwargs)
 
     def one_hot(self, original: Any, tensor: Tensor, num_classes: int = -1) -> Any:
         """As on a GPU, where it does not read the labels to check them."""
@@ -103,11 +106,18 @@ class _Guards:
             return original(tensor)
         return tensor.new_zeros(*tensor.shape, num_classes).scatter(-1, tensor[..., None], 1)
 
-    def casting(self, original: Any, *args: Any) -> Any:
-        if args in (("cuda", True), (True,)):
-            message = "the types that `autocast` picks on a GPU are not modelled"
-            raise self.host.refusal(message)
-        return original(*args)
+    def branching(self, original: Any, tensor: Tensor) -> Any:
+        with self.host.engine():
+            plain = torch.func.debug_unwrap(tensor)
+            answer = self.host.branch_on(plain)
+        return self.reading(original, tensor) if answer is None else answer
+
+    def comparing(self, original: Any, first: Tensor, second: Tensor, *args: Any, **kw: Any) -> Any:
+        if not self._has_symbols((first, second)):
+            return original(first, second, *args, **kw)
+        if original.__name__ == "allclose":
+            return bool(first.isclose(second, *args, **kw).all())
+        return first.shape == second.shape and bool((first == second).all())
 
     def timing(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(2)
@@ -146,12 +156,13 @@ def guarded(host: Session) -> Iterator[None]:
         *((owner, names, guards.refusing) for owner, names in _TOUCHING_BYTES.items()),
         (Tensor, (*_SCALARS, "tolist"), guards.reading),
         (Tensor, ("item",), guards.taking_item),
+        (Tensor, ("__bool__",), guards.branching),
+        *((owner, ("equal", "allclose"), guards.comparing) for owner in (torch, Tensor)),
         (torch, _CONSTRUCTORS, guards.constructing),
         (Tensor, ("new_tensor", "new"), guards.constructing),
         (torch, ("from_numpy",), guards.from_numpy),
         (torch.nn.functional, ("scaled_dot_product_attention",), guards.attending),
         (torch.nn.functional, ("one_hot",), guards.one_hot),
-        (torch, ("set_autocast_enabled",), guards.casting),
         (time, _CLOCKS, guards.timing),
         (timeit, ("default_timer",), guards.timing),
         (timeit.Timer, ("timeit",), guards.clocking),

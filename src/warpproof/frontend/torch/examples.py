@@ -224,6 +224,11 @@ class Examples:
         self.kept |= (fresh := self.can_keep(names))
         return bool(fresh)
 
+    def only_data(self, asked: Sequence[str]) -> list[str]:
+        """The floats that had to keep their values, if that left none to vary."""
+        floats = {name for name, it in self.tensors.items() if it.is_floating_point()}
+        return sorted(floats - set(asked)) if floats <= self.kept else []
+
     def keep_named(self, names: Sequence[str]) -> None:
         for name in sorted(set(names) - self.tensors.keys()):
             raise InputError(f"cannot keep `{name}`; the inputs are: {', '.join(self.tensors)}")

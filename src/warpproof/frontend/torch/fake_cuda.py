@@ -15,8 +15,10 @@ from torch.utils._pytree import tree_map_only
 
 from warpproof.findings import Event, Stop
 from warpproof.frontend.torch import (
+    autocast,
     cuda_streams,
     heap,
+    masked,
     placement,
     torch_cuda,
     two_devices,
@@ -55,6 +57,8 @@ class FakeCudaMode(TorchFunctionMode):
     """Also catches the ways to read a tensor that are not operators."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if masked.Selected in types:
+            return NotImplemented
         name = getattr(func, "__name__", "").partition(".")[0]  # an overload's follows the dot
         kwargs, host = dict(kwargs or {}), Session.current
         if name in ("__get__", "get_device"):
@@ -109,7 +113,9 @@ class FakeCudaMode(TorchFunctionMode):
 
     def _traced(self, host: Session, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         if name == "scaled_dot_product_attention":
-            return attention(host, *args, **kwargs)
+            return autocast.lowered(partial(attention, host), *args, **kwargs)
+        if name == "__getitem__" and (rows := masked.selected(host, *args)) is not None:
+            return rows
         if name == "tensor_split":  # which reads its indices before any operator is called
             with host.engine():
                 real = partial(tree_map_only, Tensor, host.values_of)
@@ -214,5 +220,5 @@ def fake_cuda(arch: str, stop: Callable[[Stop], None] | None = None) -> Iterator
         (torch, "set_default_device", placement.set_default),
         (torch, "from_numpy", wraps(from_numpy)(lambda a: placement.put_on_cpu(from_numpy(a)))),
     )
-    with stand_ins, FakeCudaMode():
+    with stand_ins, autocast.stand_in_autocast(), FakeCudaMode():
         yield

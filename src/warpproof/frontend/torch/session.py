@@ -5,6 +5,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from types import FrameType
@@ -23,9 +24,10 @@ from warpproof.exec.record import Record
 from warpproof.exec.setup.inputs import LeftBehind
 from warpproof.exec.storage.cells import Footprint, Stored
 from warpproof.findings import Event, Location, Stop, Verdict
-from warpproof.frontend.torch import placement, unread
+from warpproof.frontend.torch import placement, unread, versions
+from warpproof.frontend.torch.branches import MOST_BRANCHES, Way
 from warpproof.frontend.torch.deadline import Abort, deadline
-from warpproof.frontend.torch.elements import Values
+from warpproof.frontend.torch.elements import Elements, Values
 from warpproof.frontend.torch.frames import explained, is_users, stack_from
 from warpproof.frontend.torch.gradients import GradientWatch
 from warpproof.frontend.torch.heap import Heap
@@ -36,7 +38,7 @@ from warpproof.frontend.torch.tuning import Effect, Site, Tuning
 from warpproof.frontend.torch.two_devices import Transfers
 from warpproof.frontend.torch.unread import Unread
 from warpproof.graph.refs import CLOSED
-from warpproof.ir.types import Lanes, Type
+from warpproof.ir.types import F32, F64, PRED, Lanes, Type
 from warpproof.launch.model import Triple
 
 
@@ -93,11 +95,24 @@ class Session(ABC):
         self.shared_results: Callable[..., list[Values] | None] | None = None
         """Gives those of a layer that both sides call."""
         self.unread: list[Unread] = []
+        self.way: Way | None = None
+        """Set if host code may branch on symbolic values."""
         self.call_number = 0
         self.ways: dict[Path, set[str]] = {}
         """For each file of CUDA with variables, whether its kernels or its host code were run."""
         self.blocks: str | Triple = "all"
         """Those of each launch that run."""
+
+    def carry_on_from(self, other: "Session") -> None:
+        """What was learnt on another way through the same code holds for it as a whole."""
+        self.kernels, self.operators, self.by_pytorch = (
+            other.kernels,
+            other.operators,
+            other.by_pytorch,
+        )
+        self.reorders, self.is_partial = other.reorders, other.is_partial
+        self.cpu_only, self.mixed = other.cpu_only, other.mixed
+        self.gradients.layout_matters = other.gradients.layout_matters
 
     def call(self, function: Callable[[], Any]) -> Any:
         """To be called under `pretend_gpu`. Raises `Stop` or `InputError`."""
@@ -112,11 +127,12 @@ class Session(ABC):
         except (MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:
-            if self.stop is None and all(it.is_handed_on for it in self.unread):
+            self.stop = self.stop or versions.behind(error)
+            if self.stop is None and all(it.is_used for it in self.unread):
                 raise explained(error, self.role) from error
         finally:
             Session.current = outer
-        self.stop = next((it.refusal for it in self.unread if not it.is_handed_on), self.stop)
+        self.stop = next((it.refusal for it in self.unread if not it.is_used), self.stop)
         if self.stop is not None:
             raise self.stop.or_error()
         if not self.is_program:  # whose end waits for the GPU
@@ -192,6 +208,43 @@ class Session(ABC):
         advice = "Keep the value in a tensor. For a NumPy reference, give NumPy examples."
         return self.unsupported("host code reads a value that depends on the inputs", advice)
 
+    def may_follow(self, tensor: Tensor) -> bool:
+        """Whether floats decide it, and each outcome can be followed. Integers can be kept."""
+        if self.way is None or self.heap.real(tensor) is not None:
+            return False
+        refs = self.heap.read(tensor).refs.ravel()
+        sources = (
+            self.record.graph.sources[it] for it in self.record.sources_under(*refs.tolist())
+        )
+        return (
+            any(it.type.is_float for it in sources)
+            and not self.record.poison.is_tainted(refs).any()
+        )
+
+    def branch_on(self, tensor: Tensor) -> bool | None:
+        """None if its truth is known, or cannot be followed."""
+        if tensor.numel() != 1 or not self.may_follow(tensor):
+            return None
+        self.streams.note("`item`", [use_of(tensor, READ)])
+        self.transfers.wait()
+        return self._branch(self.heap.read(tensor).to(PRED))
+
+    def _branch(self, truth: Elements) -> bool:
+        if truth.is_concrete:
+            return bool(truth.refs.item())
+        if self.way is None or self.record.poison.is_tainted(truth.refs.ravel()).any():
+            raise self.reads_values()
+        if len(self.way.taken) == MOST_BRANCHES:
+            raise self.unsupported(f"host code branches on floats more than {MOST_BRANCHES} times")
+        return self.way.take(truth.refs.item())
+
+    def _compared(self, ref: int, name: str, other: float, is_swapped: bool) -> bool:
+        """As Python compares an item with a number: in doubles."""
+        with self.engine():
+            own = Elements(self.record.graph, np.array(ref), F32).to(F64)
+            left, right = (own.like(other), own) if is_swapped else (own, own.like(other))
+            return self._branch(left.do(name, right))
+
     def as_unread(self, tensor: Tensor) -> Unread | None:
         """None unless it is one f32 that depends on the inputs."""
         with self.engine():
@@ -206,7 +259,8 @@ class Session(ABC):
         refusal, is_negative = self.reads_values(), bool(self.call_number % 2)
         if len(self.unread) == unread.MOST:
             raise refusal
-        self.unread.append(Unread(ref, len(self.unread), is_negative, refusal, self.abort))
+        compare = partial(self._compared, ref)
+        self.unread.append(Unread(ref, len(self.unread), is_negative, refusal, self.abort, compare))
         return self.unread[-1]
 
     def at_launch(self, stop: Stop) -> Stop:

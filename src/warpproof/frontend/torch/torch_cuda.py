@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from functools import partial
 from types import FunctionType, SimpleNamespace
 from typing import Any
+from uuid import UUID
 
 import torch
 
@@ -21,10 +22,6 @@ from warpproof.launch.gpus import GPUS, MAX_THREADS, REGISTERS, Gpu
 Refuse = Callable[[str], None]
 """Ends the check with this message. Outside a check it returns."""
 _VERSIONS = {"cuda": {"cuda": "13.0", "hip": None}, "hip": {"cuda": None, "hip": "7.0"}}
-_UNKNOWN_PROPERTIES = frozenset(
-    ["uuid", "clock_rate", "memory_clock_rate", "memory_bus_width"]
-    + [f"pci_{it}_id" for it in ("bus", "device", "domain")]
-)
 
 
 def gpu_of(arch: str) -> Gpu:
@@ -52,6 +49,13 @@ def properties(arch: str) -> SimpleNamespace:
         max_threads_per_multi_processor=gpu.resident_threads,
         total_memory=24 << 30,
         L2_cache_size=gpu.l2_mib << 20,
+        clock_rate=1000 * gpu.speeds[0],
+        memory_clock_rate=1000 * gpu.speeds[1],
+        memory_bus_width=gpu.speeds[2],
+        uuid=UUID(int=capability),
+        pci_bus_id=0,
+        pci_device_id=0,
+        pci_domain_id=0,
         is_integrated=0,
         is_multi_gpu_board=0,
         warp_size=64 if is_amd else 32,
@@ -75,14 +79,8 @@ def _or_refusing(function: FunctionType, refuse: Refuse, *args: Any, **kwargs: A
         raise
 
 
-def _queries(arch: str, refuse: Refuse) -> list[Patch]:
-    class Properties(SimpleNamespace):
-        def __getattr__(self, name: str) -> Any:
-            if name in _UNKNOWN_PROPERTIES:
-                refuse(f"the device's `{name}` is not modelled")
-            raise AttributeError(name)
-
-    gpu = Properties(**vars(properties(arch)))
+def _queries(arch: str) -> list[Patch]:
+    gpu = properties(arch)
     answers: dict[object, dict[str, object]] = {
         torch.cuda: {
             "is_available": True,
@@ -128,6 +126,6 @@ def stand_ins(arch: str, refuse: Refuse) -> list[Patch]:
     ]
     return [
         *rest,
-        *_queries(arch, refuse),
+        *_queries(arch),
         *((torch.cuda, name, placement.seed_gpu) for name in ("manual_seed", "manual_seed_all")),
     ]

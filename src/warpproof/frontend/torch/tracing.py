@@ -1,43 +1,29 @@
 """Runs PyTorch's operators on shadows, by a rule of ours or else by PyTorch's decomposition."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from warpproof.findings import Stop
 from warpproof.frontend.torch import marks, overlaps, placement
-from warpproof.frontend.torch.elements import Elements, Values, compute_type
+from warpproof.frontend.torch.decomposing import Kwargs
 from warpproof.frontend.torch.fake_cuda import FakeCudaMode
-from warpproof.frontend.torch.heap import require_small, spend, type_of
+from warpproof.frontend.torch.heap import require_small, spend
+from warpproof.frontend.torch.indexed import MOVING, STORING, Indexing
 from warpproof.frontend.torch.likeness import (
     Operator,
-    hollow,
-    laid_out_as,
-    large_likeness,
-    likeness,
     tensors_in,
 )
 from warpproof.frontend.torch.rules.attention import attention
-from warpproof.frontend.torch.rules.indexing import CHOSEN, DECOMPOSITIONS, put_where
-from warpproof.frontend.torch.rules.symbolic_index import MOST_CHOICES, SymbolicIndex
+from warpproof.frontend.torch.rules.indexing import DECOMPOSITIONS
 from warpproof.frontend.torch.rules.table import RULES, has_rule, rule_for
-from warpproof.frontend.torch.session import Session
 from warpproof.frontend.torch.unwritten import ALLOCATING
-from warpproof.graph.refs import is_node
-from warpproof.ir.types import Lanes
-from warpproof.runtime.budget import watched_by
 
-Function = Callable[..., Any]
-Kwargs = dict[str, Any]
 FROM_EXTENSIONS: set[str] = set()
 """The operators whose C++ we have built, and so can follow."""
 _IN_ORDER = frozenset(["clone", "_to_copy", "copy", "fill", "zero", "where", "isnan", "any"])
@@ -59,40 +45,16 @@ _LAYERS = frozenset(
 )
 """Where these are defined, their results are finite."""
 _READING = frozenset(["_local_scalar_dense", "equal", "allclose", "nonzero", "is_nonzero"])
-_MOVING: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(["cat", "flip", "repeat", "roll", "tril", "triu", "embedding"], (0,)),
-    **dict.fromkeys(["index", "_unsafe_index", "index_select", "gather", "masked_select"], (0,)),
-    **dict.fromkeys(["constant_pad_nd", "masked_scatter"], (0, 2)),
-    **dict.fromkeys(["slice_scatter", "select_scatter", "diagonal_scatter"], (0, 1)),
-}
-"""These only move values, from the operands at these positions. So they can move refs instead."""
 _SIZING = frozenset(["repeat_interleave", "bincount"])
 """The values of their first operand decide the result's size."""
-_STORING = {
-    "index_put": (0, 2),
-    "_unsafe_index_put": (0, 2),
-    "scatter": (0, 3),
-    "scatter_add": (0, 3),
-}
-"""The same, where indices may repeat."""
 
 
 def _has_kernel(operator: Operator, key: DispatchKey) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key))
 
 
-class Tracer(TorchDispatchMode):
+class Tracer(Indexing):
     """Its own work is not traced, except under `with self`."""
-
-    def __init__(self, host: Session) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.host, self.heap = host, host.heap
-        self._active: list[Operator] = []
-        """The operators being decomposed, outermost first."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # which spares its slow import
 
     def __torch_dispatch__(
         self, func: Operator, types: Any, args: Any = (), kwargs: Any = None
@@ -183,7 +145,7 @@ class Tracer(TorchDispatchMode):
             return results
         if name in _SIZING:
             return self._sized(operator, args, kwargs)
-        if name in _MOVING or name in _STORING:
+        if name in MOVING or name in STORING:
             return self._indexed(operator, name, args, kwargs)
         if has_rule(name):
             return self._computed(operator, name, args, kwargs)
@@ -244,42 +206,9 @@ class Tracer(TorchDispatchMode):
                 spend(tensor)
         return tensor
 
-    def _real(self, tensor: Tensor) -> Tensor | None:
-        real = self.heap.real(tensor)
-        return real if real is None or real is tensor else laid_out_as(tensor, real)
-
-    @contextmanager
-    def _covering(self, operator: Operator) -> Iterator[None]:
-        """PyTorch has accepted the operands, so what goes wrong now is no fault of the user's."""
-        try:
-            with watched_by(self.host.record.budget):
-                yield
-        except (Stop, MemoryError):
-            raise
-        except Exception as error:
-            raise self._not_covered(operator) from error
-
     def _list(self, operator: Operator) -> None:
         if all(_has_kernel(it, _COMPOSITE) for it in self._active):
             self.host.operators[str((*self._active, operator)[0].overloadpacket)] = None
-
-    def _not_covered(self, operator: Operator) -> Exception:
-        inner, outer = (str(it.overloadpacket) for it in (operator, (*self._active, operator)[0]))
-        within = f", which `{outer}` needs," * (outer != inner)
-        return self.host.unsupported(f"the operator `{inner}`{within} is not covered")
-
-    def _through(self, operator: Operator, function: Function, args: Any, kwargs: Kwargs) -> Any:
-        if self._active.count(operator) > 1:  # its decomposition only leads back to it
-            raise self._not_covered(next(it for it in self._active if self._active.count(it) > 1))
-        self._active.append(operator)
-        try:
-            with self:
-                result = function(*args, **kwargs)
-        finally:
-            self._active.pop()
-        if result is NotImplemented:
-            raise self._not_covered(operator)
-        return result
 
     def _custom(self, operator: Operator, args: Any, kwargs: Kwargs) -> Any:
         """An operator that is written in Python, such as a `torch.library.triton_op`."""
@@ -348,39 +277,10 @@ class Tracer(TorchDispatchMode):
         self.heap.write(target, values, self.host.location(), self._is_from_kernel([source]))
         return target
 
-    def _is_from_kernel(self, tensors: list[Tensor]) -> bool:
-        return any(map(self.heap.is_from_kernel, tensors))
-
-    def _has_computed(self, start: int) -> bool:
-        """Since the graph had this size."""
-        return self.heap.is_lazy or self.heap.graph.size > start
-
     def _marked(self, results: Any, operands: list[Tensor]) -> Any:
         for result in tensors_in(results) if self._is_from_kernel(operands) else ():
             self.heap.shadow(result).is_from_kernel = True
         return results
-
-    def _decomposed(self, operator: Operator, function: Function, args: Any, kwargs: Kwargs) -> Any:
-        """A decomposition may give other strides than the operator does, or an operand itself."""
-        likes, start = self._likeness(operator, args, kwargs), self.heap.graph.size
-        with self._covering(operator):
-            results = self._through(operator, function, args, kwargs)
-        self.host.reorders |= self._has_computed(start)
-        taken = {it.untyped_storage() for it in tensors_in((args, kwargs))}
-
-        def conformed(result: Any, like: Any) -> Any:
-            if like is None or not isinstance(result, Tensor) or result.shape != like.shape:
-                return None if like is None else result
-            storage = result.untyped_storage()
-            layouts = [(it.stride(), it.storage_offset(), it.dtype) for it in (result, like)]
-            if layouts[0] != layouts[1] or storage in taken:
-                return self._tensor(like, self.heap.values(result), [result])
-            taken.add(storage)
-            return result
-
-        if isinstance(likes, list | tuple):
-            return type(likes)([conformed(*pair) for pair in zip(results, likes)])
-        return results if operator._schema.is_mutable else conformed(results, likes)
 
     def _computed(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
         likes = self._likeness(operator, args, kwargs)
@@ -405,130 +305,3 @@ class Tracer(TorchDispatchMode):
     def _by_rule(self, name: str, likes: Any, args: Any, kwargs: Kwargs) -> Any:
         operands, options = tree_map_only(Tensor, self.heap.read, (args, kwargs))
         return rule_for(name, tensors_in(likes)[0].dtype, args)(*operands, **options)
-
-    def _likeness(self, operator: Operator, args: Any, kwargs: Kwargs) -> Any:
-        try:
-            return (large_likeness if self.heap.is_lazy else likeness)(
-                self.heap, operator, args, kwargs
-            )
-        except NotImplementedError as error:
-            raise self._not_covered(operator) from error
-
-    def _tensor(self, like: Tensor, values: Values, sources: list[Tensor]) -> Tensor:
-        result, location = hollow(like), self.host.location()
-        self.heap.allocate(result, location)
-        self.heap.write(result, values, location, is_from_kernel := self._is_from_kernel(sources))
-        is_watched = self.host.requires_kernel and not is_from_kernel
-        if is_watched and isinstance(values, Elements) and is_node(values.refs).any():
-            self.host.by_pytorch.append((values.refs.ravel(), values.type))
-        return result
-
-    def _without_values(self, name: str, args: Any) -> Callable[..., Tensor] | None:
-        """A way to index that leaves the indices symbolic, if they are and there is one."""
-        if name in CHOSEN and args[0].dim() and not (index := self.heap.read(args[2])).is_concrete:
-            values = index.possible_values()
-            return CHOSEN[name] if values and max(values) < args[0].shape[args[1]] else None
-        if name == "index_put" and args[2].numel() == 1:
-            *others, mask = args[1]
-            if not tensors_in(others) and mask is not None and mask.dtype is torch.bool:
-                return put_where
-        return None
-
-    def _by_cases(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Tensor | None:
-        """For one symbolic index. A store that does not add is undefined if two are equal."""
-        adds = name == "scatter_add" or (name.endswith("index_put") and any(args[3:4]))
-        found = [it for it in SymbolicIndex.candidates(name, args) if self._real(it.tensor) is None]
-        if len(found) != 1 or self.heap.is_lazy or (name in _STORING and not adds):
-            return None
-        (index,), positions = found, (_MOVING | _STORING)[name]
-        values = self.heap.read(index.tensor)
-        index.args = [
-            it if at in positions else tree_map_only(Tensor, self._known_or_same, it)
-            for at, it in enumerate(args)
-        ]
-        index.args = index.given(torch.zeros(values.shape, dtype=torch.long))
-        like = self._likeness(operator, index.args, kwargs)
-        if not (values.refs.size and like.numel()):
-            return None
-        with self._covering(operator):
-            spread = index.spread(values)
-        if spread.refs.size * index.extent > MOST_CHOICES:
-            return None
-        is_picked = max(values.possible_values() or [index.extent]) < index.extent
-        if not (is_picked or self.host.admits_index(values.refs, index.extent)):
-            return None
-        sources, base = tensors_in([args[at] for at in positions]), self.heap.read(args[0])
-        with self._covering(operator):
-            result = base.to(compute_type(base.type)) if adds else None
-            for value in range(index.extent):
-                given, is_it = index.constant(value), spread.equals(value)
-                if result is not None and adds:
-                    at, addends = self._places(name, given)
-                    result = result.add_at(at, is_it.choose(addends.to(result.type), 0))
-                    self.host.reorders = True
-                    continue
-                moved = base.with_refs(
-                    operator(torch.from_numpy(base.refs), *given[1:], **kwargs).numpy()
-                )
-                result = moved if result is None else is_it.choose(moved, result)
-            assert result is not None
-            return self._tensor(like, result, sources)
-
-    def _known_or_same(self, tensor: Tensor) -> Tensor:
-        return real if (real := self._real(tensor)) is not None else tensor
-
-    def _indexed(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
-        if "reduce" in kwargs:
-            raise self._not_covered(operator)
-        if function := self._without_values(name, args):
-            return self._decomposed(operator, function, args, kwargs)
-        if (chosen := self._by_cases(operator, name, args, kwargs)) is not None:
-            return chosen
-        positions = (_MOVING | _STORING)[name]
-        sources = tensors_in([args[at] for at in positions if at < len(args)])
-        known = partial(tree_map_only, Tensor, self.host.values_of)
-        given = [it if at in positions else known(it) for at, it in enumerate(args)]
-        like = self._likeness(operator, given, kwargs)
-        zero = Elements(self.heap.graph, np.zeros((), np.int64), type_of(like.dtype))
-
-        def refs(operand: Any) -> Any:
-            if isinstance(operand, Tensor):
-                return torch.from_numpy(self.heap.read(operand).to(zero.type).refs)
-            return (
-                list(map(refs, operand))
-                if isinstance(operand, list | tuple)
-                else int(zero.like(operand).refs)
-            )
-
-        with self._covering(operator):
-            if name in _STORING:
-                return self._tensor(like, self._stored(name, given), sources)
-            operands = [refs(it) if at in positions else it for at, it in enumerate(given)]
-            moved = operator(*operands, **kwargs)
-            return self._tensor(like, zero.with_refs(moved.numpy()), sources)
-
-    def _places(self, name: str, given: list[Any]) -> tuple[Lanes, Elements]:
-        """The flat position of each value that is stored, and those values."""
-        base, source = self.heap.read(given[0]), given[_STORING[name][1]]
-        values = self.heap.read(source) if isinstance(source, Tensor) else base.like(source)
-        places = torch.arange(given[0].numel()).view(base.shape)
-        if name.startswith("scatter"):
-            at = places.gather(given[1], given[2]).numpy()
-            values = values[tuple(map(slice, at.shape[: len(values.shape)]))]
-        else:
-            at = torch.ops.aten.index(places, given[1]).numpy()
-        refs = np.broadcast_to(values.refs, (1,) * len(values.shape) + at.shape).reshape(at.shape)
-        return at, values.with_refs(refs)
-
-    def _stored(self, name: str, given: list[Any]) -> Elements:
-        base = self.heap.read(given[0])
-        if name.startswith("scatter") and not given[2].numel():
-            return base
-        at, values = self._places(name, given)
-        if name == "scatter_add" or (name.endswith("index_put") and any(given[3:4])):
-            self.host.reorders = True
-            return base.to(compute_type(base.type)).add_at(at, values)
-        base.refs.flat[at.ravel()] = values.refs.ravel()
-        if (base.refs.flat[at.ravel()] != values.refs.ravel()).any():
-            raise self.host.unsupported("an index repeats, and a GPU may store either value")
-        return base

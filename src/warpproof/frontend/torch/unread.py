@@ -1,10 +1,11 @@
-"""What `item()` gives for a symbolic f32, which host code may only hand on to C++ and its kernels.
+"""What `item()` gives for a symbolic f32, which host code may only compare, or hand on to C++.
 
 C++ gets a signalling NaN that names it, so arithmetic and comparisons trap. Only a change of sign
 does not. That shows on one of two calls, since they get NaNs of opposite signs.
 """
 
 from collections.abc import Callable
+from functools import partialmethod
 from typing import NoReturn
 
 import numpy as np
@@ -13,8 +14,7 @@ from warpproof.findings import Stop
 from warpproof.ir.types import Lanes
 
 _TAG, _TAG_MASK, MOST = 0x7F9A0000, 0x7FBF0000, 1 << 16
-_USES = """bool float int index complex abs neg pos round trunc floor ceil format hash array
-    eq ne lt le gt ge"""
+_USES = """float int index complex abs neg pos round trunc floor ceil format hash array"""
 _ARITHMETIC = "add sub mul truediv floordiv mod pow"
 
 
@@ -26,10 +26,32 @@ class Unread:
         is_negative: bool,
         refusal: Stop,
         abort: Callable[[Stop], BaseException],
+        compare: Callable[[str, float, bool], bool],
     ) -> None:
         self.ref, self.refusal, self._abort = ref, refusal, abort
         self.bits = _TAG | number | is_negative << 31
-        self.is_handed_on = False
+        self._compare = compare
+        self.is_handed_on = self._is_compared = False
+
+    @property
+    def is_used(self) -> bool:
+        """One that is not may have gone where we cannot see it."""
+        return self.is_handed_on or self._is_compared
+
+    def _test(self, name: str, is_swapped: bool, other: object) -> bool:
+        if not isinstance(other, int | float):
+            self._refuse()
+        self._is_compared = True
+        return self._compare(name, other, is_swapped)
+
+    __lt__, __gt__ = partialmethod(_test, "lt", False), partialmethod(_test, "lt", True)
+    __le__, __ge__ = partialmethod(_test, "le", False), partialmethod(_test, "le", True)
+
+    def __eq__(self, other: object) -> bool:
+        return self._test("eq", False, other)
+
+    def __bool__(self) -> bool:
+        return self != 0
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise self._abort(self.refusal)

@@ -64,6 +64,9 @@ class _Driver:
             "max_num_regs": self.gpu.regs_per_multiprocessor,
             "multiprocessor_count": self.gpu.multi_processor_count,
             "warpSize": self.gpu.warp_size,
+            "sm_clock_rate": self.gpu.clock_rate,
+            "mem_clock_rate": self.gpu.memory_clock_rate,
+            "mem_bus_width": self.gpu.memory_bus_width,
         }
 
     def launcher_cls(self, *_: object) -> None:

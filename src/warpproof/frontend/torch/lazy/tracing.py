@@ -8,13 +8,14 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._pytree import tree_map_only
 
+from warpproof.frontend.torch.decomposing import Kwargs
 from warpproof.frontend.torch.heap import MAX_ELEMENTS, type_of
 from warpproof.frontend.torch.lazy.heap import LazyHeap, needs_every_element
 from warpproof.frontend.torch.lazy.operators import POINTWISE_RULES, Call, Result
 from warpproof.frontend.torch.likeness import Operator, hollow, on_meta, tensors_in
 from warpproof.frontend.torch.rules.operators import COMPARISONS, POINTWISE
 from warpproof.frontend.torch.rules.table import rule_for
-from warpproof.frontend.torch.tracing import Kwargs, Tracer
+from warpproof.frontend.torch.tracing import Tracer
 from warpproof.frontend.torch.unwritten import ALLOCATING
 from warpproof.tiles.nodes import Layout, View
 

@@ -1,6 +1,6 @@
 """Decompositions of our own: mostly indexing, by operators that need no index's value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -19,16 +19,20 @@ def _gather(x: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
     return result
 
 
+def _slices(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """For each slice of a scatter: the part of `x` in its reach, where it stores, and what."""
+    part = _narrowed(x, index, dim := dim % x.dim())
+    positions = torch.arange(x.shape[dim]).view(-1, *[1] * (x.dim() - dim - 1))
+    for at, values in zip(index.split(1, dim), _narrowed(source, index).split(1, dim)):
+        yield part, at == positions, values
+
+
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, adds: bool = False) -> Tensor:
     if not isinstance(source, Tensor):
         source = torch.full(index.shape, source, dtype=x.dtype)
     elif index.shape[dim] > 1 and not adds:  # two might be stored in one place
         raise NotImplementedError
-    result, dim = x.clone(), dim % x.dim()
-    part = _narrowed(result, index, dim)
-    positions = torch.arange(x.shape[dim]).view(-1, *[1] * (x.dim() - dim - 1))
-    for at, values in zip(index.split(1, dim), _narrowed(source, index).split(1, dim)):
-        is_here = at == positions
+    for part, is_here, values in _slices(result := x.clone(), dim, index, source):
         part.copy_(part + values.where(is_here, 0) if adds else values.where(is_here, part))
     return result
 
@@ -84,13 +88,10 @@ def _scatter_reduce(
             total = total.div((counts + include_self).clamp(min=1), rounding_mode=rounding)
         return total if include_self else total.where(counts > 0, x)
     combine = {"amax": torch.maximum, "amin": torch.minimum, "prod": torch.mul}[reduce]
-    result, dim = x.clone(), dim % x.dim()
-    part = _narrowed(result, index, dim)
-    positions = torch.arange(x.shape[dim]).view(-1, *[1] * (x.dim() - dim - 1))
-    has_some = torch.full(part.shape, include_self)
-    for at, values in zip(index.split(1, dim), _narrowed(source, index).split(1, dim)):
-        part.copy_(combine(part, values).where(has_some, values).where(at == positions, part))
-        has_some = has_some if include_self else has_some | (at == positions)
+    has_some = torch.tensor(include_self)
+    for part, is_here, values in _slices(result := x.clone(), dim, index, source):
+        part.copy_(combine(part, values).where(has_some, values).where(is_here, part))
+        has_some = has_some if include_self else has_some | is_here
     return result
 
 
