@@ -35,6 +35,7 @@ from warpproof.runtime.budget import Budget
 UNKNOWN_SIGN, NONNEGATIVE, POSITIVE = 0, 1, 2
 MOST_WORK = 6_000_000
 """Terms that one product, or one test for zero, may touch."""
+_FEWEST_SPLIT = 64
 _COST_OF_A_POWER, _COST_OF_UNFOLDING = 100, 15
 
 
@@ -185,6 +186,9 @@ class Atoms:
                     continue
                 self.patience -= _COST_OF_UNFOLDING * len(poly)
                 self.spend(len(poly))
+                if len(poly) > _FEWEST_SPLIT and (groups := self._by_exponentials(poly)):
+                    pending += groups
+                    continue
                 atom = self._newest_defined(poly)
                 if atom is None or self.work > limit:
                     return False
@@ -192,6 +196,15 @@ class Atoms:
         except TooLarge:
             return False
         return True
+
+    def _by_exponentials(self, poly: Polynomial) -> list[Polynomial]:
+        """Its terms for each key of a softmax, if each group looks zero by itself."""
+        groups: dict[Monomial, Polynomial] = {}
+        for monomial, coefficient in poly.items():
+            weight = frozenset(it for it in monomial if self.is_exponential(it[0]))
+            groups.setdefault(weight, {})[monomial] = coefficient
+        parts = sorted(groups.values(), key=len)
+        return parts if len(parts) > 1 and all(map(self._looks_zero, parts)) else []
 
     def _newest_defined(self, poly: Polynomial) -> int | None:
         atoms = {atom for monomial in poly for atom, _ in monomial if atom >= 0}

@@ -32,6 +32,9 @@ _TO_INTEGRAL = {
 }
 
 
+_is_missing = partial(operator.is_, None)
+
+
 def _dot(*operands: Number) -> Number:
     length = len(operands) // 2
     return sum(map(operator.mul, operands[:length], operands[length:]), operands[-1])
@@ -197,7 +200,7 @@ class Evaluation:
                 if op.name == "select":
                     values[ref] = None if given[0] is None else given[2 - given[0]]
                     continue
-                if None in given:
+                if any(map(_is_missing, given)):  # `in` would compare, which is slow for `mpfr`
                     decisive = {"and": 0, "or": op.type.mask}.get(op.name)
                     values[ref] = decisive if decisive in given else None
                     continue

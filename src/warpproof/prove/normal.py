@@ -192,7 +192,7 @@ class Normaliser:
                 self._squares or (len(operands) > 1 and operands[0] == operands[1])
             ):
                 self._track_squares(ref, op, operands, form)
-            if joints and type(form) is dict and len(form) > 1 and ref in joints:
+            if joints and type(form) is dict and len(form) > 1 and ref in joints and ref not in roots:
                 form = algebra.named(form)
             elif type(form) is dict and len(form) > LONG and uses[ref] > 1 and op.type.is_float:
                 form = algebra.short(form)

@@ -147,7 +147,7 @@ class Prover(Spreading):
         if not (used := dict(self._offered) if self._has_picked_by_readings else by.readings):
             return None
         # Elements made of the same operations and constants are sampled once.
-        kinds = frozenset((op, max((0, *operands))) for _, op, operands in by.latest)
+        kinds = frozenset((op.name, op.type, max((0, *refs))) for _, op, refs in by.latest)
         if len(self.readings) < len(used) or kinds not in self._sampled:
             if self.search(reference, candidate, type).readings_matter():
                 what = literals.describe(used)

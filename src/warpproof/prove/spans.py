@@ -59,6 +59,8 @@ def _varying(low: int, high: int) -> int:
 def _on_bits(op: Operation, spans: list[tuple[int, int]]) -> Span:
     """None unless the operation wraps or works bit by bit."""
     (a, b), (c, d) = spans[0], spans[-1]
+    if op.name == "and" and c == d and not _varying(a, b) & ~c:
+        return a & c, b & c
     if op.name in ("and", "or", "xor"):
         varying = _varying(a, b) | _varying(c, d)
         varying &= (a | _varying(a, b)) & (c | _varying(c, d)) if op.name == "and" else -1

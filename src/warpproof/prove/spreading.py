@@ -14,6 +14,7 @@ from warpproof.runtime.budget import Budget
 _SPARSEST_ROW = 4
 """Where transfers closed more of a row than this to each proof, they will do for the next too."""
 _FEWEST_FOR_PATTERNS, _TRIES_WITHOUT_PATTERNS = 16, 2
+_MISSES_FORGIVEN = 8
 _CHEAPEST_ALONE = 10
 """A proof that is so many times cheaper than its row's first is best transferred with the row."""
 
@@ -37,6 +38,8 @@ class Spreading(ABC):
         self._work = 0
         """What the last goal cost."""
         self._tries_without_patterns = _TRIES_WITHOUT_PATTERNS
+        self._misses = 0
+        """The transfers since the last that closed a goal. Each costs the next more credit."""
         self._edition = 0
         """It changes when the graph's nodes are edited."""
 
@@ -151,7 +154,8 @@ class Spreading(ABC):
             more, other = close(Template(self.graph, roots, len(runs)), runs)
             self._tries_without_patterns -= more < 0
             saved, step = saved + more, min(step, other) or step or other
-        return saved, step
+        self._misses = 0 if step else self._misses + 1
+        return saved * (1 + self._misses // _MISSES_FORGIVEN), step
 
 
 def _next_open(is_open: Lanes, position: int) -> int:

@@ -29,7 +29,7 @@ Program = tuple[tuple[Operation, tuple[int | Span, ...]], ...]
 Tables = dict[Hashable, Table | None]
 
 _MOST_NODES, _MOST_PARTS = 200, 40_000
-_PROBES = (0.0737, 0.613, 1.377, 3.21, 37.1)
+_PROBES = (0.0737, 0.613, 1.377, 3.21, 37.1, 2.1e6, 5.5e6, 3.3e7, 5.5e8)
 _PICKING = ("min", "max", "select", "abs", "neg")
 
 
@@ -49,7 +49,8 @@ def _span(program: Program, type: Type, first: int, last: int) -> Span:
 
 
 def _looks_smooth(program: Program, type: Type) -> bool:
-    places = (floats.encode_one(sign * it, type) for it in _PROBES for sign in (1, -1))
+    probes = (it for it in _PROBES if it < floats.largest(type))
+    places = (floats.encode_one(sign * it, type) for it in probes for sign in (1, -1))
     moves = [_span(program, type, it, it) != _span(program, type, it + 1, it + 1) for it in places]
     return sum(moves) > 2
 
@@ -153,6 +154,10 @@ class Stairs:
                 return None
             else:
                 middle = last & -1 << (first ^ last).bit_length() - 1
+                # A scale has its step at the same place in each binade.
+                guess = steps[-1][0] + (1 << type.precision - 1) if steps else 0
+                is_in_binade = not (first ^ last) >> type.precision - 1
+                middle = guess if is_in_binade and first < guess <= last else middle
                 parts += [(middle, last), (first, middle - 1)]
         return None
 

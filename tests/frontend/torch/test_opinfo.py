@@ -3,6 +3,7 @@
 `OPINFO_SAMPLES=5 OPINFO_SEED=7 pytest -k test_opinfo` takes every operator, and other inputs.
 """
 
+from unittest.mock import patch
 import os
 import random
 import re
@@ -46,7 +47,8 @@ LAID_OUT_FOR_A_GPU = ("scaled_dot_product_attention",)
 
 @pytest.fixture(scope="module")
 def operators():
-    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+    flags_stay_free = patch.object(torch.backends, "disable_global_flags")
+    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]), flags_stay_free:
         from torch.testing._internal.common_methods_invocations import op_db
     settings.load_profile(PROFILE)  # that import loads one of PyTorch's own
 

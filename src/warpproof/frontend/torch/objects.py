@@ -1,5 +1,6 @@
 """Finds the tensors in an argument or a result: in containers, dataclasses and other objects."""
 
+from warpproof.frontend.torch.masked import Selected
 import copy
 import inspect
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from warpproof.frontend.torch.numpy_arrays import NumpyArray
 
 Change = Callable[[str, Any], Any]
 """From a leaf's name and value to what takes its place."""
-_OPAQUE = (Tensor, np.ndarray, NumpyArray, type, ModuleType, Enum)
+_OPAQUE = (Tensor, np.ndarray, NumpyArray, Selected, type, ModuleType, Enum)
 _TABLES_OF_A_MODULE = ("_parameters", "_buffers", "_modules")
 
 
