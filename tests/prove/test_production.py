@@ -107,3 +107,26 @@ def test_a_formula_shows_sums_over_ranges():
         "reference": "sum(a[0,i] * b[i,0] for i in range(9))",
         "candidate": "sum(a[0,1+i] * b[1+i,0] for i in range(8))",
     }
+
+
+@pytest.mark.parametrize(("skipped", "expected"), [(None, "equivalent"), (7, "different")])
+def test_a_chunked_recurrence_meets_the_plain_one(skipped, expected):
+    def plain(keys, values):
+        state, rows = torch.zeros(3), []
+        for key, value in zip(keys, values):
+            state = state + key * (value - key @ state)
+            rows.append(state.sum())
+        return torch.stack(rows)
+
+    def chunked(keys, values):
+        state, rows = torch.zeros(3), []
+        for k, v in zip(keys.split(8), values.split(8)):
+            inverse = -(k @ k.T).tril(-1)
+            for at in (it for it in range(1, 8) if it != skipped):
+                inverse[at, :at] += inverse[at].clone() @ inverse[:, :at].clone()
+            updates = (inverse + torch.eye(8)) @ (v - k @ state)
+            rows.append(state.sum() + k.sum(1).expand(8, 8).tril() @ updates)
+            state = state + k.T @ updates
+        return torch.cat(rows)
+
+    assert verdict(plain, chunked, torch.empty(16, 3), torch.empty(16)) == expected

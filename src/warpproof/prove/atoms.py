@@ -19,6 +19,7 @@ from typing import Any
 from msgspec import Struct
 
 from warpproof.prove.polynomial import (
+    UNIT,
     Frozen,
     Monomial,
     Polynomial,
@@ -179,16 +180,14 @@ class Atoms:
         """
         if poly and not self._may_be_zero(poly):
             return False
-        pending, limit = [poly], self.work + MOST_WORK
+        groups = self._by_exponentials(poly) if len(poly) > _FEWEST_SPLIT else []
+        pending, limit = groups or [poly], self.work + MOST_WORK
         try:
             while pending:
                 if not (poly := pending.pop()):
                     continue
                 self.patience -= _COST_OF_UNFOLDING * len(poly)
                 self.spend(len(poly))
-                if len(poly) > _FEWEST_SPLIT and (groups := self._by_exponentials(poly)):
-                    pending += groups
-                    continue
                 atom = self._newest_defined(poly)
                 if atom is None or self.work > limit:
                     return False
@@ -207,7 +206,7 @@ class Atoms:
         return parts if len(parts) > 1 and all(map(self._looks_zero, parts)) else []
 
     def _newest_defined(self, poly: Polynomial) -> int | None:
-        atoms = {atom for monomial in poly for atom, _ in monomial if atom >= 0}
+        atoms = {atom for atom, _ in UNIT.union(*poly) if atom >= 0}
         for atom in sorted(atoms, reverse=True):
             kind = self.table[atom].kind
             if kind in ("sum", "root") or (
@@ -224,12 +223,11 @@ class Atoms:
 
     def _without(self, poly: Polynomial, atom: int, everywhere: bool) -> list[Polynomial]:
         """Polynomials free of the atom such that, if all are zero, so is `it`."""
-        parts: dict[Any, Polynomial] = {}
-        for monomial, coefficient in poly.items():
-            power = dict(monomial).get(atom, 0)
-            parts.setdefault(power, {})[monomial - {(atom, power)} if power else monomial] = (
-                coefficient
-            )
+        parts: dict[Any, Polynomial] = {0: dict(poly)}
+        for factor in [it for it in UNIT.union(*poly) if it[0] == atom]:
+            having, own = [it for it in poly if factor in it], frozenset([factor])
+            parts[factor[1]] = {it - own: parts[0].pop(it) for it in having}
+        parts = {power: part for power, part in parts.items() if part}
         if len(parts) == 1 or all(map(self._looks_zero, sorted(parts.values(), key=len))):
             return list(parts.values())
         kind, key = self.table[atom].kind, self.table[atom].key
@@ -254,5 +252,8 @@ class Atoms:
         totals: list[Polynomial] = [{} for _ in range(step)]
         for power in range(int(max(parts)), int(lowest) - 1, -1):
             at = (power - int(lowest)) % step
-            totals[at] = accumulate(self.product(totals[at], dict(key)), parts.get(power, {}))
+            small, large = sorted(
+                [self.product(totals[at], dict(key)), parts.get(power, {})], key=len
+            )
+            totals[at] = accumulate(large, small)
         return totals

@@ -5,6 +5,7 @@ of the step before, and nothing is multiplied out. Samples only say where; a nam
 """
 
 import random
+from collections import defaultdict
 from collections.abc import Hashable
 from functools import partial
 
@@ -25,6 +26,7 @@ class Joints:
         self.terms = terms
         self._sample = Evaluation(terms.graph.sources, inputs, partial(as_read, readings))
         self.looks: dict[int, Hashable] = {}
+        self.nodes: dict[Hashable, list[int]] = defaultdict(list)
         self._seen: tuple[set[Hashable], ...] = set(), set()
 
     def extend(self, reference: int, candidate: int) -> None:
@@ -34,6 +36,7 @@ class Joints:
             for ref, op, _ in order:
                 if op.type.is_float and values[ref]:
                     seen.add(self.looks.setdefault(ref, gmpy2.mpfr(values[ref], _BITS_COMPARED)))
+                    self.nodes[self.looks[ref]].append(ref)
 
     def __contains__(self, ref: int) -> bool:
         look = self.looks.get(ref)

@@ -1,7 +1,7 @@
 """Brings values of the graph to normal form, and remembers what may be needed again."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from gmpy2 import mpq
 from msgspec import Struct
@@ -75,6 +75,7 @@ class Normaliser:
         self.codes: Codes | None = None
         self.stairs: Stairs | None = None
         self.pick: Callable[[int], Pick | None] | None = None
+        self._names: dict[Hashable, Polynomial] = {}
         self._picks: dict[int, Pick] = {}
         self._constants: dict[tuple[int, Type], Settled] = {}
         self._reciprocals: dict[int, tuple[Polynomial, Conditions]] = {}
@@ -94,7 +95,7 @@ class Normaliser:
             self.joints.extend(reference, candidate)
         if self.stairs:
             self.stairs.extend(reference, candidate)
-        self._normalise([candidate, reference])
+        self._normalise([reference, candidate] if self.joints else [candidate, reference])
         given, wanted = self._needs_of(reference, type), self._needs_of(candidate, type)
         if NEVER in given:
             return may_be_vacuous
@@ -192,8 +193,8 @@ class Normaliser:
                 self._squares or (len(operands) > 1 and operands[0] == operands[1])
             ):
                 self._track_squares(ref, op, operands, form)
-            if joints and type(form) is dict and len(form) > 1 and ref in joints and ref not in roots:
-                form = algebra.named(form)
+            if joints and type(form) is dict and ref in joints and ref not in roots:
+                form = self._joined(joints, ref, form)
             elif type(form) is dict and len(form) > LONG and uses[ref] > 1 and op.type.is_float:
                 form = algebra.short(form)
             values[ref] = form
@@ -214,6 +215,17 @@ class Normaliser:
         forms = (self._settled(it, F64) if it < 0 else None for it in self._picks[ref].values)
         signs = (self.algebra.sign(it) if isinstance(it, dict) else 0 for it in forms)
         return variable(self.algebra.atom("pick", ref, min(signs, default=0)))
+
+    def _joined(self, joints: Joints, ref: int, form: Polynomial) -> Polynomial:
+        """The name that the first value of this look got, if this one is proved equal to it."""
+        algebra, look = self.algebra, joints.looks[ref]
+        earlier = (self.values.get(it) for it in joints.nodes[look])
+        first = self._names.get(look) or next((it for it in earlier if type(it) is dict), None)
+        if first and (first == form or algebra.is_zero(difference(form, first), everywhere=True)):
+            return dict(first)
+        form = algebra.named(form) if len(form) > 1 else form
+        self._names.setdefault(look, dict(form))
+        return form
 
     def _climbed(self, stairs: Stairs, ref: int, argument: int) -> Polynomial:
         self._transient.discard(argument)

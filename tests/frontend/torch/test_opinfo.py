@@ -3,12 +3,12 @@
 `OPINFO_SAMPLES=5 OPINFO_SEED=7 pytest -k test_opinfo` takes every operator, and other inputs.
 """
 
-from unittest.mock import patch
 import os
 import random
 import re
 import warnings
 from itertools import islice
+from unittest.mock import patch
 
 import pytest
 import torch

@@ -1,6 +1,5 @@
 """Finds the tensors in an argument or a result: in containers, dataclasses and other objects."""
 
-from warpproof.frontend.torch.masked import Selected
 import copy
 import inspect
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from torch.nn import Parameter
 from torch.utils._pytree import KeyPath, tree_flatten_with_path, tree_leaves, tree_unflatten
 
 from warpproof.findings import Stop
+from warpproof.frontend.torch.masked import Selected
 from warpproof.frontend.torch.numpy_arrays import NumpyArray
 
 Change = Callable[[str, Any], Any]
