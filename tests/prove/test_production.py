@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 import warpproof as wp
 
@@ -130,3 +132,57 @@ def test_a_chunked_recurrence_meets_the_plain_one(skipped, expected):
         return torch.cat(rows)
 
     assert verdict(plain, chunked, torch.empty(16, 3), torch.empty(16)) == expected
+
+
+@triton.jit
+def int8_product(a, b, c):
+    rows, depth = tl.arange(0, 16)[:, None], tl.arange(0, 32)[None, :]
+    product = tl.dot(tl.load(a + rows * 32 + depth), tl.load(b + rows * 32 + depth).T)
+    tl.store(c + rows * 16 + rows.T, product)
+
+
+@pytest.mark.parametrize(
+    ("reference", "expected"),
+    [
+        (lambda a, b: a.float() @ b.float().T, "equivalent"),
+        (lambda a, b: torch._int_mm(a, b.T).float(), "equivalent"),
+        (lambda a, b: (a.long()[:, None] * b.long()).sum(2).float(), "equivalent"),
+        (lambda a, b: a.view(torch.uint8).float() @ b.float().T, "different"),
+        (lambda a, b: (a.short()[:, None] * b).sum(2, dtype=torch.int16).float(), "different"),
+        (lambda a, b: torch._int_mm(a, b.T).clamp(max=2**19 - 1).float(), "not proved"),
+    ],
+)
+def test_an_int8_product_does_not_wrap(reference, expected):
+    def candidate(a, b):
+        int8_product[(1,)](a, b, c := a.new_empty(16, 16, dtype=torch.float32))
+        return c
+
+    examples = [torch.zeros(16, 32, dtype=torch.int8) for _ in "ab"]
+    found = wp.compare(reference, candidate, *examples, mode="reals", timeout=3).verdict
+    assert found == expected or (expected == "not proved" and found in ("different", "unknown"))
+
+
+@triton.jit
+def scale_in_place(x, flags):
+    at = tl.arange(0, 8)
+    values = tl.load(x + at, tl.load(flags) > 0, 0)
+    tl.store(x + at, values * 2)
+
+
+def test_a_spare_threads_masked_load_is_no_race():
+    def candidate(x, flags):
+        scale_in_place[(1,)](x, flags)
+
+    assert wp.analyze(candidate, torch.empty(8), torch.empty(1)).verdict == "clean"
+
+
+@pytest.mark.parametrize(("power", "expected"), [(1, "equivalent"), (2, "different")])
+def test_a_scaled_product_as_the_reference(power, expected):
+    def reference(a, b, rows, columns):
+        return torch._scaled_mm(a, b.T, rows, columns, out_dtype=torch.float32)
+
+    def candidate(a, b, rows, columns):
+        return (a.float() * rows) @ (b.float().T * columns**power)
+
+    a, b = (torch.zeros(16, 16).to(torch.float8_e4m3fn) for _ in "ab")
+    assert verdict(reference, candidate, a, b, torch.ones(16, 1), torch.ones(1, 16)) == expected

@@ -32,6 +32,7 @@ from warpproof.prove.polynomial import (
     scaled,
     variable,
 )
+from warpproof.prove.wholes import as_whole
 
 
 class Extended(Struct, frozen=True):
@@ -117,12 +118,19 @@ class Forms:
                 return self.indicator(value, op.type)
             if (bits := as_constant(value)) is not None:
                 return constant(type.signed_value(bits))
-            sign = 0 if type.is_signed else NONNEGATIVE
-            return variable(algebra.atom("real", (type, freeze(value)), sign))
+            if (whole := as_whole(algebra, value, type)) is None:
+                return variable(self._as_real(type, freeze(value)))
+            return {
+                frozenset((self._as_real(*algebra.table[atom].key), n) for atom, n in term): factor
+                for term, factor in whole.poly.items()
+            }
         atom = self.opaque(op, [operand])
         if op.name == "bitcast" and op.type.is_float:
             algebra.needs.add(("finite", atom))
         return variable(atom)
+
+    def _as_real(self, type: Type, value: Frozen) -> int:
+        return self.algebra.atom("real", (type, value), 0 if type.is_signed else NONNEGATIVE)
 
     def _narrowest(self, type: Type, value: Polynomial) -> tuple[Type, Polynomial]:
         """The same number, from before it was extended."""
@@ -132,8 +140,8 @@ class Forms:
         if single and kind == "indicator" and type.bits > 1:
             return PRED, dict(self.algebra.table[single[0]].key[1])
         if single and kind == "extended":
-            bits, inner, key = self.algebra.table[single[0]].key
-            if bits >= type.bits > inner.bits and (type.is_signed or not inner.is_signed):
+            inner, key = self.algebra.table[single[0]].key
+            if type.bits > inner.bits and (type.is_signed or not inner.is_signed):
                 return inner, dict(key)
         return type, value
 
@@ -160,7 +168,9 @@ class Forms:
             type, value = self._narrowest(op.operands[0], first)
             if type is PRED:
                 return self.indicator(value, op.type)
-            return variable(algebra.atom("extended", (op.type.bits, type, freeze(value))))
+            if whole := as_whole(algebra, value, type):
+                return whole.poly
+            return variable(algebra.atom("extended", (type, freeze(value))))
         if name == "eq" and known[1] in (0, 1):  # a truth that was stored as a number
             type, truth = self._narrowest(op.operands[0], first)
             if type is PRED and op.operands[0] is not PRED:
@@ -258,6 +268,11 @@ class Forms:
             return constant(number)
         if type is PRED and name != "xor" and any(it ^ {(UNIT, 1)} in members for it in members):
             return constant(int(name == "or"))  # a truth and its negation
+        if name in ("min", "max") and len(members) == 1:  # a saturation that cannot happen
+            whole, limit = as_whole(self.algebra, dict(*members), type), type.signed_value(number)
+            limit = limit if type.is_signed else number
+            if whole and (whole.most <= limit if name == "min" else limit <= whole.least):
+                return dict(*members)
         is_complement = name == "xor" and number == most
         members |= set() if number == neutral or is_complement else {freeze(constant(number))}
         if len(members) == 1:

@@ -351,8 +351,22 @@ class _Accesses:
     def _report_certain(self, first: Lanes, second: Lanes) -> None:
         """Takes unordered pairs that conflict whatever their values are."""
         certain = (self.condition[first] == 1) & (self.condition[second] == 1)
-        certain &= self._may_conflict(first, second)
-        pairs = np.array([first[certain], second[certain]])
+        self._report(*np.array([first, second])[:, certain & self._may_conflict(first, second)])
+        if isinstance(self.storage, Paged) and not certain.all():
+            # A spare thread's load may have a mask that depends on the inputs.
+            one, other = first[~certain], second[~certain]
+            reads = np.where(self.only_reads[one], one, other)
+            writes = one + other - reads
+            is_implied = self.condition[writes] == 1
+            is_implied |= self.record.shapes.are_alike(
+                self.condition[reads], self.condition[writes]
+            )
+            chosen = is_implied & self._may_conflict(one, other) & (self.only_reads[reads] == 1)
+            if chosen.any() and self._are_spare(reads[chosen], writes[chosen]):
+                self._report(one[chosen], other[chosen])
+
+    def _report(self, first: Lanes, second: Lanes) -> None:
+        pairs = np.array([first, second])
         if not len(reads := np.where(self.only_reads[pairs[0]], pairs[0], pairs[1])):
             return
         finding = self._finding(*pairs[:, np.argmin(self.entry[pairs[1]])].tolist())

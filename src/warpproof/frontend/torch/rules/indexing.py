@@ -95,7 +95,32 @@ def _scatter_reduce(
     return result
 
 
+def _scaled_mm(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+) -> Tensor:
+    """With a scale for each operand, or for each row and column."""
+    is_whole = scale_a.numel() == scale_b.numel() == 1
+    is_by_rows = (scale_a.shape, scale_b.shape) == ((len(a), 1), (1, b.shape[1]))
+    if (
+        not (is_whole or is_by_rows)
+        or scale_a.dtype is not torch.float32
+        or scale_result is not None
+    ):
+        raise NotImplementedError
+    product = a.float() @ b.float() * scale_a * scale_b
+    return (product if bias is None else product + bias).to(out_dtype or a.dtype)
+
+
 DECOMPOSITIONS: dict[str, Callable[..., Tensor]] = {
+    "_int_mm": lambda a, b: a.int() @ b.int(),
+    "_scaled_mm": _scaled_mm,
     "scatter_reduce": _scatter_reduce,
     **{f"max_pool{rank}d_with_indices_backward": _max_pool_back(rank) for rank in (2, 3)},
     **{f"adaptive_max_pool{rank}d_backward": _max_pool_back(rank) for rank in (2, 3)},
