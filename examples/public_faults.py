@@ -59,3 +59,25 @@ def half_accumulator():
         lambda x: (x.float() * levels).half().sum(),
         torch.empty(2, dtype=torch.half),
     )
+
+
+@triton.jit
+def doubled(x, y):
+    tl.store(y + tl.arange(0, 8), 2 * tl.load(x + tl.arange(0, 8)))
+
+
+class Doubling(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        doubled[(1,)](x, y := torch.empty_like(x))
+        return y
+
+    @staticmethod
+    def backward(_, gradient):
+        """That of `y.sum()` is one element, with a stride of 0."""
+        doubled[(1,)](gradient, result := gradient.new_empty(8))
+        return result
+
+
+def expanded_gradient():
+    return wp.compare(lambda x: 2 * x, Doubling.apply, torch.empty(8), backward=True)

@@ -2,13 +2,14 @@ import pytest
 import torch
 
 import warpproof as wp
-from examples import attention_backward, public_faults
+from examples import attention_backward, chunked_delta, public_faults
 
 
 @pytest.mark.parametrize(
     ("check", "verdict"),
     [
         (public_faults.unmasked_scale, "out-of-bounds"),
+        (public_faults.expanded_gradient, "out-of-bounds"),
         (public_faults.finite_mask, "different"),
         (public_faults.plain_softplus, "unstable"),
         (public_faults.factored_gates, "unstable"),
@@ -23,3 +24,9 @@ def test_the_gradients_of_flash_attention():
     sides = attention_backward.torch_gradients, attention_backward.triton_gradients
     examples = (torch.empty(16, 16) for _ in "qkvg")
     assert wp.compare(*sides, *examples, sample=48).verdict == "equivalent"
+
+
+def test_the_chunked_delta_rule():
+    sides = chunked_delta.torch_delta, chunked_delta.triton_delta
+    examples = *(torch.empty(32, 16) for _ in "qkv"), torch.empty(32)
+    assert wp.compare(*sides, *examples, sample=96, mode="reals").verdict == "equivalent"
