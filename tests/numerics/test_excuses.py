@@ -7,14 +7,11 @@ import warpproof as wp
 
 
 def test_cancellation_of_the_candidates_own_is_not_excused():
-    def two_passes(x):
-        return x.float().var(correction=0).bfloat16()
+    def shifted(x):
+        return (x[0] + 300) - (x[1] + 300)
 
-    def one_pass(x):
-        return x.square().mean() - x.mean().square()
-
-    example = torch.empty(8, dtype=torch.bfloat16)
-    assert wp.compare(two_passes, one_pass, example).verdict == "unstable"
+    example = torch.empty(2, 8, dtype=torch.bfloat16)
+    assert wp.compare(lambda x: x[0] - x[1], shifted, example).verdict == "unstable"
 
 
 def test_an_exponent_in_a_narrow_format_is_not_excused():

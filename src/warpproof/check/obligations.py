@@ -34,10 +34,13 @@ def discharge(record: Record, prover: Prover) -> None:
         left, right, type = _goals(record, prover, obligation)
         outcome = prover.decide_all(left, right, type)
         if outcome.position is None and not (
-            obligation.values and _has_rounding(record, prover, obligation.values)
+            obligation.values and _has_rounding(record, prover, obligation.values, obligation.bits)
         ):
             # The two zeros are one real. Which of them is the greatest of several is left open.
-            if type.is_float and (record.graph.is_bitwise or not _are_picks(record, obligation)):
+            if type.is_float and (
+                record.graph.is_bitwise
+                or not _are_picks(record, obligation.values or (left, right), obligation.bits)
+            ):
                 outcome = prover.decide_all(left, right, UNSIGNED[type.bits])
             if outcome.position is None:
                 _require_with_rounding(record, prover, obligation, np.stack([left, right]), type)
@@ -109,12 +112,12 @@ def _have_one_form(record: Record, prover: Prover, values: tuple[Lanes, Lanes], 
     return all(forms.of(a, type) == forms.of(b, type) for a, b in pairs)
 
 
-def _has_rounding(record: Record, prover: Prover, values: tuple[Lanes, Lanes]) -> bool:
+def _has_rounding(record: Record, prover: Prover, values: tuple[Lanes, Lanes], bits: int) -> bool:
     """Values that are equal over the reals have the same bits only if nothing rounds.
 
     Or if they are one pick from keys that round alike.
     """
-    if not prover.has_selected:
+    if not (prover.has_selected or _are_picks(record, values, bits)):
         order = walk(record.graph.parts, np.concatenate(values).tolist())[0]
         return any(op.type.is_float for _, op, _ in order)
     orders = (walk(record.graph.parts, it.tolist())[0] for it in values)
@@ -126,7 +129,7 @@ def _has_rounding(record: Record, prover: Prover, values: tuple[Lanes, Lanes]) -
     return left != right
 
 
-def _are_picks(record: Record, obligation: Obligation) -> bool:
+def _are_picks(record: Record, values: tuple[Lanes, Lanes], bits: int) -> bool:
     """Whether both values are picked from the same keys, which are not the two zeros themselves."""
 
     def keys(root: int) -> set[int]:
@@ -140,9 +143,9 @@ def _are_picks(record: Record, obligation: Obligation) -> bool:
         return set(record.shapes.of(np.array(list(leaves))).tolist())
 
     parts = record.graph.parts
-    zeros = np.array([0, record.graph.as_ref(1 << obligation.bits - 1)])
+    zeros = np.array([0, record.graph.as_ref(1 << bits - 1)])
     literal = set(record.shapes.of(zeros).tolist())
-    pairs = set(zip(*(it.tolist() for it in obligation.values or ())))
+    pairs = set(zip(*(it.tolist() for it in values)))
     return all((own := keys(a)) == keys(b) and not literal <= own for a, b in pairs)
 
 
