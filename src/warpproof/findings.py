@@ -408,6 +408,14 @@ class Stop(Exception):
         return Report(name=name, verdict=verdict, summary=str(self), finding=finding)
 
 
+class NoAnswer(AssertionError):
+    """An assertion that was neither proved nor shown to be false."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+
 def status_of(verdict: str) -> int:
     return _STATUS.get(verdict, FAULT)
 

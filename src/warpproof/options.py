@@ -88,7 +88,9 @@ class Options(Struct, frozen=True, kw_only=True):
     defines: Sequence[str] = _option((), "-D --define NAME[=VALUE]", "Likewise.", ~_HOST)
     flags: Sequence[str] = _option((), "--flag FLAG", "For the compiler, as --flag=-O2.", ~_HOST)
     nvcc: bool = _option(False, "--nvcc", "Compile CUDA with nvcc, not NVRTC.", ~_HOST)
-    arguments: Sequence[str] = _option((), "--arg TEXT", "For a program's `main`.", PROGRAM)
+    arguments: Sequence[str] = _option(
+        (), "--arg TEXT", "For a program's `main`, or a script.", PROGRAM
+    )
     case: str | None = _option(None, "--case NAME", "Which one, of a case file.", CASE)
     root: File | None = _option(None, "--root DIR", "Where its kernels are, if elsewhere.", CASE)
     side: str = _option("candidate", "--side SIDE", "Or `reference`.", ~FUNCTIONS)
@@ -259,7 +261,8 @@ _TAKEN = {
     "prove_bounds": f"kernel {_SHAPE} requires {_BUILD} html sarif {_LIMITS}",
     "verify": f"root {_BATCH} includes defines flags nvcc",
     "grade": _BATCH,
-    "run": f"{_INPUTS} save watch hooks filters trace perfetto print_outputs profile {_LIMITS}",
+    "run": f"{_INPUTS} save watch hooks filters trace perfetto print_outputs profile {_LIMITS} "
+    "arguments",
     "debug": f"{_INPUTS} launch_number timeout",
     "mutate": f"{_CONCRETE} count kinds trials out timeout progress",
 }

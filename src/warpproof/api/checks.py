@@ -1,6 +1,7 @@
 """`parse`, `analyze`, `compare`, `diff` and `prove_bounds`. Each may raise `InputError`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -97,8 +98,11 @@ def _check(given: list[Given], examples: Sequence[Any], options: Options, compar
         name = selection.name_of(given[0])
         raise InputError(f"{name}: give a candidate too; only a model .py file holds both")
     if kind in FUNCTIONS | MODEL:
-        subject = selection.host_code(given, examples, options, budget, compares)
-        report = driver.check(subject, options, budget)
+        from warpproof.frontend.torch.session import Session
+
+        with Session.current.set_aside() if Session.current else nullcontext():  # as in a test
+            subject = selection.host_code(given, examples, options, budget, compares)
+            report = driver.check(subject, options, budget)
     else:
         refuse("PTX or CUDA", examples=len(examples))
         refuse("a case file", candidate=kind is CASE and paths[1:])

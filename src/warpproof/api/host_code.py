@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from warpproof.api.checks import compare
-from warpproof.findings import Report
+from warpproof.findings import NO_ANSWER, NoAnswer, Report
 from warpproof.frontend import require_torch
 from warpproof.frontend.kernel import Kernel
 from warpproof.options import File, Options
@@ -17,9 +17,14 @@ from warpproof.report import text
 def assert_equivalent(
     reference: Callable[..., Any], candidate: Callable[..., Any], *examples: Any, **options: Any
 ) -> Report:
-    """`compare`, but anything short of a proof raises `AssertionError` with the report."""
+    """`compare`, but anything short of a proof raises `AssertionError` with the report.
+
+    If no fault was found either, that is a `NoAnswer`.
+    """
     __tracebackhide__ = True  # pytest shows the caller's line
     report = compare(reference, candidate, *examples, **options)
+    if report.status == NO_ANSWER:
+        raise NoAnswer(text.report(report), report)
     if report.verdict not in ("equivalent", "bit-identical"):
         raise AssertionError(text.report(report))
     return report

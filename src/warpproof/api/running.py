@@ -9,7 +9,16 @@ import numpy as np
 
 from warpproof.findings import InputError, Stop
 from warpproof.observations import Mutants, Run, TraceEvent
-from warpproof.options import FUNCTIONS, MODEL, File, Options, path_of, refuse, with_options
+from warpproof.options import (
+    FUNCTIONS,
+    MODEL,
+    PROGRAM,
+    File,
+    Options,
+    path_of,
+    refuse,
+    with_options,
+)
 from warpproof.report.files import check_writable
 from warpproof.runs import cases
 from warpproof.runtime.atomic_write import write_file
@@ -17,16 +26,40 @@ from warpproof.runtime.budget import Budget
 from warpproof.simulator import traces
 from warpproof.simulator.debugger import Debugger
 from warpproof.simulator.observing import Runs
-from warpproof.subjects.selection import Given, case_of, kind_of, name_of, paths_in
+from warpproof.subjects.selection import Given, case_of, is_script, kind_of, name_of, paths_in
+
+_NOT_FOR_SCRIPTS = [
+    "side",
+    "seed",
+    "schedule",
+    "load",
+    "replay",
+    "save",
+    "watch",
+    "hooks",
+    "filters",
+    "trace",
+    "perfetto",
+]
 
 
 @with_options
-def run(file: Given, *arguments: Any, **options: Any) -> Run:
-    """Runs a kernel, a case, a model file or a function on the CPU.
+def run(file: Given, *inputs: Any, **options: Any) -> Run:
+    """Runs a kernel, a case, a model file, a script or a function on the CPU.
 
-    A function is called on `arguments` themselves. Other inputs are loaded, replayed or random.
+    A function is called on `inputs` themselves. Others are loaded, replayed or random.
     """
-    chosen = Options.of("run", options).applied_to(kind := kind_of(file))
+    kind, chosen = kind_of(file), Options.of("run", options)
+    if is_script(file):
+        from warpproof.suites.scripts import run_script
+
+        refuse(
+            "a script",
+            examples=len(inputs),
+            **{it: chosen.is_given(it) for it in _NOT_FOR_SCRIPTS},
+        )
+        return Run(run_script(paths_in(file)[0], chosen.applied_to(PROGRAM)))
+    chosen = chosen.applied_to(kind)
     chosen = chosen.but(filters=_listed(chosen.filters), watch=_listed(chosen.watch))
     save, outputs = chosen.save or {}, (chosen.trace, chosen.perfetto)
     sources = paths_in(file, chosen.replay, *(chosen.load or {}).values())
@@ -39,12 +72,12 @@ def run(file: Given, *arguments: Any, **options: Any) -> Run:
         from warpproof.runs.functions import HostRun
 
         with observed:
-            result = HostRun(chosen, runs).start(file, arguments)
+            result = HostRun(chosen, runs).start(file, inputs)
         cases.show(
             result, [it for it in result.arrays if it.startswith("output")], chosen.print_outputs
         )
     else:
-        refuse("PTX or CUDA", arguments=len(arguments))
+        refuse("PTX or CUDA", arguments=len(inputs))
         case = case_of(paths_in(file), chosen)
         try:
             result = cases.run_case(case, chosen, runs, observed)

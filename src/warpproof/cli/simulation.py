@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @argument("file")
 @flags_of("run", print_outputs=8, profile=True)
 def run(as_json: bool, **options: Any) -> None:
-    """Run a .ptx, .cu, case or model .py file on the CPU, bit for bit."""
+    """Run a .ptx, .cu, case, model or script on the CPU, bit for bit."""
     with progress_shown() as progress:
         report = warpproof.run(progress=progress, **options).report
     show(report, as_json)

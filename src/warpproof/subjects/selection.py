@@ -33,6 +33,7 @@ from warpproof.subjects.kernels import Kernels
 
 Given = File | Callable[..., Any]
 """A .ptx or .cu file, a case file, a .py file in KernelBench's convention, or a function."""
+_MODEL = re.compile(r"^\s*(class ModelNew\b|ModelNew *=|def get_inputs\b)", re.MULTILINE)
 _MAIN = re.compile(r"^[ \t]*((int|auto)\s+)?main\s*\(", re.MULTILINE)
 
 
@@ -59,6 +60,12 @@ def is_program(file: Given, others: Sequence[Any], options: Options) -> bool:
     if any(options.is_given(name) for name, it in OPTIONS.items() if it.kinds is KERNELS):
         return False
     return bool(paths_in(*others) or _MAIN.search(read_text(Path(file))))
+
+
+def is_script(file: Given) -> bool:
+    """A .py file is one unless it has the names of a model file."""
+    is_python = isinstance(file, str | PathLike) and Path(file).suffix.lower() == ".py"
+    return is_python and not _MODEL.search(read_text(paths_in(file)[0]))
 
 
 def paths_in(*given: object) -> list[Path]:

@@ -3,14 +3,15 @@
 import copy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial, wraps
 from typing import Any
 
 import torch
 import torch.utils._device
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch._C import DispatchKey, DispatchKeySet
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._pytree import tree_map_only
 
 from warpproof.findings import Event, Stop
@@ -26,12 +27,15 @@ from warpproof.frontend.torch import (
 )
 from warpproof.frontend.torch.likeness import tensors_in
 from warpproof.frontend.torch.numpy_arrays import NumpyArray
-from warpproof.frontend.torch.patches import patched
+from warpproof.frontend.torch.patches import around, patched
 from warpproof.frontend.torch.placement import CPU, GPU, named_device
 from warpproof.frontend.torch.rules.attention import attention
 from warpproof.frontend.torch.session import Session
 
 _READERS = frozenset(["tolist", "__array__", "__dlpack__", "__reduce_ex__", "apply_", "map_"])
+_LOOKING = dict.fromkeys(["tolist", "__repr__", "__format__", "__reduce_ex__"], False)
+_LOOKING |= dict.fromkeys(["numpy", "__array__", "__dlpack__"], True)
+"""The ways to a tensor's values that are no operators, and whether each shares its memory."""
 
 
 def _without_the_gpu(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -64,6 +68,8 @@ class FakeCudaMode(TorchFunctionMode):
         if name in ("__get__", "get_device"):
             return self._attribute(func, name, args)
         operands, asked = tensors_in((args, kwargs)), placement.asked_for(name, args, kwargs)
+        if host and name in _LOOKING:
+            host.looks_at(args[0], is_shared=_LOOKING[name])
         if host and name == "data_ptr":
             return host.address_of(args[0], func(*args), sys._getframe(1))
         if name == "type" and len(args) == 1 and not (kwargs or placement.is_on_cpu(args[0])):
@@ -174,6 +180,21 @@ def _outside_a_check(result: Any, name: str, operands: list[Tensor]) -> Any:
     return result
 
 
+def run_custom(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The Python of an operator such as a `torch.library.triton_op`, as for a GPU's tensors."""
+    has_own = torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), DispatchKey.CUDA)
+    keys = DispatchKeySet(DispatchKey.CUDA if has_own else DispatchKey.CPU)
+    with torch._C._EnableTorchFunction(), FakeCudaMode():
+        return operator.redispatch(keys, *args, **kwargs)
+
+
+def _run_backward(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """`backward` comes through our modes, which are then off while it runs."""
+    is_off = not any(isinstance(it, FakeCudaMode) for it in _get_current_function_mode_stack())
+    with FakeCudaMode() if is_off else nullcontext():
+        return original(*args, **kwargs)
+
+
 def is_pretending() -> bool:
     return torch.compile is _compile
 
@@ -217,6 +238,7 @@ def fake_cuda(arch: str, stop: Callable[[Stop], None] | None = None) -> Iterator
         *torch_cuda.stand_ins(arch, refuse),
         *cuda_streams.stand_ins(refuse),
         (torch, "compile", _compile),
+        around(torch.autograd, "_engine_run_backward", _run_backward),
         (torch, "set_default_device", placement.set_default),
         (torch, "from_numpy", wraps(from_numpy)(lambda a: placement.put_on_cpu(from_numpy(a)))),
     )

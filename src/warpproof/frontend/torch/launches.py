@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -78,6 +79,39 @@ Used = dict[str, dict[str, Lanes]]
 _PLAIN = Manner()
 
 
+class Launched(Struct):
+    """A launch as host code asked for it."""
+
+    module: Module
+    entry: Function
+    name: str
+    shape: Launch
+    arguments: list[Argument]
+    manner: Manner
+
+    def mapped(self, kind: type, change: Callable[[Any], Any]) -> "Launched":
+        """With something else wherever it holds a tensor, or what stands for one."""
+
+        def inside(part: Any) -> Any:
+            if isinstance(part, Tiled | Placed):
+                return replace(part, tensor=change(part.tensor))
+            if isinstance(part, Fields):
+                return replace(part, fields=[(at, inside(it)) for at, it in part.fields])
+            return change(part) if isinstance(part, kind) else part
+
+        manner = replace(self.manner, placed=tuple(map(inside, self.manner.placed)))
+        return replace(self, arguments=list(map(inside, self.arguments)), manner=manner)
+
+    def held(self, kind: type) -> list[Any]:
+        found: list[Any] = []
+        self.mapped(kind, found.append)
+        return found
+
+    def again(self) -> None:
+        shape = self.shape.grid, self.shape.block, self.shape.dynamic_shared
+        launch(self.module, self.entry, self.name, *shape, lambda _: self.arguments, self.manner)
+
+
 def launch(
     module: Module,
     entry: Function,
@@ -100,27 +134,12 @@ def launch(
         grid = arg_syntax.dimensions([int(n) for n in grid], f"the grid of `{name}`")
         block = arg_syntax.dimensions([int(n) for n in block], f"the block of `{name}`")
         binding = binding_for(host)
-        program = binding.program(module, entry)
-        given = arguments(len(program.parameters))
+        given = arguments(len(binding.program(module, entry).parameters))
         shape = Launch(
             module.path, entry.name, grid, block, (), shared, (), Build(), manner.is_dependent
         )
         shape = replace(shape, is_cooperative=manner.is_cooperative)
-        try:
-            limits.require_launchable(program, shape, host.gpu, module.registers)
-            limits.require_static_shared(program, host.gpu)
-            _require_on_gpu(host, name, _tensors(given))
-        except Stop as refusal:
-            raise host.at_launch(refusal) from None
-        host.kernels[name] = None
-        host.gradients.after_call("launch", _tensors(given), None)
-        for placed in manner.placed:
-            binding.place(placed)
-        declared = [*program.parameters, *[None] * len(given)]
-        bound = tuple(map(binding.parameter, given, declared, range(len(given))))
-        used = binding.run(
-            program, replace(shape, parameters=bound, has_rivals=host.streams.is_watching)
-        )
+        used = binding.make(Launched(module, entry, name, shape, given, manner))
         host.streams.note(f"`{name}`", binding.uses(used))
 
 
@@ -152,6 +171,24 @@ class Binding:
     def program(self, module: Module, entry: Function) -> Program:
         is_as_written = self.host.record.graph.is_bitwise
         return (program_as_written if is_as_written else program_of)(module, entry)
+
+    def make(self, call: Launched) -> Used:
+        host, given, program = self.host, call.arguments, self.program(call.module, call.entry)
+        try:
+            limits.require_launchable(program, call.shape, host.gpu, call.module.registers)
+            limits.require_static_shared(program, host.gpu)
+            _require_on_gpu(host, call.name, _tensors(given))
+        except Stop as refusal:
+            raise host.at_launch(refusal) from None
+        host.kernels[call.name] = None
+        host.gradients.after_call("launch", _tensors(given), None)
+        for placed in call.manner.placed:
+            self.place(placed)
+        declared = [*program.parameters, *[None] * len(given)]
+        bound = tuple(map(self.parameter, given, declared, range(len(given))))
+        return self.run(
+            program, replace(call.shape, parameters=bound, has_rivals=host.streams.is_watching)
+        )
 
     def parameter(self, argument: Argument, declared: Variable | None, position: int) -> Parameter:
         if isinstance(argument, Tensor):

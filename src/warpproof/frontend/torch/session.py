@@ -62,6 +62,10 @@ class Session(ABC):
         self.transfers = Transfers(lambda: self.streams.wait_for_stream(self.streams.current or 0))
         self.cpp_location: Callable[[], Location | None] = lambda: None
         """The line of C++ that is running, if one is."""
+        self.running_at: Location | None = None
+        """Where the step that is being done again was first done."""
+        self.passes_over_configs = False
+        """Whether an autotuner goes on to its next config at once, and not in another run."""
         self.cpp_names: WeakKeyDictionary[UntypedStorage, str] = WeakKeyDictionary()
         self.has_cpp_state = False
         """Whether C++ that it called has static variables, which any call may change."""
@@ -171,9 +175,10 @@ class Session(ABC):
 
     def location(self) -> Location:
         """The line of the user's code that is running."""
-        if place := self.cpp_location():
-            return place
-        if (frame := next(self._frames(), None)) is None:
+        return self.running_at or self.cpp_location() or self.place_of(next(self._frames(), None))
+
+    def place_of(self, frame: FrameType | None) -> Location:
+        if frame is None:
             return Location(self.role, 0)
         file, line = frame.f_code.co_filename, frame.f_lineno
         return Location(file, line, linecache.getline(file, line).strip(), file, line)
@@ -311,6 +316,9 @@ class Session(ABC):
         if is_raw and storage in self.addresses:
             return address - storage.data_ptr() + self.addresses[storage]
         return address
+
+    def looks_at(self, tensor: Tensor, is_shared: bool) -> None:  # noqa: B027
+        """Host code takes its values, or shares its memory with NumPy."""
 
     def note_constants(self, tensors: list[Tensor]) -> None:
         if any(isinstance(it, Parameter) and not self.heap.is_symbolic(it) for it in tensors):

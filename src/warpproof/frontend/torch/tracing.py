@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
+from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch.utils._pytree import tree_map_only
 
 from warpproof.findings import Stop
 from warpproof.frontend.torch import marks, overlaps, placement
 from warpproof.frontend.torch.decomposing import Kwargs
-from warpproof.frontend.torch.fake_cuda import FakeCudaMode
+from warpproof.frontend.torch.fake_cuda import run_custom
 from warpproof.frontend.torch.heap import require_small, spend
 from warpproof.frontend.torch.indexed import MOVING, STORING, Indexing
 from warpproof.frontend.torch.likeness import (
@@ -216,12 +216,12 @@ class Tracer(Indexing):
             return operator(*args, **kwargs)
         if operator.name() not in {*torch._library.custom_ops.OPDEFS, *FROM_EXTENSIONS}:
             raise self._not_covered(operator)
-        key = DispatchKey.CUDA if _has_kernel(operator, DispatchKey.CUDA) else DispatchKey.CPU
         is_on_gpu = not all(map(placement.is_on_cpu, tensors_in((args, kwargs))))
-        if is_on_gpu and key is DispatchKey.CPU and _has_kernel(operator, key):
+        has_gpus = _has_kernel(operator, DispatchKey.CUDA)
+        if is_on_gpu and not has_gpus and _has_kernel(operator, DispatchKey.CPU):
             self.host.note_cpu_only(f"`{operator.name()}` has no kernel for a GPU")
-        with self, torch._C._EnableTorchFunction(), FakeCudaMode():
-            return operator.redispatch(DispatchKeySet(key), *args, **kwargs)
+        with self:
+            return run_custom(operator, args, kwargs)
 
     def _for_each(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
         is_scaled = name.startswith("addc") and len(args) == 4

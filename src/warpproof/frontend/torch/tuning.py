@@ -190,6 +190,11 @@ class Tuning:
                     if not self._covers(site, at, context):
                         yield site, at, context
 
+    def pass_over(self, site: Site) -> bool:
+        """Gives up the site's config within this run, and says whether it has another."""
+        self._unusable.add((site, self._picks.pop(site)))
+        return bool(self._usable(site))
+
     def finish(self, could_launch: bool, is_proved: bool = True) -> bool:
         """Ends a run, and says whether another is due.
 

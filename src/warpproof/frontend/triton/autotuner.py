@@ -19,6 +19,7 @@ from triton.runtime.jit import KernelInterface
 
 from warpproof.findings import Stop
 from warpproof.frontend.torch import objects
+from warpproof.frontend.torch.deadline import Abort
 from warpproof.frontend.torch.frames import is_users
 from warpproof.frontend.torch.heap import type_of
 from warpproof.frontend.torch.patches import around, patched
@@ -81,6 +82,19 @@ def run_config(tuner: Any, config: Any, args: Any, kwargs: dict[str, Any]) -> An
 
 
 def _tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    host = Session.current
+    while host and host.passes_over_configs:
+        try:
+            return _with_its_config(tuner, *args, **kwargs)
+        except Abort:
+            site = host.tuning.running
+            if not (isinstance(host.stop, PassedOver) and host.tuning.pass_over(site)):
+                raise
+            host.stop = host.tuning.running = None
+    return _with_its_config(tuner, *args, **kwargs)
+
+
+def _with_its_config(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     """Runs the config whose turn it is, where Triton would time them all."""
     tuner.nargs = dict(zip(tuner.arg_names, args))
     if tuner.configs is _narrowed(tuner) and len(tuner.configs) == 1:  # from `super().run`
