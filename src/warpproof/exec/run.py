@@ -131,7 +131,8 @@ def run_side(
                 record.warnings[text] = None
             written_inputs.add(surprise.name)
         except Stop as end:
-            shows_values = record.simulation or any(program.prints for program, _ in launches)
+            shows_values = any(program.prints for program, _ in launches)
+            shows_values |= bool(record.simulation and not record.simulation.may_start_again)
             if shows_values or not (benign or isinstance(end, ReadsRace)):
                 raise
             benign.try_without(end, launches[benign.launch][0])

@@ -93,6 +93,8 @@ class Simulation(Struct):
     observers: list[Observer] = []
     race: Finding | None = None
     """The first. The run goes on, to show what this schedule makes of it."""
+    may_start_again: bool = False
+    """Whether it may, to see if what a spare thread reads is ever used."""
     launches: int = 0
     steps: int = 0
     script: list[tuple[int, ...]] = []

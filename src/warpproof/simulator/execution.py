@@ -56,6 +56,8 @@ class Execution:
     def __init__(self, job: Job, budget: Budget, observers: Sequence[Observer] = ()) -> None:
         self.job, self.graph = job, Hardware(job.capability)
         self.simulation = Simulation(job.schedule, job.data.seed, list(observers))
+        prints = any(program.prints for program, _ in job.launches)
+        self.simulation.may_start_again = job.is_from_host and not (observers or prints)
         self.record = Record(self.graph, budget, self.simulation)
         self.inputs = ConcreteInputs(self.graph, job.arrays, job.data)
         self.inputs.are_declared = not job.is_from_host

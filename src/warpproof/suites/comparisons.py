@@ -40,17 +40,27 @@ def comparing_frame() -> tuple[FrameType, list[Tensor]] | None:
     return None
 
 
+def _purpose(node: ast.AST) -> str | None:
+    match node:
+        case ast.Assert():
+            return "assert"
+        case ast.Expr(ast.Call(ast.Name("print"))):
+            return "print"
+    return None
+
+
 @cache
-def _asserting_lines(file: str) -> frozenset[int]:
+def _purposes(file: str) -> dict[int, str]:
     nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
-    spans = (range(it.lineno, (it.end_lineno or 0) + 1) for it in nodes if type(it) is ast.Assert)
-    return frozenset().union(*spans)
+    statements = [it for it in nodes if isinstance(it, ast.stmt)]
+    lines = ((line, it) for it in statements for line in range(it.lineno, (it.end_lineno or 0) + 1))
+    return {line: purpose for line, it in lines if (purpose := _purpose(it))}
 
 
-def is_asserting() -> bool:
-    """What an `assert` statement reads can only make it raise."""
+def statement() -> str | None:
+    """`assert` or `print`, if the user's code is in one. What those read decides no tensor."""
     frame = next(filter(is_users, stack_from(sys._getframe())), None)
-    return frame is not None and frame.f_lineno in _asserting_lines(frame.f_code.co_filename)
+    return frame and _purposes(frame.f_code.co_filename).get(frame.f_lineno)
 
 
 def are_near(first: Tensor, second: Tensor) -> bool:

@@ -24,7 +24,7 @@ def _halt(outcome: Outcome) -> None:
     """No answer is no fault."""
     __tracebackhide__ = True
     if outcome.grade == "faulty":
-        pytest.fail(text.report(outcome.reports[0]), pytrace=False)
+        raise pytest.fail.Exception(text.report(outcome.reports[0]), pytrace=False) from None
     if outcome.grade == "out of reach":
         pytest.skip(f"out of warpproof's reach: {outcome.reason}", allow_module_level=True)
 

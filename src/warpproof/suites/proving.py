@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -63,7 +64,8 @@ def proved(
         return None
     if launches[0] and not launches[1]:  # the reference is the second, unless only that launches
         sides.reverse()
-    name, names = str(comparison.location), _names(sides[0][0] + sides[1][0])
+    name = f"{Path(comparison.location.file).name}:{comparison.location.line}"
+    names = _names(sides[0][0] + sides[1][0])
     earlier = (it for it in host.reads if it[0] < comparison.end)
     read = {step.draw for end, slots in earlier for step in host.tape.behind(slots, end)}
     kept = [own for draw, own in names.items() if draw in read]

@@ -26,7 +26,7 @@ from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.build import Graph
 from warpproof.runtime.budget import Budget
-from warpproof.suites.comparisons import Comparison, are_near, comparing_frame, is_asserting
+from warpproof.suites.comparisons import Comparison, are_near, comparing_frame, statement
 from warpproof.suites.tape import Draw, Replay, Slot, Step, Tape, restored
 
 _MEASURING = frozenset(
@@ -68,7 +68,8 @@ class _Operators(TorchDispatchMode):
         if func.namespace not in ("aten", "profiler") and func.name() in custom_ops.OPDEFS:
             with self:
                 return run_custom(func, args, kwargs or {})
-        return self.host.operator(func, args, kwargs or {})
+        with torch._C.DisableTorchFunction():  # to which autograd's own calls would look like ours
+            return self.host.operator(func, args, kwargs or {})
 
 
 class Recorder(RealHost):
@@ -84,7 +85,7 @@ class Recorder(RealHost):
         """The last comparing function, and what it read."""
         self._differences: dict[int, tuple[Comparison, bool]] = {}
         """For a storage, the two tensors whose distance it holds, and whether that is a size."""
-        self._unnamed: dict[int, Draw] = {}
+        self._draws: dict[int, Draw] = {}
         self.passes_over_configs = True
 
     @contextmanager
@@ -152,13 +153,13 @@ class Recorder(RealHost):
             self.tape.steps.append(
                 Step(reads, _numbers(slot), redo, location, draw if is_input else None)
             )
-            self._unnamed[slot.storage] = draw
+            self._draws[slot.storage] = draw
 
     def name_draws(self, tensors: list[Tensor]) -> None:
         """By the variable that holds one when it is first used."""
-        for tensor in tensors if self._unnamed else ():
+        for tensor in tensors if self._draws else ():
             number = self.tape.slot(tensor).storage
-            if (draw := self._unnamed.pop(number, None)) and not draw.name:
+            if (draw := self._draws.get(number)) and not draw.name:
                 draw.name = self.name_of(tensor) or ""
 
     def _note_looks(self, operator: Operator, name: str, args: Any, result: Any) -> None:
@@ -176,6 +177,8 @@ class Recorder(RealHost):
         """Keeps track of `(a - b).abs().max()`."""
         first = self.tape.slot(operands[0]).storage
         self._differences.pop(result, None)
+        if name in ("clone", "_to_copy") and first in self._draws:
+            self._draws[result] = self._draws[first]
         if name == "sub" and len(operands) == 2 and first != result:
             if found := self._comparison(operands, False):
                 self._differences[result] = found, False
@@ -209,9 +212,9 @@ class Recorder(RealHost):
             self._frames_reads.append(read)
             return
         if (known := self._differences.get(read[1][0].storage)) and known[1]:
-            known[0].is_claimed |= is_asserting()
+            known[0].is_claimed |= statement() == "assert"
             self.comparisons += [known[0]] * (known[0] not in self.comparisons)
-        elif not is_asserting():
+        elif not statement():
             self.reads.append(read)
 
     def looks_at(self, tensor: Tensor, is_shared: bool) -> None:

@@ -83,5 +83,5 @@ class Trial:
             return Outcome("only run", f"{unproved[0].name}: {unproved[0].summary}", reports)
         kept = sorted({name for it in reports if it.coverage for name in it.coverage.kept})
         scope = [f"with the drawn values of `{it}`" for it in kept]
-        scope += [f"with {config}"] if (config := self.host.tuning.config) else []
+        scope += ["with one config of each autotuner"] * self.host.tuning.has_choices
         return Outcome("proved", ", ".join(scope), reports)

@@ -19,6 +19,7 @@ from warpproof.exec.ordering.happens_before import HappensBefore
 from warpproof.exec.ordering.log import ATOMIC, EXCHANGE, READ, WRITE, Entry, Log
 from warpproof.exec.record import Obligation, Record
 from warpproof.exec.storage.cells import Cells, Paged
+from warpproof.exec.sync.nearness import are_nearly_equal
 from warpproof.findings import Event, Finding, Location, Passage, SpareRead, Stop
 from warpproof.graph.arrays import distinct
 from warpproof.ir.instructions import Scope, Via
@@ -48,9 +49,9 @@ def check(storage: Cells, clocks: HappensBefore, record: Record) -> None:
         try:
             _check(storage, log, clocks, record)
         except Stop as end:
-            if end.finding.verdict != "race":
-                raise
             is_spare = isinstance(end, benign_races.ReadsRace)
+            if end.finding.verdict != "race" or (is_spare and simulation.may_start_again):
+                raise
             simulation.race = SpareRead(*astuple(end.finding)) if is_spare else end.finding
 
 
@@ -316,11 +317,25 @@ class _Accesses:
         unlike[unlike.copy()] = ~self.record.shapes.are_alike(
             values[:-1][unlike], values[1:][unlike]
         )
+        if self.record.simulation and unlike.any():
+            unlike &= ~self._round_apart(members[:-1], members[1:], values[:-1], values[1:])
         if not unlike.all():
             self._note_same_value(int(members[np.argmin(unlike)]))
         self._warn_of_fusing()
         cells: Lanes = self.cell[members[1:][unlike]]
         return cells
+
+    def _round_apart(self, first: Lanes, second: Lanes, left: Lanes, right: Lanes) -> Lanes:
+        """Which pairs are lanes of one store in one warp, whose floats are all but equal.
+
+        A run has no trees to compare, and the lanes of a butterfly fuse different products.
+        """
+        places = np.array([self.cell, self.entry, self.thread // 32])
+        is_near: Lanes = (places[:, first] == places[:, second]).all(axis=0) & (self.unit == 4)
+        is_near &= are_nearly_equal(self.record.graph, left, right)
+        if (is_near & (left != right)).any():
+            self.record.warnings[_ROUNDED_APART] = None
+        return is_near
 
     def _note_same_value(self, access: int) -> None:
         where = self.entries[self.entry[access]].location
@@ -437,6 +452,10 @@ class _Accesses:
             for values, side in ((left, first), (right, second)):
                 values[stores] = self.record.shapes.of(self._values(side[stores]))
             self._warn_of_fusing()
+            if self.record.simulation:
+                right = np.where(
+                    stores & self._round_apart(first, second, left, right), left, right
+                )
         is_atomic = self._are_atomic(first, second) & (left != right)
         if is_atomic.any():
             at = int(np.argmax(is_atomic))

@@ -59,7 +59,8 @@ class _Allocations(TorchDispatchMode):
         self.marked: WeakSet[UntypedStorage] = WeakSet()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
+        with torch._C.DisableTorchFunction():
+            result = func(*args, **kwargs or {})
         if func.overloadpacket.__name__ in unwritten.ALLOCATING and not result.is_meta:
             unwritten.fill(result.untyped_storage())
             # A narrow integer may well have such a value.

@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial, wraps
 from typing import Any
 
@@ -33,7 +33,7 @@ from warpproof.frontend.torch.rules.attention import attention
 from warpproof.frontend.torch.session import Session
 
 _READERS = frozenset(["tolist", "__array__", "__dlpack__", "__reduce_ex__", "apply_", "map_"])
-_LOOKING = dict.fromkeys(["tolist", "__repr__", "__format__", "__reduce_ex__"], False)
+_LOOKING = dict.fromkeys(["tolist", "__reduce_ex__"], False)
 _LOOKING |= dict.fromkeys(["numpy", "__array__", "__dlpack__"], True)
 """The ways to a tensor's values that are no operators, and whether each shares its memory."""
 
@@ -180,18 +180,23 @@ def _outside_a_check(result: Any, name: str, operands: list[Tensor]) -> Any:
     return result
 
 
+def _in_the_mode() -> AbstractContextManager[object]:
+    """A second would take what the first has made for the GPU to be meant for the CPU."""
+    is_on = any(isinstance(it, FakeCudaMode) for it in _get_current_function_mode_stack())
+    return nullcontext() if is_on else FakeCudaMode()
+
+
 def run_custom(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The Python of an operator such as a `torch.library.triton_op`, as for a GPU's tensors."""
     has_own = torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), DispatchKey.CUDA)
     keys = DispatchKeySet(DispatchKey.CUDA if has_own else DispatchKey.CPU)
-    with torch._C._EnableTorchFunction(), FakeCudaMode():
+    with torch._C._EnableTorchFunction(), _in_the_mode():
         return operator.redispatch(keys, *args, **kwargs)
 
 
 def _run_backward(original: Any, *args: Any, **kwargs: Any) -> Any:
     """`backward` comes through our modes, which are then off while it runs."""
-    is_off = not any(isinstance(it, FakeCudaMode) for it in _get_current_function_mode_stack())
-    with FakeCudaMode() if is_off else nullcontext():
+    with _in_the_mode():
         return original(*args, **kwargs)
 
 
@@ -242,5 +247,5 @@ def fake_cuda(arch: str, stop: Callable[[Stop], None] | None = None) -> Iterator
         (torch, "set_default_device", placement.set_default),
         (torch, "from_numpy", wraps(from_numpy)(lambda a: placement.put_on_cpu(from_numpy(a)))),
     )
-    with stand_ins, autocast.stand_in_autocast(), FakeCudaMode():
+    with stand_ins, autocast.stand_in_autocast(), _in_the_mode():
         yield
