@@ -58,6 +58,10 @@ class _Allocations(TorchDispatchMode):
         self.host = host
         self.marked: WeakSet[UntypedStorage] = WeakSet()
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which spares its slow import, that a replay's time limit could cut short
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         if func.overloadpacket.__name__ in unwritten.ALLOCATING and not result.is_meta:
