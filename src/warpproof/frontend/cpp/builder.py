@@ -6,33 +6,14 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
-from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
 from warpproof.findings import Stop
+from warpproof.frontend.imports import when_imported
 from warpproof.frontend.torch.patches import patched
 
 _NAME = "torch.utils.cpp_extension"
-
-
-class _Finder:
-    """The module is slow to import, and most checks never need it."""
-
-    def __init__(self, on_import: Callable[[ModuleType], None]) -> None:
-        self._on_import = on_import
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != _NAME or not (spec := PathFinder.find_spec(name, path)) or not spec.loader:
-            return None
-        execute = spec.loader.exec_module
-
-        def executed(module: ModuleType) -> None:
-            execute(module)
-            self._on_import(module)
-
-        vars(spec.loader)["exec_module"] = executed
-        return spec
 
 
 @contextmanager
@@ -62,9 +43,6 @@ def stand_in_builder(arch: str, refuse: Callable[[Stop], None]) -> Iterator[None
             }
             stack.enter_context(patched(*((module, *it) for it in stand_ins.items())))
 
-        if _NAME in sys.modules:
-            take_over(sys.modules[_NAME])
-        else:
-            sys.meta_path.insert(0, finder := _Finder(take_over))
-            stack.callback(sys.meta_path.remove, finder)
-        yield
+        # The module is slow to import, and most checks never need it.
+        with when_imported(_NAME, take_over):
+            yield
