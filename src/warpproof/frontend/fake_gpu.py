@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from warpproof.findings import InputError, Stop
 from warpproof.frontend.cpp.builder import stand_in_builder
+from warpproof.frontend.languages.table import stand_in_languages
 from warpproof.frontend.torch import versions
 from warpproof.frontend.torch.fake_cuda import fake_cuda
 from warpproof.frontend.torch.patches import patched
@@ -23,7 +24,8 @@ def pretend_gpu(arch: str, stop: Callable[[Stop], None] | None = None) -> Iterat
     ):
         if find_spec("triton"):
             _enter_triton(stack, arch)
-        yield
+        with stand_in_languages():
+            yield
 
 
 def _enter_triton(stack: ExitStack, arch: str) -> None:

@@ -157,7 +157,9 @@ def joined(runs: list[Report], counted: list[Report]) -> Report:
     return report
 
 
-def of_configs(runs: list[Report], passed_over: list[Report], unchecked: list[str]) -> Report:
+def of_configs(
+    runs: list[Report], passed_over: list[Report], unchecked: list[str], unsearched: list[str]
+) -> Report:
     """Triton passes over a config that cannot launch, so it is a fault only if none can."""
     counted = [run for run in runs if not any(run is other for other in passed_over)]
     report = joined(runs, counted or runs)
@@ -171,6 +173,8 @@ def of_configs(runs: list[Report], passed_over: list[Report], unchecked: list[st
     elif len(runs) > 1:
         report.summary += f", in each of {count(len(counted), 'config')}"
         report.config = None
+    if report.status == PROVED and unsearched:
+        report.summary += f", with only the default config of {' and '.join(unsearched)}"
     return report
 
 

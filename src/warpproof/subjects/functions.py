@@ -64,7 +64,7 @@ class Functions:
                 runs.append(report)
             if report.verdict == "unable-to-launch" and tuning.running is not None:
                 passed_over.append(report)
-        return summary.of_configs(runs, passed_over, tuning.unchecked)
+        return summary.of_configs(runs, passed_over, tuning.unchecked, list(tuning.unsearched))
 
     def _check_again(
         self, check: Check, route: Route, tuning: Tuning, layout: Layout | None

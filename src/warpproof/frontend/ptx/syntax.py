@@ -128,6 +128,8 @@ class Module(Struct):
     """For CUDA source, how many ptxas gives a thread of each kernel. Asking assembles it."""
     first_variable: int = 0
     """Its variables are numbered from here, so that linked modules give theirs other addresses."""
+    origins: dict[tuple[str, int], tuple[str, int]] = {}
+    """For a line of generated source, the user's line that it was made from."""
 
     @property
     def entries(self) -> list[Function]:
@@ -159,7 +161,8 @@ class Module(Struct):
             source = source.inlined_at
         if source is None or not source.line or source.file not in self.files:
             return Location(str(self.path), line, text)
-        return Location(str(self.path), line, text, self.files[source.file], source.line)
+        place = self.files[source.file], source.line
+        return Location(str(self.path), line, text, *self.origins.get(place, place))
 
     def _is_library(self, file: int) -> bool:
         name = self.files.get(file, "").replace("\\", "/")

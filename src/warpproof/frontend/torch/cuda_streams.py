@@ -34,6 +34,10 @@ def current_number(*_: object) -> int:
     return _streams().current or DEFAULT
 
 
+def new_number(is_blocking: bool) -> int:
+    return stream_number(next(_SERIALS), is_blocking)
+
+
 class Event:
     def __init__(self, *_: object, **__: object) -> None:
         self.cuda_event = next(_SERIALS)
@@ -63,7 +67,7 @@ class Stream:
     query = Event.query
 
     def __init__(self, *_: object, **__: object) -> None:
-        self.cuda_stream = self.stream_id = stream_number(next(_SERIALS), is_blocking=False)
+        self.cuda_stream = self.stream_id = new_number(is_blocking=False)
         self._before: list[Stream] = []
 
     def __eq__(self, other: object) -> bool:
@@ -96,14 +100,14 @@ class Stream:
             synchronize(False)
 
 
-def _numbered(number: int, *_: object, **__: object) -> Stream:
+def numbered(number: int, *_: object, **__: object) -> Stream:
     stream = Stream()
     stream.cuda_stream = stream.stream_id = number
     return stream
 
 
 def _current(*_: object, **__: object) -> Stream:
-    return _numbered(current_number())
+    return numbered(current_number())
 
 
 def _set_stream(stream: Stream) -> None:
@@ -148,7 +152,7 @@ def stand_ins(refuse: Callable[[str], None]) -> list[Patch]:
         *((torch.cuda, name, Other) for name in ("ExternalStream", "CUDAGraph", "graph")),
         *((torch.cuda, it.__name__, it) for it in (Stream, Event)),
         *((torch.cuda, name, _on) for name in ("stream", "StreamContext")),
-        (torch.cuda, "default_stream", partial(_numbered, DEFAULT)),
+        (torch.cuda, "default_stream", partial(numbered, DEFAULT)),
         (torch._C, "_cuda_getCurrentRawStream", current_number),
         (Tensor, "record_stream", _record_stream),
     ]

@@ -17,11 +17,16 @@ _LIBRARIES = (
     "<frozen",
 )
 _STANDARD = sysconfig.get_path("stdlib")
+LANGUAGES = ("triton", "helion", "tilelang", "tvm", "tvm_ffi", "cutlass", "numba")
+"""The packages that compile and launch kernels."""
+_COMPILED = (".cc", ".h", ".pyx", ".pxi")
+"""Those packages add frames of their compiled parts to tracebacks."""
 
 
 def is_users_file(file: str, module: str) -> bool:
     is_standard = file.startswith(_STANDARD) and "-packages" not in file
-    return not (is_standard or module.partition(".")[0] == "triton" or file.startswith(_LIBRARIES))
+    is_language = module.partition(".")[0] in LANGUAGES or file.endswith(_COMPILED)
+    return not (is_standard or is_language or file.startswith(_LIBRARIES))
 
 
 def is_users(frame: FrameType) -> bool:

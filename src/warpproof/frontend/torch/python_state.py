@@ -15,7 +15,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import Module
 
-from warpproof.frontend.torch.frames import is_users_file
+from warpproof.frontend.torch.frames import LANGUAGES, is_users_file
 from warpproof.frontend.torch.objects import attributes, holds_a_tensor
 
 _NOTHING = object()
@@ -23,11 +23,13 @@ _PLAIN = (int, float, str, bytes, type(None))
 _BOOKKEEPING = ("__warningregistry__", "__slotnames__", "__annotations__", "__builtins__")
 _OPEN = (Module, SimpleNamespace, threading.local, MutableMapping)
 _KERNELS = {"Autotuner", "JITFunction", "Heuristics", "Kernel", "Export"}
+_KERNELS |= {"JITImpl", "JITKernel", "AutoTuneImpl", "JitCompiledFunction", "CUDADispatcher"}
 
 
 def _is_kernel(value: Any) -> bool:
-    """Triton's, or ours."""
-    kinds = (it for it in type(value).__mro__ if it.__module__.startswith(("triton", "warpproof")))
+    """A language's, or ours."""
+    makers = (*LANGUAGES, "warpproof")
+    kinds = (it for it in type(value).__mro__ if it.__module__.startswith(makers))
     return any(it.__name__ in _KERNELS for it in kinds)
 
 
@@ -146,13 +148,16 @@ class Snapshot:
         if not _is_kernel(part) and (isinstance(part, _OPEN) or _is_users(kind)):
             return [*self._save(part), kind]
         self._foreign[id(part)] = part
-        return []
+        # A Helion kernel has host code of its own.
+        return [getattr(part, "__wrapped__", None)] if _is_kernel(part) else []
 
     def _of_function(self, function: FunctionType) -> list[Any]:
         code, space, cells = function.__code__, function.__globals__, function.__closure__ or ()
         if not is_users_file(code.co_filename, space.get("__name__", "")):
             return [value for cell in cells for value in _contents(cell).values()]  # a decorator's
-        found = [*cells, function.__defaults__, function.__kwdefaults__, vars(function)]
+        found: list[Any] = [*cells, function.__defaults__, function.__kwdefaults__]
+        if "_decorator_kind" not in vars(function):  # CuTe DSL notes there that it rewrote the code
+            found.append(vars(function))
         names, spaces = set(_names_in(code)), [space]
         modules = [*(sys.modules.get(it) for it in names)]
         modules += [value for cell in cells for value in _contents(cell).values()]

@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import torch
@@ -76,6 +76,8 @@ class Session(ABC):
         """What the last kernel did, which a dependent launch may overtake."""
         self.addresses: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()
         """Where a GPU's allocator would have put a tensor in the place of one that was freed."""
+        self.pointees: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        """The tensor behind each address that `data_ptr` has given."""
         self.effects: list[Effect] = []
         """One for each launch."""
         self.admits_index: Callable[[Lanes, int], bool] = lambda *_: False
@@ -309,7 +311,8 @@ class Session(ABC):
             raise self.refusal("`ctypes` may be given a tensor's address")
         storage = tensor.untyped_storage()
         if is_raw and storage in self.addresses:
-            return address - storage.data_ptr() + self.addresses[storage]
+            address += self.addresses[storage] - storage.data_ptr()
+        self.pointees[address] = tensor
         return address
 
     def note_constants(self, tensors: list[Tensor]) -> None:

@@ -49,6 +49,8 @@ class Tuning:
         self._aim: tuple[Site, int] | None = None
         self.forms: dict[bytes, str | None] = {}
         """Where bits are compared: what the runs so far computed, each with its first config."""
+        self.unsearched: dict[str, None] = {}
+        """The kernels that ran with their default config, where a GPU would search for one."""
         self.start()
 
     def start(self) -> None:

@@ -1,0 +1,1 @@
+"""Stands in for the GPU under kernel languages other than Triton. `table` lists them."""
