@@ -2,11 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDER_TRITON := 3.5.1
+LANGUAGES := .venv/languages
 
 # Tests that need nvcc, Chromium, Vulkan or compilers are left out where there is none. `make test TESTS=` runs all.
 TESTS ?= -m "$(if $(shell command -v nvcc),,not nvcc and )$(if $(shell command -v chromium),,not browser and )$(if $(shell scripts/install_vulkan.sh --check && echo yes),,not vulkan and )$(if $(shell scripts/install_compilers.sh --check && echo yes),,not compilers and )not none"
 
-.PHONY: demo test soak docs ptx benchmark fuzz
+.PHONY: demo test test-languages soak docs ptx benchmark fuzz
 
 demo: $(BIN)/warpproof
 	$(BIN)/warpproof verify examples/softmax.toml
@@ -18,6 +19,10 @@ test: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
 	PYTHONPATH=.venv/older $(BIN)/pytest -q tests/frontend/triton
+
+# Helion, TileLang, CuTe DSL and numba-cuda. TileLang needs g++.
+test-languages: $(LANGUAGES)/.installed
+	$(LANGUAGES)/bin/pytest -q -n 2 --dist loadfile tests/languages
 
 # The random tests of soundness, with many more examples.
 soak: .venv/.dev
@@ -52,3 +57,11 @@ $(BIN)/warpproof: pyproject.toml
 	$(BIN)/pip install -q -e '.[dev,triton,cuda,cluster,plot,litmus,flesh]'
 	$(BIN)/pip install -q --upgrade --no-deps --target .venv/older triton==$(OLDER_TRITON)
 	touch $(BIN)/warpproof $@
+
+# They have an environment of their own, since TileLang needs an older Z3.
+$(LANGUAGES)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(LANGUAGES)
+	$(LANGUAGES)/bin/pip install -q --no-compile torch==2.13.0
+	$(LANGUAGES)/bin/pip install -q --no-compile -e '.[helion,tilelang,cute,numba]' pytest pytest-xdist \
+	  helion==1.5.2 tilelang==0.1.16 nvidia-cutlass-dsl==4.9.1 numba-cuda==0.30.4
+	touch $@

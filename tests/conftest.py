@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("tests.support")
 def own_caches(tmp_path_factory):
     """Keeps the tests out of the user's caches and logs."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("WARPPROOF_CACHE", "TRITON_CACHE_DIR", "XDG_STATE_HOME"):
+        for name in ("WARPPROOF_CACHE", "TRITON_CACHE_DIR", "TILELANG_CACHE_DIR", "XDG_STATE_HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp("cache")))
         yield
 
