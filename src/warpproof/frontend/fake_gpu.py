@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import NoReturn
 
 from warpproof.findings import InputError, Stop
+from warpproof.frontend.compiler.hooks import stand_in_compiler
 from warpproof.frontend.cpp.builder import stand_in_builder
 from warpproof.frontend.languages.table import stand_in_languages
 from warpproof.frontend.torch import versions
@@ -24,7 +25,7 @@ def pretend_gpu(arch: str, stop: Callable[[Stop], None] | None = None) -> Iterat
     ):
         if find_spec("triton"):
             _enter_triton(stack, arch)
-        with stand_in_languages():
+        with stand_in_languages(), stand_in_compiler():
             yield
 
 

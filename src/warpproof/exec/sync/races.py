@@ -326,11 +326,11 @@ class _Accesses:
         return cells
 
     def _round_apart(self, first: Lanes, second: Lanes, left: Lanes, right: Lanes) -> Lanes:
-        """Which pairs are lanes of one store in one warp, whose floats are all but equal.
+        """Which pairs are lanes of one store in one block, whose floats are all but equal.
 
         A run has no trees to compare, and the lanes of a butterfly fuse different products.
         """
-        places = np.array([self.cell, self.entry, self.thread // 32])
+        places = np.array([self.cell, self.entry, self.thread // self.clocks.stride])
         is_near: Lanes = (places[:, first] == places[:, second]).all(axis=0) & (self.unit == 4)
         is_near &= are_nearly_equal(self.record.graph, left, right)
         if (is_near & (left != right)).any():

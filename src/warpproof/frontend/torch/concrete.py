@@ -139,6 +139,8 @@ def _elements(storage: UntypedStorage, width: int) -> Tensor:
 
 
 class RealHost(Session):
+    is_real = True
+
     def __init__(self, record: Record, arch: str, tuning: Tuning, execute: Execute) -> None:
         super().__init__(record, "the function", arch, tuning)
         self.execute, self.allocations = execute, _Allocations(self)

@@ -18,10 +18,9 @@ from torch.utils._device import _device_constructors
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from warpproof.frontend.torch import autocast
-from warpproof.frontend.torch.fake_cuda import refuse_compiled
 from warpproof.frontend.torch.frames import is_users, stack_from
 from warpproof.frontend.torch.numpy_arrays import NumpyArray
-from warpproof.frontend.torch.patches import Patch, patched
+from warpproof.frontend.torch.patches import Patch, patched_but_for_compilers
 from warpproof.frontend.torch.rules.attention import attention
 from warpproof.frontend.torch.session import Session
 
@@ -142,12 +141,6 @@ class _Guards:
         raise self.host.refusal("work on another thread is not traced")
 
 
-def _not_compiling(callback: object) -> None:
-    """Dynamo asks this on entering a compiled function, and one that it must leave alone."""
-    if callback:
-        refuse_compiled()
-
-
 @contextmanager
 def guarded(host: Session) -> Iterator[None]:
     guards = _Guards(host)
@@ -184,9 +177,7 @@ def guarded(host: Session) -> Iterator[None]:
             if original := getattr(owner, name, None):
                 stand_ins[id(original)] = original, stand_in(guard, original)
                 patches.append((owner, name, stand_ins[id(original)][1]))
-    if frames := "torch._dynamo" in sys.modules and sys.modules["torch._dynamo.eval_frame"]:
-        patches.append((frames, "_callback_from_stance", _not_compiling))
-    with patched(*patches), ExitStack() as stack:
+    with patched_but_for_compilers(*patches), ExitStack() as stack:
         for namespace in host.namespaces:
             for name, value in list(namespace.items()):
                 if id(value) in stand_ins:

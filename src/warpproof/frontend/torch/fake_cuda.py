@@ -27,12 +27,19 @@ from warpproof.frontend.torch import (
 )
 from warpproof.frontend.torch.likeness import tensors_in
 from warpproof.frontend.torch.numpy_arrays import NumpyArray
-from warpproof.frontend.torch.patches import around, patched
+from warpproof.frontend.torch.patches import (
+    around,
+    for_a_compiler,
+    patched,
+    patched_but_for_compilers,
+)
 from warpproof.frontend.torch.placement import CPU, GPU, named_device
+from warpproof.frontend.torch.rules import fused_attention
 from warpproof.frontend.torch.rules.attention import attention
 from warpproof.frontend.torch.session import Session
 
 _READERS = frozenset(["tolist", "__array__", "__dlpack__", "__reduce_ex__", "apply_", "map_"])
+_REAL_COMPILE = torch.compile
 _LOOKING = dict.fromkeys(["tolist", "__reduce_ex__"], False)
 _LOOKING |= dict.fromkeys(["numpy", "__array__", "__dlpack__"], True)
 """The ways to a tensor's values that are no operators, and whether each shares its memory."""
@@ -118,6 +125,8 @@ class FakeCudaMode(TorchFunctionMode):
         return answers[field] if field in answers and not args[0].is_meta else func(*args)
 
     def _traced(self, host: Session, func: Any, name: str, args: Any, kwargs: Any) -> Any:
+        if name in fused_attention.OPERATORS:
+            return fused_attention.run(host, func, name, args, kwargs)
         if name == "scaled_dot_product_attention":
             return autocast.lowered(partial(attention, host), *args, **kwargs)
         if name == "__getitem__" and (rows := masked.selected(host, *args)) is not None:
@@ -204,26 +213,24 @@ def is_pretending() -> bool:
     return torch.compile is _compile
 
 
-def refuse_compiled() -> None:
-    """What the compiler makes of a function is not that function."""
-    if host := Session.current:
-        advice = "Check the function that it compiles, or the kernels that it generates."
-        raise host.refusal("`torch.compile` is not modelled", advice)
-
-
 def _compile(subject: Any = None, **options: Any) -> Any:
-    """Outside a check, as on import, the result runs eagerly."""
+    """It waits for a run, since the compiler is slow to import. Outside one it is eager."""
     if subject is None or options.get("disable"):
         return partial(_compile, **options) if subject is None else subject
     if isinstance(subject, torch.nn.Module):
         compiled = copy.copy(subject)
-        vars(compiled)["forward"] = _compile(subject.forward)
+        vars(compiled)["forward"] = _compile(subject.forward, **options)
         return compiled
+
+    @cache
+    def compiled_function() -> Any:
+        assert Session.current
+        with for_a_compiler(), Session.current.set_aside():
+            return _REAL_COMPILE(subject, **options)
 
     @wraps(subject)
     def function(*args: Any, **kwargs: Any) -> Any:
-        refuse_compiled()
-        return subject(*args, **kwargs)
+        return (compiled_function() if Session.current else subject)(*args, **kwargs)
 
     return function
 
@@ -239,13 +246,13 @@ def fake_cuda(arch: str, stop: Callable[[Stop], None] | None = None) -> Iterator
             stop(Stop("unsupported", message))
 
     from_numpy = torch.from_numpy
-    stand_ins = patched(
-        *torch_cuda.stand_ins(arch, refuse),
+    queries = patched(*torch_cuda.stand_ins(arch, refuse))
+    stand_ins = patched_but_for_compilers(
         *cuda_streams.stand_ins(refuse),
         (torch, "compile", _compile),
         around(torch.autograd, "_engine_run_backward", _run_backward),
         (torch, "set_default_device", placement.set_default),
         (torch, "from_numpy", wraps(from_numpy)(lambda a: placement.put_on_cpu(from_numpy(a)))),
     )
-    with stand_ins, autocast.stand_in_autocast(), _in_the_mode():
+    with queries, stand_ins, autocast.stand_in_autocast(), _in_the_mode():
         yield

@@ -1,7 +1,7 @@
 """Puts stand-ins in the place of PyTorch's and Triton's attributes, for a while."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from unittest.mock import patch
 
 Patch = tuple[object, str, object]
@@ -21,3 +21,22 @@ def patched(*patches: Patch) -> Iterator[None]:
         for owner, name, stand_in in patches:
             stack.enter_context(patch.object(owner, name, stand_in, create=True))
         yield
+
+
+_originals: list[Patch] = []
+
+
+@contextmanager
+def patched_but_for_compilers(*patches: Patch) -> Iterator[None]:
+    count = len(_originals)
+    _originals.extend((at, name, getattr(at, name)) for at, name, _ in patches if hasattr(at, name))
+    try:
+        with patched(*patches):
+            yield
+    finally:
+        del _originals[count:]
+
+
+def for_a_compiler() -> AbstractContextManager[None]:
+    """Gives PyTorch its own functions and classes back, since Dynamo knows them by identity."""
+    return patched(*reversed(_originals))

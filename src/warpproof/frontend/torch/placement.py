@@ -123,6 +123,10 @@ def seeded_gpu(seed: int) -> Iterator[None]:
         _gpu_generators.pop()
 
 
+def gpu_generator() -> torch.Generator:
+    return _gpu_generators[-1] if _gpu_generators else torch.default_generator
+
+
 def seed_gpu(seed: int) -> None:
     for generator in _gpu_generators[-1:]:
         generator.manual_seed(~int(seed))

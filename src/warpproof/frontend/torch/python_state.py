@@ -21,6 +21,8 @@ from warpproof.frontend.torch.objects import attributes, holds_a_tensor
 _NOTHING = object()
 _PLAIN = (int, float, str, bytes, type(None))
 _BOOKKEEPING = ("__warningregistry__", "__slotnames__", "__annotations__", "__builtins__")
+_DYNAMOS = ("__compiled_fn", "__resume_at", "__import_", "__builtins_dict_", "___", "__temp_")
+"""What a compiled function's module gains."""
 _OPEN = (Module, SimpleNamespace, threading.local, MutableMapping)
 _KERNELS = {"Autotuner", "JITFunction", "Heuristics", "Kernel", "Export"}
 _KERNELS |= {"JITImpl", "JITKernel", "AutoTuneImpl", "JitCompiledFunction", "CUDADispatcher"}
@@ -48,10 +50,14 @@ def _names_in(code: CodeType) -> Iterator[str]:
         yield from _names_in(inner) if isinstance(inner, CodeType) else ()
 
 
+def _is_bookkeeping(key: object) -> bool:
+    return type(key) is str and (key in _BOOKKEEPING or key.startswith(_DYNAMOS))
+
+
 def _contents(holder: Any) -> dict[Any, Any]:
     """All that can change in it, as a table."""
     if isinstance(holder, dict):
-        return {key: it for key, it in dict.items(holder) if key not in _BOOKKEEPING}
+        return {key: it for key, it in dict.items(holder) if not _is_bookkeeping(key)}
     if isinstance(holder, list | deque | set):
         return dict(enumerate(holder))
     if isinstance(holder, CellType):

@@ -52,6 +52,9 @@ class Session(ABC):
     current: ClassVar["Session | None"] = None
     """The run under way. Like the patches that ask for it, it holds in every thread and context."""
 
+    is_real: ClassVar = False
+    """Whether its tensors hold their values."""
+
     def __init__(self, record: Record, role: str, arch: str, tuning: Tuning) -> None:
         self.record, self.role, self.arch, self.tuning = record, role, arch, tuning
         self.gpu, self.heap = gpu_of(arch), Heap(record.graph)

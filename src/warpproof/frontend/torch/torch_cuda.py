@@ -127,5 +127,7 @@ def stand_ins(arch: str, refuse: Refuse) -> list[Patch]:
     return [
         *rest,
         *_queries(arch),
+        (torch.cuda, "get_rng_state", lambda *_, **__: placement.gpu_generator().get_state()),
+        (torch.cuda, "set_rng_state", lambda it, *_, **__: placement.gpu_generator().set_state(it)),
         *((torch.cuda, name, placement.seed_gpu) for name in ("manual_seed", "manual_seed_all")),
     ]

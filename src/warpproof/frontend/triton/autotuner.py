@@ -25,6 +25,7 @@ from warpproof.frontend.torch.heap import type_of
 from warpproof.frontend.torch.patches import around, patched
 from warpproof.frontend.torch.python_state import Snapshot
 from warpproof.frontend.torch.session import Session
+from warpproof.frontend.torch.tuning import Site
 from warpproof.ir.types import Lanes
 
 
@@ -47,7 +48,7 @@ def _observe(tuner: Any) -> None:
         vars(tuner)["warpproof_is_observed"] = True
     if host and host.tuning.running is None:
         sites: list[Any] = host.tuning.sites
-        host.tuning.observe(*(it for it in sites if it[0] is tuner))
+        host.tuning.observe(*(it for it in sites if isinstance(it, tuple) and it[0] is tuner))
 
 
 def _narrowed(tuner: Any) -> Any:
@@ -124,20 +125,22 @@ def _with_its_config(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     try:
         if is_first:
             _time(tuner, [configs[it] for it in tuning.timing_launches(site)], args, kwargs)
-        tensors, expected = list(objects.tensors("", (args, kwargs)).values()), None
-        if tuning.wants_comparison(site) and host.heap.is_lazy:
-            tuning.compared(site, False)
-        elif tuning.wants_comparison(site):
-            base = partial(run_config, tuner, configs[tuning.base(site)], args, kwargs)
-            expected = _tried(host, tensors, base)
-        grid, launches = Snapshot(kwargs.get("grid")), len(host.effects)
-        kernel = run()
-        if grid.first_change():
-            tuning.observe(site)
-        if expected is not None:
-            tuning.compared(site, _leaves_the_same(host, tensors, expected))
+        tensors = list(objects.tensors("", (args, kwargs)).values())
+        start = 0
+
+        def launch(which: int) -> Any:
+            nonlocal start
+            if which != at:
+                return run_config(tuner, configs[which], args, kwargs)
+            grid, start = Snapshot(kwargs.get("grid")), len(host.effects)
+            kernel = run()
+            if grid.first_change():
+                tuning.observe(site)
+            return kernel
+
+        kernel = run_picked(host, site, at, tensors, launch)
         if is_first:
-            tuning.note_effects(site, tuple(host.effects[launches:]), _has_hooks(tuner))
+            tuning.note_effects(site, tuple(host.effects[start:]), _has_hooks(tuner))
         return kernel
     except (CompileTimeAssertionFailure, PTXASError) as error:
         lines = [it.strip() for it in str(error).splitlines() if it.strip(" ^")]
@@ -147,6 +150,21 @@ def _with_its_config(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     finally:
         if not isinstance(host.stop, PassedOver):
             tuning.running = None
+
+
+def run_picked(
+    host: Session, site: Site, at: int, tensors: list[Tensor], launch: Callable[[int], Any]
+) -> Any:
+    """Launches a site's config, and tells the tuning if it leaves what the site's base would."""
+    tuning, expected = host.tuning, None
+    if tuning.wants_comparison(site) and host.heap.is_lazy:
+        tuning.compared(site, False)
+    elif tuning.wants_comparison(site):
+        expected = _tried(host, tensors, partial(launch, tuning.base(site)))
+    kernel = launch(at)
+    if expected is not None:
+        tuning.compared(site, _leaves_the_same(host, tensors, expected))
+    return kernel
 
 
 def _has_hooks(tuner: Any) -> bool:
