@@ -81,6 +81,6 @@ BACKWARD = {
     "softmax": FORWARD["softmax"],
     "layer norm": FORWARD["layer norm"],
     "loss": (lambda x, y: F.mse_loss(x.sigmoid(), y), ROWS, ROWS),
-    "attention": (F.scaled_dot_product_attention, *[(1, 1, 3, 4)] * 3),
+    "attention": (lambda q, k, v: F.scaled_dot_product_attention(q + 1, k, v), *[(1, 1, 3, 4)] * 3),
     "transformer block": (Block(4, 1), (1, 2, 4)),
 }

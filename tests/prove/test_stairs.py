@@ -175,3 +175,9 @@ def test_clamps_in_any_order(low, expected):
         lambda x: x.clamp(-1, 3), lambda x: x.clamp(max=3).clamp(low, 4), torch.empty(2)
     )
     assert found == expected
+
+
+@pytest.mark.parametrize(("high", "expected"), [(2, "equivalent"), (2.5, "different")])
+def test_a_clamp_beyond_the_range_does_nothing(high, expected):
+    options = {"ranges": {"*": (-9, high)}, "mode": "reals"}
+    assert verdict(torch.exp, lambda x: x.clamp(max=2).exp(), torch.empty(2), **options) == expected

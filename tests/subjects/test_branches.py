@@ -1,5 +1,7 @@
 """Host code that branches on floats, selects rows by them, or runs under autocast."""
 
+from contextlib import suppress
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -43,6 +45,8 @@ def clip_if(test, size=4):
         (clip_if(lambda norm: (norm > 1).item()), "equivalent"),
         (clip_if(lambda norm: norm > 2), "different"),
         (clip_if(lambda norm: 1 < norm.item() < 5000), "different"),
+        (clip_if(lambda norm: norm.half().item() > 1), "equivalent"),
+        (lambda x: x.cpu() if x.abs().max() < 0 else clip_if(lambda it: it > 1)(x), "equivalent"),
         (clip_if(lambda norm: norm > 1, size=8), "out-of-bounds"),
         (lambda x: x[:2] if x[0] > 9 else clipped(x), "unsupported"),
     ],
@@ -64,6 +68,7 @@ def positive_only(x):
 def test_what_the_reference_refuses_is_left_out():
     report = check(positive_only, lambda x: x + 0)
     assert report.verdict == "equivalent"
+    assert "the inputs that the host code accepts" in report.summary
     assert any("needs positive values" in it for it in report.assumptions)
     assert check(positive_only, positive_only).verdict == "equivalent"
     assert check(positive_only, lambda x: x.clamp(max=3)).verdict == "different"
@@ -213,3 +218,52 @@ def test_an_untested_triton_fails_only_its_launches(monkeypatch):
 def test_a_difference_shows_the_part_that_differs(candidate, part):
     report = check(lambda x: x.square().sum().div(8).sqrt() * x[0], candidate, torch.empty(8))
     assert report.finding.advice.endswith(f"they differ in: {part}")
+
+
+def dividing(x):
+    peak = x.abs().max().item()
+    return x.div(peak) if peak > 100 else x * 1
+
+
+def asking(x):
+    peak = x.abs().max().item()
+    return x * 2 if peak > 100 and isinstance(peak, float) else x * 1
+
+
+def catching(x):
+    y = x.clone()
+    with suppress(Exception):
+        y[x > 100] = x[x > 100].roll(1)
+    return y
+
+
+def telling(x):
+    return x * 2 if torch.is_tensor(x[x > 100]) else x * 1
+
+
+@pytest.mark.parametrize("function", [dividing, asking, catching, telling])
+def test_host_code_cannot_tell_what_stands_in_for_a_value(function):
+    for sides in ((function, torch.clone), (torch.clone, function)):
+        assert check(*sides).verdict in ("unsupported", "different")
+
+
+def test_an_error_on_one_way_is_no_refusal():
+    def slipping(x):
+        return x.view(3) if x.max() > 100 else x * 1
+
+    with pytest.raises(wp.InputError, match="invalid for input"):
+        check(slipping, torch.clone)
+    with pytest.raises(wp.InputError, match="invalid for input"):
+        wp.analyze(slipping, torch.empty(4))
+
+
+def test_each_way_starts_from_the_same_state():
+    state = {"step": 0}
+
+    def calibrating(x):
+        if not state["step"]:
+            state["scale"] = 1.0 if x.abs().max() < 100 else 0.5
+        state["step"] += 1
+        return x * state["scale"]
+
+    assert check(torch.clone, calibrating).verdict == "different"

@@ -1,8 +1,8 @@
 """What tests and host code call."""
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +56,12 @@ def kernel(
     )
 
 
-def pretend_gpu(arch: str = "sm_80") -> AbstractContextManager[None]:
-    """For code that wants a GPU outside a check: on import, or to make examples and modules."""
+@contextmanager
+def pretend_gpu(arch: str = "sm_80") -> Iterator[None]:
+    """For code that wants a GPU outside a check. Its kernels run on the simulator."""
     require_torch()
     from warpproof.frontend import fake_gpu
+    from warpproof.frontend.torch.concrete import simulating_launches
 
-    return fake_gpu.pretend_gpu(arch)
+    with fake_gpu.pretend_gpu(arch), simulating_launches(arch):
+        yield

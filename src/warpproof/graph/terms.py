@@ -9,9 +9,10 @@ from warpproof.graph.refs import CLOSED, INDEX_BITS, INDEX_MASK, INPUT, NODE
 from warpproof.graph.store import BOX
 from warpproof.graph.traversal import Parts, walk
 from warpproof.ir.operations import OPERATIONS, Operation, operation, select
-from warpproof.ir.types import BF16, F32, F64, UNSIGNED, Type
+from warpproof.ir.types import BF16, E5M2, F16, F32, F64, UNSIGNED, Type
 
 _OPEN = Type("open", 1)
+_HIGH_HALVES = {F32: BF16, F16: E5M2}
 
 
 class Terms:
@@ -100,8 +101,8 @@ class Terms:
         if actual.bits < type.bits:
             widen = operation("convert", UNSIGNED[type.bits], UNSIGNED[actual.bits])
             return self.read(self._node(widen, ref), type)
-        if type is F32 and op.name == "pack" and operands[0] == 0:
-            return self._node(operation("convert", F32, BF16), operands[1])
+        if type in _HIGH_HALVES and op.name == "pack" and operands[0] == 0:
+            return self._node(operation("convert", type, _HIGH_HALVES[type]), operands[1])
         if type is F64 and op.name == "pack" and (choice := self._choice_of_halves(op, operands)):
             return choice
         if type.is_float and op.name == "xor" and (rest := self._uncancelled(ref, type)):

@@ -64,6 +64,8 @@ class Atoms:
         self.patience = math.inf
         """The work past which it raises `Swelling`."""
         self._numbers: dict[tuple[str, Hashable], int] = {}
+        self._defined: set[int] = set()
+        """The atoms that can be unfolded."""
         self._random = random.Random(0)
         self._input_samples: dict[int, float] = {}
         self._by_sample: dict[str, Frozen] = {}
@@ -76,6 +78,8 @@ class Atoms:
             sample = complex(self._random.uniform(0.5, 1.5))
             if kind in ("sum", "root", "exp"):
                 sample = self._sample({key: 1} if kind == "exp" else dict(key))[0]
+            if kind in ("sum", "root") or (kind == "exp" and self._sum_in(key) is not None):
+                self._defined.add(number)
             self.table.append(
                 Atom(kind, key, sign, cmath.sqrt(sample) if kind == "root" else sample)
             )
@@ -207,13 +211,7 @@ class Atoms:
 
     def _newest_defined(self, poly: Polynomial) -> int | None:
         atoms = {atom for atom, _ in UNIT.union(*poly) if atom >= 0}
-        for atom in sorted(atoms, reverse=True):
-            kind = self.table[atom].kind
-            if kind in ("sum", "root") or (
-                kind == "exp" and self._sum_in(self.table[atom].key) is not None
-            ):
-                return atom
-        return None
+        return max(atoms & self._defined, default=None)
 
     def _sum_in(self, monomial: Monomial) -> int | None:
         return max(

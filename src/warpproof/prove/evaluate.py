@@ -116,7 +116,7 @@ def _rounded(value: Number, type: Type) -> Number:
 
 
 def _in_range(value: Number, source: Source) -> Number:
-    if not source.wanted or (limits := source.limits) is None:
+    if not (source.wanted or source.needed) or (limits := source.limits) is None:
         return value
     if not source.type.is_float:
         return ranges.folded_bits(np.array([value], BITS), source.type, limits).item()

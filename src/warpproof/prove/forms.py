@@ -23,6 +23,7 @@ from warpproof.prove.polynomial import (
     UNIT,
     Frozen,
     Polynomial,
+    Rational,
     accumulate,
     as_constant,
     as_multiple,
@@ -63,6 +64,13 @@ _ROUNDERS: dict[str, Callable[[mpq], int]] = {
 
 def wrapped(poly: Polynomial, type: Type) -> Polynomial:
     return {term: bits for term, coefficient in poly.items() if (bits := coefficient & type.mask)}
+
+
+def _least(source: Source, sign: Rational) -> mpq:
+    """Of an input, or of its negation."""
+    largest = floats.largest(source.type)
+    low, high = source.limits or (-largest, largest)
+    return mpq(max(low, -largest) if sign > 0 else -min(high, largest))
 
 
 def gathers(op: Operation) -> bool:
@@ -250,12 +258,11 @@ class Forms:
     def _gathered(self, gathering: Gathering) -> Polynomial:
         type, name, members = gathering.type, gathering.name, gathering.members
         if type.is_float:
-            # No input is beyond its format's range, so the start of `m = -FLT_MAX` can go.
+            # No input is beyond its range, so the start of `m = -FLT_MAX` can go.
             singles = filter(None, (as_multiple(dict(it)) for it in members if len(it) == 1))
-            inputs = (atom for atom, scale in singles if atom < 0 and abs(scale) == 1)
-            sources = (self.sources[source_of(ref)] for ref in inputs)
-            types = {source.type for source in sources if source.is_bounded}
-            floor = max((-mpq(floats.largest(it)) for it in types), default=None)
+            inputs = {(source_of(atom), scale) for atom, scale in singles if atom < 0}
+            sources = ((self.sources[at], scale) for at, scale in inputs if abs(scale) == 1)
+            floor = max((_least(it, scale) for it, scale in sources if it.is_bounded), default=None)
             result = scaled(self.algebra.greatest(members, floor), 1 if name == "max" else -1)
             return clamps.canonical(self.algebra, result) if len(members) == 2 else result
         short = (member for member in members if len(member) <= 1)

@@ -21,6 +21,7 @@ from warpproof.frontend.torch.elements import Values
 from warpproof.frontend.torch.examples import Examples, Function, held_by, restoring
 from warpproof.frontend.torch.gradients import Layout
 from warpproof.frontend.torch.heap import describe, require_small, within
+from warpproof.frontend.torch.masked import Selected
 from warpproof.frontend.torch.numpy_arrays import NumpyArray, symbolic_numpy
 from warpproof.frontend.torch.overlaps import axes_nest
 from warpproof.frontend.torch.python_state import Snapshot
@@ -108,7 +109,9 @@ class Caller:
             try:
                 yield
             finally:
-                if self._keeps_tensors or self.host.stop or self.host.tuning.is_observed:
+                has_branched = self.host.way and self.host.way.taken
+                is_observed = self.host.tuning.is_observed
+                if self._keeps_tensors or self.host.stop or is_observed or has_branched:
                     self._python.restore()
                 self.heap.restore()
 
@@ -118,6 +121,14 @@ class Caller:
         self._before = Snapshot(self.function) if number else self._python
         self._has_changed, self.host.call_number = False, number
         results = self._call(number)
+        if (
+            self.host.way
+            and self.host.way.taken
+            and (self.host.has_cpp_state or self._python.has_iterators)
+        ):
+            raise Stop(
+                "unsupported", "host code branches on floats, and has state that we cannot undo"
+            )
         if number:
             is_retained = self._keeps_arguments or (self.given.layout and self._keeps_tensors)
             has_moved_on = self._before.has_moved_on() or self.host.has_cpp_state
@@ -236,6 +247,8 @@ class Caller:
     def _read(self, name: str, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value
+        if isinstance(value, Selected):
+            raise Stop("unsupported", f"the length of `{name}` depends on a mask of floats")
         return contents_of(self.heap, name, value, self.has_rival)
 
     def _held(self) -> dict[str, Tensor]:

@@ -90,7 +90,8 @@ def call(
         return torch.empty_strided(like.shape, strides, dtype=dtype).copy_(data.reshape(like.shape))
 
     def seed(name: str, output: Tensor) -> Tensor:
-        whole = torch.as_tensor(values(name, output)).to(output.dtype)
+        like = torch.empty(given.seeds[name].shape, dtype=output.dtype, device="meta")
+        whole = torch.as_tensor(values(name, like)).to(output.dtype)
         return (
             whole.as_strided(*layout) if (layout := given.strides[name]) else whole.view_as(output)
         )

@@ -113,6 +113,8 @@ class Traced(Variant):
         self._ways = Ways(context)
         self._run_sides()
         ranges = self.indices.ranges(len(task.functions) > 1) if self.indices else ""
+        if not self._ways.refused.is_concrete:
+            ranges = " and ".join(filter(None, [ranges, "the inputs that the host code accepts"]))
         calls, record, matches = self.calls, context.record, self._operands_of_layers()
         context.report.side, compares = None, len(calls) > 1
         for context.call in range(len(calls[0]) if not record.doubt else 0):

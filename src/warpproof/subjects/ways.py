@@ -13,6 +13,7 @@ from warpproof.check.context import Context
 from warpproof.check.outputs import Pair
 from warpproof.exec.record import Obligation
 from warpproof.findings import FAULT, Finding, InputError, Stop, status_of
+from warpproof.frontend.torch import syntax
 from warpproof.frontend.torch.branches import Way
 from warpproof.frontend.torch.elements import Elements
 from warpproof.ir.operations import select
@@ -50,10 +51,18 @@ class Ways:
             raise Stop("unsupported", f"host code branches on floats in over {_MOST_WAYS} ways")
         calls = self._attempt(way)
         for depth in reversed(range(len(way.planned), len(way.taken))):
-            others = self._from(way.turning_at(depth))
+            others = self._from(other := way.turning_at(depth))
+            self._require_same_branches(way, other)
             both = calls and others and _merged(self._truth(way.taken[depth][0]), calls, others)
             calls = both or calls or others
         return calls
+
+    def _require_same_branches(self, first: Way, second: Way) -> None:
+        """Up to the one at which they part. Else a run has seen what an earlier one left."""
+        count, shapes = len(second.planned), self.context.record.shapes
+        truths = [np.array([truth for truth, _ in it.taken[:count]]) for it in (first, second)]
+        if len(truths[1]) < count or not shapes.are_alike(*truths).all():
+            raise Stop("unsupported", "host code branches on floats, and otherwise on each run")
 
     def _attempt(self, way: Way) -> list[Results] | None:
         record = self.context.record
@@ -76,6 +85,8 @@ class Ways:
         for truth, answer in way.taken:
             condition &= self._truth(truth) if answer else ~self._truth(truth)
         if isinstance(end, InputError) and self._is_reference:
+            if not (end.__cause__ and syntax.is_deliberate(end.__cause__)):
+                raise end
             self.refused = self.refused.do("or", condition)
             record.assume(f"the inputs are not ones on which {end}".partition("\n")[0])
         elif isinstance(end, Stop) and end.witness:

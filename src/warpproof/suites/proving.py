@@ -10,7 +10,16 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from warpproof.check import driver
-from warpproof.findings import DEFAULT_RANGE, FAULT, Event, InputError, Report, Stop, Witness
+from warpproof.findings import (
+    DEFAULT_RANGE,
+    EVERY_INPUT,
+    FAULT,
+    Event,
+    InputError,
+    Report,
+    Stop,
+    Witness,
+)
 from warpproof.options import Options
 from warpproof.runtime.budget import Budget
 from warpproof.subjects.functions import Functions
@@ -46,12 +55,18 @@ def _names(steps: list[Step]) -> dict[Draw, str]:
     return names
 
 
-def _is_slight(witness: Witness | None) -> bool:
-    """No test means its tolerance to forbid this, nor its normal values to be so large."""
-    if witness is None:
-        return False
+def _is_huge(witness: Witness) -> bool:
     values = (it for own in witness.inputs.values() for it in own.values() if type(it) is float)
-    return witness.is_within(_ROUNDING) or max(map(abs, values), default=0) > DEFAULT_RANGE[1]
+    return max(map(abs, values), default=0) > DEFAULT_RANGE[1]
+
+
+def _checked(task: Task, options: Options, budget: Budget) -> Report:
+    """No test means its normal values to be huge, so a difference that needs them is none."""
+    report = driver.check(Functions(task, options), options, budget)
+    if report.status == FAULT and report.witness and _is_huge(report.witness):
+        options = options.but(ranges=options.limits | {EVERY_INPUT: DEFAULT_RANGE})
+        return driver.check(Functions(task, options), options, budget)
+    return report
 
 
 def proved(
@@ -84,7 +99,7 @@ def proved(
     ranges = {own: it.limits for it, own in names.items() if it.limits and own not in kept}
     options = options.but(keep=kept, ranges=ranges)
     try:
-        report = driver.check(Functions(task, options), options, budget)
+        report = _checked(task, options, budget)
     except InputError as error:
         return Stop("unsupported", str(error)).report(name)
     return _judged(report, comparison)
@@ -94,7 +109,8 @@ def _judged(report: Report, comparison: Comparison) -> Report:
     if report.status != FAULT or report.finding is None:
         return report
     is_of_values = report.verdict in ("different", "unstable")
-    if is_of_values and (not comparison.is_claimed or _is_slight(report.witness)):
+    is_slight = report.witness and report.witness.is_within(_ROUNDING)
+    if is_of_values and (is_slight or not comparison.is_claimed):
         message = f"they differ in a way that the test may allow: {report.summary}"
         return Stop("unknown", message).report(report.name)
     events = (*report.finding.events, Event("compared here", comparison.location))

@@ -201,7 +201,7 @@ class Recorder(RealHost):
         if found := self._comparison(pair, is_claimed):
             self.comparisons.append(found)
 
-    def note_read(self, tensors: list[Tensor]) -> None:
+    def note_read(self, tensors: list[Tensor], is_harmless: bool = False) -> None:
         if not tensors:
             return
         read = len(self.tape.steps), list(map(self.tape.slot, tensors))
@@ -214,21 +214,21 @@ class Recorder(RealHost):
         if (known := self._differences.get(read[1][0].storage)) and known[1]:
             known[0].is_claimed |= statement() == "assert"
             self.comparisons += [known[0]] * (known[0] not in self.comparisons)
-        elif not statement():
+        elif not (is_harmless or statement()):
             self.reads.append(read)
 
-    def looks_at(self, tensor: Tensor, is_shared: bool) -> None:
+    def looks_at(self, tensor: Tensor, how: str) -> None:
         with untraced():
             if _is_plain(tensor):
-                self.note_read([tensor])
-                self.lose_sight_of([tensor] * is_shared, "NumPy may have changed a tensor")
+                self.note_read([tensor], is_harmless=how == "shown")
+                self.lose_sight_of([tensor] * (how == "shared"), "NumPy may have changed a tensor")
 
     def lose_sight_of(self, tensors: list[Tensor], reason: str) -> None:
         def redo(_: Replay) -> None:
             raise Stop("unsupported", reason)
 
-        storages = _numbers([self.tape.slot(it) for it in tensors if _is_plain(it)])
-        self.tape.steps.append(Step(storages, storages, redo, self.location()))
+        if storages := _numbers([self.tape.slot(it) for it in tensors if _is_plain(it)]):
+            self.tape.steps.append(Step(storages, storages, redo, self.location()))
 
     def note_launch(self, call: Launched, written: list[Tensor]) -> None:
         """`call` has slots in the place of its tensors."""

@@ -37,7 +37,7 @@ def run_script(path: Path, options: Options) -> Report:
         return Report(
             name=path.name, verdict="trap", summary=failure, finding=Finding("trap", failure)
         )
-    outcome = trial.proved(min(_PROOF_SECONDS, max(trial.host.record.budget.remaining, 0)))
+    outcome = trial.proved(min(_PROOF_SECONDS, max(trial.host.record.budget.remaining, 1)))
     if outcome.grade in ("faulty", "out of reach"):
         return outcome.reports[0]
     host, proofs = trial.host, sum(it.verdict == "equivalent" for it in outcome.reports)

@@ -68,9 +68,11 @@ class Trial:
             return end
         if not self.host.launches:
             return Outcome("with no kernel", "")
+        if not seconds:
+            return Outcome("only run", "no proof was asked for")
         reports, budget = (
             [],
-            Budget(seconds or 1e-9, self.options.max_memory, self.options.progress),
+            Budget(seconds, self.options.max_memory, self.options.progress),
         )
         for comparison in self.host.comparisons:
             report = proving.proved(self.host, comparison, self.options.but(timeout=None), budget)

@@ -207,29 +207,6 @@ def test_an_incoming_gradient_has_any_layout(read, layout):
     assert layout is None or (layout in report.summary and "as_strided" in report.witness.snippet)
 
 
-def test_a_compiled_function_is_never_taken_for_its_source():
-    with wp.pretend_gpu():
-        early, module = torch.compile(torch.relu), torch.compile(nn.ReLU())
-        disabled = torch.compile(torch.relu, disable=True)
-    real = torch.compile(lambda x: x.relu(), backend="eager")
-    for compiled in (early, module, real, lambda x: torch.compile(torch.relu)(x)):
-        assert verdict(torch.relu, compiled, X) == "unsupported"
-    assert verdict(torch.relu, disabled, X) == "equivalent"
-    assert verdict(torch.relu, torch.compiler.disable(lambda x: x.relu()), X) == "equivalent"
-
-
-@pytest.mark.parametrize(
-    "has_gpu",
-    [
-        lambda: torch.version.cuda,
-        lambda: torch.backends.cuda.is_built(),
-        lambda: torch.accelerator.is_available(),
-    ],
-)
-def test_the_build_is_one_for_a_gpu(has_gpu):
-    assert verdict(torch.clone, lambda x: x * 0 if has_gpu() else x + 0, X) == "different"
-
-
 def test_outputs_are_shown_as_formulas():
     assert list(wp.analyze(lambda x: x * 2, X, print_outputs=2).outputs.values()) == [
         "x[0] * 2",

@@ -21,6 +21,7 @@ from torch._dynamo.variables.torch_function import SymbolicTorchFunctionState
 from torch.fx.node import map_aggregate
 
 from warpproof.frontend.torch.fake_cuda import FakeCudaMode
+from warpproof.frontend.torch.frames import is_users_file
 from warpproof.frontend.torch.patches import around, for_a_compiler, patched
 from warpproof.frontend.torch.placement import CPU, GPU, named_device
 from warpproof.frontend.torch.session import Session
@@ -94,15 +95,21 @@ class _Callback:
             return _EAGER_INSIDE
         try:
             with _capturing(self._host):
-                return self._torchdynamo_orig_backend(frame, *args, **kwargs)
+                result = self._torchdynamo_orig_backend(frame, *args, **kwargs)
         except (BackendCompilerFailed, InternalTorchDynamoError) as error:
             reason = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
             raise self._host.refusal(f"`torch.compile` failed with no GPU: {reason}") from error
+        code = frame.f_code
+        if result.guarded_code is None and is_users_file(code.co_filename, ""):
+            self._host.record.notes[f"Dynamo leaves `{code.co_name}` to run eagerly."] = None
+        return result
 
 
 def _callback(original: Any, callback: Any) -> Any:
     chosen = original(callback)
-    return _Callback(host, chosen) if chosen and (host := Session.current) else chosen
+    if not chosen:
+        return chosen
+    return _Callback(Session.current, chosen) if Session.current else None  # eager, as on import
 
 
 def stand_in() -> Any:

@@ -85,8 +85,10 @@ def _compiled(original: Any, module: GraphModule, inputs: Any, *args: Any, **kwa
     def call(given: list[Any]) -> Any:
         tensors = [it for it in given if isinstance(it, Tensor)]
         placement.put_on_gpu(it for it in tensors if not it.dim())  # Python's numbers
-        if Session.current and any(map(placement.is_on_cpu, tensors)):
-            raise Session.current.refusal("`torch.compile` is not modelled for tensors on the CPU")
+        if host := Session.current:
+            host.record.assume("Inductor makes no choice by timing, but that of a kernel's config")
+            if any(map(placement.is_on_cpu, tensors)):
+                raise host.refusal("`torch.compile` is not modelled for tensors on the CPU")
         given += constants
         return wrapper(given)
 

@@ -1,7 +1,9 @@
 """Runs host code on real tensors. PyTorch computes as usual, and the simulator runs the kernels."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -13,12 +15,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpproof.exec.record import Record
 from warpproof.exec.setup import parameters
-from warpproof.findings import Finding, Stop, Witness
-from warpproof.frontend.torch import unwritten
-from warpproof.frontend.torch.heap import INTEGERS, describe
+from warpproof.findings import Finding, InputError, Stop, Witness
+from warpproof.frontend.torch import launches, unwritten
+from warpproof.frontend.torch.heap import INTEGERS, describe, is_spent
 from warpproof.frontend.torch.launches import Binding, Used, binding_for
 from warpproof.frontend.torch.likeness import Operator
-from warpproof.frontend.torch.session import Session
+from warpproof.frontend.torch.patches import around, patched
+from warpproof.frontend.torch.session import Session, untraced
 from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.build import Graph
@@ -31,14 +34,13 @@ from warpproof.simulator.arrays import Contents
 from warpproof.simulator.data import Data
 from warpproof.simulator.execution import Execution, Job
 
+_SECONDS_FOR_A_LAUNCH = 20.0
 Execute = Callable[[tuple[Array, ...], list[tuple[Program, Launch]], Data], Execution]
 
 
 def simulated(gpu: Gpu, budget: Budget, schedule: str = "lockstep") -> Execute:
-    def execute(arrays: Any, launches: Any, data: Data) -> Execution:
-        job = Job(
-            launches[0][0].name, arrays, launches, data, gpu.capability, "all", schedule, True
-        )
+    def execute(arrays: Any, steps: Any, data: Data) -> Execution:
+        job = Job(steps[0][0].name, arrays, steps, data, gpu.capability, "all", schedule, True)
         return Execution(job, budget).run()
 
     return execute
@@ -167,6 +169,33 @@ class RealHost(Session):
 def real_host(arch: str, budget: Budget, tuning: Tuning, schedule: str = "lockstep") -> RealHost:
     record = Record(Graph(is_bitwise=True), budget)
     return RealHost(record, arch, tuning, simulated(gpu_of(arch), budget, schedule))
+
+
+def _alone(arch: str, skip: Any, launch: Callable[[], None], tensors: list[Tensor]) -> None:
+    host, end = real_host(arch, Budget(_SECONDS_FOR_A_LAUNCH), Tuning()), None
+    with untraced():
+        host.allocations.marked |= {
+            it.untyped_storage() for it in filter(unwritten.may_be_marked, tensors)
+        }
+        if any(map(is_spent, tensors)):
+            skip(launch, tensors)
+            return
+    try:
+        host.call(launch)
+    except (Stop, InputError) as error:
+        end = error
+    with untraced():
+        if end or host.fault:
+            reason = end or (host.fault and f"{host.fault.verdict}: {host.fault.message}")
+            warnings.warn(f"a kernel under `pretend_gpu` has no result: {reason}", stacklevel=2)
+            skip(launch, tensors)
+        for tensor in (it for it in tensors if it.untyped_storage() in host.allocations.marked):
+            unwritten.note(tensor)
+
+
+def simulating_launches(arch: str) -> AbstractContextManager[None]:
+    """Those that are made outside a check."""
+    return patched(around(launches, "outside_a_run", partial(_alone, arch)))
 
 
 binding_for.register(RealHost, RealBinding)

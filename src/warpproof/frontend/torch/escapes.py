@@ -75,7 +75,7 @@ class _Guards:
             plain = torch.func.debug_unwrap(tensor)
         if plain.dtype is torch.bool:
             return self.branching(original, tensor)
-        found = self.host.as_unread(plain)
+        found = self.host.as_unread(plain, sys._getframe(2))
         return self.reading(original, tensor) if found is None else found
 
     def constructing(self, original: Any, *args: Any, **kwargs: Any) -> Any:

@@ -40,9 +40,9 @@ from warpproof.frontend.torch.session import Session
 
 _READERS = frozenset(["tolist", "__array__", "__dlpack__", "__reduce_ex__", "apply_", "map_"])
 _REAL_COMPILE = torch.compile
-_LOOKING = dict.fromkeys(["tolist", "__reduce_ex__"], False)
-_LOOKING |= dict.fromkeys(["numpy", "__array__", "__dlpack__"], True)
-"""The ways to a tensor's values that are no operators, and whether each shares its memory."""
+_LOOKING = {"__repr__": "shown", "tolist": "read", "__reduce_ex__": "read"}
+_LOOKING |= dict.fromkeys(["numpy", "__array__", "__dlpack__"], "shared")
+"""The ways to a tensor's values that are no operators."""
 
 
 def _without_the_gpu(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -76,7 +76,7 @@ class FakeCudaMode(TorchFunctionMode):
             return self._attribute(func, name, args)
         operands, asked = tensors_in((args, kwargs)), placement.asked_for(name, args, kwargs)
         if host and name in _LOOKING:
-            host.looks_at(args[0], is_shared=_LOOKING[name])
+            host.looks_at(args[0], _LOOKING[name])
         if host and name == "data_ptr":
             return host.address_of(args[0], func(*args), sys._getframe(1))
         if name == "type" and len(args) == 1 and not (kwargs or placement.is_on_cpu(args[0])):
@@ -246,9 +246,11 @@ def fake_cuda(arch: str, stop: Callable[[Stop], None] | None = None) -> Iterator
             stop(Stop("unsupported", message))
 
     from_numpy = torch.from_numpy
-    queries = patched(*torch_cuda.stand_ins(arch, refuse))
+    streams = cuda_streams.stand_ins(refuse)
+    raw = (it for it in streams if it[0] is torch._C)  # which generated code binds as it loads
+    queries = patched(*torch_cuda.stand_ins(arch, refuse), *raw)
     stand_ins = patched_but_for_compilers(
-        *cuda_streams.stand_ins(refuse),
+        *streams,
         (torch, "compile", _compile),
         around(torch.autograd, "_engine_run_backward", _run_backward),
         (torch, "set_default_device", placement.set_default),

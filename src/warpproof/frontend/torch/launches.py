@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import singledispatch
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -112,6 +112,12 @@ class Launched(Struct):
         launch(self.module, self.entry, self.name, *shape, lambda _: self.arguments, self.manner)
 
 
+def outside_a_run(_: Callable[[], None], tensors: list[Tensor]) -> None:
+    """As a model file is loaded. The kernel does not run, so nothing may rest on its stores."""
+    for tensor in tensors:
+        heap.spend(tensor)
+
+
 def launch(
     module: Module,
     entry: Function,
@@ -124,10 +130,8 @@ def launch(
 ) -> None:
     """`arguments` is told how many parameters the kernel has."""
     if (host := Session.current) is None:
-        # At import, say. The kernel does not run, so nothing may rest on what it would write.
-        for tensor in _tensors(arguments(len(entry.parameters))):
-            heap.spend(tensor)
-        return
+        again = partial(launch, module, entry, name, grid, block, shared, arguments, manner)
+        return outside_a_run(again, _tensors(arguments(len(entry.parameters))))
     with host.engine():
         if 0 in grid:
             return

@@ -5,7 +5,6 @@ until a sum or a store through the same mask drops the other rows.
 """
 
 from collections.abc import Callable
-from functools import partialmethod
 from typing import Any, NoReturn
 
 import torch
@@ -13,11 +12,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from warpproof.frontend.torch import overlaps
-from warpproof.frontend.torch.session import Session
+from warpproof.frontend.torch.session import Session, untraced
 from warpproof.ir.types import PRED
 
-_OPERATORS = """add sub mul truediv pow neg abs lt le gt ge eq ne and or invert matmul
-    radd rsub rmul rtruediv iadd isub imul itruediv getitem len bool iter float int index"""
 _ELEMENTWISE = frozenset(
     [
         "truediv",
@@ -25,6 +22,8 @@ _ELEMENTWISE = frozenset(
         "rsub",
         "rmul",
         "rtruediv",
+        "rdiv",
+        "rpow",
         "and",
         "or",
         "invert",
@@ -32,9 +31,22 @@ _ELEMENTWISE = frozenset(
         "isub",
         "imul",
         "itruediv",
+        "idiv",
+        "mod",
+        "floordiv",
         "square",
+        "to",
+        "type_as",
+        "float",
+        "half",
+        "bfloat16",
+        "contiguous",
+        "relu",
+        "silu",
+        "where",
     ]
-) | {"to", "type_as", "float", "half", "bfloat16", "contiguous", "relu", "silu", "where"}
+)
+_KNOWN = frozenset(["dtype", "device", "ndim", "dim", "is_cuda", "requires_grad"])
 _PRODUCTS = frozenset(["linear", "matmul", "mm"])
 _ALONG_AN_AXIS = frozenset(
     ["softmax", "log_softmax", "logsumexp", "sum", "mean", "amax", "amin", "unsqueeze"]
@@ -60,28 +72,30 @@ def selected(host: Session, tensor: Tensor, key: Any) -> "Selected | None":
         return None
     mask, rest = found
     rows = tensor.flatten(0, mask.dim() - 1)[slice(None), *rest]
-    return Selected(host, rows.clone(), mask.flatten().clone())
+    return Selected.of(host, rows.clone(), mask.flatten().clone())
 
 
-class Selected:
-    def __init__(self, host: Session, rows: Tensor, mask: Tensor) -> None:
-        self._host, self._rows, self._mask = host, rows, mask
-        self.dtype, self.device, self.ndim = rows.dtype, rows.device, rows.ndim
+class Selected(Tensor):
+    """A tensor in name only, so that host code can neither tell, nor use it unseen."""
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(Tensor, name):
-            raise AttributeError(name)
-        if not callable(getattr(Tensor, name)):
-            self._refuse(name)
-        return lambda *args, **kwargs: self._method(name, *args, **kwargs)
+    _host: Session
+    _rows: Tensor
+    _mask: Tensor
 
-    def _method(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        return self._apply(name, getattr(Tensor, name), (self, *args), kwargs)
+    @staticmethod
+    def of(host: Session, rows: Tensor, mask: Tensor) -> "Selected":
+        with untraced():
+            made = torch.empty([0] * rows.ndim, dtype=rows.dtype).as_subclass(Selected)
+        made._host, made._rows, made._mask = host, rows, mask
+        return made
 
     @classmethod
     def __torch_function__(cls, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         first = next(it for it in tree_leaves((args, kwargs)) if isinstance(it, Selected))
-        return first._apply(func.__name__, func, args, kwargs or {})
+        name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
+        if name in _KNOWN:
+            return func(first._rows)
+        return first._apply(name, func, args, kwargs or {})
 
     def _refuse(self, name: str) -> NoReturn:
         message = f"`{name.strip('_')}` is given the rows of a mask that depends on floats"
@@ -98,7 +112,7 @@ class Selected:
         return self._mask.view(-1, *[1] * (self.ndim - 1))
 
     def _apply(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if name == "__setitem__" and isinstance(args[0], Tensor):
+        if name == "__setitem__" and not isinstance(args[0], Selected) and args[2] is self:
             return self._store(*args[:2])
         leaves = tree_leaves((args, kwargs))
         others = [it for it in leaves if isinstance(it, Selected)]
@@ -108,19 +122,22 @@ class Selected:
             torch.is_grad_enabled()
         ):
             self._refuse(name)
-        if name in ("sum", "mean") and len(leaves) == 1 and self._rows.is_floating_point():
-            total = self._rows.where(self._kept(), 0).sum()
+        if len(leaves) == 1 and name in ("sum", "mean")[: 1 + self._rows.is_floating_point()]:
+            total = self._rows.where(self._kept(), self._rows.new_zeros(())).sum()
             count = self._kept().expand_as(self._rows).sum()
             return total if name == "sum" else total / count
         if not self._keeps_rows_apart(name, args, kwargs):
             self._refuse(name)
         args, kwargs = tree_map_only(Selected, lambda it: it._rows, (args, kwargs))
-        return Selected(self._host, function(*args, **kwargs), self._mask)
+        return Selected.of(self._host, function(*args, **kwargs), self._mask)
 
     def _keeps_rows_apart(self, name: str, args: Any, kwargs: Any) -> bool:
         leaves, is_first = tree_leaves((args, kwargs)), bool(args) and args[0] is self
         is_alone = is_first and sum(isinstance(it, Selected) for it in leaves) == 1
-        tensors, plain = [it for it in leaves if isinstance(it, Tensor)], name.strip("_")
+        tensors, plain = (
+            [it for it in leaves if isinstance(it, Tensor) and type(it) is not Selected],
+            name.strip("_"),
+        )
         if plain == "getitem":
             first, *rest = args[1] if isinstance(args[1], tuple) else args[1:]
             is_whole = isinstance(first, slice) and first == slice(None)
@@ -155,7 +172,3 @@ class Selected:
             self._refuse("setitem")
         is_here = mask.view(*mask.shape, *[1] * (self.ndim - 1))
         part.copy_(self._rows.unflatten(0, mask.shape).where(is_here, part))
-
-
-for _name in (f"__{it}__" for it in _OPERATORS.split()):
-    setattr(Selected, _name, partialmethod(Selected._method, _name))

@@ -15,12 +15,11 @@ from torch.nn import Parameter
 from torch.utils._pytree import KeyPath, tree_flatten_with_path, tree_leaves, tree_unflatten
 
 from warpproof.findings import Stop
-from warpproof.frontend.torch.masked import Selected
 from warpproof.frontend.torch.numpy_arrays import NumpyArray
 
 Change = Callable[[str, Any], Any]
 """From a leaf's name and value to what takes its place."""
-_OPAQUE = (Tensor, np.ndarray, NumpyArray, Selected, type, ModuleType, Enum)
+_OPAQUE = (Tensor, np.ndarray, NumpyArray, type, ModuleType, Enum)
 _TABLES_OF_A_MODULE = ("_parameters", "_buffers", "_modules")
 
 

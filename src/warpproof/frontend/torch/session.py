@@ -24,7 +24,7 @@ from warpproof.exec.record import Record
 from warpproof.exec.setup.inputs import LeftBehind
 from warpproof.exec.storage.cells import Footprint, Stored
 from warpproof.findings import Event, Location, Stop, Verdict
-from warpproof.frontend.torch import placement, unread, versions
+from warpproof.frontend.torch import placement, syntax, unread, versions
 from warpproof.frontend.torch.branches import MOST_BRANCHES, Way
 from warpproof.frontend.torch.deadline import Abort, deadline
 from warpproof.frontend.torch.elements import Elements, Values
@@ -38,7 +38,7 @@ from warpproof.frontend.torch.tuning import Effect, Site, Tuning
 from warpproof.frontend.torch.two_devices import Transfers
 from warpproof.frontend.torch.unread import Unread
 from warpproof.graph.refs import CLOSED
-from warpproof.ir.types import F32, F64, PRED, Lanes, Type
+from warpproof.ir.types import F64, PRED, Lanes, Type
 from warpproof.launch.model import Triple
 
 
@@ -120,7 +120,8 @@ class Session(ABC):
             other.by_pytorch,
         )
         self.reorders, self.is_partial = other.reorders, other.is_partial
-        self.cpu_only, self.mixed = other.cpu_only, other.mixed
+        if self.role == "the reference":  # the candidate's are faults of their own way
+            self.cpu_only, self.mixed = other.cpu_only, other.mixed
         self.gradients.layout_matters = other.gradients.layout_matters
 
     def call(self, function: Callable[[], Any]) -> Any:
@@ -248,28 +249,35 @@ class Session(ABC):
             raise self.unsupported(f"host code branches on floats more than {MOST_BRANCHES} times")
         return self.way.take(truth.refs.item())
 
-    def _compared(self, ref: int, name: str, other: float, is_swapped: bool) -> bool:
+    def _compared(self, value: Elements, name: str, other: float, is_swapped: bool) -> bool:
         """As Python compares an item with a number: in doubles."""
         with self.engine():
-            own = Elements(self.record.graph, np.array(ref), F32).to(F64)
+            own = value.to(F64)
             left, right = (own.like(other), own) if is_swapped else (own, own.like(other))
             return self._branch(left.do(name, right))
 
-    def as_unread(self, tensor: Tensor) -> Unread | None:
-        """None unless it is one f32 that depends on the inputs."""
+    def as_unread(self, tensor: Tensor, caller: FrameType | None = None) -> Unread | None:
+        """None unless it is one float that depends on the inputs, and can go on unread."""
         with self.engine():
-            is_fit = tensor.dtype is torch.float32 and tensor.numel() == 1
-            if not (is_fit and self.heap.real(tensor) is None):
+            if not (
+                tensor.is_floating_point()
+                and tensor.numel() == 1
+                and self.heap.real(tensor) is None
+            ):
+                return None
+            is_compared = caller and is_users(caller) and syntax.is_only_compared(caller)
+            if not (is_compared or tensor.dtype is torch.float32):
                 return None
             self.streams.note("`item`", [use_of(tensor, READ)])
             self.transfers.wait()
-            return self.new_unread(self.heap.read(tensor).refs.item())
+            value = self.heap.read(tensor)
+            compare = partial(self._compared, value) if is_compared else None
+            return self.new_unread(value.refs.item(), compare)
 
-    def new_unread(self, ref: int) -> Unread:
+    def new_unread(self, ref: int, compare: Callable[..., bool] | None = None) -> Unread:
         refusal, is_negative = self.reads_values(), bool(self.call_number % 2)
         if len(self.unread) == unread.MOST:
             raise refusal
-        compare = partial(self._compared, ref)
         self.unread.append(Unread(ref, len(self.unread), is_negative, refusal, self.abort, compare))
         return self.unread[-1]
 
@@ -323,8 +331,8 @@ class Session(ABC):
         self.pointees[address] = tensor
         return address
 
-    def looks_at(self, tensor: Tensor, is_shared: bool) -> None:  # noqa: B027
-        """Host code takes its values, or shares its memory with NumPy."""
+    def looks_at(self, tensor: Tensor, how: str) -> None:  # noqa: B027
+        """Its values are `shown` or `read`, or its memory is `shared` with NumPy."""
 
     def note_constants(self, tensors: list[Tensor]) -> None:
         if any(isinstance(it, Parameter) and not self.heap.is_symbolic(it) for it in tensors):

@@ -14,7 +14,7 @@ from warpproof.findings import Stop
 from warpproof.ir.types import Lanes
 
 _TAG, _TAG_MASK, MOST = 0x7F9A0000, 0x7FBF0000, 1 << 16
-_USES = """float int index complex abs neg pos round trunc floor ceil format hash array"""
+_USES = """bool float int index complex abs neg pos round trunc floor ceil format hash array"""
 _ARITHMETIC = "add sub mul truediv floordiv mod pow"
 
 
@@ -26,22 +26,22 @@ class Unread:
         is_negative: bool,
         refusal: Stop,
         abort: Callable[[Stop], BaseException],
-        compare: Callable[[str, float, bool], bool],
+        compare: Callable[[str, float, bool], bool] | None,
     ) -> None:
         self.ref, self.refusal, self._abort = ref, refusal, abort
         self.bits = _TAG | number | is_negative << 31
         self._compare = compare
-        self.is_handed_on = self._is_compared = False
+        """Set if the source shows that nothing else is done with it."""
+        self.is_handed_on = False
 
     @property
     def is_used(self) -> bool:
         """One that is not may have gone where we cannot see it."""
-        return self.is_handed_on or self._is_compared
+        return self.is_handed_on or self._compare is not None
 
     def _test(self, name: str, is_swapped: bool, other: object) -> bool:
-        if not isinstance(other, int | float):
+        if not (self._compare and isinstance(other, int | float)):
             self._refuse()
-        self._is_compared = True
         return self._compare(name, other, is_swapped)
 
     __lt__, __gt__ = partialmethod(_test, "lt", False), partialmethod(_test, "lt", True)
@@ -49,9 +49,6 @@ class Unread:
 
     def __eq__(self, other: object) -> bool:
         return self._test("eq", False, other)
-
-    def __bool__(self) -> bool:
-        return self != 0
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise self._abort(self.refusal)
