@@ -115,7 +115,7 @@ def test_only_run_since_numpy_may_write(x):
 
 
 def test_only_run_on_constants():
-    x = torch.arange(40.0, device="cuda").view(2, 20)
+    x = torch.arange(40.0, device="cuda").view(2, 20) / 10
     torch.testing.assert_close(rms(x, "clamped"), reference(x))
 
 

@@ -130,8 +130,7 @@ def test_what_a_gpu_refuses_is_the_users_error(function):
         lambda *given: attend(*given, SEEN),
         lambda *given: attend(*given, BIAS),
         lambda *given: attend(*given, dropout_p=0.5),
-        lambda *given: torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*given),
-        lambda *given: torch.ops.aten._scaled_dot_product_flash_attention(*given),
+        lambda *given: torch.ops.aten._scaled_dot_product_flash_attention(*given, 0.5),
     ],
 )
 def test_what_is_not_modelled_is_refused(function):
@@ -146,3 +145,20 @@ def test_other_routes_give_the_same():
     check(lambda x: torch.ops.aten._safe_softmax(x[..., :3].where(SEEN, -math.inf), -1), rows[:1])
     by_operator = torch.inference_mode()(torch.ops.aten.scaled_dot_product_attention.default)
     assert strides(traced(by_operator, operands())[0][0]) == HEADS_INSIDE
+
+
+@pytest.mark.parametrize(("scale", "expected"), [(None, "equivalent"), (0.3, "different")])
+def test_the_operators_that_compiled_code_calls(scale, expected):
+    aten = torch.ops.aten
+
+    def plain(q, k, v, g):
+        weights = (q @ k.mT / 2).softmax(-1)
+        return weights @ v, weights.mT @ g
+
+    def fused(q, k, v, g):
+        out, *saved = aten._scaled_dot_product_efficient_attention(q, k, v, None, True, scale=scale)
+        back = aten._scaled_dot_product_efficient_attention_backward
+        return out, back(g, q, k, v, None, out, *saved, 0.0, [True] * 3 + [False], scale=scale)[2]
+
+    examples = (torch.empty(1, 2, 3, 4) for _ in "qkvg")
+    assert warpproof.compare(plain, fused, *examples, mode="reals").verdict == expected

@@ -350,10 +350,14 @@ def test_a_custom_operator_is_followed_into_its_kernel():
     assert wp.assert_equivalent(double, lambda x: operator(x), X).kernels == ["scale_kernel"]
 
 
-def test_a_launch_outside_a_check_leaves_nothing_to_rest_on():
+def test_a_launch_outside_a_check_leaves_its_result_or_nothing_to_rest_on():
     with wp.pretend_gpu():
-        early = scale(torch.ones(100, device="cuda"))
-    assert wp.compare(double, lambda x: x * early, X).verdict == "unknown"
+        early, blank = (scale(it(100, device="cuda")) for it in (torch.ones, torch.empty))
+        with pytest.warns(UserWarning, match="has no result"):
+            broken = scale(torch.ones(100))
+    assert wp.compare(double, lambda x: x * early, X).verdict == "equivalent"
+    assert wp.compare(double, lambda x: x * blank, X).status
+    assert wp.compare(double, lambda x: x * broken, X).verdict == "unknown"
 
 
 @triton.jit
