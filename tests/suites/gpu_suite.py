@@ -136,5 +136,11 @@ def test_with_no_kernel():
     wp.assert_equivalent(reference, rms, torch.empty(3, 20))
 
 
+def test_with_no_kernel_a_sum_of_halves_is_a_gpus():
+    table = torch.zeros(1, 4, device="cuda", dtype=torch.half, requires_grad=True)
+    torch.embedding(table, torch.zeros(4096, device="cuda", dtype=torch.long)).sum().backward()
+    assert table.grad.max() == 4096
+
+
 def test_its_own_failure(x):
     assert rms(x).sum() > 1000

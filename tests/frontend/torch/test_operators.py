@@ -218,7 +218,7 @@ ESCAPES = table("""
     on_a_thread(v); in_a_pool(v); behind_numpy(v); by_address(v); swallowing(v)
     with_functions_off(v); v.to_sparse().to_dense(); eye(4).to_sparse() @ v; torch._neg_view(v)
     view_as_complex(v.view(2, 2)).conj().imag; (v * 1j).imag; fft.fft(v).real; v + rand(4)
-    v[v > 0].cumsum(0); v.nonzero(); v.masked_select(v > 0); F.dropout(v); v.tensor_split(v[:1].long())
+    v[v > 0][1]; v.nonzero(); v.masked_select(v > 0); F.dropout(v); v.tensor_split(v[:1].long())
     v[1:].add_(v[:-1]); assigned(zeros(4), at, v[:3])
     func.grad(lambda a: a.sum() * a.tolist()[0])(v)
     quantize_per_tensor(v, 0.1, 0, qint8).dequantize(); v.narrow(0, v[0].long(), 1); (-2) ** v

@@ -17,6 +17,7 @@ from warpproof.exec.record import Record
 from warpproof.exec.setup import parameters
 from warpproof.findings import Finding, InputError, Stop, Witness
 from warpproof.frontend.torch import launches, unwritten
+from warpproof.frontend.torch.accumulating import as_on_a_gpu
 from warpproof.frontend.torch.heap import INTEGERS, describe, is_spent
 from warpproof.frontend.torch.launches import Binding, Used, binding_for
 from warpproof.frontend.torch.likeness import Operator
@@ -66,7 +67,7 @@ class _Allocations(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
-            result = func(*args, **kwargs or {})
+            result = as_on_a_gpu(func, args, kwargs or {})
         if func.overloadpacket.__name__ in unwritten.ALLOCATING and not result.is_meta:
             unwritten.fill(result.untyped_storage())
             # A narrow integer may well have such a value.
