@@ -129,6 +129,13 @@ def pipeline(full=(0, 1, 0), empty=(1, 0, 1)):
     return init(32) + split(producer, "".join(wait(it) + READ + arrive("empty") for it in full))
 
 
+def relayed(after, before=""):
+    """A whole warp waits for each phase, and its first lane alone lets the next one come."""
+    waiting = before + wait() + after + first(arrive("empty"))
+    return init(32, 1) + split(waiting, arrive() + wait(0, "empty") + arrive())
+
+
+ELECT = "elect.sync _|%p1, -1;"
 EXPECT, COMPLETE = (
     f"mbarrier.{it}_tx.relaxed.cta.shared.b64 [full], 16;" for it in ("expect", "complete")
 )
@@ -155,6 +162,9 @@ NOT_LAST = arrive(rest=", 1", kind="arrive.noComplete")
         ("pipeline", pipeline(), "clean"),
         ("consumer keeps its parity", pipeline(full=(0, 0, 0)), "race"),
         ("producer starts on the wrong parity", pipeline(empty=(0, 1, 0)), "deadlock"),
+        ("a leader answers for its warp", relayed(ELECT), "clean"),
+        ("but not for later waits", relayed("", ELECT), "race"),
+        ("nor does any lane", relayed(""), "race"),
         ("overtaken wait", init(32) + split(arrive() + wait() + arrive(), wait()), "race"),
         (
             "drop",

@@ -64,6 +64,11 @@ def test_a_softmax_is_proved_and_a_near_miss_is_not():
     assert report.verdict == "different" and source_lines(report)[0].startswith("y[row + i, j] =")
 
 
+def test_a_pipeline_that_is_specialised_by_warps_is_proved():
+    a, b = torch.empty(64, 160, dtype=torch.half), torch.empty(160, 32, dtype=torch.half)
+    wp.assert_equivalent(torch.matmul, lambda a, b: product(a, b, 5), a, b, arch="sm_90")
+
+
 def test_a_product_is_proved_and_a_near_miss_is_not():
     wp.assert_equivalent(torch.matmul, product, A, B)
     assert wp.compare(torch.matmul, lambda a, b: product(a, b, 1), A, B).verdict == "different"

@@ -78,10 +78,11 @@ def test_proved_for_the_range_that_is_drawn():
 
 
 def test_proved_beside_what_must_differ(x):
-    assert not torch.allclose(rms(x), x)
+    y = rms(x)
+    assert not torch.allclose(y, x)
     with pytest.raises(AssertionError):
-        torch.testing.assert_close(rms(x), -reference(x))
-    torch.testing.assert_close(rms(x), reference(x))
+        torch.testing.assert_close(y, reference(x) * 0.99)
+    torch.testing.assert_close(y, reference(x))
 
 
 def gradients(slope):
@@ -101,6 +102,68 @@ def test_faulty_gradient():
 @pytest.mark.parametrize("fault", ["slight", "clamped", "overrun", "racing"])
 def test_faulty_kernel(x, fault):
     torch.testing.assert_close(rms(x, fault), reference(x), atol=0.1, rtol=0.1)
+
+
+@triton.jit
+def cap_kernel(y):
+    at = tl.arange(0, 8)
+    tl.store(y + at, 6, tl.load(y + at) > 6)
+
+
+def capped(x):
+    cap_kernel[(1,)](y := x.clone())
+    return y
+
+
+def test_faulty_launch_that_stores_nothing_on_these_inputs():
+    x = torch.randn(8, device="cuda")
+    torch.testing.assert_close(capped(Square.apply(x / 9, 2)), (x / 9).square())
+
+
+def test_proved_launch_that_stores_nothing_on_these_inputs():
+    x = torch.randn(8, device="cuda")
+    torch.testing.assert_close(capped(x), x.clamp(max=6))
+
+
+def test_faulty_after_a_copy_in_inference_mode(x):
+    with torch.inference_mode():
+        y = x.t().contiguous()
+        torch.testing.assert_close(rms(y, "clamped"), reference(y))
+
+
+def assert_both_close(a, b, c, d):
+    assert (a - b).abs().max() < 1e-5
+    assert (c - d).abs().max() < 1e-5
+
+
+def test_faulty_second_pair_of_a_helper(x):
+    assert_both_close(rms(x), reference(x), rms(x, "clamped"), reference(x))
+
+
+def test_proved_with_one_seed_twice():
+    seeded = (torch.Generator("cuda").manual_seed(1) for _ in "xy")
+    x, y = (torch.randn(3, 20, device="cuda", generator=it) for it in seeded)
+    torch.testing.assert_close(rms(x), reference(y))
+
+
+def test_only_run_since_a_result_is_tested_in_another_way(x):
+    torch.testing.assert_close(rms(x), reference(x))
+    assert torch.cosine_similarity(rms(x, "clamped"), reference(x)).min() > 0.99
+
+
+def test_only_run_since_an_assertion_goes_by_what_it_reads(x):
+    assert torch.allclose(rms(x, "clamped" if x.max() < 40 else ""), reference(x))
+
+
+def test_only_run_since_the_kernel_has_only_constants(x):
+    data = torch.tensor(torch.randn(3, 20).tolist(), device="cuda")
+    torch.testing.assert_close(rms(data, "clamped") + x, reference(data) + x)
+
+
+def test_only_run_since_gradcheck_only_estimates():
+    x = torch.randn(8, device="cuda", requires_grad=True)
+    with pytest.warns(UserWarning, match="double"):
+        torch.autograd.gradcheck(Square.apply, (x, 2), eps=1e-2, atol=1e-2)
 
 
 def test_only_run_since_the_host_reads_a_value(x):

@@ -32,7 +32,7 @@ def session(tmp_path_factory):
 def test_each_test_ends_as_its_name_says(session):
     folder, result = session
     cases = list(ElementTree.parse(folder / "out.xml").iter("testcase"))
-    assert len(cases) == 20, result.stdout
+    assert len(cases) == 29, result.stdout
     for case in cases:
         name, kinds = case.get("name"), {it.tag for it in case}
         grade = next((it.get("value") for it in case.iter("property")), "its own")
@@ -44,7 +44,7 @@ def test_each_test_ends_as_its_name_says(session):
 def test_a_fault_is_shown_as_a_report_and_counted(session):
     folder, result = session
     assert result.returncode == 1
-    assert "6 proved, 4 only run, 2 out of reach, 5 faulty, 2 with no kernel" in result.stdout
+    assert "8 proved, 8 only run, 2 out of reach, 8 faulty, 2 with no kernel" in result.stdout
     assert "compared here" in result.stdout
     assert "with x[" in result.stdout
     rules = {

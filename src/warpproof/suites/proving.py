@@ -16,6 +16,7 @@ from warpproof.findings import (
     FAULT,
     Event,
     InputError,
+    Location,
     Report,
     Stop,
     Witness,
@@ -25,8 +26,9 @@ from warpproof.runtime.budget import Budget
 from warpproof.subjects.functions import Functions
 from warpproof.subjects.traced import Task
 from warpproof.suites.comparisons import Comparison
+from warpproof.suites.draws import Draw
 from warpproof.suites.recording import Recorder
-from warpproof.suites.tape import Draw, Slot, Step, redone
+from warpproof.suites.tape import Slot, Step, redone
 
 _ROUNDING = 1e-6
 
@@ -81,8 +83,8 @@ def proved(
         sides.reverse()
     name = f"{Path(comparison.location.file).name}:{comparison.location.line}"
     names = _names(sides[0][0] + sides[1][0])
-    earlier = (it for it in host.reads if it[0] < comparison.end)
-    read = {step.draw for end, slots in earlier for step in host.tape.behind(slots, end)}
+    earlier = (it for it in host.looks.deciding if it.end <= comparison.end)
+    read = {step.draw for it in earlier for step in host.tape.behind(it.slots, it.end)}
     kept = [own for draw, own in names.items() if draw in read]
     if floats := [
         own for it, own in names.items() if it in read and it.example.is_floating_point()
@@ -90,8 +92,10 @@ def proved(
         return Stop("unknown", f"host code reads a value that depends on `{floats[0]}`").report(
             name
         )
-    if len(kept) == len(names):
-        return Stop("unknown", "none of its inputs is drawn at random by PyTorch").report(name)
+    launched = (step for steps, _ in sides for step in steps if step.is_launch)
+    if len(kept) == len(names) or any(map(host.tape.has_only_data, launched)):
+        message = "none of a kernel's inputs is drawn at random by PyTorch in this test"
+        return Stop("unknown", message).report(name)
     dtypes = [it.dtype for it in comparison.sides]
     dtype = dtypes[0] if dtypes[0] is dtypes[1] else torch.double
     functions: list[Callable[..., Any]] = [_Side(*it, names, dtype) for it in sides]
@@ -115,3 +119,18 @@ def _judged(report: Report, comparison: Comparison) -> Report:
         return Stop("unknown", message).report(report.name)
     events = (*report.finding.events, Event("compared here", comparison.location))
     return replace(report, finding=replace(report.finding, events=events))
+
+
+def left_out(host: Recorder) -> Location | None:
+    """Where a kernel's result is tested, that is behind no comparison."""
+    tape, looks = host.tape, host.looks
+    compared = {it for own in looks.comparisons for it in tape.results_behind(own.sides, own.end)}
+    untied = (it for it in looks.tested if tape.results_behind(it.slots, it.end) - compared)
+    return next((it.location for it in untied), None)
+
+
+def rests_on_data(host: Recorder) -> bool:
+    steps = (it for own in host.looks.comparisons for it in host.tape.behind(own.sides, own.end))
+    read = (it for own in host.looks.deciding for it in host.tape.behind(own.slots, own.end))
+    has_read = any(it.draw and it.draw.example.is_floating_point() for it in read)
+    return has_read or any(it.is_data for it in steps)

@@ -1,54 +1,36 @@
 """Runs host code on real tensors, with its kernels simulated, and keeps a tape of it."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import FrameType
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor, UntypedStorage
+from torch._C import DispatchKey
 from torch._library import custom_ops
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from warpproof.exec.record import Record
-from warpproof.findings import Location, Range, Stop
+from warpproof.findings import Stop
 from warpproof.frontend.torch import overlaps
 from warpproof.frontend.torch.concrete import RealBinding, RealHost, Stores, simulated
 from warpproof.frontend.torch.fake_cuda import run_custom
-from warpproof.frontend.torch.frames import is_users, stack_from
-from warpproof.frontend.torch.launches import Launched, Used, binding_for
+from warpproof.frontend.torch.launches import Fields, Launched, Manner, Tiled, Used, binding_for
 from warpproof.frontend.torch.likeness import Operator, tensors_in
 from warpproof.frontend.torch.session import Session, untraced
 from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
 from warpproof.graph.build import Graph
+from warpproof.ir.destinations import stored_through
 from warpproof.runtime.budget import Budget
-from warpproof.suites.comparisons import Comparison, are_near, comparing_frame, statement
-from warpproof.suites.tape import Draw, Replay, Slot, Step, Tape, restored
+from warpproof.suites.comparisons import Looks
+from warpproof.suites.draws import Draw, Draws, generator_state
+from warpproof.suites.tape import Replay, Slot, Step, Tape, is_plain, restored
 
-_MEASURING = frozenset(
-    ["abs", "max", "amax", "mean", "sum", "lt", "le", "all", "_to_copy", "clone"]
-)
-
-
-def _limits(operator: Operator, name: str, args: Any, kwargs: Any) -> tuple[bool, Range | None]:
-    """Whether it draws each element apart from the others, and from which range."""
-    given = dict(zip((it.name for it in operator._schema.arguments), args)) | kwargs
-    if name in ("randn", "randn_like", "normal_"):
-        return True, None
-    if name in ("rand", "rand_like", "uniform_"):
-        return True, (given.get("from", 0), given.get("to", 1))
-    if name in ("randint", "randint_like") and isinstance(given["high"], int):
-        return True, (given.get("low", 0), given["high"] - 1)
-    return False, None
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_meta)
-    return type(tensor) in (Tensor, torch.nn.Parameter) and is_dense and not tensor.is_neg()
+_COMPOSITE = DispatchKey.CompositeImplicitAutograd
 
 
 def _numbers(*slots: Any) -> frozenset[int]:
@@ -65,10 +47,15 @@ class _Operators(TorchDispatchMode):
         return False  # which spares its slow import
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.namespace not in ("aten", "profiler") and func.name() in custom_ops.OPDEFS:
+        is_custom = func.namespace not in ("aten", "profiler") and func.name() in custom_ops.OPDEFS
+        if is_custom and all(map(is_plain, tensors_in((args, kwargs)))):
             with self:
                 return run_custom(func, args, kwargs or {})
         with torch._C.DisableTorchFunction():  # to which autograd's own calls would look like ours
+            has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
+            if func.namespace == "aten" and has(_COMPOSITE) and not has(DispatchKey.CPU):
+                with self:  # under `inference_mode`, where even a `reshape` that copies comes whole
+                    return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
             return self.host.operator(func, args, kwargs or {})
 
 
@@ -76,33 +63,25 @@ class Recorder(RealHost):
     def __init__(self, arch: str, budget: Budget) -> None:
         record = Record(Graph(is_bitwise=True), budget)
         super().__init__(record, arch, Tuning(), simulated(gpu_of(arch), budget))
-        self.tape, self.launches = Tape(), 0
-        self.comparisons: list[Comparison] = []
-        self.reads: list[tuple[int, list[Slot]]] = []
-        """What host code has looked at, and may have gone by, after so many steps."""
-        self._frame: FrameType | None = None
-        self._frames_reads: list[tuple[int, list[Slot]]] = []
-        """The last comparing function, and what it read."""
-        self._differences: dict[int, tuple[Comparison, bool]] = {}
-        """For a storage, the two tensors whose distance it holds, and whether that is a size."""
-        self._draws: dict[int, Draw] = {}
+        self.tape, self.launches, self._draws = Tape(), 0, Draws()
+        self.looks = Looks(self.tape, self.place_of)
         self.passes_over_configs = True
 
     @contextmanager
     def modes(self) -> Iterator[None]:
         with self.allocations, _Operators(self):
             yield
-        self._frame = None
+        self.looks.settle()
 
     def operator(self, operator: Operator, args: Any, kwargs: Any) -> Any:
         name, tensors = operator.overloadpacket.__name__, tensors_in((args, kwargs))
         is_view = operator.is_view or torch.Tag.inplace_view in operator.tags or name == "set_"
         if (is_view and name != "resize_") or Session.current is not self:
             return operator(*args, **kwargs)
-        if not all(map(_is_plain, tensors)):
+        if not all(map(is_plain, tensors)):
             result = operator(*args, **kwargs)
             with untraced():
-                self.note_read(list(filter(_is_plain, tensors)))
+                self._note_read(list(filter(is_plain, tensors)))
                 self.lose_sight_of(tensors_in(result), f"`{name}` is given a special tensor")
             return result
         with untraced():
@@ -110,10 +89,12 @@ class Recorder(RealHost):
             slots = tree_map_only(Tensor, self.tape.slot, (args, kwargs))
             changed = overlaps.written_operands(operator, args, kwargs)
             changed += tensors_in(args[3:5]) if "batch_norm" in name and "back" not in name else []
+            is_random = torch.Tag.nondeterministic_seeded in operator.tags
+            state = generator_state(kwargs) if is_random else 0
         result = operator(*args, **kwargs)
         with untraced():
-            if torch.Tag.nondeterministic_seeded in operator.tags:
-                self._note_draw(operator, name, args, kwargs, result)
+            if is_random:
+                self._note_draws(state, operator, args, kwargs, result)
             else:
                 self._note_step(operator, slots, changed, result)
                 self._note_looks(operator, name, args, result)
@@ -126,7 +107,7 @@ class Recorder(RealHost):
         made = {
             at: self.tape.fresh(it)
             for at, it in results
-            if _is_plain(it) and not self.tape.knows(it)
+            if is_plain(it) and not self.tape.knows(it)
         }
 
         def redo(replay: Replay) -> None:
@@ -138,104 +119,65 @@ class Recorder(RealHost):
         if writes := _numbers(made, list(map(self.tape.slot, changed))):
             self.tape.steps.append(Step(_numbers(slots), writes, redo, self.location()))
 
-    def _note_draw(
-        self, operator: Operator, name: str, args: Any, kwargs: Any, result: Any
+    def _note_draws(
+        self, state: int, operator: Operator, args: Any, kwargs: Any, result: Any
     ) -> None:
-        is_input, limits = _limits(operator, name, args, kwargs)
         is_in_place = operator._schema.is_mutable
-        if not is_input:  # a permutation or a dropout's mask, say
-            self.note_read(tensors_in((args[is_in_place:], kwargs)))
-        for tensor in tensors_in(result):
+        for tensor in filter(is_plain, tensors_in(result)):
+            draw = self._draws.note(state, operator, args, kwargs, tensor)
+            if not draw.is_input:
+                self._note_read(tensors_in((args[is_in_place:], kwargs)))
             slot = self.tape.slot(tensor) if is_in_place else self.tape.fresh(tensor)
-            draw = Draw(tensor.detach().clone(memory_format=torch.contiguous_format), limits)
             redo = partial(_drawn, slot, draw, is_in_place)
-            reads, location = _numbers([slot] * is_in_place), self.location()
-            self.tape.steps.append(
-                Step(reads, _numbers(slot), redo, location, draw if is_input else None)
-            )
-            self._draws[slot.storage] = draw
+            step = Step(_numbers([slot] * is_in_place), _numbers(slot), redo, self.location())
+            step.draw = draw if draw.is_input else None
+            step.is_data = not draw.is_input and tensor.is_floating_point()
+            self.tape.steps.append(step)
+            self._draws.by_storage[slot.storage] = draw
 
     def name_draws(self, tensors: list[Tensor]) -> None:
         """By the variable that holds one when it is first used."""
-        for tensor in tensors if self._draws else ():
-            number = self.tape.slot(tensor).storage
-            if (draw := self._draws.get(number)) and not draw.name:
+        for tensor in tensors if self._draws.by_storage else ():
+            draw = self._draws.by_storage.get(self.tape.slot(tensor).storage)
+            if draw and not draw.name:
                 draw.name = self.name_of(tensor) or ""
 
     def _note_looks(self, operator: Operator, name: str, args: Any, result: Any) -> None:
-        tensors = tensors_in(args)
+        tensors, draws = tensors_in(args), self._draws.by_storage
         if name in ("allclose", "equal") and result:
-            self._compare(tensors[:2], is_claimed=True)
-        if name == "index":
-            self.note_read([it for it in tensors[1:] if it.dtype in (torch.bool, torch.uint8)])
+            self.looks.note_match(tensors[:2])
+        elif name == "index":
+            self._note_read([it for it in tensors[1:] if it.dtype in (torch.bool, torch.uint8)])
         elif {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}:
-            self.note_read(tensors)
-        elif isinstance(result, Tensor) and _is_plain(result) and tensors:
-            self._follow(name, tensors, self.tape.slot(result).storage)
+            self._note_read(tensors)
+        elif isinstance(result, Tensor) and is_plain(result) and tensors:
+            self.looks.note_operator(name, tensors, result)
+            first, made = (self.tape.slot(it).storage for it in (tensors[0], result))
+            if name in ("clone", "_to_copy") and first in draws:
+                draws[made] = draws[first]
 
-    def _follow(self, name: str, operands: list[Tensor], result: int) -> None:
-        """Keeps track of `(a - b).abs().max()`."""
-        first = self.tape.slot(operands[0]).storage
-        self._differences.pop(result, None)
-        if name in ("clone", "_to_copy") and first in self._draws:
-            self._draws[result] = self._draws[first]
-        if name == "sub" and len(operands) == 2 and first != result:
-            if found := self._comparison(operands, False):
-                self._differences[result] = found, False
-        elif name in _MEASURING and (known := self._differences.get(first)):
-            self._differences[result] = known[0], known[1] or name == "abs"
-
-    def _comparison(self, pair: list[Tensor], is_claimed: bool) -> Comparison | None:
-        if not (self.launches and all(map(_is_plain, pair)) and are_near(*pair)):
-            return None
-        first, second = map(self.tape.slot, pair)
-        return Comparison((first, second), len(self.tape.steps), self._caller(), is_claimed)
-
-    def _caller(self) -> Location:
-        """The line that asks for a comparison, and not one inside a helper."""
-        found = comparing_frame()
-        frames = filter(is_users, stack_from(found[0].f_back if found else sys._getframe()))
-        return self.place_of(next(frames, None))
-
-    def _compare(self, pair: list[Tensor], is_claimed: bool) -> None:
-        if found := self._comparison(pair, is_claimed):
-            self.comparisons.append(found)
-
-    def note_read(self, tensors: list[Tensor], is_harmless: bool = False) -> None:
-        if not tensors:
-            return
-        read = len(self.tape.steps), list(map(self.tape.slot, tensors))
-        if found := comparing_frame():
-            if found[0] is not self._frame:
-                self._frame, self._frames_reads = found[0], []
-                self._compare(found[1], is_claimed=True)
-            self._frames_reads.append(read)
-            return
-        if (known := self._differences.get(read[1][0].storage)) and known[1]:
-            known[0].is_claimed |= statement() == "assert"
-            self.comparisons += [known[0]] * (known[0] not in self.comparisons)
-        elif not (is_harmless or statement()):
-            self.reads.append(read)
+    def _note_read(self, tensors: list[Tensor]) -> None:
+        if tensors:
+            self.looks.note_read(tensors)
 
     def looks_at(self, tensor: Tensor, how: str) -> None:
         with untraced():
-            if _is_plain(tensor):
-                self.note_read([tensor], is_harmless=how == "shown")
+            if is_plain(tensor):
+                self.looks.note_read([tensor], is_harmless=how == "shown")
                 self.lose_sight_of([tensor] * (how == "shared"), "NumPy may have changed a tensor")
 
     def lose_sight_of(self, tensors: list[Tensor], reason: str) -> None:
         def redo(_: Replay) -> None:
             raise Stop("unsupported", reason)
 
-        if storages := _numbers([self.tape.slot(it) for it in tensors if _is_plain(it)]):
+        if storages := _numbers([self.tape.slot(it) for it in tensors if is_plain(it)]):
             self.tape.steps.append(Step(storages, storages, redo, self.location()))
 
-    def note_launch(self, call: Launched, written: list[Tensor]) -> None:
+    def note_launch(self, call: Launched, writes: frozenset[int]) -> None:
         """`call` has slots in the place of its tensors."""
-        if (found := comparing_frame()) and found[0] is self._frame:  # which does more than compare
-            self.reads += self._frames_reads
+        self.looks.note_work()
         self.launches += 1
-        writes = _numbers(list(map(self.tape.slot, written)))
+        self.tape.has_launches = True
 
         def redo(replay: Replay) -> None:
             call.mapped(Slot, replay.__getitem__).again()
@@ -261,8 +203,18 @@ class _Binding(RealBinding):
         self.host.name_draws(call.held(Tensor))
         slotted = call.mapped(Tensor, self.host.tape.slot)
         used = super().make(call)
-        self.host.note_launch(slotted, self._written)
+        written = _numbers(list(map(self.host.tape.slot, self._written)))
+        self.host.note_launch(slotted, written | _numbers(self._may_write(slotted)))
         return used
+
+    def _may_write(self, call: Launched) -> list[Slot]:
+        """On other inputs it may store where it now does not."""
+        parts = enumerate(call.arguments)
+        pointers = {at for at, it in parts if isinstance(it, Slot | Tiled | Fields)}
+        found = stored_through(self.program(call.module, call.entry), pointers)
+        if found is not None:
+            call = replace(call, arguments=[call.arguments[at] for at in found], manner=Manner())
+        return call.held(Slot)
 
     def store(self, storage: UntypedStorage, stores: Stores) -> None:
         super().store(storage, stores)

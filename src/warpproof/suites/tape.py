@@ -1,6 +1,6 @@
 """What a run did to its tensors, in a form that can be done again on other values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,8 +9,9 @@ from msgspec import Struct
 from torch import Tensor, UntypedStorage
 from torch.utils._pytree import tree_map_only
 
-from warpproof.findings import Location, Range
+from warpproof.findings import Location
 from warpproof.frontend.torch.session import Session
+from warpproof.suites.draws import Draw
 
 
 class Slot(Struct, frozen=True):
@@ -23,17 +24,14 @@ class Slot(Struct, frozen=True):
     offset: int
 
 
+def is_plain(tensor: Tensor) -> bool:
+    is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_meta)
+    return type(tensor) in (Tensor, torch.nn.Parameter) and is_dense and not tensor.is_neg()
+
+
 def slot_in(storage: int, tensor: Tensor) -> Slot:
     shape, offset = tuple(tensor.shape), int(tensor.storage_offset())
     return Slot(storage, tensor.dtype, shape, tensor.stride(), offset)
-
-
-class Draw(Struct, eq=False):
-    """Random values, which a proof takes as an input."""
-
-    example: Tensor
-    limits: Range | None
-    name: str = ""
 
 
 class Replay:
@@ -64,6 +62,8 @@ class Step(Struct, eq=False):
     location: Location
     draw: Draw | None = None
     is_launch: bool = False
+    is_data: bool = False
+    """Whether it makes floats that a proof must take as they are."""
 
 
 class Tape:
@@ -71,6 +71,7 @@ class Tape:
         self.steps: list[Step] = []
         self._numbers: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()
         self._count = 0
+        self.has_launches = False
 
     def knows(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() in self._numbers
@@ -92,16 +93,28 @@ class Tape:
         def redo(replay: Replay) -> None:
             replay.bind(whole, values.clone())
 
-        self.steps.append(Step(frozenset(), frozenset([whole.storage]), redo, Location("", 0)))
+        step = Step(frozenset(), frozenset([whole.storage]), redo, Location("", 0))
+        step.is_data = values.is_floating_point() and values.numel() > 1
+        self.steps.append(step)
 
-    def behind(self, slots: Sequence[Slot], end: int | None = None) -> list[Step]:
+    def behind(self, slots: Sequence[Slot], end: int) -> list[Step]:
         """The steps, of the first so many, that decide these tensors."""
-        needed, found = {it.storage for it in slots}, []
+        return [step for step, _ in self._back({it.storage for it in slots}, end)][::-1]
+
+    def results_behind(self, slots: Sequence[Slot], end: int) -> set[tuple[Step, int]]:
+        """The launches among them, each with the storages that matter."""
+        steps = self._back({it.storage for it in slots}, end)
+        return {(step, it) for step, needed in steps if step.is_launch for it in needed}
+
+    def has_only_data(self, launch: Step) -> bool:
+        steps = [it for it, _ in self._back(set(launch.reads), self.steps.index(launch))]
+        return any(it.is_data for it in steps) and not any(it.draw for it in steps)
+
+    def _back(self, needed: set[int], end: int) -> Iterator[tuple[Step, frozenset[int]]]:
         for step in reversed(self.steps[:end]):
-            if not needed.isdisjoint(step.writes):
+            if own := step.writes & needed:
+                yield step, own
                 needed |= step.reads
-                found.append(step)
-        return found[::-1]
 
 
 def redone(steps: list[Step], inputs: dict[Draw, Tensor], result: Slot) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -13,7 +14,7 @@ from warpproof.frontend.torch.patches import patched
 from warpproof.frontend.torch.session import Session
 from warpproof.options import Options
 from warpproof.runtime.budget import Budget
-from warpproof.suites import benchmarks, proving
+from warpproof.suites import benchmarks, draws, proving
 from warpproof.suites.recording import Recorder
 
 Grade = Literal["proved", "only run", "out of reach", "faulty", "with no kernel"]
@@ -40,7 +41,7 @@ class Trial:
         with ExitStack() as stack:
             stack.enter_context(pretend_gpu(self.options.arch, self._stop))
             stack.enter_context(benchmarks.left_out(host.record.notes))
-            stack.enter_context(patched((Session, "current", host)))
+            stack.enter_context(patched((Session, "current", host), *draws.stand_ins()))
             try:
                 with deadline(host.record.budget, host.abort), host.modes():
                     yield
@@ -74,7 +75,7 @@ class Trial:
             [],
             Budget(seconds, self.options.max_memory, self.options.progress),
         )
-        for comparison in self.host.comparisons:
+        for comparison in self.host.looks.comparisons:
             report = proving.proved(self.host, comparison, self.options.but(timeout=None), budget)
             if report and report.status == FAULT:
                 return Outcome("faulty", report.summary, [report])
@@ -83,7 +84,13 @@ class Trial:
             return Outcome("only run", "no kernel's result is compared with another tensor")
         if unproved := [it for it in reports if it.status != PROVED]:
             return Outcome("only run", f"{unproved[0].name}: {unproved[0].summary}", reports)
+        if place := proving.left_out(self.host):
+            where = f"{Path(place.file).name}:{place.line}"
+            return Outcome("only run", f"{where}: a result is tested by no comparison", reports)
         kept = sorted({name for it in reports if it.coverage for name in it.coverage.kept})
         scope = [f"with the drawn values of `{it}`" for it in kept]
+        scope += ["with the values of floats that it read or did not draw"] * proving.rests_on_data(
+            self.host
+        )
         scope += ["with one config of each autotuner"] * self.host.tuning.has_choices
         return Outcome("proved", ", ".join(scope), reports)

@@ -354,9 +354,7 @@ def test_a_launch_outside_a_check_leaves_its_result_or_nothing_to_rest_on():
     with wp.pretend_gpu():
         early, blank = (scale(it(100, device="cuda")) for it in (torch.ones, torch.empty))
         with pytest.warns(UserWarning, match="has no result"):
-            broken = scale(
-                torch.ones(200, device="cuda")[::2][50:].as_strided([1], [1]).expand(150)
-            )
+            broken = scale(torch.ones(100, device="cuda"), count=200)
     assert wp.compare(double, lambda x: x * early, X).verdict == "equivalent"
     assert wp.compare(double, lambda x: x * blank, X).status
     assert wp.compare(double, lambda x: x * broken, X).verdict == "unknown"

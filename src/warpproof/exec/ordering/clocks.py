@@ -85,6 +85,7 @@ class Clocks:
             batch, 0, *(np.zeros(n, np.int64) for n in (blocks, lanes // WARP, lanes))
         )
         self._uses_rows = False
+        self._elections: list[tuple[int, Lanes, Lanes]] = []
         self._censuses: dict[tuple[bytes, int], tuple[Lanes, Lanes]] = {}
         """For lanes that have met before: which units they touch, and which they fill."""
 
@@ -92,6 +93,19 @@ class Clocks:
         self.meetings.append((self.now, lanes, at))
         if len(self.meetings) > 2 * _MOST_MEETINGS:
             del self.meetings[:_MOST_MEETINGS]
+
+    def note_election(self, lanes: Lanes, leaders: Lanes) -> None:
+        """`elect.sync` orders no memory, but its leader goes on only once all have come."""
+        self._elections.append((self.tick(), lanes, leaders))
+
+    def have_passed(self, lanes: Lanes, time: int, known: Lanes) -> Lanes:
+        """Which of these threads of one block are known to have gone on from that time."""
+        passed: Lanes = known[lanes % self.stride] > time
+        for then, members, leaders in reversed(self._elections):
+            if then <= time or passed.all():
+                break
+            passed |= np.isin(lanes, members[known[leaders % self.stride] > then])
+        return passed
 
     def tick(self) -> int:
         self.now = replace(self.now, time=self.now.time + 1)

@@ -190,7 +190,7 @@ class Mbarriers:
             )
             self.record.doubts(message, self._event(visit, "arrives"))
         for wait in phase.waits:
-            if (late := phase.known[wait.lanes % self.clocks.stride] <= wait.time).any():
+            if (late := ~self.clocks.have_passed(wait.lanes, wait.time, phase.known)).any():
                 raise self._overtaken(
                     mbarrier, _Visit(wait.lanes[late], wait.time, wait.location), cause
                 )

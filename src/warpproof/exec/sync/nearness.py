@@ -16,6 +16,8 @@ def are_nearly_equal(graph: Graph, left: Lanes, right: Lanes) -> Lanes:
     words = graph.bits_of(np.where(refs < CLOSED, 0, refs).ravel()).astype("u4")
     numbers = words.view("f4").reshape(refs.shape)
     sizes = np.where(np.isfinite(numbers), abs(numbers), 0)
-    are_floats = (sizes >= np.finfo("f4").tiny).all(axis=0)  # a small integer's bits are not
-    allowed = _SHARE * np.maximum(sizes[0], np.median(sizes))
-    return np.asarray(are_floats & (abs(numbers[0] - numbers[1]) <= allowed))
+    normal = sizes[sizes >= np.finfo("f4").tiny]  # a small integer's bits are not
+    if 2 * len(normal) <= np.count_nonzero(numbers):
+        return np.zeros(len(left), bool)
+    allowed = _SHARE * np.maximum(sizes[0], np.median(normal))
+    return np.asarray((refs >= CLOSED).all(axis=0) & (abs(numbers[0] - numbers[1]) <= allowed))

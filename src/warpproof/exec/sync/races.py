@@ -373,6 +373,8 @@ class _Accesses:
             reads = np.where(self.only_reads[one], one, other)
             writes = one + other - reads
             is_implied = self.condition[writes] == 1
+            never_stores = ~np.isin(self.thread[reads], self.thread[self.kind != _READ])
+            is_implied |= (self.condition[reads] == 1) & never_stores  # or the store's mask may
             is_implied |= self.record.shapes.are_alike(
                 self.condition[reads], self.condition[writes]
             )

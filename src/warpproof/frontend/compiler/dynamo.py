@@ -44,6 +44,13 @@ def _on_the_cpu(original: Any, tracer: Any, op: str, target: Any, *rest: Any, **
     return original(tracer, op, target, *map_aggregate((args, kwargs), moved), *others, **more)
 
 
+def _type_on_the_gpu(original: Any, *args: Any, **kwargs: Any) -> Any:
+    result = original(*args, **kwargs)
+    if isinstance(result, ConstantVariable):
+        return ConstantVariable.create(result.value.replace("torch.", "torch.cuda."))
+    return result
+
+
 def _without_our_mode(original: Any, state: Any, modes: Any, *args: Any, **more: Any) -> None:
     """It stays in the guards, which keep this code apart from any that was compiled for a CPU."""
     original(state, modes, *args, **more)
@@ -52,8 +59,8 @@ def _without_our_mode(original: Any, state: Any, modes: Any, *args: Any, **more:
     state.mode_stack.extend(it for mode, it in pairs if not isinstance(mode, FakeCudaMode))
 
 
-def _without_streams(original: Any, *args: Any) -> Any:
-    with patched((torch.accelerator, "is_available", lambda: False)):
+def _with_no_gpu(original: Any, *args: Any) -> Any:
+    with patched(*((it, "is_available", lambda: False) for it in (torch.accelerator, torch.cuda))):
         return original(*args)
 
 
@@ -76,9 +83,11 @@ def _capturing(host: Session) -> Iterator[None]:
                 (TensorVariable, "method_attr_device", answer(GPU)),
                 (TensorVariable, "method_attr_is_cuda", answer(True)),
                 (TensorVariable, "method_attr_is_cpu", answer(False)),
+                (TensorVariable, "method_get_device", answer(0)),
+                around(TensorVariable, "method_type", _type_on_the_gpu),
                 around(SubgraphTracer, "create_node", _on_the_cpu),
                 around(SymbolicTorchFunctionState, "__init__", _without_our_mode),
-                around(SymbolicStreamState, "__init__", _without_streams),
+                around(SymbolicStreamState, "__init__", _with_no_gpu),
             )
         )
         yield
@@ -113,4 +122,7 @@ def _callback(original: Any, callback: Any) -> Any:
 
 
 def stand_in() -> Any:
-    return patched(around(eval_frame, "_callback_from_stance", _callback))
+    return patched(
+        around(eval_frame, "_callback_from_stance", _callback),
+        around(torch._dynamo, "reset", _with_no_gpu),
+    )

@@ -16,6 +16,7 @@ from torch._prims_common import suggest_memory_format
 from torch._subclasses import fake_tensor
 from torch.fx import GraphModule
 from torch.fx.node import map_aggregate
+from torch.utils._triton import has_triton
 
 from warpproof.frontend.torch import placement
 from warpproof.frontend.torch.patches import around, patched
@@ -124,5 +125,6 @@ def compiling_for_a_gpu() -> Iterator[None]:
         (CudaInterface, "get_device_properties", torch.cuda.get_device_properties),
         (CudaInterface.Worker, "get_device_properties", torch.cuda.get_device_properties),
     )
+    has_triton.cache_clear()  # a compilation for the CPU may have asked
     with stand_ins, config.patch(_SETTINGS), autograd_config.patch(_SETTINGS_OF_AUTOGRAD):
         yield

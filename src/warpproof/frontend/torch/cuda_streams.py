@@ -84,6 +84,9 @@ class Stream:
     def __exit__(self, *_: object) -> None:
         _set_stream(self._before.pop())
 
+    def is_capturing(self) -> bool:
+        return False
+
     def record_event(self, event: Event | None = None) -> Event:
         (event := event or Event()).record(self)
         return event

@@ -77,6 +77,9 @@ class FakeCudaMode(TorchFunctionMode):
         operands, asked = tensors_in((args, kwargs)), placement.asked_for(name, args, kwargs)
         if host and name in _LOOKING:
             host.looks_at(args[0], _LOOKING[name])
+        if host and name in ("tensor", "as_tensor") and args and not isinstance(args[0], Tensor):
+            for element in operands:
+                host.looks_at(element, "read")
         if host and name == "data_ptr":
             return host.address_of(args[0], func(*args), sys._getframe(1))
         if name == "type" and len(args) == 1 and not (kwargs or placement.is_on_cpu(args[0])):
@@ -221,6 +224,8 @@ def _compile(subject: Any = None, **options: Any) -> Any:
         compiled = copy.copy(subject)
         vars(compiled)["forward"] = _compile(subject.forward, **options)
         return compiled
+
+    options.pop("mode", None)  # each asks for CUDA graphs, or for choices by timing
 
     @cache
     def compiled_function() -> Any:
