@@ -81,3 +81,13 @@ class Doubling(torch.autograd.Function):
 
 def expanded_gradient():
     return wp.compare(lambda x: 2 * x, Doubling.apply, torch.empty(8), backward=True)
+
+
+@triton.jit
+def shift(cache):
+    at = tl.arange(0, 32)
+    tl.store(cache + at, tl.load(cache + at + 1, at < 31, 0))
+
+
+def shifted_in_place():
+    return wp.analyze(lambda cache: shift[(1,)](cache, num_warps=1), torch.empty(32))

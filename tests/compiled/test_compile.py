@@ -57,6 +57,17 @@ def test_code_that_was_compiled_for_the_cpu_is_kept_apart():
     assert compiled(torch.ones(3, 11)).max() == -1
 
 
+def test_it_sees_the_gpu_in_any_mode_and_after_a_reset():
+    def placed(x):
+        return x + x.get_device() + ("cuda" in x.type())
+
+    def compiled(x):
+        torch._dynamo.reset()
+        return torch.compile(placed, mode="max-autotune")(x)
+
+    assert wp.assert_equivalent(lambda x: x + 1, compiled, X).kernels
+
+
 def test_other_sizes_make_it_dynamic():
     compiled = torch.compile(lambda x: (x * 3).softmax(1))
     for shape in ((3, 11), (5, 13)):

@@ -10,6 +10,7 @@ from examples import attention_backward, chunked_delta, public_faults
     [
         (public_faults.unmasked_scale, "out-of-bounds"),
         (public_faults.expanded_gradient, "out-of-bounds"),
+        (public_faults.shifted_in_place, "race"),
         (public_faults.finite_mask, "different"),
         (public_faults.plain_softplus, "unstable"),
         (public_faults.factored_gates, "unstable"),
