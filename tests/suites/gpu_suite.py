@@ -203,6 +203,10 @@ def test_with_no_kernel_a_sum_of_halves_is_a_gpus():
     table = torch.zeros(1, 4, device="cuda", dtype=torch.half, requires_grad=True)
     torch.embedding(table, torch.zeros(4096, device="cuda", dtype=torch.long)).sum().backward()
     assert table.grad.max() == 4096
+    x = (torch.randn(64, 8, device="cuda") + 300).half()
+    weight = torch.ones(8, device="cuda", dtype=torch.half, requires_grad=True)
+    torch.layer_norm(x, [8], weight).sum().backward()
+    assert torch.allclose(weight.grad.float(), torch.layer_norm(x.float(), [8]).sum(0), atol=0.05)
 
 
 def test_its_own_failure(x):

@@ -18,6 +18,7 @@ def are_nearly_equal(graph: Graph, left: Lanes, right: Lanes) -> Lanes:
     sizes = np.where(np.isfinite(numbers), abs(numbers), 0)
     normal = sizes[sizes >= np.finfo("f4").tiny]  # a small integer's bits are not
     if 2 * len(normal) <= np.count_nonzero(numbers):
-        return np.zeros(len(left), bool)
+        return np.asarray(left == right)
     allowed = _SHARE * np.maximum(sizes[0], np.median(normal))
-    return np.asarray((refs >= CLOSED).all(axis=0) & (abs(numbers[0] - numbers[1]) <= allowed))
+    is_near = (refs >= CLOSED).all(axis=0) & (abs(numbers[0] - numbers[1]) <= allowed)
+    return np.asarray(is_near | (left == right))

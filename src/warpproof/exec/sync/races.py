@@ -331,8 +331,11 @@ class _Accesses:
         A run has no trees to compare, and the lanes of a butterfly fuse different products.
         """
         places = np.array([self.cell, self.entry, self.thread // self.clocks.stride])
-        is_near: Lanes = (places[:, first] == places[:, second]).all(axis=0) & (self.unit == 4)
-        is_near &= are_nearly_equal(self.record.graph, left, right)
+        is_near: Lanes = (places[:, first] == places[:, second]).all(axis=0) & (self.unit >= 4)
+        if is_near.any():
+            graph = self.record.graph
+            words = (np.concatenate(graph.split(it, 8 * self.unit, 32)) for it in (left, right))
+            is_near &= are_nearly_equal(graph, *words).reshape(-1, len(left)).all(axis=0)
         if (is_near & (left != right)).any():
             self.record.warnings[_ROUNDED_APART] = None
         return is_near

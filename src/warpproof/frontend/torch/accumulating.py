@@ -22,6 +22,9 @@ def as_on_a_gpu(operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     is_listed = operator.overloadpacket.__name__ in _NARROW_ON_A_CPU
     if is_listed and not operator._schema.is_mutable and any(map(_is_narrow, tensors_in(args))):
         wide = tree_map_only(Tensor, lambda it: it.float() if _is_narrow(it) else it, args)
+        if "layer_norm" in operator.name():  # whose mean a GPU has kept in 32 bits
+            axes = list(range(-len(wide[2]), 0))
+            wide = (*wide[:3], wide[1].mean(axes, keepdim=True), *wide[4:])
         for result, values in zip(tensors_in(results), tensors_in(operator(*wide, **kwargs))):
             result.copy_(values)
     return results
