@@ -18,4 +18,7 @@ __global__ void store(float *y) {{
 @pytest.mark.parametrize(("other", "verdict"), [("1.5000001f", "ran"), ("1.501f", "race")])
 def test_only_the_last_bits_may_differ(tmp_path, type, value, other, verdict):
     (source := tmp_path / "store.cu").write_text(KERNEL.format(type=type, value=value, other=other))
-    assert wp.run(source, block=32, arrays={"y": "f32[2]:out"}).report.verdict == verdict
+    assert (
+        wp.run(source, block=32, arrays=["y=f32[2]:out"], params=["ptr:y"]).report.verdict
+        == verdict
+    )
