@@ -1,11 +1,11 @@
-"""Monotone Boolean functions as reduced, ordered decision diagrams. Equal ones have one number."""
+"""Boolean functions as reduced, ordered decision diagrams. Equal ones have one number."""
 
 from collections.abc import Iterable
 
 from warpproof.prove.atoms import TooLarge
 
 FALSE, TRUE = 0, 1
-_MOST_STEPS = 3_000_000
+_MOST_STEPS, _MOST_CHOICES = 3_000_000, 1_000_000
 
 
 class Diagrams:
@@ -16,6 +16,7 @@ class Diagrams:
         """A variable, and the function where that is false and where it is true."""
         self._numbers: dict[tuple[int, int, int], int] = {}
         self._joins: tuple[dict[tuple[int, int], int], ...] = {}, {}
+        self._choices: dict[tuple[int, int, int], int] = {}
 
     def node(self, variable: int, low: int = FALSE, high: int = TRUE) -> int:
         if low == high:
@@ -59,6 +60,24 @@ class Diagrams:
                 pending.pop()
                 if len(done) > _MOST_STEPS:
                     raise TooLarge
+        return result
+
+    def choice(self, condition: int, yes: int, no: int) -> int:
+        """It recurses once for each variable."""
+        if condition <= TRUE or yes == no:
+            return yes if condition else no
+        if (yes, no) == (TRUE, FALSE):
+            return condition
+        if (result := self._choices.get(key := (condition, yes, no))) is None:
+            if len(self._choices) > _MOST_CHOICES:
+                raise TooLarge
+            a, b, c = self.nodes[condition], self.nodes[yes], self.nodes[no]
+            top = max(a[0], b[0], c[0])
+            a = a if a[0] == top else (top, condition, condition)
+            b = b if b[0] == top else (top, yes, yes)
+            c = c if c[0] == top else (top, no, no)
+            low, high = self.choice(a[1], b[1], c[1]), self.choice(a[2], b[2], c[2])
+            result = self._choices[key] = self.node(top, low, high)
         return result
 
     def at_least(self, count: int, variables: Iterable[int]) -> int:

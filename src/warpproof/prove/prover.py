@@ -15,6 +15,7 @@ from warpproof.graph.value_numbering import ValueNumbering
 from warpproof.ir.types import Lanes, Type
 from warpproof.prove import (
     cases,
+    circuits,
     codes,
     cuts,
     explaining,
@@ -77,6 +78,8 @@ class Prover(Spreading):
         """Set once step functions are read as their tables."""
         self._known_tables: stairs.Tables = {}
         self._selection: Selection | None = None
+        self._circuits: circuits.Circuits | None = None
+        self._may_use_circuits = True
         self.has_selected = False
         """Whether some values were proved equal as picks from the same keys."""
         self._normalisers = [self._normaliser({})]
@@ -160,6 +163,8 @@ class Prover(Spreading):
         """None for a proof. Otherwise a witness, or why there is no answer."""
         if self._last_sums and self._by_increment(reference, candidate, type):
             return None
+        if self._circuits and self._by_circuits(reference, candidate, type):
+            return None
         while True:
             before = dict(self._offered), set(self._fixed), list(self._normalisers)
             left, right = self.terms.read(reference, type), self.terms.read(candidate, type)
@@ -189,6 +194,17 @@ class Prover(Spreading):
         if not self.has_other_means:
             return "its normal forms differ"
         return self._by_other_means(self.search(left, right, type))
+
+    def _by_circuits(self, reference: int, candidate: int, type: Type) -> bool:
+        if self._cuts is not None or not self._may_use_circuits:
+            return False
+        self._circuits = made = self._circuits or circuits.Circuits(Terms(self.graph))
+        try:
+            is_proved = made.are_equal(reference, candidate, type)
+        except TooLarge:
+            self._circuits, self._may_use_circuits, is_proved = None, False, False
+        self._work = 10 if is_proved else self._work
+        return is_proved
 
     def _at_a_glance(self, reference: int, candidate: int, type: Type) -> Witness | None:
         if self._cuts is not None:
@@ -296,6 +312,8 @@ class Prover(Spreading):
         self._work += _SOLVER_COST + 10 * len(search.order)
         if witness := search.among(search.first_samples()):
             return witness
+        if circuits.are_likely(search.order) and self._by_circuits(reference, candidate, type):
+            return None
         if search.undefined_on and not search.are_ever_both_defined:
             # Only a table can still prove it, since samples give no bits to a quotient.
             if normaliser := self._that_climbs(search):
