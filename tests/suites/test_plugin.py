@@ -14,6 +14,23 @@ from examples.triton_softmax import triton_softmax
 
 SUITE = Path(__file__).with_name("gpu_suite.py")
 
+FETCHING = """
+__global__ void scale(const float* x, float* y, float by) { y[threadIdx.x] = x[threadIdx.x] * by; }
+torch::Tensor twice(torch::Tensor x) {
+  float first;
+  cudaMemcpy(&first, x.data_ptr<float>(), 4, cudaMemcpyDeviceToHost);
+  auto y = torch::empty_like(x);
+  scale<<<1, 4>>>(x.data_ptr<float>(), y.data_ptr<float>(), first > 9 ? 0 : 2);
+  return y;
+}"""
+CALLING = """
+import torch
+from torch.utils.cpp_extension import load_inline
+built = load_inline("fetching", "torch::Tensor twice(torch::Tensor);", SOURCE, functions=["twice"])
+x = torch.randn(4, device="cuda")
+assert torch.allclose(built.twice(x), 2 * x)
+"""
+
 
 def run_pytest(folder, *flags):
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *map(str, flags)]
@@ -80,6 +97,14 @@ def test_a_script(tmp_path, ending, verdict, words):
     report = wp.run(script, arguments=["9"]).report
     assert report.verdict == verdict
     assert words in report.summary
+
+
+@pytest.mark.nvcc
+def test_a_value_that_cpp_copies_back_is_read(tmp_path):
+    (script := tmp_path / "script.py").write_text(f"SOURCE = {FETCHING!r}\n{CALLING}")
+    report = wp.run(script).report
+    assert "0 of 1 comparison proved" in report.summary
+    assert "host code reads a value" in report.notes[0]
 
 
 def test_kernels_run_under_pretend_gpu():

@@ -209,8 +209,9 @@ class _Binding(RealBinding):
 
     def _may_write(self, call: Launched) -> list[Slot]:
         """On other inputs it may store where it now does not."""
-        parts = enumerate(call.arguments)
-        pointers = {at for at, it in parts if isinstance(it, Slot | Tiled | Fields)}
+        if any(isinstance(it, Fields) for it in call.arguments):  # whose numbers may be addresses
+            return call.held(Slot)
+        pointers = {at for at, it in enumerate(call.arguments) if isinstance(it, Slot | Tiled)}
         found = stored_through(self.program(call.module, call.entry), pointers)
         if found is not None:
             call = replace(call, arguments=[call.arguments[at] for at in found], manner=Manner())

@@ -256,6 +256,7 @@ def contents(span: Tensor, may_be_blank: bool = False) -> bytes:
                     "outside a check, host code reads what a kernel would have written",
                 )
             return span.clone().numpy().tobytes()
+        host.looks_at(span, "read")
         if may_be_blank and host.heap.is_blank(span):
             return (
                 unwritten.marker(width := span.element_size()).to_bytes(width, "little")
