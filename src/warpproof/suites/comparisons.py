@@ -133,7 +133,7 @@ class Looks:
         known += [found] * (found not in known)
 
     def _comparison(self, pair: list[Tensor]) -> Comparison | None:
-        if not self._tape.has_launches or any(it.is_complex() or not is_plain(it) for it in pair):
+        if not self._tape.launches or any(it.is_complex() or not is_plain(it) for it in pair):
             return None
         shapes = zip(*(reversed(it.shape) for it in pair))
         if any(a != b and 1 not in (a, b) for a, b in shapes) or is_estimating():

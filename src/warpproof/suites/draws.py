@@ -7,7 +7,7 @@ from msgspec import Struct
 from torch import Tensor
 
 from warpproof.findings import Range
-from warpproof.frontend.torch.likeness import Operator
+from warpproof.frontend.torch.likeness import Operator, arguments_by_name
 from warpproof.frontend.torch.patches import Patch
 
 
@@ -43,7 +43,7 @@ class Draws:
 
     def note(self, state: int, operator: Operator, args: Any, kwargs: Any, drawn: Tensor) -> Draw:
         """Seeding again is a common way to get the same tensor twice."""
-        given = dict(zip((it.name for it in operator._schema.arguments), args)) | kwargs
+        given = arguments_by_name(operator, args, kwargs)
         is_input, limits = _limits(operator.overloadpacket.__name__, given)
         is_input &= not isinstance(given.get("mean"), Tensor)
         draw = Draw(drawn.detach().clone(memory_format=torch.contiguous_format), is_input, limits)

@@ -19,7 +19,7 @@ from warpproof.frontend.torch import overlaps
 from warpproof.frontend.torch.concrete import RealBinding, RealHost, Stores, simulated
 from warpproof.frontend.torch.fake_cuda import run_custom
 from warpproof.frontend.torch.launches import Fields, Launched, Manner, Tiled, Used, binding_for
-from warpproof.frontend.torch.likeness import Operator, tensors_in
+from warpproof.frontend.torch.likeness import Operator, has_kernel, tensors_in
 from warpproof.frontend.torch.session import Session, untraced
 from warpproof.frontend.torch.torch_cuda import gpu_of
 from warpproof.frontend.torch.tuning import Tuning
@@ -52,7 +52,7 @@ class _Operators(TorchDispatchMode):
             with self:
                 return run_custom(func, args, kwargs or {})
         with torch._C.DisableTorchFunction():  # to which autograd's own calls would look like ours
-            has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
+            has = partial(has_kernel, func)
             if func.namespace == "aten" and has(_COMPOSITE) and not has(DispatchKey.CPU):
                 with self:  # under `inference_mode`, where even a `reshape` that copies comes whole
                     return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
@@ -63,7 +63,7 @@ class Recorder(RealHost):
     def __init__(self, arch: str, budget: Budget) -> None:
         record = Record(Graph(is_bitwise=True), budget)
         super().__init__(record, arch, Tuning(), simulated(gpu_of(arch), budget))
-        self.tape, self.launches, self._draws = Tape(), 0, Draws()
+        self.tape, self._draws = Tape(), Draws()
         self.looks = Looks(self.tape, self.place_of)
         self.passes_over_configs = True
 
@@ -176,8 +176,7 @@ class Recorder(RealHost):
     def note_launch(self, call: Launched, writes: frozenset[int]) -> None:
         """`call` has slots in the place of its tensors."""
         self.looks.note_work()
-        self.launches += 1
-        self.tape.has_launches = True
+        self.tape.launches += 1
 
         def redo(replay: Replay) -> None:
             call.mapped(Slot, replay.__getitem__).again()

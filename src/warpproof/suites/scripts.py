@@ -41,7 +41,7 @@ def run_script(path: Path, options: Options) -> Report:
     if outcome.grade in ("faulty", "out of reach"):
         return outcome.reports[0]
     host, proofs = trial.host, sum(it.verdict == "equivalent" for it in outcome.reports)
-    launches = f"{host.launches:,} launch" + "es" * (host.launches != 1)
+    launches = f"{host.tape.launches:,} launch" + "es" * (host.tape.launches != 1)
     proved = f"{proofs} of {count(len(outcome.reports), 'comparison')} proved"
     summary = f"{launches} ran with no fault on these inputs; {proved}"
     report = Report(name=path.name, verdict="ran", summary=summary, kernels=list(host.kernels))

@@ -70,8 +70,7 @@ class Tape:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._numbers: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()
-        self._count = 0
-        self.has_launches = False
+        self._count = self.launches = 0
 
     def knows(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() in self._numbers

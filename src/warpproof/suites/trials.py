@@ -67,7 +67,7 @@ class Trial:
         """The time is for all the comparisons together."""
         if end := self.end:
             return end
-        if not self.host.launches:
+        if not self.host.tape.launches:
             return Outcome("with no kernel", "")
         if not seconds:
             return Outcome("only run", "no proof was asked for")

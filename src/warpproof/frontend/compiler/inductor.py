@@ -58,8 +58,10 @@ def _lifted_constants(module: GraphModule) -> list[Tensor]:
     for node in graph.find_nodes(op="get_attr"):
         if isinstance(value := getattr(module, str(node.target)), Tensor):
             constants.append(value)
-            first.prepend(node) if node is not first else None
-            first = node.next if node is first else first
+            if node is first:
+                first = node.next
+            else:
+                first.prepend(node)
             node.replace_all_uses_with(own := graph.placeholder(f"constant_{len(constants)}"))
             node.prepend(own)
             own.meta = node.meta

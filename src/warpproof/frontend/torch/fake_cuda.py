@@ -25,7 +25,7 @@ from warpproof.frontend.torch import (
     two_devices,
     unwritten,
 )
-from warpproof.frontend.torch.likeness import tensors_in
+from warpproof.frontend.torch.likeness import has_kernel, tensors_in
 from warpproof.frontend.torch.numpy_arrays import NumpyArray
 from warpproof.frontend.torch.patches import (
     around,
@@ -129,7 +129,7 @@ class FakeCudaMode(TorchFunctionMode):
 
     def _traced(self, host: Session, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         if name in fused_attention.OPERATORS:
-            return fused_attention.run(host, func, name, args, kwargs)
+            return fused_attention.run(host, name, args, kwargs)
         if name == "scaled_dot_product_attention":
             return autocast.lowered(partial(attention, host), *args, **kwargs)
         if name == "__getitem__" and (rows := masked.selected(host, *args)) is not None:
@@ -200,7 +200,7 @@ def _in_the_mode() -> AbstractContextManager[object]:
 
 def run_custom(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The Python of an operator such as a `torch.library.triton_op`, as for a GPU's tensors."""
-    has_own = torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), DispatchKey.CUDA)
+    has_own = has_kernel(operator, DispatchKey.CUDA)
     keys = DispatchKeySet(DispatchKey.CUDA if has_own else DispatchKey.CPU)
     with torch._C._EnableTorchFunction(), _in_the_mode():
         return operator.redispatch(keys, *args, **kwargs)

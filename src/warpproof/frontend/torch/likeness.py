@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch._C import DispatchKey
 from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -49,6 +50,14 @@ _REDUCING = frozenset(
         "argmin",
     ]
 )
+
+
+def has_kernel(operator: Operator, key: DispatchKey) -> bool:
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key))
+
+
+def arguments_by_name(operator: Operator, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((it.name for it in operator._schema.arguments), args)) | kwargs
 
 
 def tensors_in(tree: Any) -> list[Tensor]:

@@ -17,6 +17,7 @@ from warpproof.frontend.torch.heap import require_small, spend
 from warpproof.frontend.torch.indexed import MOVING, STORING, Indexing
 from warpproof.frontend.torch.likeness import (
     Operator,
+    has_kernel,
     tensors_in,
 )
 from warpproof.frontend.torch.rules.attention import attention
@@ -49,10 +50,6 @@ _SIZING = frozenset(["repeat_interleave", "bincount"])
 """The values of their first operand decide the result's size."""
 
 
-def _has_kernel(operator: Operator, key: DispatchKey) -> bool:
-    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key))
-
-
 class Tracer(Indexing):
     """Its own work is not traced, except under `with self`."""
 
@@ -72,7 +69,7 @@ class Tracer(Indexing):
 
     def _noted(self, operator: Operator, name: str, args: Any, kwargs: Kwargs) -> Any:
         """Dispatches, and tells the heap and the host what the operator writes."""
-        if operator.namespace != "aten" or _has_kernel(operator, _COMPOSITE):
+        if operator.namespace != "aten" or has_kernel(operator, _COMPOSITE):
             return self._dispatch(operator, name, args, kwargs)  # its parts come back here
         is_view = operator.is_view or torch.Tag.inplace_view in operator.tags or name in _VIEWING
         targets = [] if is_view else overlaps.written_operands(operator, args, kwargs)
@@ -80,7 +77,7 @@ class Tracer(Indexing):
             self.heap.before_write(target)
         run = partial(self._dispatch, operator, name, args, dict(kwargs))
         if self.heap.graph.is_bitwise:
-            is_outermost = all(_has_kernel(it, _COMPOSITE) for it in self._active)
+            is_outermost = all(has_kernel(it, _COMPOSITE) for it in self._active)
             run = partial(marks.dispatched, self.host, operator, args, kwargs, run, is_outermost)
         result = run()
         made = [] if is_view or targets else list(filter(torch._C._has_storage, tensors_in(result)))
@@ -95,7 +92,7 @@ class Tracer(Indexing):
         heap, tags = self.heap, operator.tags
         if name == "scaled_dot_product_attention":
             return self._through(operator, partial(attention, self.host), args, kwargs)
-        if _has_kernel(operator, _COMPOSITE):
+        if has_kernel(operator, _COMPOSITE):
             # Not `decompose`, which prefers the Python version that only the compiler uses.
             return self._through(operator, partial(operator._op_dk, _COMPOSITE), args, kwargs)
         if operator.namespace == "prims":
@@ -166,7 +163,7 @@ class Tracer(Indexing):
     def _shared(self, operator: Operator, name: str, args: Any) -> Any:
         """Its results, if the check takes it as an unknown function."""
         if not (
-            self.host.shared_results and all(_has_kernel(it, _COMPOSITE) for it in self._active)
+            self.host.shared_results and all(has_kernel(it, _COMPOSITE) for it in self._active)
         ):
             return None
         likes, operands = self._likeness(operator, args, {}), tensors_in(args)
@@ -207,7 +204,7 @@ class Tracer(Indexing):
         return tensor
 
     def _list(self, operator: Operator) -> None:
-        if all(_has_kernel(it, _COMPOSITE) for it in self._active):
+        if all(has_kernel(it, _COMPOSITE) for it in self._active):
             self.host.operators[str((*self._active, operator)[0].overloadpacket)] = None
 
     def _custom(self, operator: Operator, args: Any, kwargs: Kwargs) -> Any:
@@ -217,8 +214,8 @@ class Tracer(Indexing):
         if operator.name() not in {*torch._library.custom_ops.OPDEFS, *FROM_EXTENSIONS}:
             raise self._not_covered(operator)
         is_on_gpu = not all(map(placement.is_on_cpu, tensors_in((args, kwargs))))
-        has_gpus = _has_kernel(operator, DispatchKey.CUDA)
-        if is_on_gpu and not has_gpus and _has_kernel(operator, DispatchKey.CPU):
+        has_gpus = has_kernel(operator, DispatchKey.CUDA)
+        if is_on_gpu and not has_gpus and has_kernel(operator, DispatchKey.CPU):
             self.host.note_cpu_only(f"`{operator.name()}` has no kernel for a GPU")
         with self:
             return run_custom(operator, args, kwargs)

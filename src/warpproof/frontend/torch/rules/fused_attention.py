@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from warpproof.frontend.torch.likeness import arguments_by_name
 from warpproof.frontend.torch.session import Session, untraced
 
 _KINDS = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
@@ -39,10 +40,10 @@ def _results(given: dict[str, Any]) -> list[Tensor]:
     return [steep @ key * scale, *(it.unflatten(1, (-1, group)).sum(2) for it in shared)]
 
 
-def run(host: Session, operator: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def run(host: Session, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """The results have the layouts that PyTorch declares for them."""
     operator = getattr(torch.ops.aten, name).default
-    given = dict(zip((it.name for it in operator._schema.arguments), args)) | kwargs
+    given = arguments_by_name(operator, args, kwargs)
     is_skewed = given.get("is_causal") and given["query"].size(2) != given["key"].size(2)
     wants_more = given.get("return_debug_mask") or any(given.get("grad_input_mask", ())[3:])
     if (
